@@ -7,7 +7,7 @@ import subprocess
 
 from resources import __version__
 from resources.runner.clouds import CLOUDS
-from tests.harness import quote
+from tests.harness.hcl import quote
 from tests.sandbox import loopback
 from tests.sandbox.azure import Azure
 from tests.sandbox.batch import Batch

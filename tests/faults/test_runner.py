@@ -4,7 +4,7 @@ import pytest
 
 from tests.acceptance.runner.support import resource
 from tests.faults import Scenario
-from tests.faults.runner_sites import AwsSite, AzureSite, GcpSite, KubernetesSite
+from tests.harness.sites.machines import AzureSite, Ec2Site, GcpSite, KubernetesSite
 
 
 def runner(site):
@@ -15,6 +15,6 @@ def machine(site):
     return resource("muster_machine", cloud=site.cloud, region=site.region, max_lifetime="1h")
 
 
-@pytest.mark.parametrize("site", [AwsSite, AzureSite, GcpSite, KubernetesSite], ids=lambda site: site.cloud)
+@pytest.mark.parametrize("site", [Ec2Site, AzureSite, GcpSite, KubernetesSite], ids=lambda site: site.cloud)
 def test_runner(matrix, site):
     matrix(site, [Scenario("runner", runner), Scenario("machine", machine)])

@@ -169,8 +169,3 @@ class Workspace:
                 os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
         return Result(process.returncode, *((self.dir / f"{name}.log").read_text() for name in ("stdout", "stderr")))
-
-
-def quote(text):
-    """The text as an HCL string, with no interpolation."""
-    return json.dumps(text, ensure_ascii=False).replace("${", "$${").replace("%{", "%%{")

@@ -1,10 +1,19 @@
-"""Record the current schemas as released. Refuses if they take less than the recorded ones."""
+"""Record this build as released: its schemas, defaults and choices, and a state for each sample that has none.
+
+Refuses if it takes less than what is recorded.
+"""
 
 import json
 from pathlib import Path
 
-from tests.harness import Workspace, compatible
+from resources import catalog
+from tests.harness import Workspace, compatible, hcl
+from tests.harness.samples import SAMPLES
 from tests.sandbox import Sandbox
+from tfplugin.codec import to_json
+from tfplugin.model import absent
+from tfplugin.resource import handler_shape, resolve
+from tfplugin.schema import shape_of
 
 FOLDER = Path(__file__).parent
 NAMES = ["muster", "aws-parallelcluster", "iterative"]
@@ -15,6 +24,39 @@ def current_schemas(workspace):
     return {address.rpartition("/")[2]: _without_prose(schema) for address, schema in found.items()}
 
 
+def current_values():
+    """Attribute path -> its `default` and `choices`, which the schema on the wire does not carry."""
+    provider, found = catalog.MUSTER, {}
+
+    def visit(path, shape):
+        for name, each in shape.attributes.items():
+            if each.has_default:
+                found.setdefault(f"{path}.{name}", {})["default"] = json.loads(to_json(each.shape.cty, absent(each)))
+            if not each.is_output and (choices := getattr(each.shape, "element", each.shape).choices):
+                found.setdefault(f"{path}.{name}", {})["choices"] = sorted(choices)
+            if each.nested:
+                visit(f"{path}.{name}", each.nested)
+
+    visit("provider", shape_of(provider.config))
+    for prefix, table in (("", provider.resources), ("data.", provider.data_sources)):
+        for name, reference in table.items():
+            visit(prefix + name, handler_shape(resolve(reference)))
+    return found
+
+
+def broken_values(released, current):
+    for path, old in released.items():
+        new = current.get(path, {})
+        if "default" in old and new.get("default") != old["default"]:
+            yield f"{path}: the default was {old['default']!r}, and is {new.get('default')!r}"
+        if "choices" in new and (lost := set(old.get("choices", ())) - set(new["choices"])):
+            yield f"{path}: no longer takes {', '.join(sorted(lost))}"
+
+
+def stored_states():
+    return [json.loads(line) for line in (FOLDER / "states.jsonl").read_text().splitlines()]
+
+
 def _without_prose(node):
     if not isinstance(node, dict):
         return node
@@ -22,17 +64,54 @@ def _without_prose(node):
     return {key: _without_prose(value) for key, value in node.items() if key not in prose}
 
 
+def _states(sandbox, sample, site):
+    """What a create stores, and what an import does. `planned` is what the next plan showed for it."""
+    site.reset()
+    if sample.prepare:
+        sample.prepare(site)
+    tf, arguments = Workspace(sandbox, sandbox.dir / sample.name, env=site.env()), sample.arguments(site)
+    sandbox.callback(tf.close)
+
+    def entry(how):
+        stored = tf.instances()[sample.address]
+        if "ssh_private" in stored["attributes"] and stored["attributes"]["ssh_private"]:
+            stored["attributes"]["ssh_private"] = "(a generated key)"
+        action = tf.plan().actions.get(sample.address)
+        return {"type": sample.type, "sample": sample.name, "how": how, "planned": action, "config": arguments} | stored
+
+    tf.write(hcl.document(sample.address, arguments), "main.tf.json")
+    tf.apply()
+    yield (made := entry("created"))
+    if resolve(catalog.MUSTER.resources[sample.type]).import_form:
+        tf.forget(sample.address)
+        tf.import_(sample.address, sample.import_id.format(**made["attributes"]))
+        yield (imported := entry("imported"))
+        if imported["planned"]:  # arguments that an import cannot read
+            tf.apply()
+            yield entry("imported, then applied")
+
+
+def _write(name, document, starts):
+    text = json.dumps(document, sort_keys=True, separators=(",", ":"))
+    for start in starts:  # a line for each type, so that a diff shows which one changed
+        text = text.replace(f'"{start}', f'\n"{start}')
+    (FOLDER / name).write_text(text + "\n")
+
+
 def main():
-    path = FOLDER / "schema.json"
+    released, values = (json.loads((FOLDER / name).read_text()) for name in ("schema.json", "values.json"))
     with Sandbox() as sandbox:
         current = current_schemas(lambda **options: Workspace(sandbox, sandbox.dir / "schema", **options))
-    released = json.loads(path.read_text()) if path.exists() else {}
-    if gaps := [gap for name, schema in released.items() for gap in compatible.gaps(schema, current[name])]:
-        raise SystemExit("\n".join(["This would break released configurations:", *gaps]))
-    text = json.dumps(current, sort_keys=True, separators=(",", ":"))
-    for name in NAMES:  # a line for each type, so that a diff shows which one changed
-        text = text.replace(f'"{name}_', f'\n"{name}_')
-    path.write_text(text + "\n")
+        gaps = [gap for name, schema in released.items() for gap in compatible.gaps(schema, current[name])]
+        if gaps := [*gaps, *broken_values(values, current_values())]:
+            raise SystemExit("\n".join(["This would break released configurations:", *gaps]))
+        _write("schema.json", current, [f"{name}_" for name in NAMES])
+        _write("values.json", current_values(), ["muster_", "data.", "provider."])
+        recorded = {each.get("sample") for each in stored_states()}
+        for sample in (each for each in SAMPLES if each.name not in recorded):
+            lines = [json.dumps(each) + "\n" for each in _states(sandbox, sample, sample.site(sandbox))]
+            with open(FOLDER / "states.jsonl", "a") as file:
+                file.writelines(lines)
 
 
 if __name__ == "__main__":

@@ -4,6 +4,7 @@ import base64
 import datetime
 import re
 import urllib.parse
+import uuid
 
 from tests.sandbox.azure_types import check_body
 from tests.sandbox.certificate import Certificate
@@ -81,6 +82,12 @@ class Azure(FakeCloud):
         with self.lock:
             self._drop(f"{ROOT}/resourceGroups/{name}")
 
+    def add_foreign(self, name, part):
+        """Someone else's resource in a machine's group, such as `Storage/storageAccounts/data`."""
+        path = f"{ROOT}/resourceGroups/{name}/providers/Microsoft.{part}"
+        self.objects[path] = {"id": path, "properties": _state("Succeeded")}
+        return path
+
     def evict(self, name):
         with self.lock:
             self._drop_machine(self.part(name)["id"])
@@ -116,6 +123,8 @@ class Azure(FakeCloud):
             raise Refusal(401, "ExpiredAuthenticationToken", "The access token has expired.")
         if path.startswith(f"{ROOT}/operations/"):
             return self.perform("operations/read", lambda: self._operation(request))
+        if listed := re.fullmatch(rf"({ROOT}/resourceGroups/[-\w.()]+)/resources", path):
+            return self.perform("resourceGroups/resources/read", lambda: self._list(principal, request, listed[1]))
         if not (found := _PATH.fullmatch(path)):
             raise Refusal(404, "SubscriptionNotFound", "The subscription could not be found.")
         space, kind = found["space"] or "Microsoft.Resources", found["kind"] or "resourceGroups"
@@ -173,6 +182,20 @@ class Azure(FakeCloud):
             statuses.append({"code": f"PowerState/{power}", "displayStatus": f"VM {power}"})
         return reply(200, held | {"properties": held["properties"] | {"instanceView": {"statuses": statuses}}})
 
+    def _list(self, principal, request, group):
+        """Two to a page."""
+        assert request.method == "GET" and request.query["api-version"] == [VERSIONS["Microsoft.Resources"]]
+        self._authorise(principal, "Microsoft.Resources", "resourceGroups/resources/read", request)
+        if group not in self.objects:
+            raise Refusal(404, "ResourceGroupNotFound", "The resource group could not be found.")
+        held = []
+        for path in sorted(path for path in self.objects if path.startswith(f"{group}/")):
+            space, *parts = path.partition("/providers/")[2].split("/")
+            held.append({"id": path, "name": "/".join(parts[1::2]), "type": "/".join([space, *parts[::2]])})
+        end = int(request.query.get("skip", [0])[0]) + 2
+        link = f"{self.url}{request.path}?api-version={VERSIONS['Microsoft.Resources']}&skip={end}"
+        return reply(200, {"value": held[end - 2 : end]} | ({"nextLink": link} if end < len(held) else {}))
+
     def _action(self, call, kind, request, group):
         assert call == "virtualMachines/retrieveBootDiagnosticsData/action"
         machine = self._get(request.path.rpartition("/")[0])
@@ -200,6 +223,8 @@ class Azure(FakeCloud):
             raise Refusal(400, "IPv4BasicSkuPublicIpCountLimitReached", "Cannot create more than 0 Basic addresses.")
         if kind == "virtualMachines":
             self._check_machine(path, body)
+            earlier = self.objects.get(path, {}).get("properties", {})
+            body["properties"]["vmId"] = earlier.get("vmId") or str(uuid.uuid4())
         self.objects[path] = body | {"id": path, "properties": body["properties"] | _state("Creating")}
         properties = self.objects[path]["properties"]
 

@@ -6,8 +6,9 @@ import time
 import uuid
 
 from tests.sandbox import batch_rules as rules
+from tests.sandbox.aws import ACCOUNT
 from tests.sandbox.batch_rules import refuse
-from tests.sandbox.restjson import ACCOUNT, RestJson
+from tests.sandbox.restjson import RestJson
 
 LINKED_ROLE = f"arn:aws:iam::{ACCOUNT}:role/aws-service-role/batch.amazonaws.com/AWSServiceRoleForBatch"
 LIVE = ["SUBMITTED", "PENDING", "RUNNABLE", "STARTING", "RUNNING"]
@@ -63,9 +64,9 @@ class Batch(RestJson):
         arn = self._claim("compute-environment", computeEnvironmentName, rest)
         names = {"computeEnvironmentName": computeEnvironmentName, "computeEnvironmentArn": arn}
         role = serviceRole if serviceRole.startswith("arn:") else f"arn:aws:iam::{ACCOUNT}:role/{serviceRole}"
-        cluster = f"arn:aws:ecs:{self.region}:{ACCOUNT}:cluster/{computeEnvironmentName}_Batch_{uuid.uuid4()}"
+        cluster = f"arn:aws:ecs:{self.region}:{self.account}:cluster/{computeEnvironmentName}_Batch_{uuid.uuid4()}"
         made = self.objects[arn] = {"state": "ENABLED", "tags": {}, "ecsClusterArn": cluster, **rest, **names}
-        made["serviceRole"] = role
+        made["serviceRole"], made["uuid"] = role, str(uuid.uuid4())
         rules.fill_environment(made)
         self._pass_through(arn, "CREATING")
         return names
@@ -217,6 +218,8 @@ class Batch(RestJson):
         return {"tags": tags} if tags else {}
 
     def _resolve(self, kind, key):
+        if key.startswith("arn:") and key.split(":")[4] != self.account:
+            return self.arn("foreign")
         return key if key.startswith("arn:") else self.arn(f"{kind}/{key}")
 
     def _all(self, kind):

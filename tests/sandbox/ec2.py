@@ -20,8 +20,9 @@ def failure(status, code, message):
     return web.Response(status, f"<Response><Errors>{error}</Errors><RequestID>0</RequestID></Response>".encode())
 
 
-def _region(request):
-    return re.search(r"Credential=[^/]*/\d+/([^/]+)", request.headers["Authorization"])[1]
+def _caller(request):
+    """The region and the access key id."""
+    return re.search(r"Credential=([^/]*)/\d+/([^/]+)", request.headers["Authorization"]).group(2, 1)
 
 
 class Ec2:
@@ -47,13 +48,14 @@ class Ec2:
         self.full, self.denied, self.guest, self.intercept = {}, set(), self.ci.boot, None
         self.calls = collections.Counter()
 
-    def client(self, region=REGIONS[0]):
+    def client(self, region=REGIONS[0], *key):
         """Goes straight to moto."""
-        return self.moto.client("ec2", region)
+        return self.moto.client("ec2", region, *key)
 
-    def instances(self, word="cml-", region=REGIONS[0]):
+    def instances(self, word="cml-", region=REGIONS[0], *key):
         """Those that are not terminated, and whose key pair's name holds the word."""
-        listed = [each for r in self.client(region).describe_instances()["Reservations"] for each in r["Instances"]]
+        reservations = self.client(region, *key).describe_instances()["Reservations"]
+        listed = [each for reservation in reservations for each in reservation["Instances"]]
         return [each for each in listed if word in each.get("KeyName", "") and each["State"]["Name"] != "terminated"]
 
     def holdings(self, word="cml-", regions=REGIONS):
@@ -100,7 +102,7 @@ class Ec2:
     def _launch(self, request, given):
         if earlier := self._tokens.get(given["ClientToken"]):
             return earlier[1] if earlier[0] == given else failure(400, "IdempotentParameterMismatch", "It differs.")
-        client, user_data = self.client(_region(request)), base64.b64decode(given.get("UserData", ""))
+        client, user_data = self.client(*_caller(request)), base64.b64decode(given.get("UserData", ""))
         if len(user_data) > 16384:
             return failure(400, "InvalidParameterValue", "User data is limited to 16384 bytes")
         if not client.describe_key_pairs(Filters=[{"Name": "key-name", "Values": [given["KeyName"]]}])["KeyPairs"]:
@@ -121,7 +123,7 @@ class Ec2:
         return answer
 
     def _delete_group(self, request, given):
-        used = {group["GroupId"] for each in self.instances("", _region(request)) for group in each["SecurityGroups"]}
+        used = {group["GroupId"] for each in self.instances("", *_caller(request)) for group in each["SecurityGroups"]}
         if given["GroupId"] in used:
             return failure(400, "DependencyViolation", "The security group has a dependent object")
         return web.forward(request, self.moto.url)

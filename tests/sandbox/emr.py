@@ -188,7 +188,7 @@ class Emr(RestJson):
         return {key: made[key] for key in ("id", "name", "arn", *answered) if key in made}
 
     def _all(self, kind, cluster=None):
-        here = [each for each in self.objects[kind].values() if each["arn"].split(":")[3] == self.region]
+        here = [each for each in self.objects[kind].values() if each["arn"].startswith(self.arn(""))]
         return [each for each in here if cluster in (None, each.get("virtualClusterId"))]
 
     def _live(self, kind, cluster=None):

@@ -35,6 +35,7 @@ class FakeCloud:
     - `stalled`: calls whose operations do not end.
     - `full`: zones without capacity.
     - `console`: what a machine prints.
+    - `token_seconds`: how long a new token is said to last.
     """
 
     def __init__(self, sandbox):
@@ -48,7 +49,7 @@ class FakeCloud:
         with self.lock:
             self.calls, self.operations, self.objects = collections.Counter(), {}, {}
             self.permissions, self.faults, self.stalled, self.full = {}, {}, set(), set()
-            self.console = BOOTED + READY
+            self.console, self.token_seconds = BOOTED + READY, 3599
 
     def handle(self, request):
         with self.lock:
@@ -90,7 +91,7 @@ class FakeCloud:
     def issue(self, principal):
         token = f"sandbox-token-{secrets.token_hex(12)}"
         self.tokens[token] = principal
-        return {"access_token": token, "expires_in": 3599, "token_type": "Bearer"}
+        return {"access_token": token, "expires_in": self.token_seconds, "token_type": "Bearer"}
 
     def principal(self, request):
         return self.tokens.get((request.headers.get("Authorization") or "").removeprefix("Bearer "))

@@ -4,6 +4,7 @@ import copy
 import datetime
 import json
 import re
+import secrets
 import urllib.parse
 
 from cryptography.hazmat.primitives.asymmetric import rsa
@@ -204,6 +205,7 @@ class Gcp(FakeCloud):
         self._check_instance(zone, body)
         now = datetime.datetime.now(datetime.timezone(datetime.timedelta(hours=-8))).isoformat(timespec="milliseconds")
         made |= {"zone": f"{ROOT}/zones/{zone}", "status": "PROVISIONING", "creationTimestamp": now}
+        made["id"] = str(secrets.randbits(63))
         self.objects[path] = made
 
         def start():

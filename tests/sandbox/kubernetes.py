@@ -47,10 +47,12 @@ class Kubernetes:
     `intercept(request, forward)` gives a Response, or None to drop the connection.
     """
 
+    label = "kubernetes"
+
     def __init__(self, sandbox):
         self._sandbox, self._numbers = sandbox, itertools.count(1)
         self.calls, self.intercept = [], None
-        self.dir = sandbox.dir / "kubernetes"
+        self.dir = sandbox.dir / self.label
         self.dir.mkdir()
         self.ca, key = self_signed("CN=sandbox")
         self.client_pair = self_signed("CN=certified,O=system:masters")
@@ -67,7 +69,7 @@ class Kubernetes:
             self.install(crd)
         (self.dir / "direct").write_text(self.kubeconfig(server=self.direct_url))
         sandbox.spawn(  # after the CRDs: the garbage collector looks for new kinds only every 30 s
-            "kube-controller-manager",
+            f"{self.label}-controller-manager",
             CONDA_BIN / "kube-controller-manager",
             f"--kubeconfig={self.dir}/direct",
             "--secure-port=0",
@@ -161,7 +163,7 @@ class Kubernetes:
         store, peer, port = f"http://{HOST}:{free_port()}", f"http://{HOST}:{free_port()}", free_port()
         self.direct_url = f"https://{HOST}:{port}"
         self._sandbox.spawn(
-            "etcd",
+            f"{self.label}-etcd",
             CONDA_BIN / "etcd",
             f"--data-dir={self.dir}/etcd",
             "--unsafe-no-fsync",
@@ -172,7 +174,7 @@ class Kubernetes:
             f"--initial-cluster=default={peer}",
         )
         self._sandbox.spawn(
-            "kube-apiserver",
+            f"{self.label}-apiserver",
             CONDA_BIN / "kube-apiserver",
             f"--etcd-servers={store}",
             f"--bind-address={HOST}",
@@ -194,3 +196,9 @@ class Kubernetes:
         self._sandbox.wait(
             lambda: all(self.call("GET", at)[0] == 200 for at in ("/readyz", "/api/v1/namespaces/default"))
         )
+
+
+class OtherKubernetes(Kubernetes):
+    """A second cluster."""
+
+    label = "other-kubernetes"

@@ -1,5 +1,6 @@
 """The real ParallelCluster API server and CLI, on moto."""
 
+import functools
 import shlex
 
 from tests.paths import CONDA_BIN, ROOT, SANDBOX_PYTHON
@@ -15,6 +16,7 @@ class ParallelCluster:
     """An empty provider block finds it, through moto's API Gateway. `url` is its direct address."""
 
     def __init__(self, sandbox):
+        self._sandbox = sandbox
         self.moto = moto = sandbox.get(Moto)
         port = free_port()
         self.url = f"http://{HOST}:{port}"
@@ -29,6 +31,16 @@ class ParallelCluster:
         self.cli.chmod(0o755)
         self.env = moto.env | {"TF_VAR_subnet_id": self.subnet, "TF_VAR_parent_image": "ami-00000000000000001"}
         sandbox.wait_for_port(port)
+
+    @functools.cached_property
+    def other_api(self):
+        """The id and the direct address of an API in another account."""
+        port, key = free_port(), self.moto.other_key
+        env = self.moto.env | QUIET_NODE | {"AWS_ACCESS_KEY_ID": key}
+        self._sandbox.spawn("other-parallelcluster", SANDBOX_PYTHON, "-m", PROGRAM, "api", port, env=env)
+        made = self.moto.client("apigateway", REGION, key).create_rest_api(name="ParallelCluster")
+        self._sandbox.wait_for_port(port)
+        return made["id"], f"http://{HOST}:{port}"
 
     def new_subnet(self, region):
         ec2 = self.moto.client("ec2", region)

@@ -14,9 +14,9 @@ from botocore import xform_name
 from botocore.validate import ParamValidator
 
 from tests.sandbox import aws, web
+from tests.sandbox.aws import ACCOUNT
 from tests.sandbox.loopback import REGION
 
-ACCOUNT = "123456789012"
 ANY_CASE = {"RetryAction"}
 """Choices that a service answers in another letter case than its model has."""
 
@@ -37,7 +37,7 @@ class RestJson:
     """A subclass has a method for each operation, named as botocore's client names it.
 
     It takes the request's parameters as keywords, and returns the answer or raises Refusal. One
-    runs at a time, with `self.region` set to the caller's.
+    runs at a time, with `self.region` and `self.account` set to the caller's. moto plays STS.
     """
 
     service = ""
@@ -49,7 +49,8 @@ class RestJson:
     def __init__(self, sandbox):
         self.model = _SESSION.get_service_model(self.service)
         self.lock = threading.RLock()
-        self.region = REGION
+        self.moto = sandbox.get(aws.Moto)
+        self.region, self.account = REGION, ACCOUNT
         self.calls = []
         self.page_size = 100
         self.rate = None
@@ -57,7 +58,7 @@ class RestJson:
         self._recent, self._faults, self._clients = collections.deque(), {}, {}
         self._routes = [_route(self.model.operation_model(name)) for name in self.model.operation_names]
         self.url = sandbox.enter_context(web.Server(self.handle)).url
-        self.env = {f"AWS_ENDPOINT_URL_{self.model.service_id.upper().replace(' ', '_')}": self.url}
+        self.env = self.moto.env | {f"AWS_ENDPOINT_URL_{self.model.service_id.upper().replace(' ', '_')}": self.url}
 
     def client(self, region=REGION):
         if region not in self._clients:
@@ -84,7 +85,7 @@ class RestJson:
         return {key: items[start:end]} | ({"nextToken": str(end)} if end < len(items) else {})
 
     def arn(self, resource):
-        return f"arn:aws:{self.service}:{self.region}:{ACCOUNT}:{resource}"
+        return f"arn:aws:{self.service}:{self.region}:{self.account}:{resource}"
 
     def handle(self, request):
         try:
@@ -96,10 +97,10 @@ class RestJson:
 
     def _answer(self, operation, parameters, request):
         name = xform_name(operation.name)
-        scope = re.search(r"Credential=[^/]+/\d+/([^/]+)/", request.headers.get("Authorization") or "")
+        scope = re.search(r"Credential=([^/]+)/\d+/([^/]+)/", request.headers.get("Authorization") or "")
         if not scope:
             raise Refusal("MissingAuthenticationTokenException", "Missing Authentication Token", 403)
-        self.region = scope[1]
+        self.account, self.region = self.moto.accounts.get(scope[1], ACCOUNT), scope[2]
         self.calls.append(Call(name, copy.deepcopy(parameters), self.region))
         fault = self._faults[name].pop(0) if self._faults.get(name) else None
         if isinstance(fault, Refusal):

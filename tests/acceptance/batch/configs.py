@@ -1,18 +1,10 @@
 """Pieces of configuration, and objects made behind the provider's back."""
 
+from tests.harness.hcl import block, resource
+
 ENVIRONMENT, QUEUE = "muster_batch_compute_environment.it", "muster_batch_job_queue.it"
 DEFINITION, POLICY, JOB = "muster_batch_job_definition.it", "muster_batch_scheduling_policy.it", "muster_batch_job.it"
 OWN_ROLE = 'service_role = "arn:aws:iam::123456789012:role/batch"'
-
-
-def resource(address, *lines, **arguments):
-    """Arguments are HCL expressions; one that is None is left out."""
-    body = "\n".join([*(f"{name} = {value}" for name, value in arguments.items() if value is not None), *lines])
-    return 'resource "{}" "{}" {{\n{}\n}}\n'.format(*address.split("."), body)
-
-
-def block(kind, *lines, **arguments):
-    return f"{kind} {{{resource('a.b', *lines, **arguments).partition('{')[2]}"
 
 
 def environment(*lines, inner=(), name='"pool"', **resources):
@@ -52,10 +44,6 @@ def job(*lines, command=None, **arguments):
 def later(name, value):
     """`terraform_data.NAME.output` is this value, and unknown in the plan that sets it."""
     return resource(f"terraform_data.{name}", input=value)
-
-
-def default_tags(tags):
-    return f'provider "muster" {{\n{block("default_tags", tags=tags)}}}\n'
 
 
 def make_environment(batch, name="pool"):

@@ -4,15 +4,14 @@ from tests.acceptance.batch.configs import (
     ENVIRONMENT,
     OWN_ROLE,
     QUEUE,
-    block,
     environment,
     later,
     make_environment,
     make_queue,
     queue,
-    resource,
     writes,
 )
+from tests.harness.hcl import block, resource
 from tests.sandbox.restjson import Refusal
 
 POOL = "compute-environment/pool"

@@ -1,6 +1,7 @@
 import pytest
 
-from tests.acceptance.batch.configs import JOB, block, job, later, make_definition, make_environment, make_queue
+from tests.acceptance.batch.configs import JOB, job, later, make_definition, make_environment, make_queue
+from tests.harness.hcl import block
 
 FOREVER = '["sleep", "infinity"]'
 

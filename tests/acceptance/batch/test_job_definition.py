@@ -2,17 +2,8 @@ import json
 
 import pytest
 
-from tests.acceptance.batch.configs import (
-    DEFINITION,
-    block,
-    default_tags,
-    definition,
-    later,
-    make_definition,
-    resource,
-    writes,
-)
-from tests.harness import quote
+from tests.acceptance.batch.configs import DEFINITION, definition, later, make_definition, writes
+from tests.harness.hcl import block, default_tags, quote, resource
 from tests.sandbox.restjson import Refusal
 
 RESOURCES = ['{ type = "VCPU", value = "1" }', '{ type = "MEMORY", value = "512" }']

@@ -2,7 +2,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.acceptance.batch.configs import POLICY, QUEUE, block, later, make_environment, policy, queue, writes
+from tests.acceptance.batch.configs import POLICY, QUEUE, later, make_environment, policy, queue, writes
+from tests.harness.hcl import block
 
 MAIN, TEAMS = "job-queue/main", "scheduling-policy/teams"
 LIMIT = block("job_state_time_limit_action", action='"CANCEL"', max_time_seconds=600, reason='"X"', state='"RUNNABLE"')

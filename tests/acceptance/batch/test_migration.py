@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 from resources.batch.compute_environment import ComputeEnvironment
-from tests.acceptance.batch.configs import ENVIRONMENT, OWN_ROLE, block, environment, writes
+from tests.acceptance.batch.configs import ENVIRONMENT, OWN_ROLE, environment, writes
 from tests.harness.compatible import gaps
+from tests.harness.hcl import block
 from tests.harness.launch import SOURCES
 
 RECORDED = Path(__file__).with_name("recorded")

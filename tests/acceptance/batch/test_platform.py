@@ -7,15 +7,14 @@ from tests.acceptance.batch.configs import (
     ENVIRONMENT,
     POLICY,
     QUEUE,
-    block,
     definition,
     environment,
     job,
     make_environment,
     policy,
     queue,
-    resource,
 )
+from tests.harness.hcl import block, resource
 from tests.sandbox.aws import Moto
 
 NETWORK = {"TF_VAR_subnets": '["subnet-1"]', "TF_VAR_security_groups": '["sg-1"]'}

@@ -1,5 +1,6 @@
 """Configurations that the EMR tests vary."""
 
+from tests.harness.hcl import nested, resource
 from tests.sandbox.restjson import Refusal
 
 ROLE = "arn:aws:iam::123456789012:role/spark"
@@ -14,20 +15,6 @@ JOB = f'execution_role_arn = "{ROLE}"\nrelease_label = "emr-7.2.0-latest"'
 
 def provider_in(namespace):
     return {"id": "analytics", "type": "EKS", "info": {"eksInfo": {"namespace": namespace}}}
-
-
-def resource(address, *lines):
-    kind, name = address.split(".")
-    return "\n".join([f'resource "{kind}" "{name}" {{', *lines, "}\n"])
-
-
-def nested(path, *lines):
-    names = path.split(".")
-    return "\n".join([*(f"{name} {{" for name in names), *lines, *("}" for _ in names)])
-
-
-def default_tags(tags):
-    return f'provider "muster" {{\n{nested("default_tags", f"tags = {tags}")}\n}}\n'
 
 
 def driver(entry_point="s3://lake/job.py", *lines):

@@ -10,14 +10,12 @@ from tests.acceptance.emr.configs import (
     TEMPLATE,
     bare_run,
     cluster,
-    default_tags,
     driver,
     endpoint,
-    nested,
     run,
     template,
 )
-from tests.harness import quote
+from tests.harness.hcl import default_tags, nested, quote
 
 OVERRIDES = {
     "applicationConfiguration": [

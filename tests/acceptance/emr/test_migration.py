@@ -3,8 +3,9 @@
 import json
 from pathlib import Path
 
-from tests.acceptance.emr.configs import JOB, ROLE, cluster, default_tags, driver, nested, provider_in, resource
+from tests.acceptance.emr.configs import JOB, ROLE, cluster, driver, provider_in
 from tests.harness.compatible import gaps
+from tests.harness.hcl import default_tags, nested, resource
 from tests.harness.launch import SOURCES
 
 RECORDED = Path(__file__).with_name("recorded")

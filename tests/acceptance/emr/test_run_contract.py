@@ -2,7 +2,8 @@
 
 import pytest
 
-from tests.acceptance.emr.configs import EXPIRED, RUN, nested, run
+from tests.acceptance.emr.configs import EXPIRED, RUN, run
+from tests.harness.hcl import nested
 from tests.sandbox.emr import invalid
 
 

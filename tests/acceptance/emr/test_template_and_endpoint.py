@@ -1,6 +1,7 @@
 import json
 
-from tests.acceptance.emr.configs import ENDPOINT, TEMPLATE, endpoint, nested, template
+from tests.acceptance.emr.configs import ENDPOINT, TEMPLATE, endpoint, template
+from tests.harness.hcl import nested
 from tests.sandbox.emr import invalid
 
 ARGUMENTS = ["--out", "s3://lake/b", "--in", "s3://lake/a", "--retries", "3", "--shards", "3"]

@@ -1,4 +1,5 @@
-from tests.acceptance.emr.configs import CLUSTER, EXPIRED, ROLE, cluster, default_tags, nested, provider_in
+from tests.acceptance.emr.configs import CLUSTER, EXPIRED, ROLE, cluster, provider_in
+from tests.harness.hcl import default_tags, nested
 from tests.sandbox.aws import Moto
 from tests.sandbox.restjson import Refusal
 

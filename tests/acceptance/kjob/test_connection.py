@@ -10,7 +10,7 @@ from resources.clients import Clients, kube_config, kube_exec
 from resources.clients.kube import POD, Kube, KubeRefused
 from resources.clients.kube_settings import ExecPlugin, KubernetesSettings
 from resources.clients.settings import Settings
-from tests.harness import quote
+from tests.harness.hcl import quote
 from tests.sandbox.kubernetes import TOKEN, Kubernetes, self_signed
 from tests.sandbox.loopback import HOST
 from tfplugin import Problem

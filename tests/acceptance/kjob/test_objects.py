@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.harness import quote
+from tests.harness.hcl import quote
 from tests.sandbox import web
 from tests.sandbox.kubernetes import Kubernetes
 

@@ -1,7 +1,6 @@
-import json
-
 import pytest
 
+from tests.harness import hcl
 from tests.sandbox.kubernetes import Kubernetes
 from tests.unit.kjob_run.support import RECORDED
 
@@ -56,8 +55,7 @@ class Lab:
 
     def run(self, label="it", mode="Job", extra="", profile="p", **arguments):
         arguments |= {"namespace": self.name, "profile": profile, "mode": mode}
-        lines = (f"  {key} = {json.dumps(value)}".replace("${", "$${") for key, value in arguments.items())
-        return "\n".join([f'resource "muster_kjob_run" "{label}" {{', *lines, extra, "}\n"])
+        return hcl.resource(f"muster_kjob_run.{label}", extra, **hcl.literals(arguments))
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
-from tests.harness import quote
+from tests.harness.hcl import quote
 from tests.sandbox import web
 from tests.sandbox.loopback import SAFE
 

@@ -6,7 +6,8 @@ from pathlib import Path
 import pytest
 
 from tests.acceptance.parallelcluster.support import IMAGE_YAML, cluster_yaml
-from tests.harness import compatible, quote
+from tests.harness import compatible
+from tests.harness.hcl import quote
 
 GO_SCHEMA = json.loads((Path(__file__).parent / "recorded" / "go_schema.json").read_text())
 OLD = "aws-parallelcluster"

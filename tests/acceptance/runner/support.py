@@ -1,9 +1,8 @@
 """Configurations for the tests of runners and machines on AWS."""
 
 import base64
-import json
 
-from tests.harness import quote
+from tests.harness import hcl
 
 RUNNER, MACHINE = "muster_cml_runner.it", "muster_machine.it"
 
@@ -13,11 +12,7 @@ def encoded(text):
 
 
 def resource(kind, label="it", raw="", **arguments):
-    def literal(value):
-        return quote(value) if isinstance(value, str) else json.dumps(value)
-
-    lines = [f"  {name} = {literal(value)}" for name, value in {"cloud": "aws", **arguments}.items()]
-    return "\n".join([f'resource "{kind}" "{label}" {{', *lines, raw, "}\n"])
+    return hcl.resource(f"{kind}.{label}", raw, **hcl.literals({"cloud": "aws", **arguments}))
 
 
 def machine(label="it", **arguments):

@@ -1,11 +1,12 @@
-"""The four clouds and the CI service, as sites of the fault engine."""
+"""The four clouds of runners and machines, each with the CI service."""
 
 import json
 import re
-import ssl
 import urllib.parse
 
-from tests.faults import EXPIRED, SERVER_ERROR, THROTTLED, Site, Upstream
+from tests.harness.sites import EXPIRED, SERVER_ERROR, THROTTLED, Site, Upstream
+from tests.harness.sites.aws import AwsSite
+from tests.harness.sites.kubernetes import ClusterSite
 from tests.sandbox import web
 from tests.sandbox.azure import Azure
 from tests.sandbox.certificate import Certificate
@@ -14,14 +15,13 @@ from tests.sandbox.ec2 import Ec2, failure
 from tests.sandbox.fakecloud import Refusal
 from tests.sandbox.gcp import Gcp
 from tests.sandbox.kube_node import Outcome
-from tests.sandbox.kubernetes import Kubernetes
 
 STATUS = {THROTTLED: 429, SERVER_ERROR: 500, EXPIRED: 401}
 
 
 def anonymous(text):
     """Without what differs from run to run."""
-    return re.sub(r"cml-\w+-\w{8}-\w{8}|operation-\w+|runfaults-\d+", "*", text)
+    return re.sub(r"cml-\w+-\w{8}-\w{8}|operation-\w+", "*", text)
 
 
 class CiUpstream(Upstream):
@@ -37,7 +37,7 @@ class CloudSite(Site):
     sample = 3
     region = "us-west"
 
-    def __init__(self, sandbox, slot):
+    def __init__(self, sandbox, slot=0):
         super().__init__(sandbox, slot)
         self.ci = CiUpstream(sandbox.get(Ci).url)
 
@@ -53,6 +53,13 @@ class Ec2Upstream(Upstream):
     def reads(self, request):
         return self.name(request).startswith(("Describe", "Get"))
 
+    def absent(self, request):
+        if self.name(request) != "DescribeInstances":
+            return None
+        if b"InstanceId.1" in request.body:
+            return failure(400, "InvalidInstanceID.NotFound", "The instance ID does not exist")
+        return web.Response(200, b"<DescribeInstancesResponse><reservationSet/></DescribeInstancesResponse>")
+
     def refuse(self, fault, request):
         return failure(
             *{
@@ -63,7 +70,7 @@ class Ec2Upstream(Upstream):
         )
 
 
-class AwsSite(CloudSite):
+class Ec2Site(CloudSite, AwsSite):
     """Each slot has a region that no other test uses. A console is empty at first, so that the CI service is asked."""
 
     family, cloud = "Runners on AWS", "aws"
@@ -72,12 +79,12 @@ class AwsSite(CloudSite):
         *("ap-south-1", "ap-northeast-1", "ap-northeast-2", "ap-southeast-1", "ap-southeast-2"),
     )
 
-    def __init__(self, sandbox, slot):
+    def __init__(self, sandbox, slot=0):
         super().__init__(sandbox, slot)
         self.region, self.ec2 = self.REGIONS[slot], Ec2(sandbox)
         self.ec2.guest, self.ec2.intercept = lambda _: "", self._boot_slowly
         self.client = self.ec2.client(self.region)
-        self.upstreams = [Ec2Upstream(self.ec2.url), self.ci]
+        self.front(Ec2Upstream(self.ec2.url), self.ci)
 
     def env(self):
         return self.ec2.env | {"AWS_ENDPOINT_URL_EC2": self.upstreams[0].proxy_url}
@@ -87,6 +94,12 @@ class AwsSite(CloudSite):
             self.client.terminate_instances(InstanceIds=[each["InstanceId"]])
         for each in self.client.describe_key_pairs()["KeyPairs"]:
             self.client.delete_key_pair(KeyName=each["KeyName"])
+        for each in self._groups():
+            self.client.delete_security_group(GroupId=each["GroupId"])
+
+    def remove(self, kind, state):
+        ids = [each["InstanceId"] for each in self.ec2.instances(state["id"], self.region)]
+        self.client.terminate_instances(InstanceIds=ids)
         for each in self._groups():
             self.client.delete_security_group(GroupId=each["GroupId"])
 
@@ -107,11 +120,16 @@ class AwsSite(CloudSite):
 
 
 class FakeUpstream(Upstream):
-    """`words` has the code and the message for each fault."""
+    """`words` has the code and the message for each fault; `missing` the code for an object that is not there."""
 
-    def __init__(self, fake, words):
+    def __init__(self, fake, words, missing):
         super().__init__(fake.url)
-        self.fake, self.words = fake, words
+        self.fake, self.words, self.missing = fake, words, missing
+
+    def absent(self, request):
+        if request.method == "GET" and "/cml-" in request.path:
+            return self.fake.refuse(Refusal(404, self.missing, "The resource was not found."))
+        return None
 
     def name(self, request):
         parts = anonymous(request.path).split("/")
@@ -128,6 +146,13 @@ class FakeUpstream(Upstream):
 
 
 class SignIn(FakeUpstream):
+    def __init__(self, site, words):
+        super().__init__(site.fake, words, None)
+        self.site = site
+
+    def send(self, request):
+        return self.refuse(EXPIRED, request) if self.site.signed_out else super().send(request)
+
     def reads(self, request):
         return True
 
@@ -141,6 +166,13 @@ class FakeSite(CloudSite):
     def reset(self):
         self.fake.reset()
 
+    def renewing(self):
+        self.fake.token_seconds = 1
+        return {"SANDBOX_TOKENS": "short"}  # a provider that is running has a long one
+
+    def remove(self, kind, state):
+        self.fake.vanish(state["id"])
+
     def holdings(self):
         return sorted(map(anonymous, self.fake.holds()))
 
@@ -148,7 +180,7 @@ class FakeSite(CloudSite):
 class AzureSite(FakeSite):
     family, cloud = "Runners on Azure", "azure"
 
-    def __init__(self, sandbox, slot):
+    def __init__(self, sandbox, slot=0):
         super().__init__(sandbox, slot)
         self.fake = Azure(sandbox)
         words = {
@@ -156,13 +188,16 @@ class AzureSite(FakeSite):
             SERVER_ERROR: ("InternalServerError", "Encountered internal server error."),
             EXPIRED: ("ExpiredAuthenticationToken", "The access token has expired."),
         }
-        login = SignIn(self.fake, ("invalid_client", "AADSTS7000222: The provided client secret keys are expired."))
+        login = SignIn(self, ("invalid_client", "AADSTS7000222: The provided client secret keys are expired."))
         login.serve = sandbox.get(Certificate).context
-        self.upstreams = [FakeUpstream(self.fake, words), login, self.ci]
+        self.front(FakeUpstream(self.fake, words, "ResourceGroupNotFound"), login, self.ci)
 
     def env(self):
         url, login = self.fake.url, self.fake.login = [each.proxy_url for each in self.upstreams[:2]]  # for its links
         return self.fake.env | {"ARM_RESOURCE_MANAGER_ENDPOINT": url, "AZURE_AUTHORITY_HOST": login, "CML_TOKEN": TOKEN}
+
+    def elsewhere(self):
+        return {"AZURE_SUBSCRIPTION_ID": "99999999-0000-0000-0000-000000000000"}
 
 
 class GcpSite(FakeSite):
@@ -170,7 +205,7 @@ class GcpSite(FakeSite):
 
     family, cloud = "Runners on GCP", "gcp"
 
-    def __init__(self, sandbox, slot):
+    def __init__(self, sandbox, slot=0):
         super().__init__(sandbox, slot)
         self.fake = Gcp(sandbox)
         words = {
@@ -178,8 +213,8 @@ class GcpSite(FakeSite):
             SERVER_ERROR: ("backendError", "Internal error. Please try again."),
             EXPIRED: ("authError", "Request had invalid authentication credentials."),
         }
-        login = SignIn(self.fake, ("invalid_grant", "Invalid JWT Signature."))
-        self.upstreams = [FakeUpstream(self.fake, words), login, self.ci]
+        login = SignIn(self, ("invalid_grant", "Invalid JWT Signature."))
+        self.front(FakeUpstream(self.fake, words, "notFound"), login, self.ci)
 
     def env(self):
         url, login = (each.proxy_url for each in self.upstreams[:2])
@@ -189,45 +224,35 @@ class GcpSite(FakeSite):
             "CML_TOKEN": TOKEN,
         }
 
-
-class ClusterUpstream(Upstream):
-    def __init__(self, cluster):
-        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        tls.load_cert_chain(cluster.dir / "tls.crt", cluster.dir / "tls.key")
-        super().__init__(cluster.direct_url, serve=tls)
-        self.send = cluster.forward
-
-    def name(self, request):
-        path = re.sub(r"\*-\w+", "*", anonymous(request.path)).partition("/namespaces/*/")[2]
-        return f"{request.method} {path.replace('/', ':')}{' dry' * ('dryRun' in request.query)}"
-
-    def refuse(self, fault, request):
-        reason = {THROTTLED: "TooManyRequests", SERVER_ERROR: "InternalError", EXPIRED: "Unauthorized"}[fault]
-        return web.reply(STATUS[fault], {"kind": "Status", "reason": reason, "message": reason, "code": STATUS[fault]})
+    def elsewhere(self):
+        key = json.loads(self.env()["GOOGLE_APPLICATION_CREDENTIALS_DATA"]) | {"project_id": "other-project"}
+        return {"GOOGLE_APPLICATION_CREDENTIALS_DATA": json.dumps(key)}
 
 
-class KubernetesSite(CloudSite):
+class KubernetesSite(CloudSite, ClusterSite):
     family, cloud = "Runners on Kubernetes", "kubernetes"
 
-    def __init__(self, sandbox, slot):
+    def __init__(self, sandbox, slot=0):
         super().__init__(sandbox, slot)
-        self.cluster = sandbox.get(Kubernetes)
-        self.ns = self.cluster.namespace("runfaults")
-        self.cluster.node.steer(self.ns, Outcome(None, READY))
-        self.upstreams = [ClusterUpstream(self.cluster), self.ci]
+        self.name = self.cluster.namespace("runfaults")
+        self.cluster.node.steer(self.name, Outcome(None, READY))
+        self.front(self.ci)
 
-    def env(self):
-        config = self.cluster.kubeconfig(self.ns, server=self.upstreams[0].proxy_url)
+    def pointing(self, label, user):
+        config = self.cluster.kubeconfig(self.name, server=self.upstreams[0].proxy_url, user=user)
         return {"KUBERNETES_CONFIGURATION": config, "CML_TOKEN": TOKEN}
 
+    def remove(self, kind, state):
+        self.remove_named("jobs", state["id"])
+
     def reset(self):
-        self.cluster.must("DELETE", self.cluster.path("jobs", self.ns) + "?propagationPolicy=Background")
+        self.cluster.must("DELETE", self.cluster.path("jobs", self.name) + "?propagationPolicy=Background")
 
     def holdings(self):
         """Once the garbage collector has taken what belonged to a Job that is gone."""
 
         def settled():
-            held = [(kind, each) for kind in ("jobs", "pods", "secrets") for each in self.cluster.list(kind, self.ns)]
+            held = [(kind, each) for kind in ("jobs", "pods", "secrets") for each in self.cluster.list(kind, self.name)]
             owners = {owner["uid"] for _, each in held for owner in each["metadata"].get("ownerReferences", [])}
             return owners <= {each["metadata"]["uid"] for _, each in held} and [[kind for kind, _ in held]]
 
