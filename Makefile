@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 BINARY := dist/terraform-provider-muster
-MESSAGES := tfplugin/_pb/tfplugin6_pb2.py
+MESSAGES := tfplugin/wire/_pb/tfplugin6_pb2.py
 SOURCES := $(shell find tfplugin resources -type f ! -name '*.pyc' ! -name '*_pb2.py*')
 WORKERS ?= 2
 PYTEST := TF_ACC=1 $(BIN)/pytest -q --numprocesses $(WORKERS)
@@ -28,7 +28,7 @@ $(BINARY): .venv/installed $(MESSAGES) $(SOURCES) build.spec | $(BINUTILS)
 	touch $@
 
 release: build
-	$(BIN)/python -m tests.tools.release
+	$(BIN)/python -m tfplugin.tools.release resources.catalog:PROVIDERS
 
 .venv/installed: pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "muster needs Python 3.11 or later: set PYTHON")'
@@ -37,7 +37,7 @@ release: build
 	touch $@
 
 $(MESSAGES): $(wildcard proto/*.proto) | .venv/installed
-	$(BIN)/python tfplugin/_pb/generate.py
+	$(BIN)/python tfplugin/wire/_pb/generate.py
 
 tools: .tools/conda/installed .tools/sandbox/installed $(MESSAGES)
 
@@ -93,13 +93,13 @@ test-go: tools build .tools/bin/go-acceptance
 
 # One family at a time, since each runs enough cases at once to fill the machine.
 faults: tools build
-	MUSTER_FAULTS=all TF_ACC=1 $(BIN)/pytest -q --capture no tests/faults
+	MUSTER_FAULTS=all TF_ACC=1 $(BIN)/pytest -q --capture no --timeout 0 tests/faults
 
 bench: tools build
 	$(BIN)/python -m tests.bench
 
 docs: .venv/installed
-	$(BIN)/python -m tests.tools.reference
+	$(BIN)/python -m tfplugin.tools.docs resources.catalog:MUSTER docs/reference
 
 sandbox: tools build
 	@$(BIN)/python -m tests.sandbox
@@ -108,4 +108,4 @@ demo: tools build
 	@$(BIN)/python -m tests.sandbox.demo
 
 clean:
-	rm -rf build dist tfplugin/_pb/*_pb2.py*
+	rm -rf build dist tfplugin/wire/_pb/*_pb2.py*

@@ -27,7 +27,7 @@ UNUSED_FILES = re.compile(
 )
 # Every glibc system has these, and the build machine's copies would demand its glibc.
 HOST_LIBRARIES = ("libstdc++.so", "libgcc_s.so", "libz.so")
-# Unpacked only when one of these modules is imported: see tfplugin/_unpack_late.py. Module -> group.
+# Unpacked only when one of these modules is imported: see tfplugin/host/unpack_late.py. Module -> group.
 LATE = {name: name for name in ("botocore", "certifi", "charset_normalizer", "pydantic_core", "yaml")}
 LATE |= {"_hashlib": "openssl", "_ssl": "openssl"}
 
@@ -87,7 +87,7 @@ ZlibArchiveWriter._COMPRESSION_LEVEL = 0  # of the Python modules, which are rea
 
 EXE(
     PYZ([entry for entry in analysis.pure if not entry[0].startswith(UNUSED_SUBMODULES)], list(late_modules(late))),
-    [("_unpack_late", str(root / "tfplugin" / "_unpack_late.py"), "PYSOURCE")],
+    [("_unpack_late", str(root / "tfplugin" / "host" / "unpack_late.py"), "PYSOURCE")],
     [entry for entry in analysis.scripts if not entry[0].startswith("pyi_rth_")],
     [entry for entry in files if not any(entry in group for group in late.values())],
     name="terraform-provider-muster",

@@ -1,45 +1,94 @@
-"""A framework for Terraform providers, on plugin protocol 6. This is what handlers import."""
+"""A framework for Terraform providers, on plugin protocol 6. This is all that handlers import."""
 
-from tfplugin.checks import at_most_one, between, each, exactly_one, length, matches, suggest
-from tfplugin.compare import differs
-from tfplugin.context import Context, Operation
-from tfplugin.durations import seconds
-from tfplugin.errors import Cancelled, Key, NotFound, Problem, TimedOut, Transient, UnknownValue
-from tfplugin.fields import arg, block, output, rule
-from tfplugin.logs import log
-from tfplugin.model import Model, clone, known, make_unknown
-from tfplugin.plan import Plan
-from tfplugin.resource import DataSource, Provider, Resource, Timeouts
-from tfplugin.secrets import hide, mask
-from tfplugin.values import Dynamic
+from tfplugin.base.durations import seconds
+from tfplugin.base.errors import (
+    Blind,
+    CallError,
+    Cancelled,
+    Elsewhere,
+    Gone,
+    Key,
+    Namesake,
+    NotFound,
+    Path,
+    Problem,
+    SignInFailed,
+    Throttled,
+    TimedOut,
+    Transient,
+    UnknownValue,
+    Unsure,
+    show_path,
+)
+from tfplugin.base.logs import log
+from tfplugin.base.mode import under_pulumi
+from tfplugin.base.secrets import hide, mask
+from tfplugin.base.values import Dynamic, is_blank
+from tfplugin.handlers.context import Context
+from tfplugin.handlers.flight import Sending
+from tfplugin.handlers.handover import Handover
+from tfplugin.handlers.kinds import DataSource, Ids, Place, Resource, Timeouts
+from tfplugin.handlers.once import Doubt, Unconfirmed
+from tfplugin.handlers.operation import Operation
+from tfplugin.handlers.pace import Pace
+from tfplugin.handlers.provider import Provider
+from tfplugin.planning.compare import differs
+from tfplugin.planning.plan import Plan
+from tfplugin.schema.checks import at_most_one, between, each, exactly_one, length, matches, suggest
+from tfplugin.schema.fields import arg, block, output, rule
+from tfplugin.schema.model import Importable, Model, clone, convert, fields, known, known_part, make_unknown
+from tfplugin.schema.shape import Attribute, Shape
 
 __all__ = [
+    "Attribute",
+    "Blind",
+    "CallError",
     "Cancelled",
     "Context",
     "DataSource",
+    "Doubt",
     "Dynamic",
+    "Elsewhere",
+    "Gone",
+    "Handover",
+    "Ids",
+    "Importable",
     "Key",
     "Model",
+    "Namesake",
     "NotFound",
     "Operation",
+    "Pace",
+    "Path",
+    "Place",
     "Plan",
     "Problem",
     "Provider",
     "Resource",
+    "Sending",
+    "Shape",
+    "SignInFailed",
+    "Throttled",
     "TimedOut",
     "Timeouts",
     "Transient",
+    "Unconfirmed",
     "UnknownValue",
+    "Unsure",
     "arg",
     "at_most_one",
     "between",
     "block",
     "clone",
+    "convert",
     "differs",
     "each",
     "exactly_one",
+    "fields",
     "hide",
+    "is_blank",
     "known",
+    "known_part",
     "length",
     "log",
     "make_unknown",
@@ -48,5 +97,7 @@ __all__ = [
     "output",
     "rule",
     "seconds",
+    "show_path",
     "suggest",
+    "under_pulumi",
 ]

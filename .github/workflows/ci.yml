@@ -74,7 +74,7 @@ jobs:
           for folder in builds/*; do
             builds+=("${folder#builds/}=$folder/terraform-provider-muster")
           done
-          .venv/bin/python -m tests.tools.release "${builds[@]}"
+          .venv/bin/python -m tfplugin.tools.release resources.catalog:PROVIDERS "${builds[@]}"
       - uses: actions/upload-artifact@v4
         with:
           name: release

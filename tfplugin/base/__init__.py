@@ -1,0 +1,1 @@
+"""Values, their encodings, errors and logs."""

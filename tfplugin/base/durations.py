@@ -1,0 +1,19 @@
+"""Durations as Terraform users write them: "90s", "1h30m", "1.5h"."""
+
+import re
+
+from tfplugin.base.errors import Problem
+
+_UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
+_PART = r"([0-9]{1,12}(?:\.[0-9]{0,12})?|\.[0-9]{1,12}) ?(ns|us|µs|μs|ms|s|m|h) ?"
+
+
+def seconds(text: str) -> float:
+    """Raises Problem for anything else, so it also serves as a field's `check`."""
+    clean = text.strip().lower().removeprefix("+")
+    if clean != "0" and not re.fullmatch(f"(?:{_PART}){{1,8}}", clean):
+        raise Problem(
+            f"{text[:80]!r} is not a duration.",
+            'Write numbers with the units h, m or s, such as "90s" or "1h30m".',
+        )
+    return sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_PART, clean))

@@ -1,0 +1,73 @@
+"""cty values as plain Python: None, str, bool, int or Decimal, list, dict, Unknown and Dynamic.
+
+A value does not carry its type. Lists, sets and tuples are all lists; maps and objects are dicts.
+A type is its JSON form, such as "string" or ["list", "number"].
+"""
+
+import unicodedata
+from typing import Any, NamedTuple
+
+Value = Any
+Object = dict[str, Value]
+CtyType = str | list[Any]
+
+
+class Unknown:
+    """A value that only the apply will tell. Never equal to another one."""
+
+    __slots__ = ("refinements",)
+
+    def __init__(self, refinements: dict[int, Any] | None = None) -> None:
+        self.refinements = refinements or {}
+
+    def __repr__(self) -> str:
+        return "(known after apply)"
+
+
+UNKNOWN = Unknown()
+UNSET = Unknown()
+"""A value that is left to the service. Unknown to the host, and None to a handler."""
+
+
+class Dynamic(NamedTuple):
+    """The value of a `dynamic` attribute, with the type that the user gave it."""
+
+    type: CtyType
+    value: Value
+
+
+def has_unknown(value: Value) -> bool:
+    if isinstance(value, dict):
+        return any(map(has_unknown, value.values()))
+    if isinstance(value, list):
+        return any(map(has_unknown, value))
+    if isinstance(value, Dynamic):
+        return has_unknown(value.value)
+    return isinstance(value, Unknown)
+
+
+def without_unknowns(value: Value) -> Value:
+    """The value with null in the place of each unknown."""
+    return map_unknowns(value, None)
+
+
+def is_blank(value: Value) -> bool:
+    """Null, or an empty string or collection. Zero and false are not blank."""
+    return value is None or (isinstance(value, str | list | dict) and not value)
+
+
+def whole_text(text: str) -> str:
+    """As the host stores it. Half a character, which a service leaves when it cuts a message, cannot be sent."""
+    if text.isascii():
+        return text
+    return unicodedata.normalize("NFC", text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
+
+
+def map_unknowns(value: Value, instead: Value) -> Value:
+    if isinstance(value, dict):
+        return {key: map_unknowns(item, instead) for key, item in value.items()}
+    if isinstance(value, list):
+        return [map_unknowns(item, instead) for item in value]
+    if isinstance(value, Dynamic):
+        return Dynamic(value.type, map_unknowns(value.value, instead))
+    return instead if isinstance(value, Unknown) else value

@@ -1,0 +1,1 @@
+"""One call of the host, in plain values."""

@@ -1,0 +1,248 @@
+"""A resource's life: import, read, plan, create, update and delete."""
+
+import contextlib
+import time
+from collections.abc import Callable
+from typing import Any
+
+from tfplugin.base.errors import Blind, Gone, Namesake, NotFound, Problem, UnknownValue
+from tfplugin.base.logs import log
+from tfplugin.base.mode import Mode
+from tfplugin.base.values import UNSET, Object, has_unknown, map_unknowns, without_unknowns
+from tfplugin.calls.call import Answer, Call
+from tfplugin.calls.guard import diagnose, guard
+from tfplugin.handlers.context import Context
+from tfplugin.handlers.kinds import Ids, Resource, tell_apart
+from tfplugin.planning import compare
+from tfplugin.planning.plan import UNREAD, Plan
+from tfplugin.schema.model import dump, empty
+from tfplugin.schema.nested import from_aliases, to_aliases, with_defaults
+
+ABANDON_SECONDS = 600
+
+
+class ResourceCall(Call):
+    handler: Resource[Any, Any]
+
+    def locate(self, import_id: str) -> Answer:
+        ctx, state = self.context("import", {}), self.load(empty(self.shape))
+        ctx.importing = True
+
+        def locate() -> Object:
+            if self.handler.import_form is None:
+                raise Problem(f"{self.type_name} cannot be imported.")
+            if not (clean := import_id.strip().removeprefix("\ufeff")):
+                raise Problem("The import id is empty.", f"Use {self.handler.import_form}.")
+            self.handler.locate(state, clean)
+            return dump(state)
+
+        return self.run(ctx, locate)
+
+    def read(self, prior: Object, kept: bytes) -> Answer:
+        ctx, state = self._context("read", prior, kept), self.load(prior)
+
+        def look() -> None:
+            nonlocal state
+            state = self.load(prior)
+            self.handler.read(ctx, state)
+
+        def read() -> Object | None:
+            try:
+                ctx.forgotten = not self._exists(ctx, prior, look)
+            except UnknownValue as unknown:
+                self._skip(ctx, str(unknown))
+                return prior
+            if ctx.forgotten and (ctx.importing or not self.handler.outlives_its_object):
+                return None
+            fresh = to_aliases(self.shape, with_defaults(self.shape, without_unknowns(dump(state))))
+            if ctx.importing and UNREAD in fresh:
+                fresh[UNREAD] = sorted({*(fresh[UNREAD] or ()), *self.handler.unread(fresh)})
+            ctx.importing, ctx.doubt = False, ctx.doubt if ctx.forgotten else None
+            return compare.keep_spelling(self.shape, fresh, prior)
+
+        return self.run(ctx, read, prior)
+
+    def plan(self, prior: Object | None, config: Object | None, kept: bytes) -> Answer:
+        ctx, replacing = self.context("plan", prior or {}, kept), []
+        if prior is not None:
+            ctx.notes = {}
+
+        def change() -> Object | None:
+            if config is None:
+                with contextlib.suppress(UnknownValue):
+                    self.handler.review_destroy(ctx, self.load(prior or {}))
+                return None
+            plan: Plan[Any] = Plan(self.shape, prior, config, ctx.notes)
+            with contextlib.suppress(UnknownValue):
+                self.handler.plan(ctx, plan)
+            plan.settle()
+            planned = dump(plan.new)
+            replacing.extend(plan.replacing)
+            with contextlib.suppress(UnknownValue):
+                self.handler.review(ctx, plan)
+            return planned
+
+        return self.run(ctx, change, prior)._replace(replace=replacing)
+
+    def apply(self, prior: Object | None, planned: Object | None, config: Object | None, kept: bytes) -> Answer:
+        if planned is None:
+            return Answer() if prior is None else self._delete(prior, kept)
+        config = config or empty(self.shape)
+        return self._create(planned, config) if prior is None else self._update(prior, planned, config, kept)
+
+    def name(self, state: Object) -> str | None:
+        if not isinstance(state.get("id"), str) or not state["id"]:
+            return None
+        return guard(lambda: self.handler.import_id(self.load(without_unknowns(state)))).value
+
+    def _create(self, planned: Object, config: Object) -> Answer:
+        ctx, new = self.context("create", planned), self.load(map_unknowns(planned, UNSET))
+        ctx.config, ctx.lag = self.load(from_aliases(self.shape, config)), lambda: self.handler.lag(new)
+        state, failure = guard(lambda: self._write(ctx, planned, new, lambda: self.handler.create(ctx, new)))
+        ctx.born = time.time()
+        if state:
+            self.memory.wrote(self.shape, None, state)
+            self.memory.made[self._key(state)] = self._marks(state)
+        elif ctx.saved:
+            state = to_aliases(self.shape, without_unknowns(ctx.saved))
+        dropped = Mode.pulumi and failure and not isinstance(failure, Blind)  # as its bridge does with this state
+        if state and (dropped or self.link.gone) and self._abandon(ctx, state, None) and failure:
+            return self.answer(ctx, None, failure, state, " What it had made was removed.")
+        return self.answer(ctx, state, failure, state, self._leftover(state) if failure and state else "")
+
+    def _update(self, prior: Object, planned: Object, config: Object, kept: bytes) -> Answer:
+        ctx = self._context("update", {**prior, "timeouts": planned.get("timeouts")}, kept)
+        ctx.notes = {}
+        if not compare.needs_update(self.shape, prior, planned):
+            return self.answer(ctx, planned, None, prior)
+        new = self.load(map_unknowns(planned, UNSET))
+        ctx.config = self.load(compare.as_planned(self.shape, from_aliases(self.shape, config), planned))
+
+        def update() -> None:
+            if not self._exists(ctx, prior, lambda: self.handler.update(ctx, self.load(prior), new)):
+                if not self.handler.outlives_its_object:
+                    raise Problem("The object no longer exists.", "Apply with a refresh, to make it anew.")
+                for name, value in dump(new).items():
+                    if has_unknown(value):
+                        setattr(new, name, getattr(self.load(prior), name))
+
+        state, failure = guard(lambda: self._write(ctx, planned, new, update))
+        if state:
+            self.memory.wrote(self.shape, prior, state)
+        state = state or compare.fill_unknowns(self.shape, ctx.saved or prior, prior)
+        if self.link.gone:
+            self._abandon(ctx, state, prior)
+        return self.answer(ctx, state, failure, prior)
+
+    def _delete(self, prior: Object, kept: bytes) -> Answer:
+        ctx = self._context("delete", prior, kept)
+
+        def delete() -> None:
+            ctx.check_stop()
+            if not self._is_superseded(prior):
+                self._exists(ctx, prior, lambda: self.handler.delete(ctx, self.load(prior)))
+
+        failure = guard(delete).failure
+        ctx.notes = {}
+        state = compare.fill_unknowns(self.shape, ctx.saved or prior, prior) if failure else None
+        return self.answer(ctx, state, failure, prior)
+
+    def _context(self, verb: str, prior: Object, kept: bytes) -> Context[Any]:
+        ctx = self.context(verb, prior, kept)
+        ctx.lag = lambda: self.handler.lag(self.load(prior))
+        return ctx
+
+    def _write(self, ctx: Context[Any], planned: Object, new: Any, write: Callable[[], None]) -> Object:
+        ctx.check_stop()
+        write()
+        ctx.save(new)
+        result = to_aliases(self.shape, dump(new))
+        if Mode.strict and (broken := compare.broken_promises(self.shape, planned, result)):
+            raise AssertionError(f"the handler changed {', '.join(broken)}, which the plan had fixed")
+        if has_unknown(result):
+            ctx.visible(lambda: self.handler.read(ctx, new))
+            result = to_aliases(self.shape, dump(new))
+        result = compare.fill_unknowns(self.shape, planned, result)
+        ctx.save(self.load(result))  # refuses what cannot be encoded, while there is a state to fall back on
+        return result
+
+    def _exists(self, ctx: Context[Any], prior: Object, call: Callable[[], object]) -> bool:
+        """Run a call that may raise NotFound. False only if that holds where the object lives, and is no stale read."""
+        placed = ctx.forgotten and ctx.verb == "read"
+
+        def look() -> None:
+            nonlocal placed
+            try:
+                call()
+            except NotFound as error:
+                if not placed and not isinstance(error, Gone):
+                    placed = True
+                    self._check_place(ctx, prior)
+                raise
+
+        try:
+            ctx.visible(look)
+        except Namesake as namesake:
+            if self._key(prior) not in self.memory.made:
+                ctx.warn(namesake.summary, namesake.detail)
+        except NotFound as error:
+            home = self.handler.home(self.load(prior))
+            if home and not home.name and not (isinstance(error, Gone) or ctx.importing or ctx.forgotten or ctx.doubt):
+                ctx.warn(
+                    f"{self.name(prior) or 'The object'} was not found, and counts as gone.",
+                    f"Its state does not say which {home.kind} it is in. If that is another, import it there.",
+                )
+        else:
+            return True
+        return False
+
+    def _check_place(self, ctx: Context[Any], prior: Object) -> None:
+        state = self.load(prior)
+        if (home := self.handler.home(state)) and home.name:
+            try:
+                self.handler.require_own(state, place=self.handler.here(ctx, state))
+            except NotFound as error:
+                raise Problem(f"Cannot tell which {home.kind} the credentials are for: {error.summary}") from error
+
+    def _is_superseded(self, prior: Object) -> bool:
+        """Whether this apply has made the object's replacement first, and nothing tells the two apart.
+
+        That create found the name free, so whatever has it now is the new one.
+        """
+        if not (made := self.memory.made.get(self._key(prior))):
+            return False
+        place, ids = self._marks(prior)
+        return not tell_apart((place,), (made[0],)) and not tell_apart(ids, made[1])
+
+    def _key(self, state: Object) -> tuple[type, str | None]:
+        return type(self.handler), self.name(state)
+
+    def _marks(self, state: Object) -> tuple[str | None, Ids]:
+        home = self.handler.home(model := self.load(state))
+        return home.name if home else None, self.handler.ids(model)
+
+    def _skip(self, ctx: Context[Any], setting: str) -> None:
+        cause = f"the provider's setting {setting} is not known until the apply."
+        if ctx.importing:
+            raise Problem(
+                f"The import cannot read the object: {cause}", "Apply what it depends on first, with -target."
+            )
+        ctx.warn(f"The refresh was skipped: {cause}", "A change that was made outside does not show in this plan.")
+
+    def _abandon(self, ctx: Context[Any], state: Object, prior: Object | None) -> bool:
+        log.info("nobody can record this %s of %s", ctx.verb, self.type_name)
+        with ctx.cleanup(ABANDON_SECONDS):
+            undone, failure = guard(lambda: self.handler.abandon(ctx, self.load(state), prior and self.load(prior)))
+        if failure:
+            ctx.warn(f"What the {ctx.verb} made could not be removed: {diagnose(failure).summary}")
+        return bool(undone)
+
+    def _leftover(self, state: Object) -> str:
+        name = self.name(state)
+        advice = (
+            f" {f'The object {name}' if name else 'The object'} is left. Terraform and OpenTofu keep it in the state "
+            "as tainted, and the next apply replaces it; `untaint` it to keep it. Pulumi does not record it: "
+        )
+        if name and self.handler.import_form:
+            return f'{advice}import it with the id "{name}", or delete it by hand.'
+        return f"{advice}delete it by hand."

@@ -1,0 +1,104 @@
+"""One provider process, as its host sees it."""
+
+import contextlib
+import threading
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from tfplugin.base.errors import Problem
+from tfplugin.base.logs import log
+from tfplugin.base.values import Object
+from tfplugin.calls import state
+from tfplugin.calls.call import Answer
+from tfplugin.calls.lookup import LookupCall
+from tfplugin.calls.resource import ResourceCall
+from tfplugin.handlers.context import Link
+from tfplugin.handlers.kinds import handler_shape
+from tfplugin.handlers.memory import Memory
+from tfplugin.handlers.provider import Provider, resolve
+from tfplugin.schema.model import load
+from tfplugin.schema.nested import with_defaults
+from tfplugin.schema.shape import shape_of
+
+
+class Session:
+    def __init__(self, provider: Provider) -> None:
+        self.provider = provider
+        self._api: Any = None
+        self._memory = Memory()
+        self._links: set[Link] = set()
+        self._changed = threading.Condition()
+        self._stopped = self._dropped = False
+
+    def configure(self, config: Object) -> None:
+        """Under --debug one process serves many commands, and each starts here."""
+        model = self.provider.config
+        self._api = self.provider.connect(load(model, with_defaults(shape_of(model), config)))
+        self._memory, self._stopped = Memory(), False
+
+    def stop(self) -> None:
+        """Ctrl-C: each call ends as soon as it can, and answers."""
+        with self._changed:
+            self._stopped = True
+            for link in self._links:
+                link.stop.set()
+
+    def drop(self) -> bool:
+        """The host is gone. True if a call is under way."""
+        with self._changed:
+            self._dropped = True
+            for link in self._links:
+                link.drop()
+            return bool(self._links)
+
+    def wait(self) -> None:
+        with self._changed:
+            self._changed.wait_for(lambda: not self._links)
+
+    def resource_type(self, type_name: str) -> type[Any]:
+        return _find(self.provider.resources, type_name)
+
+    def lookup_type(self, type_name: str) -> type[Any]:
+        return _find(self.provider.data_sources, type_name)
+
+    def upgrade(self, type_name: str, data: bytes, version: int) -> Object:
+        handler = self.resource_type(type_name)
+        opened = state.upgrade(handler, data, version)
+        if self._api is not None:
+            handler(self._api).opened(load(handler_shape(handler).python, opened))
+        return opened
+
+    @contextlib.contextmanager
+    def resource(self, type_name: str, link: Link) -> Iterator[ResourceCall]:
+        with self._serving(link):
+            yield ResourceCall(type_name, self.resource_type(type_name), self._api, link, self._memory)
+
+    def look_up(self, type_name: str, config: Object, link: Link) -> Answer:
+        with self._serving(link):
+            return LookupCall(type_name, self.lookup_type(type_name), self._api, link, self._memory).read(config)
+
+    @contextlib.contextmanager
+    def _serving(self, link: Link) -> Iterator[None]:
+        if self._api is None:
+            raise Problem("The provider has not been configured.")
+        with self._changed:
+            self._links.add(link)
+            if self._dropped:
+                link.drop()
+            elif self._stopped:
+                link.stop.set()
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._links.remove(link)
+                self._changed.notify_all()
+            if link.dropped:
+                log.info("a call that lost its host has ended")
+
+
+def _find(table: Mapping[str, str], type_name: str) -> type[Any]:
+    if type_name not in table:
+        raise Problem(f"This provider does not serve {type_name}.", f"It serves: {', '.join(sorted(table))}.")
+    handler: type[Any] = resolve(table[type_name])
+    return handler

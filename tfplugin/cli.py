@@ -1,0 +1,77 @@
+"""One executable for a list of providers: the first is its own, and it stands in for the others by their names."""
+
+import os
+import sys
+from collections.abc import Sequence
+
+from tfplugin.handlers.provider import Provider
+from tfplugin.host.server import serve
+
+SWITCHING = """
+In each project that has used one of the providers that this stands in for:
+  1. Remove .terraform/providers. While the old binary is there, `init` succeeds and keeps it.
+  2. The lock file records the old binary's checksum, so `init` would fail. Add this one's:
+       terraform providers lock -fs-mirror={mirror} {addresses}
+     (name only the providers that the project uses), or delete .terraform.lock.hcl.
+  3. Run `terraform init`, then `terraform plan`, which should show no changes.
+With OpenTofu, write `tofu` for `terraform`."""
+
+
+def main(providers: Sequence[Provider]) -> None:
+    """Serve the provider that the executable's name chooses, or do what a person asks."""
+    provider = for_executable(sys.argv[0], providers)
+    if not sys.argv[1:]:
+        serve(provider)
+
+    import argparse
+
+    from tfplugin.tools.mirror import user_mirror
+
+    parser = argparse.ArgumentParser(
+        prog=f"terraform-provider-{provider.name}",
+        description="A provider. Terraform, OpenTofu and Pulumi start it with no arguments.",
+    )
+    own = providers[0]
+    stands_in = "" if provider is own else f", as {provider.address} {provider.version}"
+    parser.add_argument("--version", action="version", version=f"{own.name} {own.version}{stands_in}")
+    parser.add_argument(
+        "--debug", "-debug", action="store_true", help="serve until Ctrl-C; print TF_REATTACH_PROVIDERS"
+    )
+    installer = parser.add_subparsers(dest="command").add_parser("install", help="write a filesystem mirror")
+    installer.add_argument("--dir", default=user_mirror(), help="the mirror (default: %(default)s)")
+    others = ", ".join(each.address for each in providers[1:])
+    installer.add_argument("--drop-in", action="store_true", help=f"also stand in for: {others or 'nothing'}")
+    options = parser.parse_args()
+    if options.command != "install":
+        serve(provider, debug=options.debug)
+    _install(providers if options.drop_in else [own], os.path.abspath(os.path.expanduser(options.dir)))
+
+
+def for_executable(path: str, providers: Sequence[Provider]) -> Provider:
+    """`terraform-provider-NAME` or `terraform-provider-NAME_v1.2.3`. Any other name is the first provider."""
+    name = os.path.basename(path).partition("_")[0].removeprefix("terraform-provider-")
+    return next((provider for provider in providers if provider.name == name), providers[0])
+
+
+def _install(providers: Sequence[Provider], mirror: str) -> None:
+    import json
+    import shlex
+
+    from tfplugin.tools.mirror import install, user_mirror
+
+    program = sys.executable if getattr(sys, "frozen", False) else sys.argv[0]
+    if program.endswith(".py"):
+        raise SystemExit("Run `install` from the built binary, or from the command that `pip install` made.")
+    try:
+        paths = install(program, providers, mirror)
+    except OSError as error:
+        raise SystemExit(f"Cannot write the mirror in {mirror}: {error.strerror}. Choose another --dir.") from None
+    own, *others = providers
+    print(*(f"Installed {path}" for path in paths), sep="\n")
+    print(f'\nIn required_providers, write: {own.name} = {{ source = "{own.address}" }}')
+    if mirror != user_mirror():
+        print("The CLIs do not search that folder by themselves. Run `init -plugin-dir=...`, or put this in")
+        print(f"~/.terraformrc:\n  provider_installation {{\n    filesystem_mirror {{ path = {json.dumps(mirror)} }}")
+        print(f"    direct {{ exclude = {json.dumps([each.address for each in providers])} }}\n  }}")
+    if others:
+        print(SWITCHING.format(mirror=shlex.quote(mirror), addresses=" ".join(each.address for each in others)))

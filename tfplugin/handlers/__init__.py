@@ -1,0 +1,1 @@
+"""What an author subclasses, or is handed."""

@@ -1,0 +1,177 @@
+"""The kinds of handler: Resource and DataSource."""
+
+import typing
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+from tfplugin.base.durations import seconds
+from tfplugin.base.errors import Elsewhere, Namesake
+from tfplugin.base.values import is_blank
+from tfplugin.handlers.context import Context
+from tfplugin.handlers.memory import VISIBLE_SECONDS
+from tfplugin.planning.plan import Plan
+from tfplugin.schema.fields import Field, arg
+from tfplugin.schema.model import M, Model, fields
+from tfplugin.schema.shape import Attribute, Shape, per_class, shape_of
+
+A = TypeVar("A")
+Ids = tuple[str | None, ...]
+
+
+class Timeouts(NamedTuple):
+    """Default deadlines. Each one that is given becomes an argument of the `timeouts` block."""
+
+    create: str | None = None
+    read: str | None = None
+    update: str | None = None
+    delete: str | None = None
+
+
+class Place(NamedTuple):
+    """Where an object lives."""
+
+    kind: str
+    """Such as "AWS account"."""
+    name: str | None
+    """None if the state does not say."""
+
+
+class Handler(ABC, Generic[M, A]):
+    """Made anew for each call. `api` is what the provider's `connect` returned."""
+
+    timeouts: ClassVar[Timeouts] = Timeouts()
+    version: ClassVar[int] = 0
+    """The state format. Raise it, and teach `upgrade` the older one, when stored values change meaning."""
+
+    def __init__(self, api: A) -> None:
+        self.api = api
+
+    @classmethod
+    def fields(cls) -> Mapping[str, Attribute]:
+        return fields(handler_shape(cls).python)
+
+    @abstractmethod
+    def read(self, ctx: Context[M], state: M) -> None:
+        """Assign what the service holds to `state`, or raise NotFound."""
+
+
+class DataSource(Handler[M, A]):
+    pass
+
+
+class Resource(Handler[M, A]):
+    moves_from: ClassVar[tuple[str, ...]] = ()
+    """Type names that a `moved` block may carry into this one."""
+    import_form: ClassVar[str | None] = "ID"
+    """The import id as the docs show it; None if the type cannot be imported."""
+    outlives_its_object: ClassVar[bool] = False
+    """The state stays, as `read` left it, when the service has forgotten the object: it must not be made again."""
+
+    @abstractmethod
+    def create(self, ctx: Context[M], new: M) -> None:
+        """Make the object. If computed fields are still unknown afterwards, `read` fills them."""
+
+    @abstractmethod
+    def delete(self, ctx: Context[M], old: M) -> None:
+        """Remove the object. NotFound counts as success."""
+
+    def update(self, ctx: Context[M], old: M, new: M) -> None:
+        """Called only when a field that is not `local` changes its meaning. Optional if each such change replaces."""
+
+    def abandon(self, ctx: Context[M], made: M, old: M | None) -> bool:
+        """Nobody can record `made`, the result of this create or update: undo what would go on unseen.
+
+        Leave what the user named, since the next apply gives its import id. True if nothing is left.
+        """
+        return False
+
+    def home(self, state: M) -> Place | None:
+        """Where the state says that the object is. NotFound counts only if `here` agrees."""
+        return None
+
+    def here(self, ctx: Context[M], state: M) -> str | None:
+        """The place that the credentials reach, spelt as `home` spells it if it is that one. Asked after NotFound."""
+        return None
+
+    def ids(self, state: M) -> Ids:
+        """What tells the object from a later one of the same name, the surest first."""
+        return ()
+
+    def require_own(self, state: M, *, place: str | None = None, ids: Ids = ()) -> None:
+        """Call this with what a look by name has found. Only a value that differs is proof; a missing one is none."""
+        if place and (home := self.home(state)) and home.name and home.name != place:
+            raise Elsewhere(self.import_id(state) or "The object", home.kind, home.name, place)
+        if tell_apart(self.ids(state), ids):
+            raise Namesake(self.import_id(state) or "The object", importable=self.import_form is not None)
+
+    def lag(self, state: M) -> float:
+        """For how many seconds the service may deny the object after making it."""
+        return VISIBLE_SECONDS
+
+    def opened(self, state: M) -> None:
+        """The host is about to plan or delete this stored object, which may be tainted. Call no service."""
+
+    def plan(self, ctx: Context[M], plan: Plan[M]) -> None:
+        """Edit a planned create or update. Reading an unknown value ends the method quietly."""
+
+    def review(self, ctx: Context[M], plan: Plan[M]) -> None:
+        """Warn about the finished plan, or refuse it. Reading an unknown value ends the method quietly."""
+
+    def review_destroy(self, ctx: Context[M], old: M) -> None:
+        """The same for a planned destroy. Not called for a replacement, nor under Pulumi."""
+
+    def locate(self, state: M, import_id: str) -> None:
+        """Assign what `read` needs to find the object. Every other field is null or its default."""
+        setattr(state, "id", import_id)  # noqa: B010
+
+    def import_id(self, state: M) -> str | None:
+        """The inverse of `locate`, for messages."""
+        return getattr(state, "id", None)
+
+    @classmethod
+    def upgrade(cls, stored: dict[str, Any], version: int) -> None:
+        """Edit stored JSON before each use. Afterwards, fields that are missing or null get defaults."""
+
+    @classmethod
+    def unread(cls, stored: dict[str, Any]) -> list[str]:
+        """The `unreadable` arguments that have no value: an imported object's `unread_arguments`."""
+        return sorted(
+            name for name, each in cls.fields().items() if each.field.unreadable and is_blank(stored.get(name))
+        )
+
+    @classmethod
+    def move(cls, stored: dict[str, Any], source_type: str, version: int) -> None:
+        """Edit the stored JSON of one of `moves_from` into this type's current format."""
+        cls.upgrade(stored, version)
+
+
+def tell_apart(ours: Ids, theirs: Ids) -> bool:
+    """The first id that both have decides."""
+    return next((a != b for a, b in zip(ours, theirs, strict=False) if a and b), False)
+
+
+@per_class
+def handler_shape(handler: Any) -> Shape:
+    """The shape of a handler's model, with its `timeouts` block."""
+    shape = shape_of(_model_of(handler))
+    defaults = {verb: limit for verb, limit in handler.timeouts._asdict().items() if limit}
+    if not defaults:
+        return shape
+    # Real defaults, never null: Pulumi's bridge fails after the apply if a `timeouts` block holds a null.
+    fields = {
+        verb: arg(f"How long the {verb} may take.", default=limit, check=seconds) for verb, limit in defaults.items()
+    }
+    model = type("Timeouts", (Model,), {**fields, "__annotations__": dict.fromkeys(fields, str)})
+    field = Field("block", 'Deadlines, such as `"90s"` or `"1h30m"`.', local=True)
+    timeouts = Attribute("timeouts", model | None, field)
+    return Shape("object", shape.python, attributes={**shape.attributes, "timeouts": timeouts})
+
+
+def _model_of(handler: type) -> type[Model]:
+    for base in handler.__mro__:
+        for generic in vars(base).get("__orig_bases__", ()):
+            for argument in typing.get_args(generic):
+                if isinstance(argument, type) and issubclass(argument, Model):
+                    return argument
+    raise TypeError(f"{handler.__name__} names no model")

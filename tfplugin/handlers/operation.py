@@ -1,0 +1,254 @@
+"""The time of one call of a handler: its deadline, the stop signal, and every wait and repeat."""
+
+import contextlib
+import math
+import threading
+import time
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, TypeVar
+
+from tfplugin.base.errors import (
+    Blind,
+    CallError,
+    Cancelled,
+    Diagnostic,
+    NotFound,
+    Path,
+    Problem,
+    SignInFailed,
+    Throttled,
+    TimedOut,
+    Transient,
+    Unsure,
+    as_path,
+)
+from tfplugin.base.logs import log
+from tfplugin.base.mode import Mode
+from tfplugin.handlers.flight import Flight, Sending
+from tfplugin.handlers.pace import Pace
+
+T = TypeVar("T")
+
+FIRST_PAUSE, LONGEST_PAUSE, GLANCE = 0.1, 15.0, 0.1
+RETRY_SECONDS = 30
+CLEANUP_SECONDS = 20
+SHORTEST_SIGN_IN, SHORTEST_CALL = 10, 3
+"""What a call gets that starts just before the deadline: to load its SDK and sign in, and then for its answer."""
+REFUSED_SECONDS, SIGNED_OUT_SECONDS = 15, 300
+"""For how long a wait goes on while the service refuses its looks, and while credentials cannot be renewed."""
+
+
+class _NotRenewed(SignInFailed, Transient):
+    """A source of credentials that has worked in this operation."""
+
+
+class Operation:
+    """Each wait ends at the deadline, and at once on Ctrl-C."""
+
+    def __init__(self, stop: threading.Event, seconds: float, cure: str = "") -> None:
+        self._stop, self._cure = stop, cure
+        self._deadline = time.monotonic() + seconds
+        self._signed_in = False
+        self.diagnostics: list[Diagnostic] = []
+
+    @property
+    def remaining(self) -> float:
+        """Seconds until the deadline."""
+        return max(0.0, self._deadline - time.monotonic())
+
+    def warn(self, summary: str, detail: str = "", *, at: str | Path | None = None) -> None:
+        warning = Diagnostic(summary, detail, as_path(at), error=False)
+        if warning not in self.diagnostics:
+            self.diagnostics.append(warning)
+
+    def check_stop(self) -> None:
+        """Raise Cancelled if the host has asked to stop, or is gone."""
+        if self._stop.is_set():
+            raise Cancelled
+
+    def timer(self, seconds: float) -> Callable[[], bool]:
+        """A period of grace. The result tells whether it is over."""
+        end = time.monotonic() + seconds * Mode.patience
+        return lambda: time.monotonic() >= end
+
+    def send(self, doing: str, attempt: Callable[[Sending], T], pace: Pace, *, writes: bool) -> T:
+        """For clients: one try of a call, in its turn.
+
+        Ctrl-C leaves a read at once. A write that has left is heard out, since its answer names what it made.
+        """
+        self.check_stop()
+        while wait := pace.take():
+            if wait > self.remaining:
+                raise Throttled(f"{doing} was not sent: the service wants no call for {wait:.0f} seconds.", self._cure)
+            self._sleep(wait)
+        start, flight = time.monotonic(), Flight(attempt)
+        while not flight.landed.wait(GLANCE):
+            least = flight.sent + SHORTEST_CALL if flight.sent else start + SHORTEST_SIGN_IN
+            late = time.monotonic() > max(self._deadline, least)
+            if late or self._stop.is_set():
+                if flight.withdraw() or not writes:
+                    self.check_stop()
+                    raise TimedOut(f"{doing} got no answer in time.", self._cure)
+                if late:
+                    raise Unsure(f"{doing} got no answer in time.", self._cure)
+        try:
+            result = flight.result()
+        except Transient as error:
+            if isinstance(error, Throttled) or error.retry_after:
+                pace.slow_down(start, error.retry_after)
+            raise
+        except SignInFailed as error:
+            if self._signed_in:
+                raise _NotRenewed(error.summary, error.detail, code=error.code, message=error.message) from error
+            raise
+        except Problem:
+            pace.speed_up()  # a refusal is an answer too
+            raise
+        self._signed_in = True
+        pace.speed_up()
+        return result
+
+    def poll(self, what: str, *, seconds: float | None = None, longest: float = LONGEST_PAUSE) -> Iterator[None]:
+        """Yield at once, then after growing pauses. The loop must break or return before time is up.
+
+        `seconds` sets an earlier end than the operation's.
+        """
+        end, pauses = self._end(seconds), _pauses(longest)
+        while True:
+            yield
+            left = end - time.monotonic()
+            if left <= 0:
+                raise TimedOut(f"Timed out waiting for {what}.", self._cure if end == self._deadline else "")
+            self._sleep(min(next(pauses), left))
+
+    def until(
+        self, what: str, look: Callable[[], T | None], *, seconds: float | None = None, longest: float = LONGEST_PAUSE
+    ) -> T:
+        """Call `look` until it returns something other than None.
+
+        A look that fails does not end the wait. If looks keep being refused, it raises Blind.
+        """
+        last: Problem | None = None
+        try:
+            for _ in self.poll(what, seconds=seconds, longest=longest):
+                start = time.monotonic()
+                try:
+                    if (found := look()) is not None:
+                        return found
+                    last = None
+                except (CallError, TimedOut) as error:
+                    if isinstance(error, NotFound) or (isinstance(error, TimedOut) and self.remaining):
+                        raise
+                    if type(error) is not type(last):
+                        failing_since = start
+                    if time.monotonic() - failing_since >= _patience(error) * Mode.patience:
+                        raise Blind(error.summary, error.detail) from error
+                    log.info("still waiting for %s: %s", what, error.summary)
+                    last = error
+        except TimedOut as late:
+            if last:
+                late.detail = f"The last look failed: {last.summary} {late.detail}".strip()
+            raise
+        raise AssertionError("poll ends only by raising")
+
+    def wait(
+        self,
+        what: str,
+        status: Callable[[], tuple[str, str]],
+        until: Collection[str],
+        pending: Collection[str],
+    ) -> str:
+        """Wait for one of the states `until`. `status` gives the state and the service's reason for it."""
+        state = "not seen"
+
+        def look() -> str | None:
+            nonlocal state
+            state, reason = status()
+            if state not in until and state not in pending:
+                raise Problem(f"{what[:1].upper()}{what[1:]} is {state}{': ' + reason if reason else '.'}")
+            return state if state in until else None
+
+        try:
+            return self.until(what, look)
+        except TimedOut as late:
+            late.detail = f"Last status: {state}. {late.detail}".strip()
+            raise
+
+    def wait_gone(self, what: str, find: Callable[[], object]) -> None:
+        """Wait until `find` raises NotFound."""
+
+        def look() -> None:
+            find()
+
+        with contextlib.suppress(NotFound):
+            self.until(f"{what} to go", look)
+
+    def retry(
+        self,
+        call: Callable[[], T],
+        *,
+        on: type[Problem] | tuple[type[Problem], ...] = Transient,
+        when: Callable[[Any], object] = bool,
+        seconds: float = RETRY_SECONDS,
+    ) -> T:
+        """Repeat a call while it raises `on` and `when` holds, for `seconds` from its first failure.
+
+        Counting from the failure gives a second try even to a call that hung for longer than that.
+        Throttling is waited out until the deadline. The last failure is raised.
+        """
+        end, pauses = None, _pauses(LONGEST_PAUSE)
+        while True:
+            try:
+                return call()
+            except on as error:
+                if isinstance(error, Throttled):
+                    left, least = self.remaining, error.retry_after
+                else:
+                    end = end or self._end(seconds)
+                    left, least = end - time.monotonic(), 0.0
+                if left <= least or not when(error):
+                    raise
+                log.info("retrying: %s", error.summary)
+                self._sleep(min(max(next(pauses), least), left))
+
+    @contextlib.contextmanager
+    def holding(self, lock: threading.Lock, what: str) -> Iterator[None]:
+        """Take a lock that another operation may hold while it waits for a service."""
+        while not lock.acquire(timeout=GLANCE):
+            self.check_stop()
+            if not self.remaining:
+                raise TimedOut(f"Timed out waiting for {what}.", self._cure)
+        try:
+            yield
+        finally:
+            lock.release()
+
+    @contextlib.contextmanager
+    def cleanup(self, seconds: float = CLEANUP_SECONDS) -> Iterator[None]:
+        """Undo work after a failure: inside, waits ignore Ctrl-C and have a deadline of their own."""
+        before = self._stop, self._deadline, self._cure
+        self._stop, self._deadline, self._cure = threading.Event(), time.monotonic() + seconds, ""
+        try:
+            yield
+        finally:
+            self._stop, self._deadline, self._cure = before
+
+    def _end(self, seconds: float | None) -> float:
+        return self._deadline if seconds is None else min(self._deadline, time.monotonic() + seconds * Mode.patience)
+
+    def _sleep(self, seconds: float) -> None:
+        if self._stop.wait(seconds):
+            raise Cancelled
+
+
+def _pauses(longest: float) -> Iterator[float]:
+    pause = FIRST_PAUSE
+    while True:
+        yield pause * Mode.patience
+        pause = min(pause * 1.4, longest)
+
+
+def _patience(error: Problem) -> float:
+    if isinstance(error, _NotRenewed):
+        return SIGNED_OUT_SECONDS
+    return math.inf if isinstance(error, Transient | TimedOut) else REFUSED_SECONDS

@@ -1,0 +1,1 @@
+"""Living as a CLI's child: the launch, the gRPC server and the end."""

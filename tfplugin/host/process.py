@@ -1,0 +1,100 @@
+"""Living as the host's child: the environment, the socket's folder, and leaving nothing behind."""
+
+import contextlib
+import fcntl
+import os
+import shutil
+import sys
+import tempfile
+import time
+from typing import NoReturn
+
+PREFIX = "tfplugin-"
+LONGEST_PARENT = 70
+"""A socket path holds 103 bytes on macOS; our folder and the socket's name take the rest."""
+
+_BUNDLE: str | None = getattr(sys, "_MEIPASS", None)
+
+
+def prepare_environment() -> None:
+    """Call before grpc is imported. Child programs must not load the bundle's libraries."""
+    os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+    if _BUNDLE:
+        os.environ.pop("LD_LIBRARY_PATH", None)
+        if original := os.environ.pop("LD_LIBRARY_PATH_ORIG", None):
+            os.environ["LD_LIBRARY_PATH"] = original
+        for name in [name for name in os.environ if name.startswith("_PYI_")]:
+            del os.environ[name]
+
+
+def take_stdout() -> int:
+    """A private descriptor for the host's pipe. Prints go to stderr, since nobody drains stdout."""
+    pipe = os.dup(1)
+    os.dup2(2, 1)
+    with open(os.devnull) as nothing:  # stdin is the user's terminal
+        os.dup2(nothing.fileno(), 0)
+    return pipe
+
+
+def let_go(pipe: int) -> None:
+    """The host waits for its ends of stdout and stderr to close."""
+    with open(os.devnull, "w") as nothing:
+        for descriptor in (pipe, 1, 2):
+            os.dup2(nothing.fileno(), descriptor)
+
+
+class SocketFolder:
+    """A new 0700 folder, which is the channel's only access control. Locked while this process lives."""
+
+    def __init__(self) -> None:
+        self.parent = os.environ.get("PLUGIN_UNIX_SOCKET_DIR") or tempfile.gettempdir()
+        if len(os.fsencode(os.path.abspath(self.parent))) > LONGEST_PARENT:
+            self.parent = "/tmp"
+        self.path = os.path.abspath(tempfile.mkdtemp(prefix=PREFIX, dir=self.parent))
+        self.socket = os.path.join(self.path, "socket")
+        _try_lock(os.open(self.path, os.O_RDONLY))
+        self._bootloader = os.getppid()
+        if _BUNDLE:
+            os.symlink(_BUNDLE, os.path.join(self.path, "bundle"))
+
+    def exit(self) -> NoReturn:
+        if os.getppid() != self._bootloader:
+            _remove_bundle(self.path)  # the bootloader was killed before it could
+        shutil.rmtree(self.path, ignore_errors=True)
+        os._exit(0)
+
+    def sweep(self) -> None:
+        """Remove the folders of this user's killed providers, and the bundles that they had unpacked."""
+        with contextlib.suppress(OSError):
+            for name in os.listdir(self.parent):
+                if name.startswith(PREFIX):
+                    with contextlib.suppress(OSError):
+                        _remove_if_stale(os.path.join(self.parent, name))
+
+
+def _try_lock(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError:
+        return False
+    return True
+
+
+def _remove_if_stale(folder: str) -> None:
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW)
+    try:
+        status = os.fstat(descriptor)
+        settled = time.time() - status.st_mtime > 60  # a new folder is not locked yet
+        if status.st_uid == os.getuid() and settled and _try_lock(descriptor):
+            _remove_bundle(folder)
+            shutil.rmtree(folder)
+    finally:
+        os.close(descriptor)
+
+
+def _remove_bundle(folder: str) -> None:
+    with contextlib.suppress(OSError):
+        bundle = os.readlink(os.path.join(folder, "bundle"))
+        if os.path.basename(bundle).startswith("_MEI"):
+            shutil.rmtree(bundle)

@@ -1,0 +1,1 @@
+"""Validating, comparing and planning. Pure."""

@@ -1,0 +1,124 @@
+"""Checking a configuration against its model, without calling any service."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from tfplugin.base.errors import Diagnostic, Path, Problem, UnknownValue, show_path
+from tfplugin.base.values import UNKNOWN, Object, Unknown, Value, has_unknown
+from tfplugin.planning.compare import same
+from tfplugin.schema.checks import suggest
+from tfplugin.schema.model import from_wire, is_whole, load
+from tfplugin.schema.nested import from_aliases, members, rewrite, with_defaults
+from tfplugin.schema.shape import Attribute, Shape
+
+
+def validate(shape: Shape, config: Object, path: Path = ()) -> list[Diagnostic]:
+    """Rules see defaults filled in, and run only once each field is valid by itself."""
+    found: list[Diagnostic] = []
+    for name, attribute in shape.attributes.items():
+        found += _field(attribute, config[name], (*path, name))
+    for alias in shape.aliases:
+        found += _run(functools.partial(_check_alias, shape, config, alias), (*path, alias))
+    if not any(each.error for each in found):
+        for method in _rules(shape.python):
+            found += _run(functools.partial(method, _for_rules(shape, config)), path)
+    return found
+
+
+def _for_rules(shape: Shape, config: Object) -> Any:
+    hidden = rewrite(
+        shape, from_aliases(shape, config), lambda attribute, value: UNKNOWN if attribute.is_output else value
+    )
+    return load(shape.python, with_defaults(shape, hidden))
+
+
+@functools.cache
+def _rules(model: type) -> list[Callable[[Any], None]]:
+    found = {name: value for base in reversed(model.__mro__) for name, value in vars(base).items()}
+    return [value for value in found.values() if getattr(value, "is_rule", False)]
+
+
+def _field(attribute: Attribute, value: Value, path: Path) -> list[Diagnostic]:
+    field, shape = attribute.field, attribute.shape
+    if value is None and attribute.required:
+        return [_error(Problem("It is required, but null.", "Give it a value."), path)]
+    if value is not None and not field.settable:
+        return [_unsettable(path)]
+    if value is None or isinstance(value, Unknown):
+        return []
+    found = list(_run(lambda: _check_type(shape, value), path))
+    if attribute.is_block and not (shape.kind == "set" and has_unknown(value)):  # unknown members may merge
+        found += _run(lambda: _check_count(attribute, len(value)), path)
+    if attribute.nested and shape.kind == "set":
+        found += _run(lambda: _check_members(attribute, value), path)
+    if attribute.nested:
+        for step, item in members(shape, value):
+            inner = validate(attribute.nested, item, path + step)
+            # No path leads into a set: point at the set, and let the summary name the field.
+            found += [each._replace(path=path) for each in inner] if shape.kind == "set" else inner
+    if (check := field.check) and not found and (shape.python or value):
+        found += _run(lambda: check(from_wire(shape, value)), path)
+    if field.deprecated:
+        found.append(Diagnostic(f"{show_path(path)} is deprecated.", field.deprecated, path, error=False))
+    return found
+
+
+def _unsettable(path: Path) -> Diagnostic:
+    """The CLIs leave only `id` out of the configuration that they generate, and an object is found by it."""
+    if path == ("id",):
+        return _error(Problem("The provider sets it.", "Remove it."), path)
+    cure = "Remove it. While it is set, a change that shows only in it is not planned."
+    return Diagnostic(f"{show_path(path)} is ignored: the provider sets it.", cure, path, error=False)
+
+
+def _check_alias(shape: Shape, config: Object, alias: str) -> None:
+    name = shape.aliases[alias]
+    both = [config[name], config[alias]]
+    if None not in both and not has_unknown(both) and not same(shape.attributes[name], *both):
+        raise Problem(f"It is the older spelling of {name}, which has another value.", "Remove it.")
+
+
+def _check_members(attribute: Attribute, value: Value) -> None:
+    """The host would merge them in the plan, and then miss one."""
+    nested = attribute.shape.element
+    filled = [with_defaults(nested, item) for _, item in members(attribute.shape, value) if not has_unknown(item)]
+    if any(item in filled[:index] for index, item in enumerate(filled)):
+        raise Problem("Two of them are the same once their defaults are filled in.", "Remove one.")
+
+
+def _check_count(attribute: Attribute, count: int) -> None:
+    if count < attribute.min_items:
+        raise Problem("Too few blocks.", f"Give at least {attribute.min_items}.")
+    if 0 < attribute.max_items < count:
+        raise Problem("Too many blocks.", f"Give at most {attribute.max_items}.")
+
+
+def _check_type(shape: Shape, value: Value) -> None:
+    """What the annotation demands beyond the cty type."""
+    if value is None or isinstance(value, Unknown):
+        return
+    if shape.choices and from_wire(shape, value) not in shape.choices:
+        cure = f"Use one of: {', '.join(shape.choices)}. {suggest(value, shape.choices)}"
+        raise Problem(f"{value[:80]!r} is not allowed.", cure.strip())
+    if shape.python is int and not is_whole(value):
+        raise Problem(f"{value} is not a whole number.", "Round it.")
+    if shape.kind in ("list", "set", "map"):
+        for item in value.values() if shape.kind == "map" else value:
+            if item is None and not shape.null_elements:
+                raise Problem("An element is null.", "Remove it, or give it a value.")
+            _check_type(shape.element, item)
+
+
+def _run(check: Callable[[], object], path: Path) -> Iterator[Diagnostic]:
+    try:
+        check()
+    except UnknownValue:
+        pass  # the host validates again once the value is known
+    except Problem as problem:
+        yield _error(problem, path)
+
+
+def _error(problem: Problem, path: Path) -> Diagnostic:
+    path += problem.path
+    return Diagnostic(f"Invalid {show_path(path) or 'configuration'}: {problem.summary}", problem.detail, path)

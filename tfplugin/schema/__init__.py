@@ -1,0 +1,1 @@
+"""Models, and the schema that they describe."""

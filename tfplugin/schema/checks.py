@@ -1,0 +1,69 @@
+"""Ready-made values for a field's `check=`, and helpers for rules."""
+
+import re
+from collections.abc import Callable, Iterable, Sized
+from typing import Any
+
+from tfplugin.base.errors import Problem
+from tfplugin.base.values import is_blank
+from tfplugin.schema.model import Model
+
+
+def suggest(word: str, choices: Iterable[str]) -> str:
+    """A sentence that offers the closest choice, or nothing."""
+    import difflib
+
+    spelled = {choice.lower(): choice for choice in choices}
+    close = difflib.get_close_matches(word.lower()[:100], spelled, 1)
+    return f'Did you mean "{spelled[close[0]]}"?' if close else ""
+
+
+def matches(pattern: str, form: str) -> Callable[[str], None]:
+    """`form` says in words what the pattern takes: "up to 64 letters and digits"."""
+
+    def check(value: str) -> None:
+        if not re.fullmatch(pattern, value, re.ASCII):
+            raise Problem(f"{value[:80]!r} has the wrong form.", f"Use {form}.")
+
+    return check
+
+
+def between(low: float, high: float | None = None) -> Callable[[float], None]:
+    def check(value: float) -> None:
+        if value < low or (high is not None and value > high):
+            allowed = f"of at least {low}" if high is None else f"from {low} to {high}"
+            raise Problem(f"{value} is out of range.", f"Use a number {allowed}.")
+
+    return check
+
+
+def length(low: int, high: int | None = None) -> Callable[[Sized], None]:
+    def check(value: Sized) -> None:
+        if len(value) < low or (high is not None and len(value) > high):
+            unit = "characters" if isinstance(value, str) else "elements"
+            allowed = f"at least {low}" if high is None else f"{low} to {high}"
+            raise Problem(f"It has {len(value)} {unit}.", f"Give {allowed}.")
+
+    return check
+
+
+def each(check: Callable[[Any], object]) -> Callable[[Iterable[Any]], None]:
+    """Apply a check to each element of a list or set, or each key of a map."""
+
+    def check_all(values: Iterable[Any]) -> None:
+        for value in values:
+            check(value)
+
+    return check_all
+
+
+def at_most_one(model: Model, *names: str) -> None:
+    given = [name for name in names if not is_blank(getattr(model, name))]
+    if len(given) > 1:
+        raise Problem(f"It cannot be set together with {given[0]}.", "Remove one of them.", at=given[1])
+
+
+def exactly_one(model: Model, *names: str) -> None:
+    at_most_one(model, *names)
+    if all(is_blank(getattr(model, name)) for name in names):
+        raise Problem(f"None of {', '.join(names)} is set.", "Set one of them.")

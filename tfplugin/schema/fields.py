@@ -1,0 +1,112 @@
+"""How a model declares its fields: `arg`, `block`, `output` and `rule`."""
+
+from collections.abc import Callable
+from typing import Any, Literal, NamedTuple, TypedDict, TypeVar, Unpack, overload
+
+T = TypeVar("T")
+MISSING: Any = object()
+
+
+class Common(TypedDict, total=False):
+    check: Callable[[Any], object]
+    """Raises Problem for a bad value. Sees only known values that are not null."""
+    replace: bool
+    """A change needs a new object."""
+    replace_if: Callable[[Any, Any], bool]
+    """Given the old and the new value: does this change need a new object?"""
+    same: Callable[[Any, Any], bool]
+    """Given the stored and another value, neither null: do they mean the same?"""
+    local: bool
+    """Only steers the provider. A change is stored without a call to `update`."""
+    unordered: bool
+    """Declare a `list[...]` as a set. For models, which a Python set cannot hold."""
+    unreadable: bool
+    """An import cannot learn it: its first value is recorded, and replaces nothing. For an `Importable` model."""
+    key: str
+    """The field by which a member of this list or set is told from the others, wherever it stands."""
+
+
+class ArgOptions(Common, total=False):
+    computed: bool
+    """Optional; the service chooses when it is unset, and the choice stays."""
+    stable: bool
+    """False makes a computed, unset argument unknown in every update."""
+    implied: Any
+    """What null means to the service. The two then count as the same value."""
+    sensitive: bool
+    deprecated: str
+    """Warn when the argument is set; the text says what to use."""
+    alias_of: str
+    """An older spelling of that argument. Both are `computed`, and a handler uses only that one."""
+    settable: bool
+    """False for an output that is declared `computed` only because configurations of another provider name it."""
+    echo: bool
+    """Repeats other values, which may be secrets. Pulumi does not follow them here, so there it is sensitive."""
+
+
+class BlockOptions(Common, total=False):
+    as_list: bool
+    """Declare a single model as a list of at most one, as SDKv2 providers do."""
+    min_items: int
+    max_items: int
+
+
+class Field(NamedTuple):
+    role: Literal["arg", "block", "output"]
+    doc: str
+    default: Any = MISSING
+    check: Callable[[Any], object] | None = None
+    replace: bool = False
+    replace_if: Callable[[Any, Any], bool] | None = None
+    same: Callable[[Any, Any], bool] | None = None
+    local: bool = False
+    unordered: bool = False
+    unreadable: bool = False
+    key: str = ""
+    computed: bool = False
+    stable: bool = True
+    implied: Any = None
+    sensitive: bool = False
+    deprecated: str = ""
+    alias_of: str = ""
+    settable: bool = True
+    echo: bool = False
+    as_list: bool = False
+    min_items: int = 0
+    max_items: int = 0
+
+
+@overload
+def arg(doc: str, *, default: T, **options: Unpack[ArgOptions]) -> T: ...
+@overload
+def arg(doc: str, **options: Unpack[ArgOptions]) -> Any: ...
+def arg(doc: str, *, default: Any = MISSING, **options: Unpack[ArgOptions]) -> Any:
+    """An argument: required, unless it has a default (None too) or is `computed`."""
+    return Field("arg", doc, default, **options)
+
+
+def block(doc: str, *, default: Any = None, **options: Unpack[BlockOptions]) -> Any:
+    """A nested block. `M | None` is single, `M` a group, `list[M]` a list, `dict[str, M]` a map.
+
+    An absent block is None or empty; `default` only lets mypy accept a constructor without it.
+    """
+    return Field("block", doc, **options)
+
+
+def output(
+    doc: str,
+    *,
+    stable: bool = False,
+    sensitive: bool = False,
+    as_list: bool = False,
+    unordered: bool = False,
+    init: Literal[False] = False,
+) -> Any:
+    """A value that the provider sets. Unless `stable`, it is unknown in every update."""
+    return Field("output", doc, stable=stable, sensitive=sensitive, as_list=as_list, unordered=unordered)
+
+
+def rule(method: Callable[[T], None]) -> Callable[[T], None]:
+    """Mark a model's method as a check across fields. It is skipped while they are unknown."""
+    vars(method)["is_rule"] = True
+    return method

@@ -1,0 +1,57 @@
+"""Slips in a model that would otherwise show only under some configuration. For tests: no launch runs this."""
+
+import typing
+from collections.abc import Iterator
+
+from tfplugin.schema.fields import MISSING
+from tfplugin.schema.shape import Attribute, Shape, shape_of
+
+RESOURCE_WORDS = ("connection", "count", "depends_on", "for_each", "lifecycle", "provider", "provisioner", "timeouts")
+PROVIDER_WORDS = ("alias", "version")
+
+
+def lint(model: type, reserved: tuple[str, ...] = RESOURCE_WORDS, *, updates: bool = True) -> list[str]:
+    """Each slip, as a line. Without `updates`, the model is that of a resource which has no `update`."""
+    shape = shape_of(model)
+    found = [f"{name}: the CLI keeps this name for itself" for name in shape.attributes if name in reserved]
+    for name, each in shape.attributes.items():
+        if each.field.unreadable and "unread_arguments" not in shape.attributes:
+            found.append(f"{name}: unreadable, in a model that is not Importable")
+        if not updates and _changes_in_place(each):
+            found.append(f"{name}: neither replaces nor is local, and there is no update")
+    return [f"{model.__name__}.{line}" for line in (*found, *_model(shape, hidden=True))]
+
+
+def _model(shape: Shape, *, hidden: bool) -> Iterator[str]:
+    """`hidden`: whether the host will honour `sensitive` here. Inside an output it sees only a type."""
+    for name, hint in typing.get_type_hints(shape.python).items():
+        if name not in shape.attributes and not name.startswith("_") and typing.get_origin(hint) is not typing.ClassVar:
+            yield f"{name}: annotated, but no arg, block or output"
+    for name, each in shape.attributes.items():
+        yield from (f"{name}: {slip}" for slip in _field(shape, each, hidden))
+        if inner := each.shape.model:
+            within = hidden and (not each.is_output or each.field.sensitive)
+            yield from (f"{name}.{line}" for line in _model(inner, hidden=within))
+
+
+def _field(shape: Shape, attribute: Attribute, hidden: bool) -> Iterator[str]:
+    field = attribute.field
+    if field.role == "arg" and attribute.nullable and field.default is MISSING and not field.computed:
+        yield "may be None, but has no default, so it is required"
+    if not all(isinstance(each, str) for each in getattr(attribute.shape, "element", attribute.shape).choices):
+        yield "a Literal that is not text"
+    if field.sensitive and not hidden:
+        yield "sensitive, inside an output that is not"
+    if field.alias_of and not (field.computed and getattr(shape.attributes.get(field.alias_of), "computed", False)):
+        yield "an alias and what it stands for must both be computed"
+    if not field.settable and not field.computed:
+        yield "not settable, so it must be computed"
+    if field.key and field.key not in getattr(attribute.nested, "attributes", ()):
+        yield f"its members have no key {field.key}"
+
+
+def _changes_in_place(attribute: Attribute) -> bool:
+    field = attribute.field
+    if attribute.is_output or field.replace or field.local or field.alias_of or not field.settable:
+        return False
+    return attribute.nested is None or any(map(_changes_in_place, attribute.nested.attributes.values()))

@@ -1,0 +1,116 @@
+"""Visiting the models nested in a wire value, whichever collection holds them."""
+
+from collections.abc import Callable, Iterator
+
+from tfplugin.base.errors import Key, Path
+from tfplugin.base.secrets import hide
+from tfplugin.base.values import UNSET, Object, Value
+from tfplugin.schema.model import absent
+from tfplugin.schema.shape import Attribute, Shape
+
+
+def members(shape: Shape, value: Value) -> Iterator[tuple[Path, Object]]:
+    """Each known object in a value, with the step that leads to it. A set's have no step."""
+    found: list[tuple[Path, Value]] = []
+    if shape.kind == "object":
+        found = [((), value)]
+    elif isinstance(value, dict):
+        found = [((Key(key),), item) for key, item in value.items()]
+    elif isinstance(value, list):
+        found = [((i,) if shape.kind == "list" else (), item) for i, item in enumerate(value)]
+    return ((step, item) for step, item in found if isinstance(item, dict))
+
+
+def map_members(shape: Shape, value: Value, change: Callable[[Object], Value]) -> Value:
+    """The value with each known object changed."""
+
+    def one(item: Value) -> Value:
+        return change(item) if isinstance(item, dict) else item
+
+    if shape.kind == "object":
+        return one(value)
+    if isinstance(value, dict):
+        return {key: one(item) for key, item in value.items()}
+    return [one(item) for item in value] if isinstance(value, list) else value
+
+
+def pair_members(
+    shape: Shape,
+    value: Value,
+    other: Value,
+    merge: Callable[[Object, Object | None], Value],
+    matches: Callable[[Object, Object], bool],
+    key: str = "",
+) -> Value:
+    """The value with each object merged with its counterpart in `other`, or with None.
+
+    Counterparts share an index or a map's key. In a set, the first one that `matches` is taken.
+    A member that sets the field `key` goes by that alone.
+    """
+
+    def one(item: Value, twin: Value) -> Value:
+        return merge(item, twin if isinstance(twin, dict) else None) if isinstance(item, dict) else item
+
+    if shape.kind == "object":
+        return one(value, other)
+    if isinstance(value, dict):
+        keyed = other if isinstance(other, dict) else {}
+        return {name: one(item, keyed.get(name)) for name, item in value.items()}
+    if not isinstance(value, list):
+        return value
+    others = other if isinstance(other, list) else []
+    if shape.kind == "list" and not key:
+        return [one(item, others[i] if i < len(others) else None) for i, item in enumerate(value)]
+    rest = {i: twin for i, twin in enumerate(others) if isinstance(twin, dict)}
+
+    def take(index: int, item: Value) -> Object | None:
+        if not isinstance(item, dict):
+            return None
+        if key and item[key] is not None and item[key] is not UNSET:
+            found = (i for i, twin in rest.items() if twin[key] == item[key])
+        elif shape.kind == "list":
+            found = (i for i in rest if i == index)
+        else:
+            found = (i for i, twin in rest.items() if matches(item, twin))
+        return rest.pop(next(found, -1), None)
+
+    return [one(item, take(index, item)) for index, item in enumerate(value)]
+
+
+def rewrite(shape: Shape, value: Object, change: Callable[[Attribute, Value], Value]) -> Object:
+    """The object with each field changed, at every depth, outer fields first."""
+    result = {}
+    for name, attribute in shape.attributes.items():
+        item = change(attribute, value.get(name))
+        if nested := attribute.nested:
+            item = map_members(attribute.shape, item, lambda each, s=nested: rewrite(s, each, change))  # type: ignore[misc]
+        result[name] = item
+    return result
+
+
+def with_blocks(shape: Shape, value: Object) -> Object:
+    """Make absent blocks empty. Pulumi's bridge sends them as null."""
+    return rewrite(shape, value, lambda a, item: absent(a) if item is None and a.is_block else item)
+
+
+def with_defaults(shape: Shape, value: Object) -> Object:
+    return rewrite(shape, value, lambda a, item: absent(a) if item is None else item)
+
+
+def from_aliases(shape: Shape, config: Object) -> Object:
+    """With each argument that is given by its older spelling under its own name too."""
+    return config | {name: config[alias] for alias, name in shape.aliases.items() if config[name] is None}
+
+
+def to_aliases(shape: Shape, value: Object) -> Object:
+    return value | {alias: value[name] for alias, name in shape.aliases.items()}
+
+
+def hide_sensitive(shape: Shape, value: Object | None) -> None:
+    def visit(attribute: Attribute, item: Value) -> Value:
+        if attribute.field.sensitive and item != attribute.field.default:
+            hide(item)
+        return item
+
+    if value is not None and shape.has_secrets:
+        rewrite(shape, value, visit)

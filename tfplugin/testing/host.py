@@ -1,0 +1,285 @@
+"""The commands of the CLI, for one object at a time."""
+
+import contextlib
+import json
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any
+
+from tfplugin.base import codec, secrets
+from tfplugin.base.errors import Diagnostic, Path, show_path
+from tfplugin.base.mode import Mode
+from tfplugin.base.values import Object, has_unknown
+from tfplugin.calls.call import Answer
+from tfplugin.calls.guard import diagnose, guard
+from tfplugin.calls.resource import ResourceCall
+from tfplugin.calls.session import Session
+from tfplugin.calls.state import as_configuration
+from tfplugin.handlers.context import Link
+from tfplugin.handlers.kinds import handler_shape
+from tfplugin.handlers.provider import Provider
+from tfplugin.planning.validate import validate
+from tfplugin.schema.nested import hide_sensitive, with_blocks
+from tfplugin.schema.shape import Shape, shape_of
+from tfplugin.testing import rules
+
+
+def hurry(patience: float = 0.05) -> None:
+    """Shorten the framework's pauses and periods of grace, and make a handler's slips errors. For the whole process."""
+    Mode.strict, Mode.patience = True, patience
+
+
+class Outcome:
+    """What one command reported. `action` is create, update, replace, delete, or None."""
+
+    def __init__(self) -> None:
+        self.action: str | None = None
+        self.values: Object = {}
+        """As planned, or as a data source gave them."""
+        self.diagnostics: list[Diagnostic] = []
+
+    @property
+    def errors(self) -> str:
+        return self._text(error=True)
+
+    @property
+    def warnings(self) -> str:
+        return self._text(error=False)
+
+    @property
+    def paths(self) -> list[str]:
+        """The attributes that the diagnostics point at."""
+        return [show_path(each.path) for each in self.diagnostics if each.path]
+
+    def __repr__(self) -> str:
+        return f"{self.action}\n{self.errors}\n{self.warnings}"
+
+    def _text(self, *, error: bool) -> str:
+        return "\n".join(f"{each.summary}\n{each.detail}" for each in self.diagnostics if each.error == error)
+
+
+class _Failed(Exception):
+    """Ends a command, as an error does."""
+
+
+class Host:
+    """Values are given as in a `.tf.json` file, and any of them may be UNKNOWN.
+
+    A command asserts that it succeeds; with `fails=True`, that it does not; with `fails=None`, neither.
+    """
+
+    def __init__(self, provider: Provider, **settings: Any) -> None:
+        self.provider, self.settings = provider, settings
+        self.session = Session(provider)
+        self.outcome = Outcome()
+        self._alive, self._shared = True, False
+
+    def manage(self, type_name: str) -> "Instance":
+        return Instance(self, type_name)
+
+    def look_up(self, type_name: str, config: Object, *, fails: bool | None = False) -> Outcome:
+        with self.command(fails) as outcome:
+            shape = handler_shape(self.session.lookup_type(type_name))
+            answer = self.session.look_up(type_name, self.checked(shape, config), Link())
+            outcome.values = self.accept(shape, answer).state or {}
+        return outcome
+
+    def stop(self) -> None:
+        """Ctrl-C. From any thread."""
+        self.session.stop()
+
+    def die(self) -> None:
+        """As a killed CLI, which records nothing more. From any thread."""
+        self._alive = False
+        self.session.drop()
+
+    @contextlib.contextmanager
+    def one_process(self) -> Iterator[None]:
+        """The commands inside meet one provider, as the objects of one apply do."""
+        self.launch()
+        self._shared = True
+        try:
+            yield
+        finally:
+            self._shared = False
+
+    @contextlib.contextmanager
+    def command(self, fails: bool | None) -> Iterator[Outcome]:
+        self.outcome = outcome = Outcome()
+        with contextlib.suppress(_Failed):
+            self.launch()
+            yield outcome
+        assert "This is a fault in the provider" not in outcome.errors + outcome.warnings, outcome
+        assert fails is None or bool(outcome.errors) == fails, outcome
+
+    def launch(self) -> None:
+        if not self._shared:
+            self.session, self._alive = Session(self.provider), True
+            self.session.configure(self.checked(shape_of(self.provider.config), self.settings))
+
+    def checked(self, shape: Shape, values: Object) -> Object:
+        config: Object = with_blocks(shape, rules.as_sent(shape, values))
+        hide_sensitive(shape, config)
+        self.report(validate(shape, config))
+        return config
+
+    def receive(self, shape: Shape, answer: Answer) -> Answer:
+        if not self._alive:
+            self.report([Diagnostic("The host has died.")])
+        hide_sensitive(shape, answer.state)
+        return answer._replace(state=rules.as_sent(shape, answer.state))
+
+    def accept(self, shape: Shape, answer: Answer) -> Answer:
+        answer = self.receive(shape, answer)
+        self.report(answer.diagnostics)
+        return answer
+
+    def report(self, found: Iterable[Diagnostic]) -> None:
+        masked = [each._replace(summary=secrets.mask(each.summary), detail=secrets.mask(each.detail)) for each in found]
+        self.outcome.diagnostics += [each for each in masked if each not in self.outcome.diagnostics]
+        if any(each.error for each in masked):
+            raise _Failed
+
+
+class Instance:
+    """One resource's entry in the state."""
+
+    def __init__(self, host: Host, type_name: str) -> None:
+        self._host, self.type_name = host, type_name
+        self._handler = host.session.resource_type(type_name)
+        self._shape = handler_shape(self._handler)
+        self.state: Object | None = None
+        self.private, self.tainted = b"", False
+
+    def __getitem__(self, name: str) -> Any:
+        assert self.state is not None, f"no {self.type_name} is in the state"
+        return self.state[name]
+
+    def open(self, attributes: Object, version: int = 0, *, fails: bool | None = False) -> Outcome:
+        """Take these for the state, as a state file has them."""
+        with self._host.command(fails) as outcome:
+            self.state, self.private = self._upgrade(json.dumps(attributes), version), b""
+        return outcome
+
+    def import_(self, import_id: str, *, fails: bool | None = False) -> Outcome:
+        with self._host.command(fails) as outcome:
+            located = self._call(lambda call: call.locate(import_id))
+            found = self._call(lambda call: call.read(located.state or {}, located.private))
+            if found.state is None:
+                self._host.report([Diagnostic("Cannot import a non-existent remote object.")])
+            self.state, self.private, self.tainted = found.state, found.private, False
+        return outcome
+
+    def generated(self) -> Object:
+        """The configuration that `-generate-config-out` would write."""
+        return as_configuration(self._shape, self.state or {})
+
+    def refresh(self, *, fails: bool | None = False) -> Outcome:
+        with self._host.command(fails) as outcome:
+            self._refresh(True)
+        return outcome
+
+    def plan(
+        self, config: Object | None, *, refresh: bool = True, ignore: Collection[str] = (), fails: bool | None = False
+    ) -> Outcome:
+        """`ignore` is `ignore_changes`. Nothing is stored."""
+        before = self.state, self.private, self.tainted
+        with self._host.command(fails) as outcome:
+            self._refresh(refresh)
+            self._plan(config, ignore, False)
+        self.state, self.private, self.tainted = before
+        return outcome
+
+    def apply(
+        self,
+        config: Object | None,
+        *,
+        planned_as: Object | None = None,
+        refresh: bool = True,
+        ignore: Collection[str] = (),
+        replace: bool = False,
+        create_first: bool = False,
+        fails: bool | None = False,
+    ) -> Outcome:
+        """`planned_as` is the configuration while parts of it are unknown."""
+        with self._host.command(fails) as outcome:
+            self._refresh(refresh)
+            first = self._plan(planned_as or config, ignore, replace)
+            self._host.launch()
+            self._refresh(False)
+            old = self.state
+            if outcome.action == "delete" or (outcome.action == "replace" and not create_first):
+                self._apply(None, None, first.private)
+            if outcome.action and config is not None:
+                self._carry_out(first, self._host.checked(self._shape, config), ignore)
+            if outcome.action == "replace" and create_first:
+                self._call(lambda call: call.apply(old, None, None, b""))
+        return outcome
+
+    def destroy(self, *, refresh: bool = True, fails: bool | None = False) -> Outcome:
+        return self.apply(None, refresh=refresh, fails=fails)
+
+    def _refresh(self, read: bool) -> None:
+        if self.state is not None:
+            self.state = stored = self._upgrade(codec.to_json(self._shape.cty, self.state), self._handler.version)
+            if read:
+                found = self._call(lambda call: call.read(stored, self.private))
+                assert not has_unknown(found.state), "a read gave an unknown value"
+                self.state, self.private, self.tainted = found.state, found.private, self.tainted and bool(found.state)
+
+    def _plan(self, values: Object | None, ignore: Collection[str], replace: bool) -> Answer:
+        outcome, prior = self._host.outcome, None if self.tainted else self.state
+        if values is None:
+            outcome.action = "delete" if self.state else None
+            return self._call(lambda call: call.plan(self.state, None, self.private)) if self.state else Answer()
+        config = self._host.checked(self._shape, values)
+        answer = self._propose(prior, config, ignore, self.private if prior else b"")
+        planned = answer.state or {}
+        if prior and (replace or any(planned[name] != prior[name] for name in answer.replace)):
+            prior, answer = None, self._propose(None, config, (), answer.private)
+        if prior:
+            outcome.action = "update" if planned != prior else None
+        else:
+            outcome.action = "replace" if self.state else "create"
+        outcome.values = answer.state or {}
+        return answer
+
+    def _propose(self, prior: Object | None, config: Object, ignore: Collection[str], kept: bytes) -> Answer:
+        config = config | ({name: prior[name] for name in ignore} if prior else {})
+        answer = self._call(lambda call: call.plan(prior, config, kept))
+        _require_none(rules.invalid_plan(self._shape, prior, config, answer.state or {}), "an invalid plan")
+        return answer
+
+    def _carry_out(self, first: Answer, config: Object, ignore: Collection[str]) -> None:
+        prior = self.state if self._host.outcome.action == "update" else None
+        final = self._propose(prior, config, ignore, self.private if prior else b"")
+        _require_none(rules.misfits(self._shape, first.state, final.state), "an inconsistent final plan")
+        changed = [name for name in final.replace if prior and prior[name] != (final.state or {})[name]]
+        assert not changed, f"an update became a replacement, for {changed}"
+        if final.state != prior:
+            self._apply(final.state, config, final.private, creating=prior is None)
+
+    def _apply(self, planned: Object | None, config: Object | None, kept: bytes, *, creating: bool = False) -> None:
+        prior = None if creating else self.state
+        with self._host.session.resource(self.type_name, Link()) as call:
+            answer = self._host.receive(self._shape, call.apply(prior, planned, config, kept))
+        failed = any(each.error for each in answer.diagnostics)
+        assert not has_unknown(answer.state), "an apply gave an unknown value"
+        if not failed:
+            _require_none(rules.misfits(self._shape, planned, answer.state), "an inconsistent result")
+        if answer.state is not None or not failed:  # otherwise the CLI keeps what it had
+            self.tainted = answer.state is not None and (failed if creating else self.tainted)
+            self.state, self.private = answer.state, answer.private
+        self._host.report(answer.diagnostics)
+
+    def _call(self, make: Callable[[ResourceCall], Answer]) -> Answer:
+        with self._host.session.resource(self.type_name, Link()) as call:
+            return self._host.accept(self._shape, make(call))
+
+    def _upgrade(self, text: str, version: int) -> Object:
+        opened, failure = guard(lambda: self._host.session.upgrade(self.type_name, text.encode(), version))
+        return self._host.accept(self._shape, Answer(opened, [diagnose(failure)] if failure else [])).state or {}
+
+
+def _require_none(paths: Iterable[Path], what: str) -> None:
+    found = [show_path(each) for each in paths]
+    assert not found, f"the provider gave {what}, at {', '.join(found)}"

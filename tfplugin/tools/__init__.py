@@ -1,0 +1,1 @@
+"""Commands for those who install, document or release a provider."""

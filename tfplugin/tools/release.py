@@ -1,0 +1,113 @@
+"""Package built binaries: for each provider name, a registry's release files and a static network mirror."""
+
+import argparse
+import base64
+import hashlib
+import json
+import os
+import re
+import zipfile
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from tfplugin.handlers.provider import Provider, resolve
+from tfplugin.tools import mirror
+
+MANIFEST = {"version": 1, "metadata": {"protocol_versions": ["6.0"]}}
+
+
+def release(providers: Sequence[Provider], binaries: Mapping[str, Path], folder: Path) -> None:
+    """`binaries` maps a platform to its build. Other versions that are already in `folder` stay."""
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda provider: _release(provider, binaries, folder), providers))
+
+
+def oldest_glibc(binary: Path) -> str:
+    """The newest symbol version that the bootloader or any bundled library asks for."""
+    from PyInstaller.archive.readers import CArchiveReader
+
+    archive = CArchiveReader(str(binary))
+    parts = [binary.read_bytes(), *(archive.extract(name) for name in archive.toc if ".so" in name)]
+    versions = {int(minor) for part in parts for minor in re.findall(rb"\0GLIBC_2\.(\d+)", part)}
+    return f"2.{max(versions)}"
+
+
+def _release(provider: Provider, binaries: Mapping[str, Path], folder: Path) -> None:
+    stem = f"terraform-provider-{provider.name}_{provider.version}"
+    member = f"terraform-provider-{provider.name}_v{provider.version}"
+    files = folder / "registry" / provider.name
+    files.mkdir(parents=True, exist_ok=True)
+    archives: dict[str, dict[str, Any]] = {}
+    for platform, binary in sorted(binaries.items()):
+        path = files / f"{stem}_{platform}.zip"
+        _zip(binary, member, path)
+        archives[platform] = {"url": path.name, "hashes": [_h1(binary, member), f"zh:{_sha256(path)}"]}
+    zips = [archive["url"] for archive in archives.values()]
+    _write_json(files / f"{stem}_manifest.json", MANIFEST)
+    sums = (f"{_sha256(files / name)}  {name}\n" for name in [*zips, f"{stem}_manifest.json"])
+    (files / f"{stem}_SHA256SUMS").write_text("".join(sums))
+
+    for address in provider.full_addresses:
+        served = folder / "mirror" / address
+        served.mkdir(parents=True, exist_ok=True)
+        for name in zips:
+            (served / name).unlink(missing_ok=True)
+            os.link(files / name, served / name)
+        _write_json(served / f"{provider.version}.json", {"archives": archives})
+        versions = sorted(path.stem for path in served.glob("[0-9]*.json"))
+        _write_json(served / "index.json", {"versions": {version: {} for version in versions}})
+
+
+def _zip(binary: Path, member: str, path: Path) -> None:
+    entry = zipfile.ZipInfo(member)  # dated 1980, so that one binary always gives one zip
+    entry.external_attr = 0o100755 << 16
+    with zipfile.ZipFile(path, "w") as archive:
+        archive.writestr(entry, binary.read_bytes(), zipfile.ZIP_DEFLATED)
+
+
+def _h1(binary: Path, member: str) -> str:
+    """The checksum that lock files record: Go's directory hash of the unpacked zip."""
+    listing = f"{_sha256(binary)}  {member}\n"
+    return f"h1:{base64.b64encode(hashlib.sha256(listing.encode()).digest()).decode()}"
+
+
+def _sha256(path: Path) -> str:
+    with open(path, "rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _write_json(path: Path, document: object) -> None:
+    path.write_text(json.dumps(document, indent=2) + "\n")
+
+
+def _build(argument: str) -> tuple[str, Path]:
+    platform, _, path = argument.partition("=")
+    if not re.fullmatch(r"(linux|darwin)_(amd64|arm64)", platform):
+        raise argparse.ArgumentTypeError(f"{platform!r} is not a platform; write, say, linux_arm64=FILE")
+    if not Path(path).is_file():
+        raise argparse.ArgumentTypeError(f"{path!r} is not a file; `make build` writes one")
+    return platform, Path(path)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m tfplugin.tools.release", description=__doc__)
+    parser.add_argument("providers", metavar="MODULE:NAME", help="the list of providers that the binary serves")
+    parser.add_argument("builds", nargs="*", type=_build, metavar="PLATFORM=FILE", help="default: this machine's")
+    parser.add_argument("--dir", type=Path, default=Path("dist", "release"), help="default: dist/release")
+    options = parser.parse_intermixed_args()
+    try:
+        providers = resolve(options.providers)
+    except (ImportError, AttributeError, ValueError):
+        parser.error(f"{options.providers!r} names no list of providers; give MODULE:NAME first")
+    binaries = dict(options.builds) or {mirror.platform(): Path("dist", f"terraform-provider-{providers[0].name}")}
+    release(providers, binaries, options.dir)
+    for platform, binary in sorted(binaries.items()):
+        needs = f", which needs glibc {oldest_glibc(binary)} or later" if platform.startswith("linux") else ""
+        print(f"Packaged {platform}{needs}")
+    print(f"Release files: {options.dir / 'registry'}\nNetwork mirror: {options.dir / 'mirror'}")
+
+
+if __name__ == "__main__":
+    main()

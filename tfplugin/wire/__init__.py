@@ -1,0 +1,1 @@
+"""Plugin protocol 6. The only package that knows protobuf."""
