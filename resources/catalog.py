@@ -1,11 +1,10 @@
 """The three providers that one executable can be, and the types that each serves."""
 
-import os
 from collections.abc import Mapping
 
 from resources import __version__, batch, emr, kjob, parallelcluster, runner
 from resources.clients import Clients
-from resources.clients.settings import NoSettings, ParallelClusterSettings, Settings
+from resources.settings import NoSettings, ParallelClusterSettings, Settings
 from tfplugin import Provider
 
 
@@ -32,10 +31,4 @@ PARALLELCLUSTER = Provider(
     _types("aws-parallelcluster", parallelcluster.DATA_SOURCES),
 )
 ITERATIVE = Provider("iterative/iterative", "0.11.20", NoSettings, Clients, _types("iterative", runner.RESOURCES), {})
-DROP_INS = [PARALLELCLUSTER, ITERATIVE]
-
-
-def for_executable(path: str) -> Provider:
-    """`terraform-provider-NAME` or `terraform-provider-NAME_v1.2.3`. Any other name is muster."""
-    name = os.path.basename(path).partition("_")[0].removeprefix("terraform-provider-")
-    return next((provider for provider in DROP_INS if provider.name == name), MUSTER)
+PROVIDERS = [MUSTER, PARALLELCLUSTER, ITERATIVE]

@@ -10,9 +10,11 @@ from tests.sandbox import Sandbox, loopback
 pytest.register_assert_rewrite("tests.harness")
 
 from tests.harness import Workspace  # noqa: E402
+from tests.hurry import hurry  # noqa: E402
 
 os.environ.update(loopback.SAFE, AWS_ENDPOINT_URL=f"http://{loopback.HOST}:1")
 loopback.guard()
+hurry(0.05, serves_many=True)
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(hypothesis.HealthCheck)
 )

@@ -1,20 +1,36 @@
 """muster_batch_job."""
 
 import time
-from collections.abc import Iterator
 from typing import ClassVar, Literal
 
 from resources.batch import properties
 from resources.batch.attempts import AttemptTimeout, Retries
-from resources.batch.base import NAME, look_for, same_object
+from resources.batch.base import NAME, same_object
 from resources.batch.properties import document
-from resources.clients import batch
-from resources.clients.aws import AwsError, AwsThrottled
+from resources.clients import Clients
+from resources.clients.aws import batch
+from resources.common.aws import AwsObject, Region, account_of
 from resources.common.mapping import Json, Names, from_api, to_api
-from resources.common.runs import Progress, Run, RunResource
-from resources.common.tags import MAX_TAGS, AwsResource, Tagged
-from tfplugin import Context, Model, Plan, Problem, arg, at_most_one, between, block, known, output, rule
+from resources.common.runs.handler import RunResource
+from resources.common.runs.model import Phase, Progress, Run
+from resources.common.tags import MAX_TAGS, Tags
+from tfplugin import (
+    CallError,
+    Context,
+    Model,
+    Place,
+    Plan,
+    Problem,
+    arg,
+    at_most_one,
+    between,
+    block,
+    known,
+    output,
+    rule,
+)
 
+_OUTCOMES: dict[str | None, Phase] = {"SUCCEEDED": "succeeded", "FAILED": "failed"}
 REQUEST_TAG = "muster:request-id"
 OVERRIDES = {
     "container_overrides": "ContainerOverrides",
@@ -38,7 +54,7 @@ class Dependency(Model):
             raise Problem("It is missing.", 'Set it, or set type = "SEQUENTIAL".', at="job_id")
 
 
-class Submission(Run, Tagged):
+class Job(Run, AwsObject, in_place=("tags",)):
     """Submits a job to a queue and, by default, waits until it succeeds.
 
     A change of any argument but `tags` and `wait` submits a new job. A finished job is never submitted
@@ -62,18 +78,28 @@ class Submission(Run, Tagged):
         same=same_object,
     )
     array_size: int | None = arg("Runs this many copies, as an array job.", default=None, check=between(2, 10000))
-    parameters: dict[str, str] | None = arg("Values for the `Ref::NAME` placeholders of the command.", default=None)
-    container_overrides: str | None = document("The command, environment or resources: `ContainerOverrides`, as JSON.")
-    ecs_properties_override: str | None = document("For `ecs_properties`: `EcsPropertiesOverride`, as JSON.")
-    eks_properties_override: str | None = document("For `eks_properties`: `EksPropertiesOverride`, as JSON.")
-    node_overrides: str | None = document("For a multi-node job: `NodeOverrides`, as JSON.")
+    # Batch shows the unreadable ones only merged with the definition's.
+    parameters: dict[str, str] | None = arg(
+        "Values for the `Ref::NAME` placeholders of the command.", default=None, unreadable=True
+    )
+    container_overrides: str | None = document(
+        "The command, environment or resources: `ContainerOverrides`, as JSON.", unreadable=True
+    )
+    ecs_properties_override: str | None = document(
+        "For `ecs_properties`: `EcsPropertiesOverride`, as JSON.", unreadable=True
+    )
+    eks_properties_override: str | None = document(
+        "For `eks_properties`: `EksPropertiesOverride`, as JSON.", unreadable=True
+    )
+    node_overrides: str | None = document("For a multi-node job: `NodeOverrides`, as JSON.", unreadable=True)
     share_identifier: str | None = arg("The job's share. A fair-share queue needs it; others refuse it.", default=None)
-    scheduling_priority: int | None = arg("Overrides the definition's.", default=None, check=between(0, 9999))
-    propagate_tags: bool | None = arg("Overrides the definition's.", default=None)
+    scheduling_priority: int | None = arg(
+        "Overrides the definition's.", default=None, check=between(0, 9999), unreadable=True
+    )
+    propagate_tags: bool | None = arg("Overrides the definition's.", default=None, unreadable=True)
     dependency: list[Dependency] = block("What the job waits for.", max_items=20)
-    retry_strategy: Retries | None = block("Overrides the definition's.", as_list=True)
-    timeout: AttemptTimeout | None = block("Overrides the definition's.", as_list=True)
-    arn: str | None = output("The job's ARN.", stable=True)
+    retry_strategy: Retries | None = block("Overrides the definition's.", as_list=True, unreadable=True)
+    timeout: AttemptTimeout | None = block("Overrides the definition's.", as_list=True, unreadable=True)
     status: str | None = output("From `SUBMITTED` to `SUCCEEDED` or `FAILED`.")
     status_reason: str | None = output("Why it has that status.")
     exit_code: int | None = output("The container's exit code. Null for an array or a multi-node job.")
@@ -92,65 +118,66 @@ class Submission(Run, Tagged):
             raise Problem("Only an array job takes a type.", "Remove it, or set array_size.", at="dependency")
 
 
-class Job(RunResource[Submission], AwsResource[Submission]):
-    service_name = "batch"
+class JobResource(RunResource[Job]):
     import_form = "JOB_ID or ARN"
-    in_place = ("tags", "tags_all")
-    unreadable = (  # Batch shows these only merged with the definition's
-        "triggers",
-        "parameters",
-        "scheduling_priority",
-        "propagate_tags",
-        "retry_strategy",
-        "timeout",
-        *OVERRIDES,
-    )
 
-    def locate(self, state: Submission, import_id: str) -> None:
-        super().locate(state, import_id)
+    def __init__(self, api: Clients) -> None:
+        super().__init__(api)
+        self.region, self.tags = Region(api, "batch"), Tags(api)
+
+    def locate(self, state: Job, import_id: str) -> None:
+        self.region.locate(state, import_id)
         state.id = state.id.rpartition("/")[2]
 
-    def plan(self, ctx: Context[Submission], plan: Plan[Submission]) -> None:
-        AwsResource.plan(self, ctx, plan)
-        RunResource.plan(self, ctx, plan)
+    def home(self, state: Job) -> Place:
+        return self.region.home(state)
+
+    def here(self, ctx: Context[Job], state: Job) -> str:
+        return self.region.service(ctx, state).account()
+
+    def plan(self, ctx: Context[Job], plan: Plan[Job]) -> None:
+        self.tags.plan(plan)
+        self.region.plan(plan)
+        super().plan(ctx, plan)
         properties.review_documents(ctx, plan, OVERRIDES)
-        imported = plan.old and plan.old.request_id is None and known(plan.new, "job_definition")
-        if plan.old and imported and same_object(plan.old.job_definition.rpartition(":")[0], plan.new.job_definition):
+        old, new = plan.old, plan.new
+        theirs = old and not old.request_id and known(new, "job_definition")  # Batch tells only the revision that ran
+        if old and theirs and same_object(old.job_definition.rpartition(":")[0], new.job_definition):
             plan.keep("job_definition")
-        if len(plan.new.tags_all or {}) >= MAX_TAGS:
+        if len(new.tags_all or {}) >= MAX_TAGS and plan.changed("tags_all"):
             cure = f"Give at most {MAX_TAGS - 1}: the provider adds one, {REQUEST_TAG}."
             raise Problem("There are too many tags, with default_tags.", cure, at="tags")
 
-    def start(self, ctx: Context[Submission], new: Submission) -> None:
+    def start(self, ctx: Context[Job], new: Job) -> None:
+        service = self.region.service(ctx, new)
         request = to_api(new, skip=OVERRIDES) | properties.documents(new, OVERRIDES)
-        request["tags"] = {**request.get("tags", {}), REQUEST_TAG: new.request_id}
+        request["tags"] = {**self.tags.request(new).get("tags", {}), REQUEST_TAG: new.request_id}
         if new.array_size:
             request["arrayProperties"] = {"size": new.array_size}
-        answer = ctx.retry(lambda: self.service(new).once("submit_job", **request), on=AwsThrottled)
-        new.id, new.arn = answer["jobId"], answer.get("jobArn")
+        made = ctx.once(new, send=lambda: service.once("submit_job", **request), find=lambda: self._marked(ctx, new))
+        new.id, new.arn = made["jobId"], made.get("jobArn", new.arn)
 
-    def find(self, ctx: Context[Submission], state: Submission) -> str | None:
-        def look() -> str | None:
-            marked = (job for job in self._namesakes(state) if job.get("tags", {}).get(REQUEST_TAG) == state.request_id)
-            return next((job["jobId"] for job in marked), None)
+    def find(self, ctx: Context[Job], state: Job) -> str | None:
+        return (self._marked(ctx, state) or {}).get("jobId")
 
-        return look_for(ctx, "the submitted job", look)
+    def outcome(self, state: Job) -> Phase | None:
+        return _OUTCOMES.get(state.status)
 
-    def recall(self, ctx: Context[Submission], state: Submission) -> None:
-        job = self._describe(state)
+    def recall(self, ctx: Context[Job], state: Job) -> None:
+        job = self._describe(ctx, state)
         from_api(state, job, "name", "job_queue", "job_definition", "share_identifier", "dependency")
         state.array_size = job.get("arrayProperties", {}).get("size")
-        self.read_tags(state, {key: value for key, value in job.get("tags", {}).items() if key != REQUEST_TAG})
+        self.tags.read(state, {key: value for key, value in job.get("tags", {}).items() if key != REQUEST_TAG})
 
-    def observe(self, ctx: Context[Submission], state: Submission) -> Progress:
-        job = self._describe(state)
+    def observe(self, ctx: Context[Job], state: Job) -> Progress:
+        job = self._describe(ctx, state)
         container = _main_container(job)
         from_api(state, job, "arn", "status", "status_reason")
         from_api(state, container, "exit_code", "log_stream_name")
         state.created_at, state.started_at = _time(job.get("createdAt")), _time(job.get("startedAt"))
         state.stopped_at = _time(job.get("stoppedAt"))
         own = state.tags_all or {}  # a job also gets tags from its definition and from Batch
-        self.read_tags(state, {key: value for key, value in job.get("tags", {}).items() if key in own})
+        self.tags.read(state, {key: value for key, value in job.get("tags", {}).items() if key in own})
         if job["status"] == "SUCCEEDED":
             return Progress("succeeded")
         if job["status"] == "FAILED":
@@ -158,33 +185,32 @@ class Job(RunResource[Submission], AwsResource[Submission]):
         phase: Literal["stopping", "live"] = "stopping" if job.get("isTerminated") else "live"
         return Progress(phase, ": ".join(filter(None, (job["status"], job.get("statusReason")))))
 
-    def cancel(self, ctx: Context[Submission], state: Submission) -> None:
-        self.service(state).call("terminate_job", jobId=state.id, reason="Terminated by the muster provider.")
+    def cancel(self, ctx: Context[Job], state: Job) -> None:
+        reason = "Terminated by the muster provider."
+        self.region.service(ctx, state).call("terminate_job", jobId=state.id, reason=reason)
 
-    def amend(self, ctx: Context[Submission], old: Submission, new: Submission) -> None:
-        self.update_tags(self._describe(old)["jobArn"], old, new)
+    def amend(self, ctx: Context[Job], old: Job, new: Job) -> None:
+        self.tags.update(self.region.service(ctx, old), self._describe(ctx, old)["jobArn"], old, new)
 
-    def _describe(self, state: Submission) -> Json:
-        service = self.service(state)
-        return self.api.get(batch.Readers).find(service, state.region.lower(), batch.JOB, state.id)
+    def _describe(self, ctx: Context[Job], state: Job) -> Json:
+        job = self.api.get(batch.Readers).find(self.region.service(ctx, state), batch.JOB, state.id)
+        self.require_own(state, place=account_of(job.get("jobArn")))
+        return job
 
-    def _namesakes(self, state: Submission) -> Iterator[Json]:
-        """The queue's jobs of this name, newest first."""
-        service = self.service(state)
-        page: Json = {}
+    def _marked(self, ctx: Context[Job], state: Job) -> Json | None:
+        """Among the queue's jobs of this name, which come newest first."""
+        service = self.region.service(ctx, state)
         query = {"jobQueue": state.job_queue, "filters": [{"name": "JOB_NAME", "values": [state.name]}]}
-        while True:
-            try:
-                answer = service.call("list_jobs", **query, **page, maxResults=batch.MAX_KEYS)
-            except AwsError as error:
-                if batch.says(error, "does not exist", "not found"):
-                    return
+        try:
+            for page in service.each_page("list_jobs", **query, maxResults=batch.MAX_KEYS):
+                ids = [each["jobId"] for each in page["jobSummaryList"]]
+                for job in batch.describe(service, batch.JOB, jobs=ids) if ids else ():
+                    if job.get("tags", {}).get(REQUEST_TAG) == state.request_id:
+                        return job
+        except CallError as error:
+            if not batch.says(error, "does not exist", "not found"):
                 raise
-            if ids := [each["jobId"] for each in answer["jobSummaryList"]]:
-                yield from batch.describe(service, batch.JOB, jobs=ids)
-            if not answer.get("nextToken"):
-                return
-            page = {"nextToken": answer["nextToken"]}
+        return None
 
 
 def _main_container(job: Json) -> Json:

@@ -3,17 +3,18 @@
 from typing import ClassVar, TypeVar
 
 from resources.batch.base import NAME
-from resources.batch.environment_model import UpdatePolicy
-from resources.batch.job_queue import Slot, TimeLimit
-from resources.batch.scheduling_policy import FairShare
-from resources.clients import batch
+from resources.batch.environment.model import UpdatePolicy
+from resources.batch.policy import FairShare
+from resources.batch.queue import Slot, TimeLimit
+from resources.clients.aws import batch
+from resources.common.aws import AwsDataSource, Regional, region_of
 from resources.common.mapping import Json, Names, from_api
-from resources.common.tags import AwsDataSource, Regional, not_settable, region_of, visible
-from tfplugin import Context, arg, exactly_one, matches, output, rule
+from resources.common.tags import visible
+from tfplugin import Context, Problem, arg, matches, output, rule
 
 
 class Found(Regional):
-    tags: dict[str, str] = arg("Its tags. Do not set it.", computed=True, check=not_settable)
+    tags: dict[str, str] = arg("Its tags.", computed=True, settable=False)
 
 
 F = TypeVar("F", bound=Found)
@@ -32,13 +33,13 @@ class FoundEnvironment(Found):
 
     API_NAMES: ClassVar[Names] = {
         "name": "computeEnvironmentName",
-        "compute_environment_name": "computeEnvironmentName",
+        "compute_environment_name": None,
         "arn": "computeEnvironmentArn",
         "unmanaged_vcpus": "unmanagedvCpus",
     }
 
     name: str = arg("The environment's name.", computed=True, check=NAME)
-    compute_environment_name: str = arg("The older spelling of `name`.", computed=True, check=NAME)
+    compute_environment_name: str = arg("", computed=True, check=NAME, alias_of="name")
     arn: str = output("Its ARN, which is also the `id`.")
     ecs_cluster_arn: str | None = output("The ECS cluster behind it.")
     service_role: str | None = output("The role that Batch acts as.")
@@ -51,12 +52,13 @@ class FoundEnvironment(Found):
 
     @rule
     def one_name(self) -> None:
-        exactly_one(self, "name", "compute_environment_name")
+        if not self.name:
+            raise Problem("It is missing.", "Set it.", at="name")
 
 
 class EnvironmentLookup(Lookup[FoundEnvironment]):
     def read(self, ctx: Context[FoundEnvironment], state: FoundEnvironment) -> None:
-        found = batch.find(self.service(state), batch.ENVIRONMENT, state.name or state.compute_environment_name)
+        found = batch.find(self.service(ctx, state), batch.ENVIRONMENT, state.name)
         self.assign(state, found, batch.ENVIRONMENT)
 
 
@@ -82,7 +84,7 @@ class FoundQueue(Found):
 
 class QueueLookup(Lookup[FoundQueue]):
     def read(self, ctx: Context[FoundQueue], state: FoundQueue) -> None:
-        self.assign(state, batch.find(self.service(state), batch.QUEUE, state.name), batch.QUEUE)
+        self.assign(state, batch.find(self.service(ctx, state), batch.QUEUE, state.name), batch.QUEUE)
         state.compute_environment_order.sort(key=lambda slot: slot.order)
 
 
@@ -99,4 +101,4 @@ class FoundPolicy(Found):
 class PolicyLookup(Lookup[FoundPolicy]):
     def read(self, ctx: Context[FoundPolicy], state: FoundPolicy) -> None:
         state.region = state.region or region_of(state.arn) or ""
-        self.assign(state, batch.find(self.service(state), batch.POLICY, state.arn), batch.POLICY)
+        self.assign(state, batch.find(self.service(ctx, state), batch.POLICY, state.arn), batch.POLICY)

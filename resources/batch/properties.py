@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from resources.common.documents import load_json
-from resources.common.mapping import Json, camel, conform
+from resources.common.conform import conform
+from resources.common.documents import Bare, load_json
+from resources.common.mapping import Json, camel
 from tfplugin import Model, Operation, Plan, Problem, arg, known
 
 _MAPS = {"annotations", "labels", "limits", "options", "parameters", "requests"}
@@ -23,9 +24,13 @@ _DEFAULTS: Json = {
 _TRUE_UNLESS_SET = ("essential", "hostnetwork")
 
 
-def document(doc: str) -> Any:
+def document(doc: str, *, unreadable: bool = False) -> Any:
     """Declare an argument that holds JSON properties."""
-    return arg(doc, default=None, check=_check_document, same=same_document)
+    return arg(doc, default=None, check=_check_document, same=same_document, unreadable=unreadable)
+
+
+def parse(text: str) -> Any:
+    return load_json(text, bare=True)
 
 
 def _check_document(text: str) -> None:
@@ -34,14 +39,14 @@ def _check_document(text: str) -> None:
 
 
 def same_document(a: str, b: str) -> bool:
-    return bool(meaning(load_json(a)) == meaning(load_json(b)))
+    return bool(meaning(parse(a)) == meaning(parse(b)))
 
 
 def review_documents(ctx: Operation, plan: Plan[Any], shapes: Mapping[str, str]) -> None:
     """Check those that change against the service's model. `shapes` maps fields to the model's names."""
     for name, shape in shapes.items():
         if known(plan.new, name) and (text := getattr(plan.new, name)) and plan.changed(name):
-            checked = conform(load_json(text), "batch", shape, at=name)
+            checked = conform(parse(text), "batch", shape, at=name)
             if empty := sorted(set(_empty_variables(checked))):
                 summary = f"Batch drops environment variables that are empty: {', '.join(empty)}."
                 ctx.warn(summary, "The job will find them unset.", at=name)
@@ -50,7 +55,7 @@ def review_documents(ctx: Operation, plan: Plan[Any], shapes: Mapping[str, str])
 def documents(model: Model, shapes: Mapping[str, str]) -> Json:
     """The model's documents, as a request takes them."""
     texts = {name: text for name in shapes if (text := getattr(model, name))}
-    return {camel(name): conform(load_json(text), "batch", shapes[name], at=name) for name, text in texts.items()}
+    return {camel(name): conform(parse(text), "batch", shapes[name], at=name) for name, text in texts.items()}
 
 
 def meaning(value: Any, key: str = "") -> Any:
@@ -66,6 +71,8 @@ def meaning(value: Any, key: str = "") -> Any:
         return _sorted(items, _SORTED_BY[key]) if key in _SORTED_BY else items
     if value is None:
         return None
+    if isinstance(value, Bare):
+        return value.text
     return str(value).lower() if isinstance(value, bool) or key in _CHOICES else str(value)
 
 

@@ -4,10 +4,8 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from resources.clients.settings import Settings
-from tfplugin import Model
-from tfplugin.model import dump, empty, load
-from tfplugin.schema import shape_of
+from resources.settings import Settings
+from tfplugin import Model, convert
 
 T = TypeVar("T")
 
@@ -19,7 +17,7 @@ class Clients:
     """
 
     def __init__(self, config: Model) -> None:
-        self.settings = load(Settings, empty(shape_of(Settings)) | dump(config))
+        self.settings = convert(config, Settings)
         self._made: dict[object, Any] = {}
         self._lock = threading.RLock()
 

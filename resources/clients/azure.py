@@ -1,5 +1,6 @@
 """Azure Resource Manager over plain REST, with tokens from azure-identity."""
 
+import functools
 import os
 import re
 import threading
@@ -8,23 +9,17 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from resources.clients import Clients
-from resources.clients.http import (
-    CONNECT_SECONDS,
-    READ_SECONDS,
-    Http,
-    HttpError,
-    HttpThrottled,
-    HttpUnsure,
-    Reply,
-    same_origin,
-)
-from tfplugin import Operation, Problem, hide
+from resources.clients.failures import failed, not_an_answer
+from resources.clients.http import CONNECT_SECONDS, READ_SECONDS, Http, Reply, same_origin
+from tfplugin import CallError, Operation, Pace, Problem, Sending, SignInFailed, Throttled, Transient, hide
 
 if TYPE_CHECKING:
     from azure.core.credentials import AccessToken, TokenCredential
 
 VERSIONS = {"Microsoft.Compute": "2024-11-01", "Microsoft.Network": "2024-05-01", "": "2021-04-01"}
-RENEW_SECONDS = 300
+RENEW_SECONDS, BUSY_SECONDS = 300, 60
+MISSING = ("ResourceGroupNotFound", "ResourceNotFound", "NotFound")
+"""Not every 404: a wrong subscription gives one too."""
 
 _BUSY = ("AnotherOperationInProgress", "ReferencedResourceNotProvisioned", "RetryableError")
 _SIGN_IN = "Set AZURE_TENANT_ID, AZURE_CLIENT_ID and AZURE_CLIENT_SECRET, or run `az login`."
@@ -55,64 +50,108 @@ def subscription() -> str:
 
 
 class Azure:
-    """The caller's Azure identity. Get it with `clients.get(Azure)`. Paths start with `/subscriptions/`."""
+    """The Resource Manager, for one operation. Paths start with `/subscriptions/`."""
 
-    def __init__(self, clients: Clients) -> None:
-        self._http = clients.get(Http)
-        self._lock = threading.Lock()
-        self._credential: TokenCredential | None = None
-        self._token: AccessToken | None = None
+    def __init__(self, clients: Clients, ctx: Operation) -> None:
+        self._ctx, self._http, self._caller = ctx, clients.get(Http), clients.get(_Caller)
 
-    def call(self, ctx: Operation, doing: str, method: str, path: str, body: object = None, **query: str) -> Reply:
+    def call(self, doing: str, method: str, path: str, body: object = None, **query: str) -> Reply:
         """Repeats the call after a passing failure: the caller names every resource, so none is made twice."""
-        return ctx.retry(lambda: self.once(doing, method, path, body, **query))
+        return self._ctx.retry(lambda: self.once(doing, method, path, body, **query), seconds=BUSY_SECONDS)
 
     def once(self, doing: str, method: str, path: str, body: object = None, **query: str) -> Reply:
         return self._send(doing, method, endpoint() + path, body, query | {"api-version": api_version(path)})
 
-    def find(self, ctx: Operation, doing: str, path: str, **query: str) -> dict[str, Any] | None:
+    def find(self, doing: str, path: str, **query: str) -> dict[str, Any] | None:
         try:
-            found: dict[str, Any] = self.call(ctx, doing, "GET", path, **query).json
-        except HttpError as error:
-            if error.code in ("ResourceGroupNotFound", "ResourceNotFound", "NotFound"):
-                return None  # not for any 404: a wrong subscription gives one too
+            return self.call(doing, "GET", path, **query).document()
+        except CallError as error:
+            if error.code in MISSING:
+                return None
             raise
-        return found
 
-    def finish(self, ctx: Operation, started: Reply) -> None:
+    def items(self, doing: str, path: str) -> list[dict[str, Any]]:
+        """Every page of a listing."""
+        page, found = self.call(doing, "GET", path).document(), []
+        while True:
+            found += page["value"]
+            if not page.get("nextLink"):
+                return found
+            page = self._ctx.retry(functools.partial(self._send, doing, "GET", page["nextLink"])).document()
+
+    def finish(self, started: Reply) -> None:
         """Wait for the long-running operation that a call started, if any, and raise its failure."""
         monitor = started.headers.get("Azure-AsyncOperation")
         url = monitor or (started.headers.get("Location") if started.status == 202 else None)
         if not url:
             return
-        if not same_origin(endpoint(), url):
-            raise HttpError(started.doing, "ForeignOperation", "its operation is not at the Resource Manager's address")
 
-        def look() -> Reply | None:
-            reply = self._send(started.doing, "GET", url, None, None)
+        def look() -> Reply | CallError | None:
+            try:
+                reply = self._send(started.doing, "GET", url, may_be_empty=not monitor)
+            except CallError as error:  # without a monitor, the operation's failure is the answer's status
+                if monitor or isinstance(error, Transient | SignInFailed) or error.status == 401:
+                    raise
+                return error
             running = reply.json.get("status") not in ("Succeeded", "Failed", "Canceled") if monitor else False
             return None if running or (reply.status == 202 and not monitor) else reply
 
-        ended = ctx.until(f"Azure to finish {started.doing[:1].lower()}{started.doing[1:]}", look)
+        ended = self._ctx.until(f"Azure to finish {started.doing[:1].lower()}{started.doing[1:]}", look)
+        if isinstance(ended, CallError):
+            raise ended
         if monitor and ended.json["status"] != "Succeeded":
             code, message = _reason(ended)
-            raise HttpError(started.doing, code or ended.json["status"], message, ended.status)
+            raise failed(CallError, started.doing, code or ended.json["status"], message, ended.status)
 
     def download(self, doing: str, signed_url: str) -> str:
         """A blob whose address carries its own signature. The caller's token stays away from it."""
         hide(signed_url.partition("?")[2])
-        return self._http.call(doing, "GET", signed_url).text
+        return self._ctx.send(doing, lambda _: self._http.call(doing, "GET", signed_url), Pace(), writes=False).text
 
-    def _send(self, doing: str, method: str, url: str, body: object, query: Mapping[str, str] | None) -> Reply:
-        headers = {"Authorization": f"Bearer {self._bearer()}"}
-        try:
-            return self._http.call(doing, method, url, headers=headers, query=query, body=body, error=_failure)
-        except HttpError as error:
-            if error.status == 401:
-                self._credential = self._token = None
-            raise
+    def _send(
+        self,
+        doing: str,
+        method: str,
+        url: str,
+        body: object = None,
+        query: Mapping[str, str] | None = None,
+        *,
+        may_be_empty: bool = False,
+    ) -> Reply:
+        if not same_origin(endpoint(), url):
+            raise Problem(f"{doing} failed: a link leads away from the Resource Manager's address (ForeignOperation)")
 
-    def _bearer(self) -> str:
+        def attempt(sending: Sending, *, again: bool = True) -> Reply:
+            headers = {"Authorization": f"Bearer {self._caller.bearer()}"}
+            sending()
+            try:
+                reply = self._http.call(doing, method, url, headers=headers, query=query, body=body, error=_failure)
+            except CallError as error:
+                if error.status != 401:
+                    raise
+                self._caller.forget()
+                if again:
+                    return attempt(sending, again=False)
+                raise
+            started = method == "DELETE" or reply.status == 202 or "Azure-AsyncOperation" in reply.headers
+            if not isinstance(reply.json, dict) or not (reply.json or started or may_be_empty):
+                raise not_an_answer(doing, reply.status)
+            return reply
+
+        writes = method in ("PUT", "DELETE")
+        return self._ctx.retry(lambda: self._ctx.send(doing, attempt, self._caller.pace, writes=writes), on=Throttled)
+
+
+class _Caller:
+    def __init__(self, _: Clients) -> None:
+        self.pace, self._lock = Pace(), threading.Lock()
+        self._credential: TokenCredential | None = None
+        self._token: AccessToken | None = None
+
+    def forget(self) -> None:
+        self._credential = self._token = None
+
+    def bearer(self) -> str:
         with self._lock:
             token = self._token
             if token is None or token.expires_on - time.time() < RENEW_SECONDS:
@@ -137,8 +176,8 @@ class Azure:
             said = " ".join(str(error).split()).partition(" To mitigate this issue")[0]
             said = said.rpartition("Attempted credentials: ")[2]
             refused = "AADSTS" in said or "unavailable" in said or not isinstance(error, AzureError)
-            kind = HttpError if refused else HttpUnsure
-            raise kind("Signing in to Azure", type(error).__name__, said[:1500], cure=_SIGN_IN) from None
+            kind = SignInFailed if refused else Transient
+            raise failed(kind, "Signing in to Azure", type(error).__name__, said[:1500], cure=_SIGN_IN) from None
 
 
 def _reason(reply: Reply) -> tuple[str, str]:
@@ -146,12 +185,10 @@ def _reason(reply: Reply) -> tuple[str, str]:
         error = reply.json["error"]
         messages = [each.get("message") or "" for each in [error, *(error.get("details") or [])]]
         return str(error.get("code") or ""), " ".join(" ".join(messages).split())
-    except (HttpError, AttributeError, KeyError, TypeError):
+    except (CallError, AttributeError, KeyError, TypeError):
         return "", ""
 
 
-def _failure(reply: Reply) -> HttpError:
+def _failure(reply: Reply) -> CallError:
     code, message = _reason(reply)
-    if code in _BUSY:
-        return HttpThrottled(reply.doing, code, message, reply.status)
-    return reply.error(code, message, _CURES.get(code, ""))
+    return reply.error(code, message, _CURES.get(code, ""), Transient if code in _BUSY else None)

@@ -6,11 +6,13 @@ import os
 import re
 import threading
 import uuid
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from resources.clients import Clients
-from resources.clients.http import CONNECT_SECONDS, READ_SECONDS, Http, HttpError, HttpThrottled, HttpUnsure, Reply
-from tfplugin import Operation, Problem, hide
+from resources.clients.failures import failed
+from resources.clients.http import CONNECT_SECONDS, READ_SECONDS, Http, Reply
+from tfplugin import CallError, Operation, Pace, Problem, Sending, SignInFailed, Throttled, Transient, hide
 
 KEY_VARIABLE = "GOOGLE_APPLICATION_CREDENTIALS_DATA"
 PROJECT_VARIABLES = (
@@ -23,7 +25,9 @@ PROJECT_VARIABLES = (
 )
 SCOPE = "https://www.googleapis.com/auth/compute"
 
-_BUSY = ("rateLimitExceeded", "userRateLimitExceeded", "resourceNotReady")
+BUSY_SECONDS = 120
+
+_KINDS = {"rateLimitExceeded": Throttled, "userRateLimitExceeded": Throttled, "resourceNotReady": Transient}
 _SIGN_IN = f"Put a service account's key in {KEY_VARIABLE}, or run `gcloud auth application-default login`."
 _CURES = {
     "accessNotConfigured": "Enable the API once: `gcloud services enable compute.googleapis.com`.",
@@ -63,41 +67,51 @@ def given_key() -> dict[str, Any] | None:
     return key
 
 
+def is_missing(error: CallError, path: str) -> bool:
+    """Not for every 404: a wrong project gives one too."""
+    return error.code in ("notFound", "RESOURCE_NOT_FOUND") and f"'{_project_of(path)}'" not in error.message
+
+
 class Gcp:
-    """The caller's Google Cloud identity. Get it with `clients.get(Gcp)`. Paths start with `projects/`."""
+    """Compute Engine, for one operation. Paths start with `projects/`."""
 
-    def __init__(self, clients: Clients) -> None:
-        self._http = clients.get(Http)
-        self._lock = threading.Lock()
-        self._loaded: tuple[Any, str] | None = None
+    def __init__(self, clients: Clients, ctx: Operation) -> None:
+        self._ctx, self._http, self._caller = ctx, clients.get(Http), clients.get(_Caller)
 
-    @property
+    @functools.cached_property
     def project(self) -> str:
-        return self._load()[1]
+        return self._ctx.send("Signing in to Google Cloud", lambda _: self._caller.load()[1], Pace(), writes=False)
 
-    def get(self, ctx: Operation, doing: str, path: str, **query: str) -> dict[str, Any]:
-        return ctx.retry(lambda: self.once(doing, path, **query))
+    def get(self, doing: str, path: str, **query: str) -> dict[str, Any]:
+        return self._ctx.retry(lambda: self.once(doing, path, **query))
 
     def once(self, doing: str, path: str, **query: str) -> dict[str, Any]:
         return self._send(doing, "GET", path, None, query)
 
-    def find(self, ctx: Operation, doing: str, path: str) -> dict[str, Any] | None:
+    def find(self, doing: str, path: str) -> dict[str, Any] | None:
         try:
-            return self.get(ctx, doing, path)
-        except HttpError as error:
-            if error.code == "notFound" and f"'{_project_of(path)}'" not in error.message:
-                return None  # not for any 404: a wrong project gives one too
+            return self.get(doing, path)
+        except CallError as error:
+            if is_missing(error, path):
+                return None
             raise
 
-    def start(self, ctx: Operation, doing: str, method: str, path: str, body: object = None) -> Started:
-        """Start an operation. The request's id makes a repeat harmless."""
+    def starter(self, doing: str, method: str, path: str, body: object = None) -> Callable[[], Started]:
+        """What sends the request for an operation. Its id makes a repeat harmless."""
         query = {"requestId": str(uuid.uuid4())}
-        operation = ctx.retry(lambda: self._send(doing, method, path, body, query), seconds=120)
-        zone = operation.get("zone", "").rpartition("/")[2]
-        scope = f"zones/{zone}" if zone else "global"
-        return Started(doing, f"{_project_of(path)}/{scope}/operations/{operation['name']}")
 
-    def finish(self, ctx: Operation, started: Started) -> None:
+        def send() -> Started:
+            operation = self._send(doing, method, path, body, query)
+            zone = operation.get("zone", "").rpartition("/")[2]
+            scope = f"zones/{zone}" if zone else "global"
+            return Started(doing, f"{_project_of(path)}/{scope}/operations/{operation['name']}")
+
+        return send
+
+    def run(self, doing: str, method: str, path: str, body: object = None) -> None:
+        self.finish(self._ctx.retry(self.starter(doing, method, path, body), seconds=BUSY_SECONDS))
+
+    def finish(self, started: Started) -> None:
         """Wait for an operation, and raise its failure."""
         doing = started.doing
 
@@ -105,33 +119,51 @@ class Gcp:
             now = self.once(doing, started.path)
             return now if now["status"] == "DONE" else None
 
-        ended = ctx.until(f"Google Cloud to finish {doing[:1].lower()}{doing[1:]}", look)
+        ended = self._ctx.until(f"Google Cloud to finish {doing[:1].lower()}{doing[1:]}", look)
         if errors := ended.get("error", {}).get("errors"):
             code, message = errors[0].get("code", ""), " ".join(each.get("message", "") for each in errors)
-            raise HttpError(doing, code, message, ended.get("httpErrorStatusCode", 0), _CURES.get(code, ""))
+            raise failed(CallError, doing, code, message, ended.get("httpErrorStatusCode", 0), _CURES.get(code, ""))
 
     def _send(self, doing: str, method: str, path: str, body: object, query: dict[str, str]) -> dict[str, Any]:
-        url, headers = f"{endpoint()}/{path}", self._headers()
-        try:
-            reply = self._http.call(doing, method, url, headers=headers, query=query, body=body, error=_failure)
-        except HttpError as error:
-            if error.status == 401:
-                self._loaded = None
-            raise
-        document: dict[str, Any] = reply.json
-        return document
+        def attempt(sending: Sending, *, again: bool = True) -> dict[str, Any]:
+            url, headers = f"{endpoint()}/{path}", self._caller.headers()
+            sending()
+            try:
+                reply = self._http.call(doing, method, url, headers=headers, query=query, body=body, error=_failure)
+            except CallError as error:
+                if error.status != 401:
+                    raise
+                self._caller.forget()
+                if again:
+                    return attempt(sending, again=False)
+                raise
+            return reply.document()
 
-    def _headers(self) -> dict[str, str]:
+        pace, writes = self._caller.pace, method != "GET"
+        return self._ctx.retry(lambda: self._ctx.send(doing, attempt, pace, writes=writes), on=Throttled)
+
+
+class _Caller:
+    def __init__(self, _: Clients) -> None:
+        self.pace, self._lock = Pace(), threading.Lock()
+        self._loaded: tuple[Any, str] | None = None
+
+    def forget(self) -> None:
+        self._loaded = None
+
+    def headers(self) -> dict[str, str]:
         from google.auth import exceptions
 
-        credentials = self._load()[0]
+        credentials = self.load()[0]
         with self._lock:
             try:
                 if not credentials.valid:
                     credentials.refresh(self._transport())
             except exceptions.GoogleAuthError as error:
-                kind = HttpUnsure if error.retryable or isinstance(error, exceptions.TransportError) else HttpError
-                raise kind("Signing in to Google Cloud", type(error).__name__, _said(error), cure=_SIGN_IN) from None
+                kind = Transient if error.retryable or isinstance(error, exceptions.TransportError) else SignInFailed
+                raise failed(
+                    kind, "Signing in to Google Cloud", type(error).__name__, _said(error), cure=_SIGN_IN
+                ) from None
             hide(credentials.token)
             headers: dict[str, str] = {}
             credentials.apply(headers)
@@ -142,7 +174,7 @@ class Gcp:
 
         return functools.partial(Request(), timeout=(CONNECT_SECONDS, READ_SECONDS))
 
-    def _load(self) -> tuple[Any, str]:
+    def load(self) -> tuple[Any, str]:
         import google.auth
         from google.auth.exceptions import GoogleAuthError
 
@@ -154,7 +186,7 @@ class Gcp:
             try:
                 credentials, own = auth.load_credentials_from_dict(key, **options) if key else auth.default(**options)
             except (GoogleAuthError, ValueError) as error:
-                raise Problem(f"No usable Google Cloud credentials: {_said(error)}", _SIGN_IN) from None
+                raise SignInFailed(f"No usable Google Cloud credentials: {_said(error)}", _SIGN_IN) from None
             loaded = self._loaded = credentials, _project(key or {}, own, credentials)
             return loaded
 
@@ -181,12 +213,10 @@ def _said(error: Exception) -> str:
     return " ".join(str(error.args[0] if error.args else error).split())[:500]
 
 
-def _failure(reply: Reply) -> HttpError:
+def _failure(reply: Reply) -> CallError:
     try:
         error = reply.json["error"]
         code, message = (error.get("errors") or [{}])[0].get("reason", ""), error.get("message", "")
-    except (HttpError, AttributeError, KeyError, TypeError):
+    except (CallError, AttributeError, KeyError, TypeError):
         code = message = ""
-    if code in _BUSY:
-        return HttpThrottled(reply.doing, code, message, reply.status)
-    return reply.error(code, message, _CURES.get(code, ""))
+    return reply.error(code, message, _CURES.get(code, ""), _KINDS.get(code))

@@ -7,7 +7,8 @@ from urllib.parse import urljoin, urlsplit
 
 from resources import __version__
 from resources.clients import Clients
-from tfplugin import Problem, Transient, log
+from resources.clients.failures import failed, kind_of, not_an_answer
+from tfplugin import CallError, Transient, Unsure, log
 
 if TYPE_CHECKING:
     import requests
@@ -20,22 +21,6 @@ _CURES = {
     "InvalidHeader": "A token holds a line break or another character that HTTP does not allow.",
     "UnicodeEncodeError": "A token holds a character that HTTP does not allow.",
 }
-
-
-class HttpError(Problem):
-    """A failed call. `status` is 0 if no answer came; `code` is the service's name for the failure."""
-
-    def __init__(self, doing: str, code: str, message: str, status: int = 0, cure: str = "") -> None:
-        super().__init__(f"{doing} failed: {message or 'no reason given'} ({code or f'HTTP {status}'})", cure)
-        self.code, self.message, self.status = code, message, status
-
-
-class HttpThrottled(HttpError, Transient):
-    """The call was turned away, and had no effect."""
-
-
-class HttpUnsure(HttpError, Transient):
-    """A server error or a lost answer: the call may have taken effect."""
 
 
 class Reply(NamedTuple):
@@ -51,27 +36,32 @@ class Reply(NamedTuple):
         try:
             return json.loads(self.text or "{}")
         except (ValueError, RecursionError):
-            raise HttpUnsure(self.doing, "", "the answer is not JSON", self.status) from None
+            raise not_an_answer(self.doing, self.status) from None
 
-    def error(self, code: str, message: str, cure: str = "") -> HttpError:
+    def document(self) -> dict[str, Any]:
+        """The body, which must be an object with something in it."""
+        if not isinstance(found := self.json, dict) or not found:
+            raise not_an_answer(self.doing, self.status)
+        return found
+
+    def error(self, code: str, message: str, cure: str = "", kind: type[CallError] | None = None) -> CallError:
         """The exception for this status."""
-        unsure = self.status >= 500 or self.status == 408
-        kind = HttpThrottled if self.status == 429 else HttpUnsure if unsure else HttpError
-        return kind(self.doing, code, " ".join(message.split())[:1000], self.status, cure)
+        said, wait = " ".join(message.split())[:1000], self.headers.get("Retry-After")
+        return failed(kind or kind_of(self.status), self.doing, code, said, self.status, cure, wait)
 
 
-def plain_error(reply: Reply) -> HttpError:
+def plain_error(reply: Reply) -> CallError:
     """Reads the `message` or `error` of a JSON body. Any other body is left out: it could be a whole page."""
     try:
         body = reply.json
-    except HttpError:
+    except CallError:
         body = None
     said = body.get("message") or body.get("error_description") or body.get("error") if isinstance(body, dict) else ""
     return reply.error("", str(said or ""))
 
 
 class Http:
-    """One pool of connections. Get it with `clients.get(Http)`. Nothing is retried: use `ctx.retry`."""
+    """One pool of connections. Get it with `clients.get(Http)`. It makes one try, for `ctx.send`."""
 
     def __init__(self, _: Clients) -> None:
         import requests
@@ -89,7 +79,7 @@ class Http:
         headers: Mapping[str, str] | None = None,
         query: Mapping[str, str] | None = None,
         body: object = None,
-        error: Callable[[Reply], HttpError] = plain_error,
+        error: Callable[[Reply], CallError] = plain_error,
     ) -> Reply:
         """Send `body` as JSON, and raise `error(reply)` for any status but 2xx.
 
@@ -134,13 +124,14 @@ class Http:
         except (OSError, ValueError) as failure:  # its text quotes the query, or a header
             code, cause = type(failure).__name__, _first_cause(failure)
             if isinstance(failure, ValueError):
-                raise HttpError(doing, code, "the request is malformed", cure=_CURES.get(code, "")) from None
+                raise failed(CallError, doing, code, "the request is malformed", cure=_CURES.get(code, "")) from None
             untrusted = isinstance(failure, SSLError) and hasattr(cause, "verify_code")
             reason = getattr(cause, "strerror", None) or type(cause).__name__
             if type(failure) is OSError:  # no such REQUESTS_CA_BUNDLE
-                raise HttpError(doing, code, str(failure)) from None
+                raise failed(CallError, doing, code, str(failure)) from None
             message = f"no answer from {urlsplit(url).hostname}: {reason}"
-            raise (HttpError if untrusted else HttpUnsure)(doing, code, message, cure=_CURES.get(code, "")) from None
+            kind = CallError if untrusted else Transient if isinstance(cause, ConnectionRefusedError) else Unsure
+            raise failed(kind, doing, code, message, cure=_CURES.get(code, "")) from None
 
 
 def same_origin(one: str, other: str) -> bool:

@@ -3,7 +3,7 @@
 import functools
 import json
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from tfplugin import Problem
 
@@ -20,19 +20,30 @@ _SLIPS = {
 """Lines that look right in an editor, and for which YAML's own message names no cause."""
 
 
+class Bare(NamedTuple):
+    """A number or a truth value, with its text: where a service wants a string, `3.10` is not 3.1, nor `NO` false."""
+
+    value: bool | int | float
+    text: str
+
+
+_BARE: dict[str, Any] = {"parse_int": lambda it: Bare(int(it), it), "parse_float": lambda it: Bare(float(it), it)}
+
+
 def clean(text: str) -> str:
     """The text without a byte-order mark, and with Unix line ends."""
     return text.removeprefix("\ufeff").replace("\r\n", "\n")
 
 
-def load_json(text: str) -> Any:
+def load_json(text: str, *, bare: bool = False) -> Any:
+    """With `bare`, each number is a Bare."""
     text = _sized(text)
     depth = 0
     for token in re.finditer(r'"(?:[^"\\]|\\.)*+"?|([][{}])', text, re.DOTALL):
         if token[1] and (depth := depth + (1 if token[1] in "[{" else -1)) > MAX_DEPTH:
             raise _too_deep()
     try:
-        return json.loads(text, object_pairs_hook=_distinct, parse_constant=_no_constant)
+        return json.loads(text, object_pairs_hook=_distinct, parse_constant=_no_constant, **(_BARE if bare else {}))
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, column {error.colno}"
         raise Problem(f"It is not JSON: {error.msg} ({where}).", "Correct it, or use jsonencode().") from None
@@ -40,14 +51,17 @@ def load_json(text: str) -> Any:
         raise Problem(f"It is not JSON: {error}.", "Correct it, or use jsonencode().") from None
 
 
-def load_yaml(text: str) -> Any:
-    """Takes JSON too. Dates stay text. Messages never quote the document, which may hold secrets."""
+def load_yaml(text: str, *, bare: bool = False) -> Any:
+    """Takes JSON too. Dates stay text. With `bare`, so do keys, and each number and truth value is a Bare.
+
+    Messages never quote the document, which may hold secrets.
+    """
     import yaml
 
     text, cure = _sized(text), "Correct it, or use yamlencode()."
     try:
         _measure(text)
-        return yaml.load(text, _loader())
+        return yaml.load(text, _loader(bare))
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         cause = f"{error.problem} (line {mark.line + 1}, column {mark.column + 1})" if mark else str(error.problem)
@@ -57,9 +71,9 @@ def load_yaml(text: str) -> Any:
     raise Problem(f"It is not YAML or JSON: {cause}.", cure)
 
 
-def load_mapping(text: str) -> dict[str, Any]:
+def load_mapping(text: str, *, bare: bool = False) -> dict[str, Any]:
     """A YAML or JSON document whose top level is a mapping."""
-    document = load_yaml(text)
+    document = load_yaml(text, bare=bare)
     if not isinstance(document, dict):
         cause = "It is empty." if document is None else "It is not a mapping of keys to values."
         raise Problem(cause, "Give the document's text. To read a file, use file(PATH).")
@@ -139,15 +153,26 @@ def _measure(text: str) -> None:
 
 
 @functools.cache
-def _loader() -> Any:
+def _loader(bare: bool) -> Any:
     import yaml
 
     class Loader(yaml.CSafeLoader):
         def construct_mapping(self, node: Any, deep: bool = False) -> Any:
             if isinstance(node, yaml.MappingNode):
                 _distinct([(key.value, None) for key, _ in node.value if isinstance(key, yaml.ScalarNode)])
+                if bare:
+                    self.flatten_mapping(node)
+                    node.value = [(as_text(key), item) for key, item in node.value]
             return super().construct_mapping(node, deep)
+
+    def as_text(key: Any) -> Any:
+        return yaml.ScalarNode("tag:yaml.org,2002:str", key.value) if isinstance(key, yaml.ScalarNode) else key
+
+    def with_text(construct: Any) -> Any:
+        return lambda loader, node: Bare(construct(loader, node), node.value)
 
     loader: Any = Loader
     loader.add_constructor("tag:yaml.org,2002:timestamp", Loader.construct_yaml_str)
+    for kind in ("bool", "int", "float") if bare else ():
+        loader.add_constructor(f"tag:yaml.org,2002:{kind}", with_text(getattr(Loader, f"construct_yaml_{kind}")))
     return loader

@@ -2,9 +2,12 @@
 
 from typing import ClassVar
 
-from resources.common.mapping import Names, from_api, to_api
-from resources.common.runs import Phase, Progress, Run, RunResource
-from resources.common.tags import Tagged
+from resources.clients import Clients
+from resources.common.aws import AwsObject, Region
+from resources.common.mapping import Json, Names, from_api, to_api
+from resources.common.runs.handler import ENDED, RunResource
+from resources.common.runs.model import Phase, Progress, Run
+from resources.common.tags import Tags
 from resources.emr.jobs import (
     OVERRIDES_DOC,
     JobDriver,
@@ -16,16 +19,17 @@ from resources.emr.jobs import (
 )
 from resources.emr.service import (
     RUN,
-    EmrResource,
+    SERVICE,
     absence,
     cancel_run,
     check_id,
     check_name,
     check_release,
     check_role,
+    describe,
     reason,
 )
-from tfplugin import Context, Model, Plan, Problem, arg, between, block, length, output, rule
+from tfplugin import Context, Model, Place, Plan, Problem, arg, between, block, known, length, output, rule
 
 _PHASES: dict[str, Phase] = {
     "CANCEL_PENDING": "stopping",
@@ -40,7 +44,7 @@ class RetryPolicy(Model):
     max_attempts: int = arg("How often the driver is tried.", check=between(1))
 
 
-class SparkRun(Run, Tagged):
+class SparkRun(Run, AwsObject, in_place=("tags",)):
     """One run of a Spark or Spark SQL job in a virtual cluster.
 
     Give a role, a release and a driver, or a template. A change of anything but the tags, `wait` and
@@ -54,15 +58,16 @@ class SparkRun(Run, Tagged):
     execution_role_arn: str | None = arg("The IAM role that the job runs as.", default=None, check=check_role)
     release_label: str | None = arg("The EMR release.", default=None, check=check_release)
     job_driver: JobDriver | None = block("What runs. Give one of the two drivers.", as_list=True)
-    job_template_id: str | None = arg("A template that supplies the job.", default=None, check=check_id)
+    job_template_id: str | None = arg(
+        "A template that supplies the job.", default=None, check=check_id, unreadable=True
+    )
     job_template_parameters: dict[str, str] | None = arg(
-        "Values for the template's parameters.", default=None, check=length(0, 100)
+        "Values for the template's parameters.", default=None, check=length(0, 100), unreadable=True
     )
     configuration_overrides: str | None = arg(
         OVERRIDES_DOC, default=None, implied="{}", same=same_overrides, check=check_overrides
     )
     retry_policy_configuration: RetryPolicy | None = block("Restart a driver that fails.", as_list=True)
-    arn: str = output("The ARN.", stable=True)
     state: str = output("`PENDING`, `SUBMITTED`, `RUNNING`, `COMPLETED`, `FAILED`, `CANCEL_PENDING` or `CANCELLED`.")
     state_details: str | None = output("More about the state.")
     failure_reason: str | None = output("Why it failed, such as `USER_ERROR`.")
@@ -80,52 +85,78 @@ class SparkRun(Run, Tagged):
                 raise Problem("It is missing.", f"Set {', '.join(_ESSENTIAL)}; or set job_template_id.", at=name)
 
 
-class JobRun(RunResource[SparkRun], EmrResource[SparkRun]):
-    kind = RUN
+class SparkRunResource(RunResource[SparkRun]):
     import_form = "VIRTUAL_CLUSTER_ID/JOB_RUN_ID"
-    in_place = ("tags", "tags_all")
+
+    def __init__(self, api: Clients) -> None:
+        super().__init__(api)
+        self.region, self.tags = Region(api, SERVICE), Tags(api)
+
+    def locate(self, state: SparkRun, import_id: str) -> None:
+        self.region.locate(state, import_id)
+        RUN.locate(state, self.import_form)
+
+    def import_id(self, state: SparkRun) -> str:
+        return RUN.import_id(state)
+
+    def home(self, state: SparkRun) -> Place:
+        return self.region.home(state)
+
+    def here(self, ctx: Context[SparkRun], state: SparkRun) -> str:
+        return self.region.service(ctx, state).account()
 
     def plan(self, ctx: Context[SparkRun], plan: Plan[SparkRun]) -> None:
+        self.tags.plan(plan)
+        self.region.plan(plan)
         super().plan(ctx, plan)
-        old = plan.old
-        if old and not old.request_id and not old.job_template_id and plan.new.job_template_id:
-            # An import sees the values that a template gave, and not the template.
-            plan.replace("job_template_id", False)
-            plan.replace("job_template_parameters", False)
-            plan.replace("configuration_overrides", False)
+        if plan.old and "job_template_id" in (plan.old.unread_arguments or ()) and plan.changed("job_template_id"):
+            plan.replace("configuration_overrides", False)  # an import sees the values that the template gave
             for name in _ESSENTIAL:
-                plan.replace(name, bool(getattr(plan.new, name)))
+                plan.replace(name, not known(plan.new, name) or bool(getattr(plan.new, name)))
         plan_overrides(plan)
 
     def start(self, ctx: Context[SparkRun], new: SparkRun) -> None:
-        service, request = self.service(new), to_api(new)
+        service = self.region.service(ctx, new)
+        request = to_api(new) | self.tags.request(new) | {"clientToken": new.request_id}
         if overrides := read_overrides(new.configuration_overrides):
             request["configurationOverrides"] = overrides
-        answer = service.once("start_job_run", clientToken=new.request_id, **request)
-        new.id, new.arn = answer["id"], answer["arn"]
+        made = ctx.once(
+            new, send=lambda: service.once("start_job_run", **request), find=lambda: self._marked(ctx, new), unique=True
+        )
+        new.id, new.arn = made["id"], made["arn"]
 
     def find(self, ctx: Context[SparkRun], state: SparkRun) -> str | None:
-        with absence():
-            runs = self.service(state).pages("list_job_runs", "jobRuns", **to_api(state, "virtual_cluster_id", "name"))
-        return next((run["id"] for run in runs if run.get("clientToken") == state.request_id), None)
+        return (self._marked(ctx, state) or {}).get("id")
 
     def observe(self, ctx: Context[SparkRun], state: SparkRun) -> Progress:
-        found = self.describe(state)
+        found = self._describe(ctx, state)
         from_api(state, found, "arn", "state", "state_details", "failure_reason", "created_at", "finished_at")
         own = state.tags_all or {}  # others, such as a template's job_tags, are not this resource's to remove
-        self.read_tags(state, {key: value for key, value in found.get("tags", {}).items() if key in own})
+        self.tags.read(state, {key: value for key, value in found.get("tags", {}).items() if key in own})
         because = reason(found)
         return Progress(_PHASES.get(state.state, "live"), f"{state.state} ({because})" if because else state.state)
 
+    def outcome(self, state: SparkRun) -> Phase | None:
+        return phase if (phase := _PHASES.get(state.state)) in ENDED else None
+
     def recall(self, ctx: Context[SparkRun], state: SparkRun) -> None:
-        found = self.describe(state)
+        found = self._describe(ctx, state)
         from_api(state, found, "name", "retry_policy_configuration", *_ESSENTIAL)
         state.configuration_overrides = write_overrides(found.get("configurationOverrides"))
-        self.read_tags(state, found.get("tags"))
+        self.tags.read(state, found.get("tags"))
 
     def amend(self, ctx: Context[SparkRun], old: SparkRun, new: SparkRun) -> None:
         with absence():
-            self.update_tags(old.arn or self.describe(old)["arn"], old, new)
+            self.tags.update(self.region.service(ctx, old), self._describe(ctx, old)["arn"], old, new)
 
     def cancel(self, ctx: Context[SparkRun], state: SparkRun) -> None:
-        cancel_run(self.service(state), **self.ids(state))
+        cancel_run(self.region.service(ctx, state), **RUN.address(state))
+
+    def _describe(self, ctx: Context[SparkRun], state: SparkRun) -> Json:
+        return describe(self.region.service(ctx, state), RUN, **RUN.address(state))
+
+    def _marked(self, ctx: Context[SparkRun], state: SparkRun) -> Json | None:
+        where = to_api(state, "virtual_cluster_id", "name")
+        with absence():
+            runs = self.region.service(ctx, state).pages("list_job_runs", RUN.listed, **where)
+        return next((run for run in runs if run.get("clientToken") == state.request_id), None)

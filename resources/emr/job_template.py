@@ -1,14 +1,31 @@
 """muster_emrcontainers_job_template."""
 
+import contextlib
 import re
 from typing import ClassVar, Literal
 
-from resources.clients.aws import AwsError
-from resources.common.mapping import Json, Names, from_api, given, to_api
-from resources.common.tags import Tagged, check_tags
+from resources.common.aws import AwsObject
+from resources.common.mapping import Json, Names, from_api, to_api
+from resources.common.tags import check_tags
 from resources.emr.jobs import JobDriver, without_defaults
-from resources.emr.service import TEMPLATE, EmrResource, absence, check_name, is_imported
-from tfplugin import Context, Model, Plan, Problem, Timeouts, arg, block, each, known, length, matches, output, rule
+from resources.emr.service import TEMPLATE, EmrResource, absence, check_name
+from tfplugin import (
+    CallError,
+    Context,
+    Model,
+    NotFound,
+    Plan,
+    Problem,
+    Timeouts,
+    arg,
+    block,
+    clone,
+    each,
+    known,
+    length,
+    matches,
+    rule,
+)
 
 
 class InnerConfiguration(Model):
@@ -84,7 +101,7 @@ class TemplateData(Model):
     job_tags: dict[str, str] | None = arg("Tags for the runs.", default=None, check=check_tags)
 
 
-class Template(Tagged):
+class Template(AwsObject):
     """Stores the values of a job run, with parameters for those that vary. Only its tags change in place."""
 
     name: str = arg("The name. It need not be unique.", replace=True, check=check_name)
@@ -96,10 +113,9 @@ class Template(Tagged):
         replace=True,
         check=matches(r"(arn:aws[\w-]*:kms:\S+:key/\S+)?", "the ARN of a KMS key, not an alias"),
     )
-    arn: str = output("The ARN.", stable=True)
 
 
-class JobTemplate(EmrResource[Template]):
+class TemplateResource(EmrResource[Template]):
     kind = TEMPLATE
     moves_from = ("aws_emrcontainers_job_template",)
     import_form = "TEMPLATE_ID"
@@ -108,37 +124,34 @@ class JobTemplate(EmrResource[Template]):
     def plan(self, ctx: Context[Template], plan: Plan[Template]) -> None:
         super().plan(ctx, plan)
         if plan.old and plan.changed("job_template_data") and known(plan.config, "job_template_data"):
-            plan.replace("job_template_data", _essence(plan.old) != _essence(given(plan.new)))
+            plan.replace("job_template_data", _essence(plan.old) != _essence(plan.new))
 
     def create(self, ctx: Context[Template], new: Template) -> None:
-        if monitoring := _monitoring(new):
-            written = _monitoring(ctx.config)
-            monitoring.persistent_app_ui = written.persistent_app_ui if written else None
         self.make(ctx, new, to_api(new))
 
     def read(self, ctx: Context[Template], state: Template) -> None:
-        found = self.describe(state)
+        found = self.describe(ctx, state)
         data, skip = found["jobTemplateData"], []
         if error := found.get("decryptionError"):
             problem = Problem(f"The job template {state.id} cannot be decrypted: {error}", "Restore access to its key.")
-            if is_imported(state):
+            if ctx.importing:
                 raise problem
             ctx.warn(problem.summary, problem.detail)
             skip = ["job_template_data"]
-        elif is_imported(state) or not _monitoring(state):  # a block of defaults alone is none
+        elif ctx.importing or not _monitoring(state):  # a block of defaults alone is none
             overrides = data.get("configurationOverrides")
             if "monitoringConfiguration" not in (essence := without_defaults(overrides)):
                 data["configurationOverrides"] = essence
-        held = None if is_imported(state) else given(state)
+        held = None if ctx.importing else clone(state)
         from_api(state, found, skip=skip)
-        if held and _essence(held) == _essence(given(state)):  # the service keeps no empty block
+        if held and _essence(held) == _essence(state):  # the service keeps no empty block
             state.job_template_data = held.job_template_data
-        self.read_tags(state, found.get("tags"))
+        self.tags.read(state, found.get("tags"))
 
     def update(self, ctx: Context[Template], old: Template, new: Template) -> None:
         try:
-            self.update_tags(old.arn, old, new)
-        except AwsError as error:
+            super().update(ctx, old, new)
+        except CallError as error:
             if error.code == "ValidationException":
                 error.detail = "If the service does not retag templates, replace this one with `apply -replace`."
             raise
@@ -154,8 +167,9 @@ class JobTemplate(EmrResource[Template]):
             )
 
     def delete(self, ctx: Context[Template], old: Template) -> None:
-        with absence():
-            self.service(old).call("delete_job_template", id=old.id)
+        self.describe(ctx, old)
+        with contextlib.suppress(NotFound), absence():  # as it is after an answer that was lost
+            self.service(ctx, old).call("delete_job_template", id=old.id)
 
 
 def _essence(template: Template) -> Json:

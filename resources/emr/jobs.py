@@ -3,8 +3,9 @@
 import json
 from typing import Any
 
+from resources.common.conform import conform
 from resources.common.documents import load_mapping
-from resources.common.mapping import Json, conform
+from resources.common.mapping import Json
 from resources.emr.service import SERVICE
 from tfplugin import Model, Plan, arg, block, each, exactly_one, length, rule
 
@@ -44,7 +45,8 @@ def read_overrides(text: str | None) -> Json:
     """The document as the API takes it. Loads botocore."""
     if not text:
         return {}
-    found: Json = _pruned(conform(load_mapping(text), SERVICE, "ConfigurationOverrides", at="configuration_overrides"))
+    document = load_mapping(text, bare=True)
+    found: Json = _pruned(conform(document, SERVICE, "ConfigurationOverrides", at="configuration_overrides"))
     return found
 
 

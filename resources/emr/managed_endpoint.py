@@ -1,7 +1,7 @@
 """muster_emrcontainers_managed_endpoint."""
 
+from resources.common.aws import AwsObject
 from resources.common.mapping import from_api, to_api
-from resources.common.tags import Tagged
 from resources.emr.jobs import (
     OVERRIDES_DOC,
     check_overrides,
@@ -19,11 +19,10 @@ from resources.emr.service import (
     check_name,
     check_release,
     check_role,
-    is_imported,
     reason,
     terminate,
 )
-from tfplugin import Context, Model, NotFound, Plan, Timeouts, arg, length, make_unknown, output
+from tfplugin import Context, Gone, Model, Plan, Timeouts, arg, length, make_unknown, output
 
 _OUTPUTS = (
     *("arn", "state", "state_details", "failure_reason", "created_at"),
@@ -36,7 +35,7 @@ class Certificate(Model):
     certificate_data: str | None = output("The certificate, in base64.")
 
 
-class Endpoint(Tagged):
+class Endpoint(AwsObject):
     """A gateway through which notebooks, such as EMR Studio's, reach a virtual cluster.
 
     Only its tags change in place. One that has failed is replaced.
@@ -50,7 +49,6 @@ class Endpoint(Tagged):
     configuration_overrides: str | None = arg(
         OVERRIDES_DOC, default=None, implied="{}", same=same_overrides, check=check_overrides, replace=True
     )
-    arn: str = output("The ARN.", stable=True)
     state: str = output("`CREATING`, `ACTIVE` or `TERMINATED_WITH_ERRORS`.")
     state_details: str | None = output("More about the state.")
     failure_reason: str | None = output("Why it failed, such as `USER_ERROR`.")
@@ -61,7 +59,7 @@ class Endpoint(Tagged):
     certificate_authority: Certificate | None = output("The certificate that EMR made for it.", stable=True)
 
 
-class ManagedEndpoint(EmrResource[Endpoint]):
+class EndpointResource(EmrResource[Endpoint]):
     kind = ENDPOINT
     import_form = "VIRTUAL_CLUSTER_ID/ENDPOINT_ID"
     timeouts = Timeouts(create="30m", delete="30m")
@@ -81,7 +79,7 @@ class ManagedEndpoint(EmrResource[Endpoint]):
         self.make(ctx, new, request)
 
         def status() -> tuple[str, str]:
-            found = ctx.retry(lambda: self.describe(new), on=NotFound, seconds=30)
+            found = ctx.visible(lambda: self.describe(ctx, new))
             from_api(new, found, *_OUTPUTS)
             ctx.save(new)
             return new.state, reason(found)
@@ -89,17 +87,16 @@ class ManagedEndpoint(EmrResource[Endpoint]):
         ctx.wait(f"the managed endpoint {new.id}", status, {"ACTIVE"}, {"CREATING"})
 
     def read(self, ctx: Context[Endpoint], state: Endpoint) -> None:
-        found = self.describe(state)
+        found = self.describe(ctx, state)
         if found["state"] in GOING:
-            raise NotFound(f"The managed endpoint {state.id} is {found['state']}.")
-        if is_imported(state):  # nobody can change these, and the service may add to the overrides
+            raise Gone(f"The managed endpoint {state.id} is {found['state']}.")
+        if ctx.importing:  # nobody can change these, and the service may add to the overrides
             from_api(state, found, "name", "type", "release_label", "execution_role_arn")
             state.configuration_overrides = write_overrides(found.get("configurationOverrides"))
         from_api(state, found, *_OUTPUTS)
-        self.read_tags(state, found.get("tags"))
-
-    def update(self, ctx: Context[Endpoint], old: Endpoint, new: Endpoint) -> None:
-        self.update_tags(old.arn, old, new)
+        self.tags.read(state, found.get("tags"))
 
     def delete(self, ctx: Context[Endpoint], old: Endpoint) -> None:
-        terminate(ctx, self.service(old), ENDPOINT, **self.ids(old))
+        if not old.id:
+            self.describe(ctx, old)
+        terminate(ctx, self.service(ctx, old), ENDPOINT, **ENDPOINT.address(old))

@@ -1,18 +1,17 @@
 """What the EMR on EKS handlers share: finding, creating, deleting and importing an object."""
 
 import contextlib
-import os
 import re
 from collections.abc import Iterator
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
-from resources.clients.aws import AwsError, AwsUnsure, Service
+from resources.clients.aws import Service
+from resources.common.aws import AwsObject, AwsResource, T
 from resources.common.mapping import Json
-from resources.common.tags import AwsResource, T
-from tfplugin import Cancelled, Context, NotFound, Operation, Problem, matches
+from tfplugin import CallError, Context, Doubt, NotFound, Operation, Problem, Unconfirmed, matches
 
 SERVICE = "emr-containers"
-CLEANUP_SECONDS = 20
+CLOCK_SKEW = 300
 LIVE_RUN = ["PENDING", "SUBMITTED", "RUNNING"]
 GOING = ("TERMINATING", "TERMINATED")
 BROKEN = "TERMINATED_WITH_ERRORS"
@@ -28,6 +27,8 @@ class Kind(NamedTuple):
     """As it stands in the names of operations."""
     key: str
     """Where Describe puts the object."""
+    listed: str
+    """Where List puts them."""
     path: str
     """The end of its ARN. The groups are the model's fields that identify it."""
 
@@ -35,11 +36,36 @@ class Kind(NamedTuple):
     def words(self) -> str:
         return self.noun.replace("_", " ")
 
+    def address(self, state: AwsObject) -> dict[str, str]:
+        """The parameters that name the object in a call."""
+        return {"id": state.id, **self.within(state)}
 
-CLUSTER = Kind("virtual_cluster", "virtualCluster", "/virtualclusters/{id}")
-TEMPLATE = Kind("job_template", "jobTemplate", "/jobtemplates/{id}")
-ENDPOINT = Kind("managed_endpoint", "endpoint", "/virtualclusters/{virtual_cluster_id}/endpoints/{id}")
-RUN = Kind("job_run", "jobRun", "/virtualclusters/{virtual_cluster_id}/jobruns/{id}")
+    def within(self, state: AwsObject) -> dict[str, str]:
+        return {"virtualClusterId": getattr(state, "virtual_cluster_id")} if self._nested else {}  # noqa: B009
+
+    def locate(self, state: AwsObject, import_form: str | None) -> None:
+        """Split the import id that `state.id` holds."""
+        fields = ("virtual_cluster_id", "id") if self._nested else ("id",)
+        groups = {name: f"(?P<{name}>[0-9a-z]{{1,64}})" for name in fields}
+        arn = f"arn:[^:]+:{SERVICE}:[^:]+:[^:]+:{self.path.format(**groups)}"
+        found = re.fullmatch(arn, state.id) or re.fullmatch("/".join(groups.values()), state.id)
+        if not found:
+            raise Problem(f"{state.id[:200]!r} does not name a {self.words}.", f"Use {import_form}, or the ARN.")
+        for name, value in found.groupdict().items():
+            setattr(state, name, value)
+
+    def import_id(self, state: AwsObject) -> str:
+        return "/".join(reversed(self.address(state).values())) + (f"@{state.region}" if state.region else "")
+
+    @property
+    def _nested(self) -> bool:
+        return "virtual_cluster_id" in self.path
+
+
+CLUSTER = Kind("virtual_cluster", "virtualCluster", "virtualClusters", "/virtualclusters/{id}")
+TEMPLATE = Kind("job_template", "jobTemplate", "templates", "/jobtemplates/{id}")
+ENDPOINT = Kind("managed_endpoint", "endpoint", "endpoints", "/virtualclusters/{virtual_cluster_id}/endpoints/{id}")
+RUN = Kind("job_run", "jobRun", "jobRuns", "/virtualclusters/{virtual_cluster_id}/jobruns/{id}")
 
 
 @contextlib.contextmanager
@@ -47,7 +73,7 @@ def absence() -> Iterator[None]:
     """Raise NotFound for a missing object. Calls that have no such error report it as a failed validation."""
     try:
         yield
-    except AwsError as error:
+    except CallError as error:
         denied = re.search(r"does ?n.t exist|not found", error.message, re.IGNORECASE)
         if error.code == "ResourceNotFoundException" or (error.code == "ValidationException" and denied):
             raise NotFound(error.summary) from error
@@ -68,7 +94,7 @@ def cancel_run(service: Service, **ids: str) -> None:
     try:
         with absence():
             service.call("cancel_job_run", **ids)
-    except AwsError as error:
+    except CallError as error:
         if "not in a cancellable state" not in error.message:
             raise
 
@@ -83,7 +109,10 @@ def terminate(ctx: Operation, service: Service, kind: Kind, **ids: str) -> None:
                 service.once(f"delete_{kind.noun}", **ids)
 
     def ended() -> Json | None:
-        found = describe(service, kind, **ids)
+        try:
+            found = describe(service, kind, **ids)
+        except NotFound:
+            return {"state": "TERMINATED"}
         return found if found["state"] in ("TERMINATED", BROKEN) else None
 
     ctx.retry(ask)
@@ -98,64 +127,56 @@ class EmrResource(AwsResource[T]):
     service_name = SERVICE
     kind: ClassVar[Kind]
 
-    def ids(self, state: T) -> dict[str, str]:
-        """The parameters that name the object in a call."""
-        cluster = {"virtualClusterId": getattr(state, "virtual_cluster_id")} if self._nested else {}  # noqa: B009
-        return {"id": state.id, **cluster}
-
-    def describe(self, state: T) -> Json:
-        return describe(self.service(state), self.kind, **self.ids(state))
+    def describe(self, ctx: Context[T], state: T) -> Json:
+        state.id = state.id or self._made_unseen(ctx, state)
+        return describe(self.service(ctx, state), self.kind, **self.kind.address(state))
 
     def make(self, ctx: Context[T], new: T, request: Json) -> None:
         """Create the object and save its id. Every attempt has the same token, so they all name one object."""
-        service, token, unsure = self.service(new), os.urandom(16).hex(), False
-
-        def send() -> None:
-            nonlocal unsure
-            try:
-                answer = service.once(f"create_{self.kind.noun}", clientToken=token, **request)
-            except AwsUnsure:
-                unsure = True
-                raise
-            new.id = answer["id"]
-            ctx.save(new)
-
+        service, request = self.service(ctx, new), request | self.tags.request(new) | {"clientToken": ctx.token}
         try:
-            ctx.retry(send)
-        except (Problem, Cancelled) as error:
-            if not unsure:
-                raise
-            with contextlib.suppress(Problem), ctx.cleanup(CLEANUP_SECONDS):
-                send()
-                return
-            raise Problem(
-                error.summary if isinstance(error, Problem) else "Interrupted.",
-                f'An earlier request got no answer, so the {self.kind.words} "{request["name"]}" may exist. Look '
-                f"with `aws {SERVICE} list-{self.kind.noun.replace('_', '-')}s`; if it does, import it as "
-                f"{self.import_form}.",
-            ) from error
+            made = ctx.once(new, send=lambda: service.once(f"create_{self.kind.noun}", **request))
+        except Unconfirmed as error:
+            error.detail += (
+                f' The next refresh looks for the {self.kind.words} "{request["name"]}". Under Pulumi, look with '
+                f"`aws {SERVICE} list-{self.kind.noun.replace('_', '-')}s`, and import it as {self.import_form}."
+            )
+            raise
+        new.id, new.arn = made["id"], made["arn"]
+        ctx.save(new)
+
+    def update(self, ctx: Context[T], old: T, new: T) -> None:
+        self.describe(ctx, old)
+        self.tags.update(self.service(ctx, old), old.arn, old, new)
+
+    def abandon(self, ctx: Context[T], made: T, old: T | None) -> bool:
+        """A name need not be unique, so the next apply would make another."""
+        if old is None:
+            self.delete(ctx, made)
+        return old is None
 
     def locate(self, state: T, import_id: str) -> None:
         super().locate(state, import_id)
-        fields = ("virtual_cluster_id", "id") if self._nested else ("id",)
-        groups = {name: f"(?P<{name}>[0-9a-z]{{1,64}})" for name in fields}
-        arn = f"arn:[^:]+:{SERVICE}:[^:]+:[^:]+:{self.kind.path.format(**groups)}"
-        found = re.fullmatch(arn, state.id) or re.fullmatch("/".join(groups.values()), state.id)
-        if not found:
-            raise Problem(
-                f"{import_id[:200]!r} does not name a {self.kind.words}.", f"Use {self.import_form}, or the ARN."
+        self.kind.locate(state, self.import_form)
+
+    def import_id(self, state: T) -> str:
+        return self.kind.import_id(state)
+
+    def _made_unseen(self, ctx: Context[T], state: T) -> str:
+        """The id of what a create that was never answered has made. No listing shows a token, so the time decides."""
+        name, doubt = getattr(state, "name"), ctx.doubt  # noqa: B009
+        with absence():
+            listed = self.service(ctx, state).pages(
+                f"list_{self.kind.noun}s", self.kind.listed, **self.kind.within(state)
             )
-        for name, value in found.groupdict().items():
-            setattr(state, name, value)
+        live = [each for each in listed if each.get("name") == name and each.get("state") not in GOING]
+        near = [each for each in live if not doubt or each["createdAt"].timestamp() > doubt.since - CLOCK_SKEW]
+        if not near:
+            raise NotFound(f"The {self.kind.words} {name} was never made.")
 
-    def import_id(self, state: T) -> str | None:
-        return "/".join(reversed(self.ids(state).values())) + (f"@{state.region}" if state.region else "")
+        def made_during(doubt: Doubt) -> list[Json]:
+            return [each for each in near if int(doubt.since) <= each["createdAt"].timestamp() <= doubt.until]
 
-    @property
-    def _nested(self) -> bool:
-        return self.kind in (ENDPOINT, RUN)
-
-
-def is_imported(state: Any) -> bool:
-    """Whether this is the read that follows an import."""
-    return state.name is None
+        found = next(iter(made_during(doubt) if doubt else ()), near[-1])
+        ctx.require_proof(found["arn"], lambda doubt: len(made_during(doubt)) == 1)
+        return str(found["id"])

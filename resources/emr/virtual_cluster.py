@@ -3,9 +3,9 @@
 import contextlib
 from typing import ClassVar, Literal
 
-from resources.clients.aws import AwsError
+from resources.common.aws import AwsDataSource, AwsObject, Regional
 from resources.common.mapping import Json, Names, from_api, to_api
-from resources.common.tags import AwsDataSource, Regional, Tagged, visible
+from resources.common.tags import visible
 from resources.emr.service import (
     BROKEN,
     CLUSTER,
@@ -18,11 +18,25 @@ from resources.emr.service import (
     check_id,
     check_name,
     describe,
-    is_imported,
     reason,
     terminate,
 )
-from tfplugin import Context, Model, NotFound, Plan, Problem, Timeouts, arg, between, block, differs, matches, output
+from tfplugin import (
+    CallError,
+    Context,
+    Gone,
+    Model,
+    NotFound,
+    Plan,
+    Problem,
+    Timeouts,
+    arg,
+    between,
+    block,
+    differs,
+    matches,
+    output,
+)
 
 _STARTING = ["SUBMITTED", "BOOTSTRAPPING"]
 
@@ -50,7 +64,7 @@ class Scheduler(Model):
     max_in_queue_job_runs: int | None = arg("How many runs may wait.", default=None, check=between(1, 1000))
 
 
-class Cluster(Tagged):
+class Cluster(AwsObject):
     """Registers a namespace of an EKS cluster with EMR, so that jobs can run in it."""
 
     name: str = arg("The name. It need not be unique.", replace=True, check=check_name)
@@ -67,21 +81,20 @@ class Cluster(Tagged):
         default=False,
         local=True,
     )
-    arn: str = output("The ARN.", stable=True)
     state: str = output("`RUNNING`, or `ARRESTED` if EMR has lost its access to the namespace.")
 
 
-class VirtualCluster(EmrResource[Cluster]):
+class ClusterResource(EmrResource[Cluster]):
     kind = CLUSTER
     moves_from = ("aws_emrcontainers_virtual_cluster",)
     import_form = "VIRTUAL_CLUSTER_ID"
     timeouts = Timeouts(create="20m", delete="90m")
 
     def create(self, ctx: Context[Cluster], new: Cluster) -> None:
-        new.security_configuration_id = ctx.config.security_configuration_id
+        new.security_configuration_id = new.security_configuration_id or None  # or it would cost a read
         try:
             self.make(ctx, new, to_api(new))
-        except AwsError as error:
+        except CallError as error:
             if "Unauthorized to perform" in error.message:
                 error.detail = "Give EMR access to the namespace: `eksctl create iamidentitymapping --service-name "
                 error.detail += f"{SERVICE}`, or an EKS access entry."
@@ -91,17 +104,17 @@ class VirtualCluster(EmrResource[Cluster]):
             self.make(ctx, new, to_api(new))
 
         def status() -> tuple[str, str]:
-            found = ctx.retry(lambda: self.describe(new), on=NotFound, seconds=30)
+            found = ctx.visible(lambda: self.describe(ctx, new))
             new.arn, new.state = found["arn"], found["state"]
             return new.state, reason(found)
 
         ctx.wait(f"the virtual cluster {new.id}", status, {"RUNNING"}, _STARTING)
 
     def read(self, ctx: Context[Cluster], state: Cluster) -> None:
-        found = _existing(self.describe(state))
-        limited = state.scheduler_configuration or is_imported(state)
+        found = _existing(self.describe(ctx, state))
+        limited = state.scheduler_configuration or ctx.importing
         from_api(state, found, skip=() if limited else ("scheduler_configuration",))
-        self.read_tags(state, found.get("tags"))
+        self.tags.read(state, found.get("tags"))
         if state.state in ("ARRESTED", BROKEN):
             ctx.warn(
                 f"The virtual cluster {state.id} is {state.state}, and runs no jobs.",
@@ -109,10 +122,14 @@ class VirtualCluster(EmrResource[Cluster]):
             )
 
     def update(self, ctx: Context[Cluster], old: Cluster, new: Cluster) -> None:
+        super().update(ctx, old, new)
         if differs(old, new, "scheduler_configuration"):
             limits = to_api(new.scheduler_configuration) if new.scheduler_configuration else {}
-            self.service(old).call("update_virtual_cluster", id=old.id, schedulerConfiguration=limits)
-        self.update_tags(old.arn, old, new)
+            self.service(ctx, old).call("update_virtual_cluster", id=old.id, schedulerConfiguration=limits)
+
+    def abandon(self, ctx: Context[Cluster], made: Cluster, old: Cluster | None) -> bool:
+        """It stays: a namespace holds only one, so the next apply gives its import id."""
+        return False
 
     def review(self, ctx: Context[Cluster], plan: Plan[Cluster]) -> None:
         if plan.old and plan.replacing and plan.old.force_destroy:
@@ -123,18 +140,22 @@ class VirtualCluster(EmrResource[Cluster]):
             ctx.warn(f"The live job runs and the endpoints of the virtual cluster {old.id} will be ended.")
 
     def delete(self, ctx: Context[Cluster], old: Cluster) -> None:
-        if self.describe(old)["state"] not in GOING:
+        if self.describe(ctx, old)["state"] not in GOING:
             self._empty(ctx, old)
-        terminate(ctx, self.service(old), CLUSTER, id=old.id)
+        terminate(ctx, self.service(ctx, old), CLUSTER, id=old.id)
 
     def _empty(self, ctx: Context[Cluster], old: Cluster) -> None:
-        service, within = self.service(old), {"virtualClusterId": old.id}
+        service, within = self.service(ctx, old), {"virtualClusterId": old.id}
 
         def listed(operation: str, key: str, *states: str) -> list[Json]:
             try:
                 return service.pages(operation, key, states=states, **within)
-            except AwsError as error:
-                if error.code != "AccessDeniedException" and error.status != 404:
+            except CallError as error:
+                if error.code not in (
+                    "AccessDeniedException",
+                    "ResourceNotFoundException",
+                    "UnknownOperationException",
+                ):
                     raise
                 return []  # a role that sufficed for hashicorp/aws may not list them: the service then decides
 
@@ -157,7 +178,6 @@ class VirtualCluster(EmrResource[Cluster]):
                 "Let them finish or end them, or apply force_destroy = true first.",
             )
         for run in live:
-            ctx.check_stop()
             with contextlib.suppress(NotFound):
                 cancel_run(service, id=run, **within)
         for endpoint in active:
@@ -167,7 +187,7 @@ class VirtualCluster(EmrResource[Cluster]):
 
     def _await_namespace(self, ctx: Context[Cluster], new: Cluster) -> None:
         """Wait for a virtual cluster that is leaving the namespace. One that stays is a Problem."""
-        provider, service = new.container_provider, self.service(new)
+        provider, service = new.container_provider, self.service(ctx, new)
         namespace = provider.info.eks_info.namespace
 
         def free() -> bool | None:
@@ -196,7 +216,7 @@ class FoundCluster(Regional):
     API_NAMES: ClassVar[Names] = {"virtual_cluster_id": "id"}
 
     virtual_cluster_id: str = arg("The id.", check=check_id)
-    tags: dict[str, str] = arg("Its tags. Do not set it.", computed=True)
+    tags: dict[str, str] = arg("Its tags.", computed=True, settable=False)
     arn: str = output("The ARN.")
     name: str = output("The name.")
     state: str = output("`RUNNING` or `ARRESTED`.")
@@ -204,11 +224,11 @@ class FoundCluster(Regional):
     container_provider: ContainerProvider = output("The EKS cluster and the namespace.", as_list=True)
 
 
-class VirtualClusterLookup(AwsDataSource[FoundCluster]):
+class ClusterLookup(AwsDataSource[FoundCluster]):
     service_name = SERVICE
 
     def read(self, ctx: Context[FoundCluster], state: FoundCluster) -> None:
-        found = _existing(describe(self.service(state), CLUSTER, id=state.virtual_cluster_id))
+        found = _existing(describe(self.service(ctx, state), CLUSTER, id=state.virtual_cluster_id))
         from_api(state, found)
         state.id, state.tags = found["id"], visible(found.get("tags"))
         state.created_at = state.created_at.replace("T", " ").replace("Z", " +0000 UTC")  # as hashicorp/aws has it
@@ -216,5 +236,5 @@ class VirtualClusterLookup(AwsDataSource[FoundCluster]):
 
 def _existing(found: Json) -> Json:
     if found["state"] in GOING:
-        raise NotFound(f"The virtual cluster {found['id']} is {found['state']}.")
+        raise Gone(f"The virtual cluster {found['id']} is {found['state']}.")
     return found

@@ -5,29 +5,27 @@ from abc import abstractmethod
 from typing import ClassVar, TypeVar
 
 from resources.clients import Clients
-from resources.clients.kube import Conflict, Kind, Kube, KubeError, KubeUnsure, NoSuchKind, Object
+from resources.clients.kube import Conflict, Kind, NoSuchKind, Object
 from resources.common.kube_names import dns_label, dns_subdomain
-from resources.kjob.metadata import Namespaced
+from resources.kjob.metadata import InCluster, Namespaced
 from tfplugin import (
+    CallError,
     Context,
-    NotFound,
-    Operation,
+    Ids,
+    Namesake,
     Plan,
     Problem,
-    Resource,
     Timeouts,
     Transient,
     UnknownValue,
     arg,
     clone,
     differs,
+    fields,
     known,
     log,
     output,
 )
-
-READ_SECONDS, WRITE_SECONDS = 15, 30
-"""How long passing failures are retried. A write also waits that long for a CRD that is being installed."""
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _METADATA = ("labels", "annotations")
@@ -36,7 +34,6 @@ _METADATA = ("labels", "annotations")
 class Named(Namespaced):
     name: str = arg("The object's name.", replace=True, check=dns_subdomain)
     id: str = output("`namespace/name`.", stable=True)
-    uid: str = output("The identifier that the cluster gave the object.", stable=True)
 
 
 N = TypeVar("N", bound=Named)
@@ -49,7 +46,7 @@ class Planned(set[tuple[Kind, str, str]]):
         super().__init__()
 
 
-class KubeObject(Resource[N, Clients]):
+class ObjectResource(InCluster[N]):
     timeouts = Timeouts(create="5m", update="5m", delete="5m")
     import_form = "NAMESPACE/NAME"
     kind: ClassVar[Kind]
@@ -66,9 +63,8 @@ class KubeObject(Resource[N, Clients]):
         """The object as an update leaves it."""
         return live | self.content(model)
 
-    @property
-    def kube(self) -> Kube:
-        return self.api.get(Kube)
+    def ids(self, state: N) -> Ids:
+        return (state.uid,)
 
     def plan(self, ctx: Context[N], plan: Plan[N]) -> None:
         self.api.get(Planned).add((self.kind, plan.new.namespace, plan.new.name))
@@ -80,70 +76,71 @@ class KubeObject(Resource[N, Clients]):
             return
         try:
             if old is None:
-                self.kube.create(self.kind, new.namespace, self._fresh(new), dry_run=True)
+                self.kube(ctx, courtesy=True).create(self.kind, new.namespace, self._fresh(new), dry_run=True)
             else:
-                self._put(old, new, dry_run=True)
+                self._put(ctx, old, new, dry_run=True)
         except Problem as error:
-            if isinstance(error, KubeError) and error.status in (400, 422):
+            if isinstance(error, CallError) and error.status in (400, 422):
                 refusal = f"The cluster would refuse {self._label(new)}: {error.message}"
-                raise Problem(refusal, "Correct the fields that it names.") from error
+                raise Problem(refusal, error.detail or "Correct the fields that it names.") from error
             log.info("no dry run: %s", error.summary)
 
     def create(self, ctx: Context[N], new: N) -> None:
-        new.id = f"{new.namespace}/{new.name}"
-        unsure = False
+        kube = self.kube(ctx)
+        new.id, new.kubernetes_cluster = f"{new.namespace}/{new.name}", kube.identity()
 
-        def attempt() -> Object:
-            nonlocal unsure
-            if live := self.kube.find(self.kind, new.namespace, new.name):
-                if unsure and any(each["manager"] == "muster" for each in live["metadata"].get("managedFields", [])):
-                    return live
-                if "deletionTimestamp" in live["metadata"]:
-                    raise Transient(f"An earlier {self._label(new)} is still being deleted.", "Check its finalizers.")
-                ctx.unsave()
-                raise Problem(
-                    f"{self._label(new)} exists already.", f'Import it with the id "{new.id}", or choose another name.'
-                )
+        def post() -> Object:
             try:
-                return self.kube.create(self.kind, new.namespace, self._fresh(new))
-            except KubeUnsure:
-                unsure = True
-                ctx.save(new)
-                raise
+                return kube.create(self.kind, new.namespace, self._fresh(new), manager=_manager(ctx.token))
+            except Conflict as error:
+                if error.code != "AlreadyExists" or not (live := kube.find(self.kind, new.namespace, new.name)):
+                    raise Transient(error.summary) from error  # as when a quota was being updated
+                if "deletionTimestamp" in live["metadata"]:
+                    summary = f"An earlier {self._label(new)} is still being deleted."
+                    raise Transient(summary, "Check its finalizers.") from error
+                cure = f'Import it with the id "{new.id}", or choose another name.'
+                raise Problem(f"{self._label(new)} exists already.", cure) from error
 
-        made = ctx.retry(attempt, on=(Transient, NoSuchKind, Conflict), seconds=WRITE_SECONDS)
+        def find() -> Object | None:
+            live = kube.find(self.kind, new.namespace, new.name)
+            return live if live and _made_with(ctx.token, live) else None
+
+        # A CRD that this apply has installed may not be served yet.
+        made = ctx.once(new, send=lambda: ctx.retry(post, on=NoSuchKind), find=find, unique=True)
         new.uid = made["metadata"]["uid"]
 
     def read(self, ctx: Context[N], state: N) -> None:
-        stored = clone(state)
-        live = self._get(ctx, state)
-        metadata, imported = live["metadata"], state.id is None
+        stored, live = clone(state), self._get(ctx, state)
+        metadata = live["metadata"]
         self.absorb(state, live)
-        if not imported and differs(stored, state) and self._is_servers_doing(stored, live):
-            for name, field in state.__fields__.items():
-                if field.role != "output":
+        if not ctx.importing and differs(stored, state) and self._is_servers_doing(ctx, stored, live):
+            for name, attribute in fields(state).items():
+                if not attribute.is_output:
                     setattr(state, name, getattr(stored, name))
         for name in _METADATA:  # keys that the configuration never had belong to others
             held = metadata.get(name, {})
-            ours = held.keys() - {_LAST_APPLIED} if imported else getattr(stored, name) or ()
+            ours = held.keys() - {_LAST_APPLIED} if ctx.importing else getattr(stored, name) or ()
             setattr(state, name, {key: held[key] for key in ours if key in held} or None)
         state.id, state.uid = f"{state.namespace}/{state.name}", metadata["uid"]
+        state.kubernetes_cluster = self.kube(ctx).confirmed(state.kubernetes_cluster)
 
     def update(self, ctx: Context[N], old: N, new: N) -> None:
-        ctx.retry(lambda: self._put(old, new), on=(Transient, Conflict), seconds=WRITE_SECONDS)
+        ctx.retry(lambda: self._put(ctx, old, new), on=Conflict)
 
     def delete(self, ctx: Context[N], old: N) -> None:
-        def remove() -> Object:
-            return self.kube.delete(self.kind, old.namespace, old.name, uid=old.uid)
-
+        old.uid = old.uid or self._get(ctx, old)["metadata"]["uid"]
         try:
-            if ctx.retry(remove, seconds=WRITE_SECONDS).get("metadata", {}).get("finalizers"):
-                what = f"{self._label(old)}, which has finalizers,"
-                ctx.wait_gone(what, lambda: self.kube.get(self.kind, old.namespace, old.name))
-        except NoSuchKind as error:
-            raise NotFound(error.summary) from error
+            answer = self.kube(ctx).delete(self.kind, old.namespace, old.name, uid=old.uid)
         except Conflict:
-            ctx.warn(f"{self._label(old)} was left: it has been deleted and made again since the last refresh.")
+            raise Namesake(self.import_id(old)) from None
+        except NoSuchKind:
+            self._get(ctx, old)  # which tells what that means
+            raise
+        if answer.get("metadata", {}).get("finalizers"):
+            ctx.wait_gone(f"{self._label(old)}, which has finalizers,", lambda: self._get(ctx, old))
+
+    def import_id(self, state: N) -> str:
+        return f"{state.namespace}/{state.name}"
 
     def locate(self, state: N, import_id: str) -> None:
         namespace, _, name = import_id.partition("/")
@@ -154,28 +151,29 @@ class KubeObject(Resource[N, Clients]):
             raise Problem(f"{import_id[:80]!r} is not an import id.", "Use NAMESPACE/NAME, in lower case.") from None
         state.namespace, state.name = namespace, name
 
-    def absent(self, wanted: list[tuple[Kind, str]], namespace: str) -> list[str]:
+    def absent(self, ctx: Context[N], wanted: list[tuple[Kind, str]], namespace: str) -> list[str]:
         """Those that are neither planned nor in the cluster. None of them, if the cluster cannot tell."""
+        kube = self.kube(ctx, courtesy=True)
         with contextlib.suppress(Problem, UnknownValue):
             return [
                 kind.label(namespace, name)
                 for kind, name in dict.fromkeys(wanted)
-                if (kind, namespace, name) not in self.api.get(Planned) and not self.kube.find(kind, namespace, name)
+                if (kind, namespace, name) not in self.api.get(Planned) and not kube.find(kind, namespace, name)
             ]
         return []
 
-    def _get(self, ctx: Operation, state: N) -> Object:
-        try:
-            return ctx.retry(lambda: self.kube.get(self.kind, state.namespace, state.name), seconds=READ_SECONDS)
-        except NoSuchKind as error:  # a CRD takes its objects with it
-            ctx.warn(f"{self._label(state)} counts as gone: {error.message}", error.detail)
-            raise NotFound(error.summary) from error
+    def _get(self, ctx: Context[N], state: N, *, courtesy: bool = False) -> Object:
+        live = self.kube(ctx, courtesy=courtesy).stored(self.kind, state.namespace, state.name)
+        self.require_own(state, ids=(live["metadata"]["uid"],))
+        if not (state.uid or ctx.importing):
+            ctx.require_proof(self.import_id(state), lambda doubt: _made_with(doubt.token, live))
+        return live
 
-    def _is_servers_doing(self, stored: N, live: Object) -> bool:
+    def _is_servers_doing(self, ctx: Context[N], stored: N, live: Object) -> bool:
         """Whether writing the stored content again would change nothing: a default or webhook made the difference."""
         try:
-            again = self.kube.replace(self.kind, stored.namespace, self.merge(live, stored), dry_run=True)
-        except KubeError as error:
+            again = self.kube(ctx).replace(self.kind, stored.namespace, self.merge(live, stored), dry_run=True)
+        except CallError as error:
             log.info("no dry run: %s", error.summary)
             return False
         return all(again.get(key) == live.get(key) for key in ("spec", "template"))
@@ -184,14 +182,23 @@ class KubeObject(Resource[N, Clients]):
         metadata = {"name": new.name} | {name: getattr(new, name) or {} for name in _METADATA}
         return {"metadata": metadata} | self.content(new)
 
-    def _put(self, old: N, new: N, *, dry_run: bool = False) -> None:
+    def _put(self, ctx: Context[N], old: N, new: N, *, dry_run: bool = False) -> None:
         """A PUT, since an apply patch would leave the fields that others have added."""
-        live = self.kube.get(self.kind, new.namespace, new.name)
+        live = self._get(ctx, old, courtesy=dry_run)
         metadata = live["metadata"]
         for name in _METADATA:
             foreign = {k: v for k, v in metadata.get(name, {}).items() if k not in (getattr(old, name) or ())}
             metadata[name] = foreign | (getattr(new, name) or {})
-        self.kube.replace(self.kind, new.namespace, self.merge(live, new), dry_run=dry_run)
+        self.kube(ctx, courtesy=dry_run).replace(self.kind, new.namespace, self.merge(live, new), dry_run=dry_run)
 
     def _label(self, model: N) -> str:
         return self.kind.label(model.namespace, model.name)
+
+
+def _manager(token: str) -> str:
+    """The server records who wrote an object. That marks the request, and adds nothing to the user's metadata."""
+    return f"muster-{token[:16]}"
+
+
+def _made_with(token: str, live: Object) -> bool:
+    return any(each["manager"] == _manager(token) for each in live["metadata"].get("managedFields", []))

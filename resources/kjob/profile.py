@@ -3,11 +3,11 @@
 from typing import Literal
 
 from resources.clients import Clients
-from resources.clients.kube import Kube, Object
+from resources.clients.kube import Cluster, Kube, Object
 from resources.common.kube_names import dns_label, dns_subdomain
 from resources.common.mapping import from_api, to_api
 from resources.kjob import kinds
-from resources.kjob.objects import READ_SECONDS, KubeObject, Named
+from resources.kjob.objects import Named, ObjectResource
 from resources.kjob.specs import distinct
 from tfplugin import Context, DataSource, Model, Plan, Problem, arg, output, rule
 
@@ -88,7 +88,7 @@ class Profile(Named):
     )
 
 
-class ApplicationProfile(KubeObject[Profile]):
+class ProfileResource(ObjectResource[Profile]):
     kind = kinds.APPLICATION_PROFILE
 
     def content(self, model: Profile) -> Object:
@@ -108,7 +108,7 @@ class ApplicationProfile(KubeObject[Profile]):
             ctx.warn("No Slurm run can use this profile: its name must start a Service's.", cure, at="name")
         wanted = [(_TEMPLATES[mode.name], mode.template) for mode in new.supported_modes]
         wanted += [(kinds.VOLUME_BUNDLE, name) for name in new.volume_bundles or ()]
-        for label in self.absent(wanted, new.namespace):
+        for label in self.absent(ctx, wanted, new.namespace):
             ctx.warn(
                 f"The profile {new.name} names {label}, which does not exist.",
                 "Runs that need it will fail. If this configuration makes it, refer to that resource's `name`.",
@@ -133,10 +133,9 @@ class FoundProfile(Model):
     volume_bundles: list[str] = output("The names of its volume bundles.")
 
 
-class ApplicationProfileSource(DataSource[FoundProfile, Clients]):
+class ProfileLookup(DataSource[FoundProfile, Clients]):
     def read(self, ctx: Context[FoundProfile], state: FoundProfile) -> None:
-        kube = self.api.get(Kube)
-        live = ctx.retry(lambda: kube.get(kinds.APPLICATION_PROFILE, state.namespace, state.name), seconds=READ_SECONDS)
+        live = Kube(self.api.get(Cluster), ctx).get(kinds.APPLICATION_PROFILE, state.namespace, state.name)
         from_api(state, live["metadata"], "uid", "labels", "annotations")
         from_api(state, live.get("spec", {}), "supported_modes", "volume_bundles")
         for mode in state.supported_modes:

@@ -6,10 +6,9 @@ import math
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
-from resources.common.documents import clean, load_json, load_yaml
+from resources.common.documents import Bare, clean, load_json, load_yaml
 from resources.kjob import defaults, quantity
-from tfplugin import Problem
-from tfplugin.errors import Path, show_path
+from tfplugin import Path, Problem, show_path
 
 
 class Dialect(NamedTuple):
@@ -52,7 +51,7 @@ class Dialect(NamedTuple):
 
 
 def parse(text: str) -> Any:
-    return as_sent(_load_braced(text) if _is_json(text) else load_yaml(text))
+    return as_sent(_load_braced(text) if _is_json(text) else load_yaml(text, bare=True))
 
 
 def as_sent(document: Any) -> Any:
@@ -176,10 +175,10 @@ def _is_json(text: str) -> bool:
 def _load_braced(text: str) -> Any:
     """JSON is read without loading the YAML library. But YAML has braces too."""
     try:
-        return load_json(text)
+        return load_json(text, bare=True)
     except Problem:
         with contextlib.suppress(Problem):
-            return load_yaml(text)
+            return load_yaml(text, bare=True)
         raise
 
 
@@ -197,6 +196,8 @@ def _is_quantity(path: Path) -> bool:
 
 
 def _plain(value: Any, path: Path, spell: Callable[[str], str]) -> Any:
+    if isinstance(value, Bare):
+        value = value.text.replace("_", "") if _is_quantity(path) else value.value
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     if _is_quantity(path):
@@ -205,8 +206,6 @@ def _plain(value: Any, path: Path, spell: Callable[[str], str]) -> Any:
         except Problem as problem:
             raise Problem(f"{show_path(path)}: {problem.summary}", problem.detail) from None
     if isinstance(value, dict):
-        if any(isinstance(key, bool) for key in value):
-            raise Problem(f"{show_path(path) or 'It'} has a key that YAML reads as true or false.", "Put it in quotes.")
         return {str(k): _plain(item, (*path, str(k)), spell) for k, item in value.items() if item is not None}
     if isinstance(value, list):
         return [_plain(item, (*path, index), spell) for index, item in enumerate(value) if item is not None]

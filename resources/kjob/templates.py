@@ -4,7 +4,7 @@ from typing import Any, ClassVar, TypeVar
 
 from resources.clients.kube import Object
 from resources.kjob import defaults, kinds, specs
-from resources.kjob.objects import KubeObject, Named
+from resources.kjob.objects import Named, ObjectResource
 from tfplugin import Context, Plan, arg
 
 JOB = specs.Dialect(defaults.CRD, specs.job_rules)
@@ -26,25 +26,25 @@ class Template(Named):
     spec: str = arg("Each kind declares its own.")
 
 
-class JobTemplateModel(Template):
+class JobTemplate(Template):
     """The Job from which a profile's `Job` and `Slurm` modes start. A change does not affect earlier runs."""
 
     spec: str = _spec("Job", JOB)
 
 
-class PodTemplateModel(Template):
+class PodTemplate(Template):
     """The Pod from which a profile's `Interactive` mode starts: a core PodTemplate, which needs no CRD."""
 
     spec: str = _spec("Pod", POD)
 
 
-class RayJobTemplateModel(Template):
+class RayJobTemplate(Template):
     """The RayJob from which a profile's `RayJob` mode starts. A change of `managedBy` replaces the template."""
 
     spec: str = _spec("RayJob", RAY_JOB)
 
 
-class RayClusterTemplateModel(Template):
+class RayClusterTemplate(Template):
     """The RayCluster from which a profile's `RayCluster` mode starts. A change of `managedBy` replaces the template."""
 
     spec: str = _spec("RayCluster", RAY_CLUSTER)
@@ -53,7 +53,7 @@ class RayClusterTemplateModel(Template):
 T = TypeVar("T", bound=Template)
 
 
-class Templates(KubeObject[T]):
+class TemplateResource(ObjectResource[T]):
     dialect: ClassVar[specs.Dialect]
 
     def content(self, model: T) -> Object:
@@ -63,7 +63,7 @@ class Templates(KubeObject[T]):
         state.spec = self.dialect.text(live.get("template", {}).get("spec", {}), state.spec)
 
 
-class RayTemplates(Templates[T]):
+class RayTemplateResource(TemplateResource[T]):
     def plan(self, ctx: Context[T], plan: Plan[T]) -> None:
         super().plan(ctx, plan)
         if plan.old and plan.changed("spec"):
@@ -76,21 +76,21 @@ def _managers(text: str) -> list[str | None]:
     return [spec.get("managedBy"), spec.get("rayClusterSpec", {}).get("managedBy")]
 
 
-class JobTemplate(Templates[JobTemplateModel]):
+class JobTemplateResource(TemplateResource[JobTemplate]):
     kind, dialect = kinds.JOB_TEMPLATE, JOB
 
 
-class PodTemplate(Templates[PodTemplateModel]):
+class PodTemplateResource(TemplateResource[PodTemplate]):
     kind, dialect = kinds.POD_TEMPLATE, POD
 
-    def merge(self, live: Object, model: PodTemplateModel) -> Object:
+    def merge(self, live: Object, model: PodTemplate) -> Object:
         """Unlike the CRDs, this kind keeps the pod's own metadata, which `spec` cannot express."""
         return live | {"template": live.get("template", {}) | self.content(model)["template"]}
 
 
-class RayJobTemplate(RayTemplates[RayJobTemplateModel]):
+class RayJobTemplateResource(RayTemplateResource[RayJobTemplate]):
     kind, dialect = kinds.RAY_JOB_TEMPLATE, RAY_JOB
 
 
-class RayClusterTemplate(RayTemplates[RayClusterTemplateModel]):
+class RayClusterTemplateResource(RayTemplateResource[RayClusterTemplate]):
     kind, dialect = kinds.RAY_CLUSTER_TEMPLATE, RAY_CLUSTER

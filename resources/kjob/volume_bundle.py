@@ -5,8 +5,8 @@ from typing import Literal
 from resources.clients.kube import Object
 from resources.common.mapping import from_api, to_api
 from resources.kjob import defaults, kinds, quantity, specs
-from resources.kjob.objects import KubeObject, Named
-from tfplugin import Context, Model, Plan, Problem, arg, at_most_one, exactly_one, length, matches, rule
+from resources.kjob.objects import Named, ObjectResource
+from tfplugin import Context, Model, Plan, Problem, arg, at_most_one, exactly_one, fields, length, matches, rule
 
 VOLUMES = specs.Dialect(defaults.CRD, specs.volume_rules)
 
@@ -62,7 +62,7 @@ class Source(Model):
 
     @rule
     def one_source(self) -> None:
-        exactly_one(self, *self.__fields__)
+        exactly_one(self, *fields(self))
 
 
 class Variable(Model):
@@ -93,7 +93,7 @@ class Bundle(Named):
     env_vars: list[Variable] | None = arg("Environment variables, in order.", default=None, check=_variables)
 
 
-class VolumeBundle(KubeObject[Bundle]):
+class BundleResource(ObjectResource[Bundle]):
     kind = kinds.VOLUME_BUNDLE
 
     def content(self, model: Bundle) -> Object:

@@ -1,15 +1,15 @@
 """AWS ParallelCluster. The tables name each handler, so that importing this package loads none."""
 
 RESOURCES = {
-    "cluster": "resources.parallelcluster.cluster:Clusters",
-    "compute_fleet_status": "resources.parallelcluster.fleet_status:FleetStatuses",
-    "image": "resources.parallelcluster.image:Images",
+    "cluster": "resources.parallelcluster.cluster:ClusterResource",
+    "compute_fleet_status": "resources.parallelcluster.fleet_status:FleetResource",
+    "image": "resources.parallelcluster.image:ImageResource",
 }
 DATA_SOURCES = {
-    "cluster": "resources.parallelcluster.cluster_data:ClusterLookups",
-    "compute_fleet_status": "resources.parallelcluster.fleet_status:FleetLookups",
-    "image": "resources.parallelcluster.image_data:ImageLookups",
-    "list_clusters": "resources.parallelcluster.cluster_data:ClusterLists",
-    "list_images": "resources.parallelcluster.image_data:ImageLists",
-    "list_official_images": "resources.parallelcluster.image_data:OfficialImageLists",
+    "cluster": "resources.parallelcluster.cluster_data:ClusterLookup",
+    "compute_fleet_status": "resources.parallelcluster.fleet_status:FleetLookup",
+    "image": "resources.parallelcluster.image_data:ImageLookup",
+    "list_clusters": "resources.parallelcluster.cluster_data:ClusterListLookup",
+    "list_images": "resources.parallelcluster.image_data:ImageListLookup",
+    "list_official_images": "resources.parallelcluster.image_data:OfficialImageListLookup",
 }

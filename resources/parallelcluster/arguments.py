@@ -1,14 +1,18 @@
 """The arguments that ParallelCluster's types share, and their checks."""
 
+from collections.abc import Callable
 from typing import Any, Literal
 
+from resources.clients.pcluster import Json
+from resources.common import aws
 from resources.common.documents import load_mapping
-from tfplugin import Model, Problem, arg, each, matches, output
+from tfplugin import Ids, Model, Problem, arg, each, matches, output
 
 CLUSTER_NAME = matches(r"[a-zA-Z][a-zA-Z0-9-]{1,59}", "2 to 60 letters, digits and hyphens, starting with a letter")
 IMAGE_ID = matches(r"[a-zA-Z][a-zA-Z0-9-]{1,127}", "2 to 128 letters, digits and hyphens, starting with a letter")
-REGION = matches(r"([a-z]+(-[a-z]+)+-[0-9]+)?", "a region's name in lower case, such as us-east-1")
+REGION = matches(f"({aws.REGION_PATTERN})?", "a region's name in lower case, such as us-east-1")
 _SUPPRESSOR = matches(r"(?i:ALL|type:)[A-Za-z0-9]*(,type:[A-Za-z0-9]+)*", '"ALL", or "type:" and a validator\'s name')
+ENDPOINT_DOC = "The API that last showed it. Null under `pcluster_cli`."
 
 
 class Regional(Model):
@@ -41,6 +45,20 @@ class Stack(Model):
     id: str = output("The name.", stable=True)
     version: str = output("The ParallelCluster version that made it.", stable=True)
     cloudformation_stack_arn: str = output("The ARN of its CloudFormation stack.", stable=True)
+    api_endpoint: str | None = output(ENDPOINT_DOC, stable=True)
+
+    @property
+    def account(self) -> str | None:
+        return aws.account_of(self.cloudformation_stack_arn)
+
+    @property
+    def ids(self) -> Ids:
+        return (self.cloudformation_stack_arn,)
+
+    def take(self, found: Json) -> None:
+        """Assign the outputs from a description."""
+        self.region, self.version = found["region"], found["version"]
+        self.cloudformation_stack_arn = found.get("cloudformationStackArn") or self.cloudformation_stack_arn
 
     def validation(self) -> dict[str, Any]:
         """The request's parameters that steer the validators."""
@@ -59,9 +77,7 @@ def check_one_region(region: str | None, configuration: str) -> None:
         raise Problem(f"It is {region}, but the configuration's Region is {written}.", "Make them agree.", at="region")
 
 
-def split_import_id(import_id: str, check_name: Any) -> tuple[str, str | None]:
-    """`NAME` or `NAME@REGION`."""
-    name, _, region = (part.strip() for part in import_id.partition("@"))
+def split_import_id(import_id: str, check_name: Callable[[str], object]) -> tuple[str, str | None]:
+    name, region = aws.split_import_id(import_id)
     check_name(name)
-    REGION(region.lower())
-    return name, region.lower() or None
+    return name, region

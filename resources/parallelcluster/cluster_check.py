@@ -1,7 +1,8 @@
 """Dry runs of a cluster's configuration, and what they mean for the user."""
 
 from resources.clients.pcluster import Json, Refused
-from resources.parallelcluster.cluster_model import Cluster, RemoteCluster
+from resources.parallelcluster.cluster_model import Cluster
+from resources.parallelcluster.stacks import Remote
 from tfplugin import Problem
 
 AT = "cluster_configuration"
@@ -35,7 +36,7 @@ def explain(refusal: Refused, *, stopping: bool) -> Problem:
     return Problem(refusal.summary, detail, at=AT)
 
 
-def must_stop_fleet(remote: RemoteCluster, new: Cluster) -> bool:
+def must_stop_fleet(remote: Remote, new: Cluster) -> bool:
     """Whether the update needs a stopped fleet, and would then go through."""
     try:
         _dry_run(remote, "update-cluster", new.request())
@@ -44,7 +45,7 @@ def must_stop_fleet(remote: RemoteCluster, new: Cluster) -> bool:
     return False
 
 
-def check(remote: RemoteCluster, new: Cluster, *, creating: bool) -> None:
+def check(remote: Remote, new: Cluster, *, creating: bool) -> None:
     """Show at plan what the apply would meet."""
     try:
         _check(remote, new, creating)
@@ -55,7 +56,7 @@ def check(remote: RemoteCluster, new: Cluster, *, creating: bool) -> None:
         remote.ctx.warn(summary, f"{problem.detail}\n\nThis comes from a dry run; see plan_check.".strip(), at=AT)
 
 
-def _check(remote: RemoteCluster, new: Cluster, creating: bool) -> None:
+def _check(remote: Remote, new: Cluster, creating: bool) -> None:
     warn = remote.ctx.warn
     try:
         answer = _dry_run(remote, "create-cluster" if creating else "update-cluster", new.request())
@@ -77,7 +78,7 @@ def _check(remote: RemoteCluster, new: Cluster, creating: bool) -> None:
         warn(f"The {remote.title} will be updated.", changes, at=AT)
 
 
-def _dry_run(remote: RemoteCluster, operation: str, request: Json) -> Json:
+def _dry_run(remote: Remote, operation: str, request: Json) -> Json:
     return remote.ctx.retry(lambda: remote.api.once(operation, **request, dryrun=True), seconds=5)
 
 

@@ -72,7 +72,7 @@ def spell_filters(filters: list[dict[str, str]]) -> list[str]:
     return spelled
 
 
-class ClusterLookup(Regional):
+class FoundCluster(Regional):
     """A cluster, with its log streams and stack events."""
 
     cluster_name: str = arg("The cluster.", check=CLUSTER_NAME)
@@ -87,8 +87,8 @@ class ClusterLookup(Regional):
     stack_events: list[dict[str, str]] = output("Its stack's events, newest first.")
 
 
-class ClusterLookups(DataSource[ClusterLookup, Clients]):
-    def read(self, ctx: Context[ClusterLookup], state: ClusterLookup) -> None:
+class ClusterLookup(DataSource[FoundCluster, Clients]):
+    def read(self, ctx: Context[FoundCluster], state: FoundCluster) -> None:
         api = Pcluster(self.api, ctx, state.region)
         remote = RemoteCluster(api, state.cluster_name)
         found = remote.describe()
@@ -124,10 +124,10 @@ class ClusterList(Regional):
         default=None,
         check=each(matches(r"[A-Za-z_]+", "a status such as CREATE_COMPLETE")),
     )
-    clusters: list[Summary] = arg("The result, in descending order of name. Leave it unset.", computed=True)
+    clusters: list[Summary] = arg("The result, in descending order of name.", computed=True, settable=False)
 
 
-class ClusterLists(DataSource[ClusterList, Clients]):
+class ClusterListLookup(DataSource[ClusterList, Clients]):
     def read(self, ctx: Context[ClusterList], state: ClusterList) -> None:
         statuses = sorted({status.upper() for status in state.cluster_status or []})
         found = Pcluster(self.api, ctx, state.region).pages("list-clusters", "clusters", clusterStatus=statuses)

@@ -1,6 +1,5 @@
 """The cluster resource's model, and the remote cluster that it stands for."""
 
-import hashlib
 from typing import Literal
 
 from resources.clients.pcluster import Json
@@ -58,11 +57,10 @@ class Cluster(Stack):
         check_one_region(self.region, self.cluster_configuration)
 
     def take(self, found: Json) -> None:
+        super().take(found)
         head = found.get("headNode") or {}
         self.id = self.cluster_name = found["clusterName"]
-        self.region, self.version = found["region"], found["version"]
         self.cluster_status = found["clusterStatus"]
-        self.cloudformation_stack_arn = found["cloudformationStackArn"]
         self.cloudformation_stack_status = found["cloudFormationStackStatus"]
         self.head_node_instance_id = head.get("instanceId")
         self.head_node_private_ip, self.head_node_public_ip = head.get("privateIpAddress"), head.get("publicIpAddress")
@@ -75,12 +73,8 @@ class Cluster(Stack):
 class RemoteCluster(Remote):
     kind, key, status_key = "cluster", "clusterName", "clusterStatus"
 
-    def describe(self) -> Json:
-        found = super().describe()
+    def peek(self) -> Json:
+        found = super().peek()
         if any(tag.get("key") == "parallelcluster:image_id" for tag in found.get("tags") or []):
             raise NotFound(f"{self.name} is the stack of an image build, not a cluster.")
         return found
-
-
-def checksum(text: str) -> str:
-    return hashlib.sha256(clean(text).encode()).hexdigest()

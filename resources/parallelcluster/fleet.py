@@ -1,7 +1,9 @@
 """Starting and stopping a cluster's compute fleet."""
 
+from typing import Any
+
 from resources.clients.pcluster import Json, Pcluster, Refused
-from tfplugin import Problem
+from tfplugin import Context, Problem
 
 GOALS = {"START_REQUESTED": "RUNNING", "STOP_REQUESTED": "STOPPED", "ENABLED": "ENABLED", "DISABLED": "DISABLED"}
 REQUESTS = {goal: request for request, goal in GOALS.items()} | {
@@ -20,12 +22,15 @@ class Fleet:
     def describe(self) -> Json:
         return self.api.call("describe-compute-fleet", clusterName=self.cluster)
 
+    def ask(self, request: str) -> Json:
+        return self.api.call("update-compute-fleet", clusterName=self.cluster, status=request)
+
     def request(self, request: str) -> None:
         """Waits while the cluster's stack is busy."""
 
         def send() -> Json | None:
             try:
-                return self.api.call("update-compute-fleet", clusterName=self.cluster, status=request)
+                return self.ask(request)
             except Refused as error:
                 if any(words in error.message for words in _BUSY):
                     return None
@@ -33,9 +38,9 @@ class Fleet:
 
         self.api.ctx.until(f"the stack of cluster {self.cluster} to be idle", send)
 
-    def wait(self, request: str) -> Json:
+    def wait(self, ctx: Context[Any], request: str) -> Json:
         def look() -> Json | None:
-            found = self.describe()
+            found = ctx.visible(self.describe)
             if found["status"] == "PROTECTED":
                 raise Problem(
                     f"The compute fleet of {self.cluster} is PROTECTED: its nodes keep failing to start.",
@@ -43,8 +48,8 @@ class Fleet:
                 )
             return found if found["status"] == GOALS[request] else None
 
-        return self.api.ctx.until(f"the compute fleet of {self.cluster} to be {GOALS[request]}", look)
+        return ctx.until(f"the compute fleet of {self.cluster} to be {GOALS[request]}", look)
 
-    def move(self, request: str) -> Json:
+    def move(self, ctx: Context[Any], request: str) -> Json:
         self.request(request)
-        return self.wait(request)
+        return self.wait(ctx, request)

@@ -4,13 +4,32 @@ from typing import Any, Literal
 
 from resources.clients import Clients
 from resources.clients.pcluster import Json, Pcluster
-from resources.parallelcluster.arguments import CLUSTER_NAME, Regional, split_import_id
+from resources.common.aws import account_of, in_account
+from resources.parallelcluster.account import ManagedStacks, account_here
+from resources.parallelcluster.arguments import CLUSTER_NAME, ENDPOINT_DOC, Regional, split_import_id
+from resources.parallelcluster.cluster_model import Cluster, RemoteCluster
 from resources.parallelcluster.fleet import REQUESTS, Fleet
 from resources.parallelcluster.go_format import go_time
-from tfplugin import Context, DataSource, Plan, Resource, Timeouts, arg, known, make_unknown, output
+from tfplugin import (
+    Context,
+    DataSource,
+    Ids,
+    NotFound,
+    Place,
+    Plan,
+    Problem,
+    Resource,
+    Timeouts,
+    arg,
+    differs,
+    known,
+    make_unknown,
+    output,
+    under_pulumi,
+)
 
 
-class FleetLookup(Regional):
+class FoundFleet(Regional):
     """The status of a cluster's compute fleet."""
 
     cluster_name: str = arg("The cluster.", check=CLUSTER_NAME)
@@ -21,7 +40,7 @@ class FleetLookup(Regional):
         self.status, self.last_status_update_time = found["status"], go_time(found.get("lastStatusUpdatedTime"))
 
 
-class FleetStatus(FleetLookup):
+class FleetStatus(FoundFleet):
     """Keeps a cluster's compute fleet started or stopped.
 
     An apply waits until the fleet has that status. A start or stop made outside Terraform shows in
@@ -32,9 +51,11 @@ class FleetStatus(FleetLookup):
         "The first two are for Slurm, the others for AWS Batch. Stopping a fleet ends its running jobs."
     )
     id: str = output("The cluster's name.", stable=True)
+    cloudformation_stack_arn: str | None = output("The ARN of the cluster's stack.")
+    api_endpoint: str | None = output(ENDPOINT_DOC)
 
 
-class FleetStatuses(Resource[FleetStatus, Clients]):
+class FleetResource(Resource[FleetStatus, Clients]):
     timeouts = Timeouts(create="3h", update="3h")
     moves_from = ("aws-parallelcluster_compute_fleet_status",)
     import_form = "CLUSTER_NAME[@REGION]"
@@ -44,22 +65,52 @@ class FleetStatuses(Resource[FleetStatus, Clients]):
             plan.new.id = plan.new.cluster_name
         else:
             make_unknown(plan.new, "id")
+        plan.replace("cluster_name", under_pulumi())  # there an update cannot change the id
+
+    def home(self, state: FleetStatus) -> Place:
+        return in_account(account_of(state.cloudformation_stack_arn))
+
+    def here(self, ctx: Context[FleetStatus], state: FleetStatus) -> str | None:
+        stack = state.cloudformation_stack_arn
+        return account_here(Pcluster(self.api, ctx, state.region), account_of(stack), state.api_endpoint, stack)
+
+    def ids(self, state: FleetStatus) -> Ids:
+        return (state.cloudformation_stack_arn,)
 
     def create(self, ctx: Context[FleetStatus], new: FleetStatus) -> None:
-        new.id = new.cluster_name
-        new.take(Fleet(Pcluster(self.api, ctx, new.region), new.cluster_name).move(new.status_request))
+        api = Pcluster(self.api, ctx, new.region)
+        if ctx.recent(Cluster):
+            ctx.visible(lambda: self._identify(api, new))
+        else:
+            self._identify(api, new)
+        self._move(ctx, api, new)
 
     def read(self, ctx: Context[FleetStatus], state: FleetStatus) -> None:
-        state.take(Fleet(Pcluster(self.api, ctx, state.region), state.cluster_name).describe())
+        api, before = Pcluster(self.api, ctx, state.region), (state.status, state.last_status_update_time)
+        state.take(Fleet(api, state.cluster_name).describe())
+        if not state.cloudformation_stack_arn or before != (state.status, state.last_status_update_time):
+            self._identify(api, state)  # another cluster's fleet would have another time
+        state.api_endpoint = api.endpoint
         if state.status != "UNKNOWN":  # as it is while the stack is busy
             request: Any = REQUESTS.get(state.status, state.status)
             state.status_request = request
 
     def update(self, ctx: Context[FleetStatus], old: FleetStatus, new: FleetStatus) -> None:
-        self.create(ctx, new)
+        if differs(old, new, "cluster_name", "region"):
+            try:
+                self.create(ctx, new)
+            except NotFound as error:  # it is not the stored fleet that is gone
+                raise Problem(error.summary, at="cluster_name") from error
+        else:
+            new.cloudformation_stack_arn = old.cloudformation_stack_arn
+            self._identify(api := Pcluster(self.api, ctx, new.region), new)
+            self._move(ctx, api, new)
 
     def delete(self, ctx: Context[FleetStatus], old: FleetStatus) -> None:
         pass
+
+    def import_id(self, state: FleetStatus) -> str:
+        return f"{state.cluster_name}@{state.region}" if state.region else state.cluster_name
 
     def locate(self, state: FleetStatus, import_id: str) -> None:
         state.cluster_name, state.region = split_import_id(import_id, CLUSTER_NAME)
@@ -70,7 +121,18 @@ class FleetStatuses(Resource[FleetStatus, Clients]):
         """The Go provider left `cluster_name` null after an import, and `id` behind after a change of name."""
         stored["id"] = stored["cluster_name"] = stored.get("cluster_name") or stored.get("id")
 
+    def _identify(self, api: Pcluster, state: FleetStatus) -> None:
+        """The fleet follows a cluster that this configuration has replaced."""
+        stack = RemoteCluster(api, state.cluster_name).peek()["cloudformationStackArn"]
+        if stack not in self.api.get(ManagedStacks):
+            self.require_own(state, place=account_of(stack), ids=(stack,))
+        state.cloudformation_stack_arn = stack
 
-class FleetLookups(DataSource[FleetLookup, Clients]):
-    def read(self, ctx: Context[FleetLookup], state: FleetLookup) -> None:
+    def _move(self, ctx: Context[FleetStatus], api: Pcluster, new: FleetStatus) -> None:
+        new.id, new.api_endpoint = new.cluster_name, api.endpoint
+        new.take(Fleet(api, new.cluster_name).move(ctx, new.status_request))
+
+
+class FleetLookup(DataSource[FoundFleet, Clients]):
+    def read(self, ctx: Context[FoundFleet], state: FoundFleet) -> None:
         state.take(Fleet(Pcluster(self.api, ctx, state.region), state.cluster_name).describe())

@@ -1,13 +1,16 @@
 """The image resource."""
 
+from typing import Any
+
 from resources.clients.pcluster import Json, Pcluster, Refused
+from resources.common.aws import account_of
 from resources.common.documents import clean, load_mapping, same_yaml
-from resources.parallelcluster.arguments import IMAGE_ID, Stack, check_one_region, region_in, split_import_id
+from resources.parallelcluster.arguments import IMAGE_ID, Stack, check_one_region, split_import_id
 from resources.parallelcluster.stacks import Remote, StackResource
-from tfplugin import Context, Plan, Problem, Timeouts, arg, output, rule
+from tfplugin import Context, Ids, Importable, Problem, Timeouts, arg, output, rule
 
 
-class Image(Stack):
+class Image(Stack, Importable):
     """A custom AMI, built by ParallelCluster.
 
     Destroying or replacing it removes the AMI, its snapshots and its build logs. A plan never
@@ -20,6 +23,7 @@ class Image(Stack):
         replace=True,
         check=load_mapping,
         same=same_yaml,
+        unreadable=True,
     )
     force_delete: bool = arg(
         "Delete the image even if it is shared or instances use it. Apply this before the destroy.",
@@ -27,6 +31,8 @@ class Image(Stack):
         local=True,
     )
     ami_id: str | None = output("The AMI.", stable=True)
+    build_id: str | None = output("Tells this build from another of the same name: its folder in S3.", stable=True)
+    cloud_account: str | None = output("The AWS account that it is in.", stable=True)
     image_build_status: str = output("Such as `BUILD_COMPLETE`.", stable=True)
     cloudformation_stack_status: str | None = output(
         "The status of the build's stack. Null after a successful build, whose stack removes itself.", stable=True
@@ -36,61 +42,57 @@ class Image(Stack):
     def one_region(self) -> None:
         check_one_region(self.region, self.image_configuration)
 
+    @property
+    def account(self) -> str | None:
+        return self.cloud_account or super().account
+
+    @property
+    def ids(self) -> Ids:
+        """A description has the stack until the build is done, and the AMI from then on."""
+        return self.build_id, self.ami_id, self.cloudformation_stack_arn
+
     def take(self, found: Json) -> None:
+        super().take(found)
+        ami = found.get("ec2AmiInfo") or {}
+        tags = {
+            tag.get("key"): tag.get("value") for tag in ami.get("tags") or found.get("cloudformationStackTags") or []
+        }
         self.id = self.image_id = found["imageId"]
-        self.region, self.version = found["region"], found["version"]
-        self.image_build_status = found["imageBuildStatus"]
-        self.ami_id = (found.get("ec2AmiInfo") or {}).get("amiId")
+        self.image_build_status, self.ami_id = found["imageBuildStatus"], ami.get("amiId")
         self.cloudformation_stack_status = found.get("cloudformationStackStatus")
-        self.cloudformation_stack_arn = found.get("cloudformationStackArn") or self.cloudformation_stack_arn
+        self.build_id = tags.get("parallelcluster:s3_image_dir") or self.build_id
+        self.cloud_account = self.account or account_of(tags.get("parallelcluster:build_log"))
 
 
 class RemoteImage(Remote):
     kind, key, status_key = "image", "imageId", "imageBuildStatus"
 
 
-class Images(StackResource[Image]):
+class ImageResource(StackResource[Image]):
     timeouts = Timeouts(create="3h", delete="3h")
     moves_from = ("aws-parallelcluster_image",)
     import_form = "IMAGE_ID[@REGION]"
 
-    def plan(self, ctx: Context[Image], plan: Plan[Image]) -> None:
-        if plan.old is not None and plan.old.image_configuration is None:  # imported, and unreadable
-            plan.replace("image_configuration", False)
-        super().plan(ctx, plan)
+    @classmethod
+    def upgrade(cls, stored: dict[str, Any], version: int) -> None:
+        if stored.get("unread_arguments") is None:
+            stored["unread_arguments"] = cls.unread(stored)
 
     def create(self, ctx: Context[Image], new: Image) -> None:
-        remote = self.remote(ctx, new, ctx.config.region)
+        remote = self.remote(ctx, new)
         request = {"imageConfiguration": clean(new.image_configuration), **remote.named, **new.validation()}
-        request["rollbackOnFailure"] = bool(new.rollback_on_failure)
-        accepted: Json = {}
-
-        def send() -> Json:
-            accepted.update(remote.api.once("build-image", **request))
-            return accepted
-
-        self.start(ctx, new, remote, send)
-        new.cloudformation_stack_arn = accepted.get("image", {}).get("cloudformationStackArn")
-        found = remote.settled()
-        new.take(found)
-        ctx.save(new)
-        if new.image_build_status != "BUILD_COMPLETE":
-            raise remote.failure("CREATE", found)
+        self.build(ctx, new, remote, "build-image", request)
 
     def read(self, ctx: Context[Image], state: Image) -> None:
-        remote = self.remote(ctx, state, state.region)
-        found = remote.describe()
-        state.take(found)
-        remote.warn_if_half_deleted(found)
-        state.image_configuration = remote.configuration(found) or state.image_configuration
-
-    def update(self, ctx: Context[Image], old: Image, new: Image) -> None:
-        """Only records the configuration of an imported image whose own cannot be read."""
+        remote = self.remote(ctx, state)
+        if text := remote.configuration(self.refresh(remote, state)):
+            state.image_configuration, state.unread_arguments = text, []
 
     def delete(self, ctx: Context[Image], old: Image) -> None:
-        remote = self.remote(ctx, old, old.region)
+        remote = self.remote(ctx, old)
 
         def send() -> Json | None:
+            remote.describe()  # the request takes only a name
             try:
                 return remote.api.call("delete-image", **remote.named, force=old.force_delete or None)
             except Refused as refusal:
@@ -109,6 +111,8 @@ class Images(StackResource[Image]):
         state.id = state.image_id = name
         state.region = region or ""
 
-    def remote(self, ctx: Context[Image], model: Image, region: str | None) -> RemoteImage:
-        api = Pcluster(self.api, ctx, region or region_in(model.image_configuration))
+    def address(self, api: Pcluster, model: Image) -> RemoteImage:
         return RemoteImage(api, model.image_id or model.id)
+
+    def document(self, model: Image) -> str | None:
+        return model.image_configuration

@@ -63,7 +63,7 @@ def _details(found: Json, configuration: str | None) -> Any:
     }
 
 
-class ImageLookup(Regional):
+class FoundImage(Regional):
     """A custom image, with its build's log streams and stack events."""
 
     image_id: str = arg("The image's name in ParallelCluster.", check=IMAGE_ID)
@@ -72,8 +72,8 @@ class ImageLookup(Regional):
     stack_events: list[dict[str, str]] = output("The events of the build's stack; empty once that is gone.")
 
 
-class ImageLookups(DataSource[ImageLookup, Clients]):
-    def read(self, ctx: Context[ImageLookup], state: ImageLookup) -> None:
+class ImageLookup(DataSource[FoundImage, Clients]):
+    def read(self, ctx: Context[FoundImage], state: FoundImage) -> None:
         remote = RemoteImage(Pcluster(self.api, ctx, state.region), state.image_id)
         found = remote.describe()
 
@@ -96,7 +96,7 @@ class ImageList(Regional):
     images: list[Summary] = output("In descending order of id.")
 
 
-class ImageLists(DataSource[ImageList, Clients]):
+class ImageListLookup(DataSource[ImageList, Clients]):
     def read(self, ctx: Context[ImageList], state: ImageList) -> None:
         found = Pcluster(self.api, ctx, state.region).pages("list-images", "images", imageStatus=state.image_status)
         images = [_filled(i, Summary) | {"ec2AmiInfo": i.get("ec2AmiInfo") and strings(i["ec2AmiInfo"])} for i in found]
@@ -113,7 +113,7 @@ class OfficialImageList(Regional):
     )
 
 
-class OfficialImageLists(DataSource[OfficialImageList, Clients]):
+class OfficialImageListLookup(DataSource[OfficialImageList, Clients]):
     def read(self, ctx: Context[OfficialImageList], state: OfficialImageList) -> None:
         wanted = {"os": (state.os or "").lower(), "architecture": (state.architecture or "").lower()}
         found = Pcluster(self.api, ctx, state.region).pages("list-official-images", "images", **wanted)

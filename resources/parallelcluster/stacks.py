@@ -1,22 +1,33 @@
 """What clusters and images share: starting one exactly once, waiting for it, and saying why it failed."""
 
 import contextlib
+import hashlib
+import re
+from abc import abstractmethod
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from datetime import datetime
+from typing import Any, Generic, TypeVar
 
 from resources.clients import Clients
-from resources.clients.pcluster import Json, Pcluster, Refused, Unsure, findings
-from resources.parallelcluster.arguments import Stack
-from tfplugin import Context, NotFound, Plan, Problem, Resource, TimedOut, Transient, known
+from resources.clients.pcluster import Json, Pcluster, Refused, findings
+from resources.common.aws import in_account
+from resources.common.documents import clean
+from resources.parallelcluster.account import account_here
+from resources.parallelcluster.arguments import Stack, region_in
+from tfplugin import Context, Doubt, Ids, NotFound, Place, Plan, Problem, Resource, known
 
 S = TypeVar("S", bound=Stack)
 
-SENDS = 4
-"""How often a request is sent while the answer is a server error and nothing shows that it took effect."""
+STOP_NOTE = "# muster: this update stopped the compute fleet at {}\n"
+"""Heads the YAML of such an update. It outlives a killed apply, whose state is lost."""
+
+
+def checksum(text: str) -> str:
+    return hashlib.sha256(clean(text).encode()).hexdigest()
 
 
 class Remote:
-    """One cluster or image, by name."""
+    """One cluster or image, by name. `claim` sees each description, and raises unless it is the right one's."""
 
     kind: str
     key: str
@@ -26,30 +37,30 @@ class Remote:
         self.api, self.ctx, self.name = api, api.ctx, name
         self.title = f"{self.kind} {name}"
         self.named = {self.key: name}
+        self.claim: Callable[[Json], None] = lambda found: None
+        self.stopped_at: str | None = None
+        """After `configuration`: the time in its STOP_NOTE."""
 
-    def describe(self) -> Json:
+    def peek(self) -> Json:
+        """Whatever has the name."""
         return self.api.call(f"describe-{self.kind}", **self.named)
 
-    def exists(self) -> bool:
-        try:
-            return bool(self.describe())
-        except NotFound:
-            return False
+    def describe(self) -> Json:
+        self.claim(found := self.peek())
+        return found
 
-    def settled(self) -> Json:
+    def was_built_from(self, found: Json, text: str) -> bool:
+        """True too if the stored configuration cannot be read."""
+        return checksum(self.configuration(found) or text) == checksum(text)
+
+    def settled(self, ctx: Context[Any]) -> Json:
         """Wait until no operation is in progress, whatever its name."""
 
         def look() -> Json | None:
-            found = self.describe()
+            found = ctx.visible(self.describe)
             return None if found[self.status_key].endswith("_IN_PROGRESS") else found
 
         return self.ctx.until(self.title, look)
-
-    def finished(self, verb: str) -> Json:
-        found = self.settled()
-        if not found[self.status_key].endswith("_COMPLETE"):
-            raise self.failure(verb, found)
-        return found
 
     def wait_deleted(self) -> None:
         def look() -> None:
@@ -57,37 +68,6 @@ class Remote:
                 raise self.failure("DELETE", found)
 
         self.ctx.wait_gone(self.title, look)
-
-    def submit(self, send: Callable[[], Json], took_effect: Callable[[], bool]) -> None:
-        """After a lost answer, look before sending again. Raises Unsure if the outcome stays open."""
-        doubts: list[Unsure] = []
-
-        def attempt() -> Json:
-            if doubts and took_effect():
-                return {}
-            if len(doubts) == SENDS:
-                raise Problem("Sent too often.")
-            try:
-                return send()
-            except Unsure as error:
-                doubts.append(error)
-                raise
-            except Refused:
-                if doubts and took_effect():  # the earlier request was still running behind the gateway
-                    return {}
-                raise
-
-        try:
-            answer = self.ctx.retry(attempt, seconds=300)
-        except Refused:
-            raise
-        except Problem as error:
-            if doubts and (len(doubts) == SENDS or isinstance(error, Transient)):
-                raise doubts[-1] from error
-            if doubts:
-                raise Unsure(error.summary, error.detail) from error
-            raise
-        self.show_findings(answer)
 
     def show_findings(self, answer: Json) -> None:
         if messages := answer.get("validationMessages"):
@@ -114,24 +94,59 @@ class Remote:
                     failed.append(f"{name} {status}: {event.get('resourceStatusReason', '')}")
         return failed[::-1][:10]
 
-    def warn_if_half_deleted(self, found: Json) -> None:
-        if (status := found[self.status_key]) in ("DELETE_IN_PROGRESS", "DELETE_FAILED"):
-            self.ctx.warn(
-                f"The {self.title} is {status}.", "Destroy it again, or apply with -replace to get a new one."
-            )
-
     def configuration(self, found: Json) -> str | None:
         try:
-            return self.api.stored_text(found.get(f"{self.kind}Configuration"))
+            text = self.api.stored_text(found.get(f"{self.kind}Configuration"))
         except Problem as error:
             self.ctx.warn(
                 f"Cannot read the stored configuration of {self.title}.",
                 f"{error.summary} Until it can be read, a change made outside Terraform does not show.",
             )
             return None
+        if note := re.match(STOP_NOTE.format(r"(\S+)"), text):
+            self.stopped_at, text = note[1], text[note.end() :]
+        return text
 
 
 class StackResource(Resource[S, Clients], Generic[S]):
+    @abstractmethod
+    def address(self, api: Pcluster, model: S) -> Remote: ...
+
+    @abstractmethod
+    def document(self, model: S) -> str | None:
+        """The YAML that the object is built from."""
+
+    def home(self, state: S) -> Place:
+        return in_account(state.account)
+
+    def here(self, ctx: Context[S], state: S) -> str | None:
+        return account_here(self.remote(ctx, state).api, state.account, state.api_endpoint, self.lasting_stack(state))
+
+    def lasting_stack(self, state: S) -> str | None:
+        """The ARN of a stack that lives as long as the object does."""
+        return None
+
+    def ids(self, state: S) -> Ids:
+        return state.ids
+
+    def remote(self, ctx: Context[S], model: S) -> Remote:
+        """Each description that it gets is checked against the model, and then fills the model's outputs."""
+        remote = self.address(Pcluster(self.api, ctx, model.region or region_in(self.document(model))), model)
+
+        def could_be_ours(found: Json, doubt: Doubt) -> bool:
+            made = datetime.fromisoformat(found.get("creationTime") or found["cloudformationStackCreationTime"])
+            return made.timestamp() <= doubt.until and remote.was_built_from(found, self.document(model) or "")
+
+        def claim(found: Json) -> None:
+            (theirs := type(model)(region="")).take(found)
+            self.require_own(model, place=theirs.account, ids=theirs.ids)
+            if not (any(model.ids) or ctx.importing or ctx.verb == "create"):
+                ctx.require_proof(self.import_id(model), lambda doubt: could_be_ours(found, doubt))
+            model.take(found)
+
+        remote.claim = claim
+        return remote
+
     def plan(self, ctx: Context[S], plan: Plan[S]) -> None:
         # An unknown region is nearly always the same one. If it is not, the host stops the apply,
         # and the next plan shows the replacement. "" means unset.
@@ -141,19 +156,40 @@ class StackResource(Resource[S, Clients], Generic[S]):
     def import_id(self, state: S) -> str:
         return f"{state.id}@{state.region}" if state.region else state.id
 
-    def start(self, ctx: Context[S], new: S, remote: Remote, send: Callable[[], Json]) -> None:
-        """The name is seen to be free first, so that what appears under it afterwards is ours."""
-        new.id, new.region = remote.name, remote.api.region or ""
+    def build(self, ctx: Context[S], new: S, remote: Remote, operation: str, request: Json) -> None:
+        """The name is seen to be free first: what appears under it now, from the same document, is ours."""
+        new.id, new.region, new.api_endpoint = remote.name, remote.api.region or "", remote.api.endpoint
         cure = f'Choose another name, or import it with the id "{self.import_id(new)}".'
-        if remote.exists():
+        with contextlib.suppress(NotFound):
+            remote.peek()
             raise Problem(f"The {remote.title} already exists.", cure)
-        ctx.check_stop()
-        ctx.save(new)
+
+        def find() -> Json | None:
+            found = remote.peek()
+            return {remote.kind: found} if remote.was_built_from(found, self.document(new) or "") else None
+
+        request |= {"rollbackOnFailure": bool(new.rollback_on_failure)}
         try:
-            remote.submit(send, remote.exists)
-        except Problem as error:
-            if not isinstance(error, Unsure | TimedOut):
-                ctx.unsave()
-            if "already exists" in error.summary:  # a rival's, or ours if ParallelCluster itself sent twice
-                error.detail = cure
+            answer = ctx.once(new, send=lambda: remote.api.once(operation, **request), find=find, unique=True)
+        except Refused as refusal:
+            if "already exists" in refusal.message:  # a rival's, or ours if ParallelCluster itself sent twice
+                refusal.detail = cure
             raise
+        accepted = answer.get(remote.kind) or {}
+        new.region = accepted.get("region") or new.region
+        new.cloudformation_stack_arn = accepted.get("cloudformationStackArn") or new.cloudformation_stack_arn
+        remote.show_findings(answer)
+        try:
+            found = remote.settled(ctx)
+        finally:
+            ctx.save(new)
+        if not found[remote.status_key].endswith("_COMPLETE"):
+            raise remote.failure("CREATE", found)
+
+    def refresh(self, remote: Remote, state: S) -> Json:
+        found = remote.describe()
+        state.api_endpoint = remote.api.endpoint
+        if (status := found[remote.status_key]) in ("DELETE_IN_PROGRESS", "DELETE_FAILED"):
+            cure = "Destroy it again, or apply with -replace to get a new one."
+            remote.ctx.warn(f"The {remote.title} is {status}.", cure)
+        return found

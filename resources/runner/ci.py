@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from resources.clients import Clients
-from resources.clients.http import Http, HttpError, Reply
-from tfplugin import Problem, Transient, log
+from resources.clients.http import Http, Reply
+from tfplugin import CallError, Operation, Pace, Problem, Sending, Transient, log
 
 PAGE, PAGES = 100, 20
 _ADDRESS = r"(https?)://(?:[^\s/?#]*@)?([\w.-]+(?::\d{1,5})?|\[[\da-f:]+\](?::\d{1,5})?)/+([^\s?#/][^\s?#]*)"
@@ -31,8 +31,9 @@ def github_runners(repo: str) -> str:
 class Runners:
     """The token goes only to the repository's own service. Bitbucket's list is not read."""
 
-    def __init__(self, clients: Clients, driver: str, repo: str, token: str) -> None:
+    def __init__(self, clients: Clients, ctx: Operation, driver: str, repo: str, token: str) -> None:
         self._clients, self._driver, self._repo, self._token = clients, driver, repo, token
+        self._ctx, self._pace = ctx, clients.get(_pace)
         self._gitlab: str | None = None
         self.failure = ""
         """Why the last look failed, if it did."""
@@ -40,8 +41,9 @@ class Runners:
     def check_token(self) -> None:
         """Only a flat refusal counts: the machine may reach what this process cannot."""
         try:
-            next(self._online(""), None)
-        except HttpError as error:
+            if not self._pace.held:
+                next(self._online(""), None)
+        except CallError as error:
             if error.status == 401:
                 cure = "Give a token that is valid and may manage the repository's runners."
                 raise Problem(f"{self._repo} refuses the token: {error.message} (HTTP 401)", cure, at="token") from None
@@ -49,10 +51,12 @@ class Runners:
 
     def online(self, name: str) -> bool | None:
         """None if the list is closed to this process."""
+        if self._pace.held:  # the console may tell meanwhile, so nothing waits for the service
+            return False
         self.failure = ""
         try:
             return None if self._driver == "bitbucket" else name in self._online(name)
-        except HttpError as error:
+        except CallError as error:
             self.failure = error.summary
             return False if isinstance(error, Transient) and error.status else None
 
@@ -83,11 +87,11 @@ class Runners:
         for base in bases[:-1] if self._gitlab is None else ():
             try:
                 version = self._get(f"{base}/version", {})
-            except HttpError as error:
+            except CallError as error:
                 if isinstance(error, Transient) or error.status in (0, 401):
                     raise
                 continue
-            with contextlib.suppress(HttpError):
+            with contextlib.suppress(CallError):
                 if isinstance(version.json, dict) and "version" in version.json:
                     self._gitlab = base
                     break
@@ -95,7 +99,15 @@ class Runners:
         return self._gitlab
 
     def _get(self, url: str, query: dict[str, str]) -> Reply:
-        headers = {"Authorization": f"Bearer {self._token}"}
-        return self._clients.get(Http).call(
-            f"Listing the runners of {self._repo}", "GET", url, headers=headers, query=query
-        )
+        doing, headers = f"Listing the runners of {self._repo}", {"Authorization": f"Bearer {self._token}"}
+
+        def attempt(sending: Sending) -> Reply:
+            http = self._clients.get(Http)
+            sending()
+            return http.call(doing, "GET", url, headers=headers, query=query)
+
+        return self._ctx.send(doing, attempt, self._pace, writes=False)
+
+
+def _pace(_: Clients) -> Pace:
+    return Pace()

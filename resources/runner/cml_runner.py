@@ -4,10 +4,11 @@ import base64
 import os
 from typing import Any, Literal
 
-from resources.runner import boot, ci, readiness, record
+from resources.runner import boot, ci, record
 from resources.runner.clouds import Backend, Boot, Found, Spec
 from resources.runner.handler import Handler
-from resources.runner.model import Shared, both_set, if_known, ref_of, same_secret, same_text, trimmed
+from resources.runner.model import Shared, both_set, if_known, same_secret, same_text, trimmed
+from resources.runner.readiness import Watch
 from tfplugin import Context, Operation, Plan, Problem, Timeouts, arg, hide, known
 
 # In place of startup_script the Go provider stored its whole boot script, with the user's between these two.
@@ -127,13 +128,13 @@ class CmlRunnerResource(Handler[CmlRunner]):
             raise Problem(_NO_TOKEN, at="token")
         if not token.isascii() or not token.isprintable():
             raise Problem("The token has a line break or another character that no token has.", at="token")
-        self._runners(new).check_token()
+        self._runners(ctx, new).check_token()
 
     def describe(self, new: CmlRunner) -> str:
         return record.write(new, repo=ci.address(new.repo))
 
-    def await_ready(self, ctx: Operation, new: CmlRunner, cloud: Backend) -> Found:
-        return readiness.Watch(ctx, cloud, ref_of(new)).until_ready(self._runners(new))
+    def await_ready(self, ctx: Operation, new: CmlRunner, watch: Watch) -> Found:
+        return watch.until_ready(self._runners(ctx, new))
 
     @classmethod
     def upgrade(cls, stored: dict[str, Any], version: int) -> None:
@@ -144,5 +145,5 @@ class CmlRunnerResource(Handler[CmlRunner]):
             if after:
                 stored["startup_script"] = base64.b64encode(script.removesuffix(b"\n")).decode()
 
-    def _runners(self, new: CmlRunner) -> ci.Runners:
-        return ci.Runners(self.api, new.driver, ci.address(new.repo), _token(new))
+    def _runners(self, ctx: Operation, new: CmlRunner) -> ci.Runners:
+        return ci.Runners(self.api, ctx, new.driver, ci.address(new.repo), _token(new))

@@ -4,21 +4,47 @@ import contextlib
 import fnmatch
 import time
 from abc import abstractmethod
+from datetime import datetime
 from typing import Any, ClassVar, TypeVar
 
 from resources.clients import Clients
 from resources.runner import clouds, identity, record
-from resources.runner.clouds import Backend, Boot, Found, Spec
+from resources.runner.clouds import Backend, Boot, Found, Marks, Ref, Spec
+from resources.runner.making import Progress
 from resources.runner.model import DEFAULT_REGION, Shared, cloud_name, if_known, ref_of, spec_of, trimmed
-from tfplugin import Cancelled, Context, NotFound, Operation, Plan, Problem, Resource, hide, known, make_unknown
+from resources.runner.readiness import Watch
+from tfplugin import (
+    Blind,
+    Cancelled,
+    Context,
+    Gone,
+    Ids,
+    Namesake,
+    NotFound,
+    Operation,
+    Place,
+    Plan,
+    Problem,
+    Resource,
+    differs,
+    fields,
+    hide,
+    known,
+    make_unknown,
+    under_pulumi,
+)
 
 S = TypeVar("S", bound=Shared)
 
-CLEANUP_SECONDS = 600
-IMPORTING, SEARCHING = "importing", "searching"
-"""The `instance_status` between `locate` and the first `read`: with a region, and without."""
 UNFINISHED = ("starting", "deleting")
-"""That of a create or a delete that failed. Only a delete is sure to leave nothing of these."""
+"""The `instance_status` of a create or a delete that failed. Only a delete is sure to leave nothing of these."""
+
+
+class Stored(list[Shared]):
+    """The machines of the state that this process has opened."""
+
+    def __init__(self, clients: Clients) -> None:
+        super().__init__()
 
 
 class Handler(Resource[S, Clients]):
@@ -30,7 +56,7 @@ class Handler(Resource[S, Clients]):
         """The script and its secrets. A plan calls it too, when some arguments may be unknown."""
 
     @abstractmethod
-    def await_ready(self, ctx: Operation, new: S, cloud: Backend) -> Found: ...
+    def await_ready(self, ctx: Operation, new: S, watch: Watch) -> Found: ...
 
     def prepare(self, ctx: Operation, new: S) -> None:
         """Refuse a create before anything is made."""
@@ -42,7 +68,6 @@ class Handler(Resource[S, Clients]):
         old, new = plan.old, plan.new
         no_image = known(plan.config, "image") and plan.config.image is None
         if old is None:
-            new.unread_arguments = []
             if no_image:
                 new.image = None
             return
@@ -55,78 +80,115 @@ class Handler(Resource[S, Clients]):
             return
         if no_image and old.image:
             new.image = None
-        if old.ssh_public is None and not old.name:  # imported, and Pulumi makes up a name where there is none
-            plan.replace("name", False)
-        for name in old.unread_arguments:
-            plan.replace(name, False)
-        new.unread_arguments = []
+        new.unread_arguments = [name for name in old.unread_arguments if fields(new)[name].field.unreadable]
+
+    def opened(self, state: S) -> None:
+        self.api.get(Stored).append(state)
 
     def review(self, ctx: Context[S], plan: Plan[S]) -> None:
+        new = plan.new
         if plan.old is not None:  # a machine that exists may be of a kind that can no longer be made
+            if set(plan.replacing) - {"instance_status"}:
+                plan.notes["edited"] = "yes"
             return
-        if chosen := if_known(plan.config, "id"):
-            identity.check_id(chosen)
-        if private := trimmed(if_known(plan.config, "ssh_private")):
-            identity.public_key(private)
-        cloud, spec = self.cloud(plan.new), spec_of(plan.new, identity.LONGEST_ID, runner=self.runner)
-        self._checked_boot(ctx, plan.new, cloud, spec, {})
+        try:
+            self._check_arguments(plan.config)
+            self._checked_boot(
+                ctx, new, self.cloud(ctx, new), spec_of(new, identity.LONGEST_ID, runner=self.runner), {}
+            )
+        except Problem as problem:
+            if "edited" in plan.notes or not self._may_be_stored(new):
+                raise
+            detail = f"{problem.detail} The apply will refuse to make it. A destroy is not held up.".strip()
+            ctx.warn(problem.summary, detail, at=problem.path)
+            return
+        if not under_pulumi():  # which plans one create more than once
+            self._claim_id(ctx, new)
 
     def create(self, ctx: Context[S], new: S) -> None:
-        cloud = self.cloud(new)
-        new.id = ctx.config.id or identity.new_id(new.name)
-        if ctx.config.id:
-            self._refuse_taken(ctx, cloud, new)
-        self.prepare(ctx, new)
+        cloud, chosen = self.cloud(ctx, new), bool(new.id)
+        self._check_arguments(new)
+        self._claim_id(ctx, new)
+        new.id, new.request_id = new.id or identity.new_id(new.name), ctx.token
         spec = spec_of(new, new.id, runner=self.runner)
+        self.prepare(ctx, new)
         boot = self._whole_boot(ctx, new, cloud, spec)
-        new.instance_status, new.unread_arguments = "starting", []
-
-        def making() -> None:
-            ctx.check_stop()
-            new.cloud_account = cloud.account() or None
-            ctx.save(new)
-
+        if chosen:
+            cloud.require_free(ref_of(new))
+        new.instance_status, progress = "starting", Progress(ctx, new)
         try:
-            cloud.create(ctx, spec, boot, making)
-            found = self.await_ready(ctx, new, cloud)
-        except (Exception, Cancelled):
-            if ctx.saved is not None:
-                self._undo(ctx, cloud, new)
+            cloud.create(spec, boot, progress)
+            found = self.await_ready(ctx, new, Watch(ctx, cloud, self._ref(new)))
+        except (Exception, Cancelled) as error:
+            if ctx.saved is not None and not isinstance(error, Blind):
+                progress.undo(lambda: cloud.delete(self._ref(new)))
             raise
         new.instance_status, new.instance_ip, new.instance_launch_time = "running", found.ip, found.launch_time
-        new.cloud_account = cloud.account() or None
+        new.instance_id = new.instance_id or found.marks.instance or None
 
     def read(self, ctx: Context[S], state: S) -> None:
-        if state.instance_status == SEARCHING:
+        if ctx.importing and not state.region:
             self._search(ctx, state)
         try:
-            found = self.cloud(state).find(ctx, ref_of(state))
+            found = self.cloud(ctx, state).look(self._ref(state))
             if found.phase == "ended":
-                raise NotFound(f"{state.id} has ended.")
-        except NotFound:
-            if state.instance_status not in UNFINISHED:
+                raise Gone(f"{state.id} has ended.")
+        except NotFound as error:
+            if state.instance_status not in UNFINISHED or isinstance(error, Namesake):
                 raise
+            self.require_own(state, place=self.here(ctx, state) if state.cloud_account else None)
             found = Found("remains")
-        if state.instance_status in (IMPORTING, SEARCHING):
-            record.restore(state, found.record)
+        if ctx.importing:
+            record.restore(state, found.marks.record)
         state.cloud_account = found.account or state.cloud_account
+        state.kubernetes_cluster = found.cluster or state.kubernetes_cluster
+        state.instance_id = state.instance_id or found.marks.instance or None
+        state.request_id = state.request_id or record.request_in(found.marks.record)
         state.instance_status, state.instance_ip = found.phase, found.ip
         state.instance_launch_time = state.instance_launch_time or found.launch_time
 
     def update(self, ctx: Context[S], old: S, new: S) -> None:
         """Only records what an import could not read. A wrong region would lose the machine."""
-        if ref_of(old) != ref_of(new):
+        if ref_of(old).region != ref_of(new).region:
             try:
-                self.cloud(new).find(ctx, ref_of(new))
+                self.cloud(ctx, new).find(self._ref(new))
             except NotFound:
                 raise Problem(
                     f"{old.id} is in {old.region}, not in {new.region}.", "Correct the region.", at="region"
                 ) from None
 
     def delete(self, ctx: Context[S], old: S) -> None:
+        with contextlib.suppress(ValueError):  # Pulumi does not tell a delete when the object was made
+            ctx.born = ctx.born or datetime.fromisoformat(old.instance_launch_time or "").timestamp()
         old.instance_status = "deleting"
         ctx.save(old)
-        self.cloud(old).delete(ctx, ref_of(old))
+        self.cloud(ctx, old).delete(self._ref(old))
+
+    def abandon(self, ctx: Context[S], made: S, old: S | None) -> bool:
+        if old is not None:
+            return False
+        try:
+            self.delete(ctx, made)
+        except NotFound:
+            return not ctx.doubt
+        return True
+
+    def home(self, state: S) -> Place | None:
+        return clouds.backend(cloud_name(state.cloud)).home(ref_of(state)) if state.cloud else None
+
+    def here(self, ctx: Context[S], state: S) -> str:
+        return self.cloud(ctx, state).here(ref_of(state))
+
+    def ids(self, state: S) -> Ids:
+        """The Go provider stored a time of its own."""
+        return (
+            state.instance_id,
+            state.instance_launch_time if state.unread_arguments is not None else None,
+            state.request_id,
+        )
+
+    def lag(self, state: S) -> float:
+        return (state.cloud and clouds.backend(cloud_name(state.cloud)).lag(ref_of(state))) or super().lag(state)
 
     def locate(self, state: S, import_id: str) -> None:
         *place, state.id = (part.strip() for part in import_id.split("/"))
@@ -137,30 +199,60 @@ class Handler(Resource[S, Clients]):
                 f"Use {self.import_form}, such as aws/us-east-1/cml-trainer-1x7k2m9q-4eucdbpy.",
             )
         state.cloud = cloud_name(place[0]) if place else None
-        region = place[1] if len(place) == 2 else ""
-        state.region, state.instance_status = (region, IMPORTING) if region else (DEFAULT_REGION, SEARCHING)
+        state.region = place[1] if len(place) == 2 else ""
 
     def import_id(self, state: S) -> str | None:
-        if not state.cloud or state.instance_status in (IMPORTING, SEARCHING):
+        if not state.cloud or not state.instance_status:
             return state.id
         return "/".join((trimmed(state.cloud), ref_of(state).region, state.id))
 
     @classmethod
     def upgrade(cls, stored: dict[str, Any], version: int) -> None:
         stored["instance_status"] = stored.get("instance_status") or "running"
+        if stored.get("unread_arguments") is not None and "request_id" not in stored and not stored.get("ssh_public"):
+            stored["unread_arguments"] = sorted({*stored["unread_arguments"], *cls.unread(stored)})
 
-    def cloud(self, model: S) -> Backend:
-        return clouds.backend(self.api, cloud_name(model.cloud))
+    def cloud(self, ctx: Context[S], model: S) -> Backend:
+        return clouds.backend(cloud_name(model.cloud))(self.api, ctx)
+
+    def _ref(self, state: S) -> Ref:
+        def claim(marks: Marks) -> None:
+            request = record.request_in(marks.record)
+            self.require_own(state, place=marks.place, ids=(marks.instance, marks.created, request))
+            unconfirmed = state.request_id and not state.instance_id and not state.instance_launch_time
+            if unconfirmed and marks.instance and not request and not identity.is_generated(state.id):
+                raise Namesake(self.import_id(state) or state.id, certain=False)
+
+        return ref_of(state)._replace(claim=claim)
+
+    def _may_be_stored(self, new: S) -> bool:
+        """Whether this create may stand for a stored machine: a destroy begins with a normal plan."""
+        given = [name for name in record.arguments(new) if name != "image"]
+        if any(type(each) is type(new) and not differs(each, new, *given) for each in self.api.get(Stored)):
+            return True
+        vanishes = if_known(new, "max_lifetime") or if_known(new, "spot") or cloud_name(new.cloud) == "kubernetes"
+        return bool(self.runner or vanishes)
+
+    def _check_arguments(self, model: S) -> None:
+        if chosen := if_known(model, "id"):
+            identity.check_id(chosen)
+        if private := trimmed(if_known(model, "ssh_private")):
+            identity.public_key(private)
+
+    def _claim_id(self, ctx: Context[S], new: S) -> None:
+        name = cloud_name(new.cloud)
+        if new.id and not ctx.claim((name, clouds.backend(name).scope(ref_of(new).region), new.id)):
+            raise Problem(f"Two resources have the id {new.id}.", "Give each its own, or set `name` instead.", at="id")
 
     def _checked_boot(self, ctx: Context[S], new: S, cloud: Backend, spec: Spec, keys: dict[str, str]) -> Boot:
         boot = self.boot(ctx, new, cloud, spec, keys)
-        cloud.check(ctx, spec, "".join([boot.script, *boot.secrets.values()]))
+        cloud.check(spec, "".join([boot.script, *boot.secrets.values()]))
         return boot
 
     def _whole_boot(self, ctx: Context[S], new: S, cloud: Backend, spec: Spec) -> Boot:
-        private = trimmed(ctx.config.ssh_private) or identity.new_key()
+        private = trimmed(new.ssh_private) or identity.new_key()
         hide(private)
-        if ctx.config.ssh_private is None:
+        if new.ssh_private is None:
             new.ssh_private = private
         public = identity.public_key(private)
         new.ssh_public = public + "\n"
@@ -170,29 +262,12 @@ class Handler(Resource[S, Clients]):
         expires = time.strftime("%Y-%m-%dT%H:%M:%SZ", end) if spec.max_lifetime else ""
         return boot._replace(ssh_public=public, record=self.describe(new), expires=expires)
 
-    def _refuse_taken(self, ctx: Context[S], cloud: Backend, new: S) -> None:
-        with contextlib.suppress(NotFound):
-            if cloud.find(ctx, ref_of(new)).phase != "ended":
-                raise Problem(f"A machine with the id {new.id} exists: import it, or choose another id.", at="id")
-            cloud.delete(ctx, ref_of(new))  # waits for its names to be free
-
-    def _undo(self, ctx: Context[S], cloud: Backend, new: S) -> None:
-        new.cloud_account = cloud.account() or None
-        ctx.save(new)
-        try:
-            with ctx.cleanup(CLEANUP_SECONDS), contextlib.suppress(NotFound):
-                cloud.delete(ctx, ref_of(new))
-        except Problem as failure:
-            ctx.warn(f"{new.id} could not be removed, and may still cost money: {failure.summary}", failure.detail)
-        else:
-            ctx.unsave()
-
     def _search(self, ctx: Context[S], state: S) -> None:
         """Find the cloud and the region that an import id left out."""
         failures = []
         for name in [state.cloud] if state.cloud else clouds.CLOUDS:
             try:
-                region = clouds.backend(self.api, name).search(ctx, state.id)
+                region = clouds.backend(name)(self.api, ctx).search(state.id)
             except Problem as failure:
                 failures.append(f" {name}: {failure.summary}")
                 continue

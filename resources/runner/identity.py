@@ -28,6 +28,11 @@ def new_id(name: str | None, salt: str | None = None) -> str:
     return f"cml-{word}-{salt}-{digits((word + salt).encode())}"
 
 
+def is_generated(machine_id: str) -> bool:
+    """Such an id is never given twice."""
+    return bool(re.fullmatch(r"cml-.+-[a-z0-9]{8}-[a-z0-9]{8}", machine_id))
+
+
 def check_id(chosen: str) -> None:
     if not re.fullmatch(r"cml-[a-z0-9-]{0,45}[a-z0-9]", chosen):
         raise Problem(

@@ -2,10 +2,11 @@
 
 import base64
 
-from resources.runner import boot, readiness
+from resources.runner import boot
 from resources.runner.clouds import Backend, Boot, Found, Spec
 from resources.runner.handler import Handler
-from resources.runner.model import Shared, if_known, ref_of
+from resources.runner.model import Shared, if_known
+from resources.runner.readiness import Watch
 from tfplugin import Operation, Timeouts, arg, output
 
 DEFAULT_SCRIPT = "#!/bin/bash"
@@ -54,5 +55,5 @@ class MachineResource(Handler[Machine]):
     def prepare(self, ctx: Operation, new: Machine) -> None:
         new.ssh_name = None
 
-    def await_ready(self, ctx: Operation, new: Machine, cloud: Backend) -> Found:
-        return readiness.Watch(ctx, cloud, ref_of(new)).until_running()
+    def await_ready(self, ctx: Operation, new: Machine, watch: Watch) -> Found:
+        return watch.until_running()

@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from resources.runner.clouds import CLOUDS, Ref, Spec, tables
-from tfplugin import Model, Problem, arg, between, known, output, rule, seconds, suggest
+from tfplugin import Importable, Model, Problem, arg, between, known, output, rule, seconds, suggest
 
 DEFAULT_REGION = "us-west"
 _CLOUD_ALIASES = {"az": "azure", "k8s": "kubernetes"}
+_WHERE = ("cloud_account", "kubernetes_cluster", "instance_id")
 _GPU_ALIASES = {"tesla": "v100", "nogpu": ""}
 
 
@@ -66,14 +67,14 @@ def _check_price(price: float) -> None:
         raise Problem(f"{price} is no price.", "Use dollars per hour, or -1 for the on-demand price.")
 
 
-class Shared(Model):
+class Shared(Importable):
     id: str = arg(
         "The machine's name in its cloud and at the CI service. Default: `cml-NAME-SALT-CHECK`. "
         "If you set it, start it with `cml-`.",
         computed=True,
         replace=True,
     )
-    name: str | None = arg("A word to put in the `id`.", default=None, replace=True)
+    name: str | None = arg("A word to put in the `id`.", default=None, replace=True, unreadable=True)
     cloud: str | None = arg(
         "`aws`, `azure` (or `az`), `gcp` or `kubernetes` (or `k8s`). It must be set.",
         default=None,
@@ -185,6 +186,11 @@ class Shared(Model):
         "or its cluster and namespace as `SERVER/namespaces/NAME`.",
         stable=True,
     )
+    kubernetes_cluster: str | None = output(
+        "On Kubernetes: the cluster's address, and what else tells it.", stable=True
+    )
+    instance_id: str | None = output("The cloud's own id of the instance or VM, or the Job's uid.", stable=True)
+    request_id: str | None = output("A random value that marks the create which made the machine.", stable=True)
     instance_ip: str | None = output("The public address, or else the private one.", stable=True)
     instance_launch_time: str | None = output("When the machine was started.", stable=True)
     instance_status: str | None = output(
@@ -195,7 +201,8 @@ class Shared(Model):
     ssh_public: str | None = output("The public half of `ssh_private`.", stable=True)
     unread_arguments: list[str] | None = output(
         "After an import: the arguments that could not be read from the machine. "
-        "The next apply takes them from the configuration, and replaces nothing for them.",
+        "The next apply takes them from the configuration, and replaces nothing for them. "
+        "`name` stays listed until it is set.",
         stable=True,
     )
 
@@ -217,7 +224,8 @@ def _region(model: Shared) -> str:
 
 
 def ref_of(model: Shared) -> Ref:
-    return Ref(model.id, _region(model), if_known(model, "cloud_account") or "")
+    account, cluster, instance = (if_known(model, name) or "" for name in _WHERE)
+    return Ref(model.id, _region(model), account, cluster, instance)
 
 
 def spec_of(model: Shared, machine_id: str, *, runner: bool) -> Spec:

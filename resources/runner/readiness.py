@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Callable
+from typing import Any
 
 from resources.runner.ci import Runners
 from resources.runner.clouds import Backend, Found, Ref
-from tfplugin import NotFound, Operation, Problem, TimedOut, Transient, log, mask
+from tfplugin import CallError, Context, NotFound, Problem, TimedOut, Transient, log, mask
 
 POLL_SECONDS, TAIL_LINES, LINE_LENGTH = 5, 30, 400
 BLIND_SECONDS = 60
@@ -31,7 +32,7 @@ def failure_in(console: str) -> str | None:
 
 
 class Watch:
-    def __init__(self, ctx: Operation, cloud: Backend, ref: Ref) -> None:
+    def __init__(self, ctx: Context[Any], cloud: Backend, ref: Ref) -> None:
         self._ctx, self._cloud, self._ref = ctx, cloud, ref
         self._found = Found("starting")
         self._console = ""
@@ -80,37 +81,38 @@ class Watch:
         return f"the machine {verb}{f' ({self._found.reason})' if self._found.reason else ''}"
 
     def _wait(self, goal: str, reached: Callable[[], bool]) -> Found:
+        def look() -> Found | None:
+            try:
+                self._look()
+            except CallError as error:
+                self._trouble = error.summary
+                raise
+            return self._found if reached() else None
+
         try:
-            for _ in self._ctx.poll(f"{self._ref.id} to {goal}", longest=POLL_SECONDS):
-                try:
-                    self._look()
-                except Transient as error:
-                    self._trouble = error.summary
-                    continue
-                if reached():
-                    break
+            return self._ctx.until(f"{self._ref.id} to {goal}", look, longest=POLL_SECONDS)
         except TimedOut as late:
             self._read_console()
             seen = ": ".join(filter(None, (self._found.phase, self._found.reason)))
             summary = f"{late.summary} The machine is {seen.rstrip('.')}. {self._trouble}".strip()
             raise TimedOut(summary, f"{late.detail}\n\n{self._tail()}".strip()) from None
-        return self._found
 
     def _look(self) -> None:
         before = self._found
         try:
-            found = self._cloud.find(self._ctx, self._ref)
+            found = self._ctx.visible(lambda: self._cloud.look(self._ref))
         except NotFound:
             found = Found("ended")
-        self._found = found._replace(ip=found.ip or before.ip, launch_time=found.launch_time or before.launch_time)
+        found = found._replace(ip=found.ip or before.ip, launch_time=found.launch_time or before.launch_time)
+        self._found = found if found.marks.instance else found._replace(marks=before.marks)
 
     def _read_console(self) -> bool:
         """Keeps the last text, which may be gone with the machine. False if the console is closed to the caller."""
         try:
-            text = self._cloud.console(self._ctx, self._ref)
+            text = self._cloud.console(self._ref)
         except Problem as error:
             log.info("no console: %s", error.summary)
-            return isinstance(error, Transient | NotFound)
+            return isinstance(error, Transient | NotFound | TimedOut)
         self._console = re.sub(_CONTROL, "", text or "") or self._console
         return text is not None
 

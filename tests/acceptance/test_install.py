@@ -5,7 +5,7 @@ import subprocess
 
 from tests.harness.launch import cli_config
 from tests.paths import BINARY
-from tfplugin.install import platform
+from tfplugin.tools.mirror import platform
 
 
 def install(*arguments, home="/nowhere"):

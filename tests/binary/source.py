@@ -7,7 +7,16 @@ import botocore.loaders
 
 from tests.paths import ROOT
 
-_NOT_SHIPPED = ("*.pyc", "*.pyi", "py.typed", "_pb/generate.py")
+_NOT_SHIPPED = (
+    "*.pyc",
+    "*.pyi",
+    "py.typed",
+    "_pb/generate.py",
+    "testing/*",
+    "tools/docs.py",
+    "tools/release.py",
+    "lint.py",
+)
 
 
 def files():

@@ -16,7 +16,7 @@ from tests.sandbox.emr import Emr
 from tests.sandbox.gcp import Gcp
 from tests.sandbox.kubernetes import Kubernetes
 from tests.sandbox.parallelcluster import ParallelCluster
-from tfplugin import serve, tls
+from tfplugin.host import server, tls
 
 EVERY_FAMILY = """
 data "muster_list_clusters" "it" {{}}
@@ -71,7 +71,7 @@ def test_it_tells_its_version_installs_itself_and_shakes_hands(program, bare, pu
     (installed,) = public_dir.glob("mirror/**/terraform-provider-muster_v*")
     assert installed.stat().st_uid == bare.get("user", os.getuid()) != 0
 
-    host = {"TF_PLUGIN_MAGIC_COOKIE": serve.COOKIE, "PLUGIN_CLIENT_CERT": tls.self_signed().certificate_pem.decode()}
+    host = {"TF_PLUGIN_MAGIC_COOKIE": server.COOKIE, "PLUGIN_CLIENT_CERT": tls.self_signed().certificate_pem.decode()}
     with started(installed, **bare | {"env": host}) as line:
         core, protocol, network, socket, kind, certificate = line.strip().split("|")
         assert (core, protocol, network, kind) == ("1", "6", "unix", "grpc") and os.path.exists(socket) and certificate

@@ -12,18 +12,20 @@ import zipfile
 import pytest
 
 from resources import __version__
+from resources.catalog import PROVIDERS
 from tests.harness.launch import SOURCES
 from tests.paths import BINARY, ROOT
 from tests.sandbox import web
-from tests.tools import release
-from tfplugin import install, tls
+from tfplugin.host import tls
+from tfplugin.tools import release
+from tfplugin.tools.mirror import platform as own_platform
 
 VERSIONS = {"muster": __version__, "aws-parallelcluster": "1.1.0", "iterative": "0.11.20"}
-PLATFORM = install.platform()
+PLATFORM = own_platform()
 
 
 def run_release(*arguments):
-    command = [sys.executable, "-m", "tests.tools.release", *arguments]
+    command = [sys.executable, "-m", "tfplugin.tools.release", "resources.catalog:PROVIDERS", *arguments]
     return subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
 
 
@@ -87,7 +89,7 @@ def test_init_installs_every_name_and_locks_the_published_checksums(mirror, proj
     w = project(*VERSIONS)
     served = {address.rpartition("/")[2]: schema for address, schema in w.schemas()["provider_schemas"].items()}
     assert set(served) == set(VERSIONS)
-    for provider in release.PROVIDERS:
+    for provider in PROVIDERS:
         assert set(served[provider.name].get("resource_schemas", {})) == set(provider.resources)
     lock = (w.dir / ".terraform.lock.hcl").read_text()
     assert all(mirror.hashes(name, PLATFORM)[0] in lock for name in VERSIONS)
@@ -121,9 +123,9 @@ def test_the_release_states_the_oldest_glibc(mirror):
 def test_a_second_release_keeps_older_versions_and_gives_the_same_zips(tmp_path):
     (tmp_path / "build").write_bytes(b"a build")
     served = tmp_path / "mirror" / SOURCES["muster"]
-    release.release({"linux_arm64": tmp_path / "build"}, tmp_path)
+    release.release(PROVIDERS, {"linux_arm64": tmp_path / "build"}, tmp_path)
     first = (served / f"{__version__}.json").rename(served / "0.0.9.json").read_text()
-    release.release({"linux_arm64": tmp_path / "build"}, tmp_path)
+    release.release(PROVIDERS, {"linux_arm64": tmp_path / "build"}, tmp_path)
     assert json.loads((served / "index.json").read_text()) == {"versions": {"0.0.9": {}, __version__: {}}}
     assert (served / f"{__version__}.json").read_text() == first
 

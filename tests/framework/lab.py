@@ -1,7 +1,6 @@
 """A provider that exists only to prove the framework. Its service is a folder of JSON files."""
 
 import json
-import sys
 from decimal import Decimal
 from pathlib import Path
 from typing import Literal
@@ -18,11 +17,10 @@ from tfplugin import (
     arg,
     between,
     block,
+    cli,
     output,
     rule,
 )
-from tfplugin.install import install
-from tfplugin.serve import serve
 
 
 class Settings(Model):
@@ -193,7 +191,4 @@ LAB = Provider(
 
 
 def main():
-    if "install" in sys.argv:
-        install(sys.argv[0], [LAB], sys.argv[-1])
-    else:
-        serve(LAB, debug="--debug" in sys.argv)
+    cli.main([LAB])

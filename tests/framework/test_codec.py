@@ -10,8 +10,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tfplugin import Problem, codec, seconds
-from tfplugin.values import UNKNOWN, Dynamic, Unknown, has_unknown
+from tfplugin import Problem, seconds
+from tfplugin.base import codec
+from tfplugin.base.values import UNKNOWN, Dynamic, Unknown, has_unknown
 
 VECTORS = json.loads(Path(__file__).with_name("cty_vectors.json").read_text())
 REFINEMENTS = {1: "is_null", 2: "prefix", 3: "min", 4: "max", 5: "min_length", 6: "max_length"}

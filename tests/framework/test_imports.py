@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.paths import ROOT
-from tfplugin.imports import deferred
+from tfplugin.host.startup import deferred
 
 
 @pytest.fixture(autouse=True)
@@ -38,12 +38,12 @@ def test_the_handshake_needs_none_of_the_deferred_modules():
     program = """
 import os, sys
 from resources.__main__ import main
-from tfplugin import process, serve
-def report(folder, *_):
-    print([name for name in serve.UNUSED_AT_START if name in sys.modules], file=sys.stderr, flush=True)
+from tfplugin.host import process, server, startup
+def report(folder):
+    print([name for name in startup.UNUSED_AT_START if name in sys.modules], file=sys.stderr, flush=True)
     folder.exit()
-process.SocketFolder.watch_host = report
-os.environ.update(TF_PLUGIN_MAGIC_COOKIE=serve.COOKIE, PLUGIN_CLIENT_CERT="set")
+process.SocketFolder.sweep = report
+os.environ.update(TF_PLUGIN_MAGIC_COOKIE=server.COOKIE, PLUGIN_CLIENT_CERT="set")
 main()
 """
     result = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True, check=True)

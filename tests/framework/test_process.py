@@ -18,11 +18,12 @@ import pytest
 from tests.framework.lab import Settings, Things
 from tests.harness.launch import script
 from tests.paths import BINARY
-from tfplugin import codec, serve
-from tfplugin._pb import tfplugin6_pb2 as pb
-from tfplugin.model import empty
-from tfplugin.resource import handler_shape
-from tfplugin.schema import shape_of
+from tfplugin.base import codec
+from tfplugin.handlers.kinds import handler_shape
+from tfplugin.host import server
+from tfplugin.schema.model import empty
+from tfplugin.schema.shape import shape_of
+from tfplugin.wire._pb import tfplugin6_pb2 as pb
 
 THING = handler_shape(Things)
 
@@ -32,7 +33,7 @@ class Host:
         self.temp = folder / "tmp"
         self.temp.mkdir(exist_ok=True)
         self.log = folder / "stderr.log"
-        env = {"TF_PLUGIN_MAGIC_COOKIE": serve.COOKIE, "PLUGIN_CLIENT_CERT": "set", "TMPDIR": str(self.temp), **env}
+        env = {"TF_PLUGIN_MAGIC_COOKIE": server.COOKIE, "PLUGIN_CLIENT_CERT": "set", "TMPDIR": str(self.temp), **env}
         with open(self.log, "w") as log:
             self.process = subprocess.Popen([program], env=env, cwd=folder, stdout=subprocess.PIPE, stderr=log)
         self.handshake = self.process.stdout.readline().decode().strip().split("|")
@@ -137,15 +138,15 @@ def test_the_next_start_sweeps_after_a_killed_one_and_spares_a_live_one(host, sa
 def test_signals_are_ignored_and_stop_reaches_every_busy_worker(host, sandbox, tmp_path):
     provider = host()
     provider.call("ConfigureProvider", config=packed(shape_of(Settings)))
-    things = [packed(THING, name=f"t{i}", zone="z", fail="hang after") for i in range(serve.WORKERS)]
+    things = [packed(THING, name=f"t{i}", zone="z", fail="hang after") for i in range(server.WORKERS)]
     calls = [provider.start("ApplyResourceChange", type_name="lab_thing", planned_state=t, config=t) for t in things]
-    sandbox.wait(lambda: len(list(tmp_path.glob("objects/*"))) == serve.WORKERS)
+    sandbox.wait(lambda: len(list(tmp_path.glob("objects/*"))) == server.WORKERS)
     provider.process.send_signal(signal.SIGINT)
     provider.process.send_signal(signal.SIGTERM)
     provider.call("StopProvider")
     answers = [call.result(120) for call in calls]
     assert {answer.diagnostics[0].summary for answer in answers} == {"Interrupted."}
-    assert len({codec.from_msgpack(THING.cty, answer.new_state.msgpack)["id"] for answer in answers}) == serve.WORKERS
+    assert len({codec.from_msgpack(THING.cty, answer.new_state.msgpack)["id"] for answer in answers}) == server.WORKERS
 
 
 def test_large_messages_json_values_and_failures_as_diagnostics(host):

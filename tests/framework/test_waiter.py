@@ -19,7 +19,7 @@ def failing(*errors):
 
 def test_a_call_that_hung_past_the_window_gets_a_second_try(monkeypatch):
     clock, call = [0.0], failing(Transient("hung"))
-    monkeypatch.setattr("tfplugin.context.time.monotonic", lambda: clock[0])
+    monkeypatch.setattr("time.monotonic", lambda: clock[0])
 
     def hang():
         clock[0] += 60

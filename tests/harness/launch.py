@@ -20,13 +20,15 @@ import sys
 sys.path.insert(0, {root!r})
 from tests.sandbox.loopback import guard
 guard()
+from tests.hurry import hurry
+hurry(0.2, serves_many="--debug" in sys.argv)
 from {module} import main
 main()
 """
 
 
 def script(folder, name):
-    """An executable that runs the provider from source, and lets it reach loopback only."""
+    """An executable that runs the provider from source, with short pauses, and lets it reach loopback only."""
     path = folder / f"terraform-provider-{name}"
     if not path.exists():
         module = "tests.framework.lab" if name == "lab" else "resources.__main__"

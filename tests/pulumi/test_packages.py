@@ -3,7 +3,8 @@
 import pytest
 
 from resources import catalog
-from tfplugin.resource import handler_shape, resolve
+from tfplugin.handlers.kinds import handler_shape
+from tfplugin.handlers.provider import resolve
 
 KNOWN_INPUTS = """awsSecurityGroup awsSubnetId cloud cmlRunnerId cmlVersion dockerVolumes driver idleTimeout image
 instanceGpu instanceHddSize instancePermissionSet instanceType kubernetesNodeSelector labels metadata name region
@@ -18,7 +19,7 @@ def pascal(kind):
     return kind.partition("_")[2].title().replace("_", "")
 
 
-@pytest.mark.parametrize("provider", [catalog.MUSTER, *catalog.DROP_INS], ids=lambda provider: provider.name)
+@pytest.mark.parametrize("provider", catalog.PROVIDERS, ids=lambda provider: provider.name)
 def test_the_package_has_every_type_and_every_attribute(project, provider):
     p = project(provider.name)
     assert (p.dir / "sdks" / provider.name / f"{provider.name}-0.0.0.yaml").exists()

@@ -10,10 +10,11 @@ from resources import catalog
 from tests.harness import Workspace, compatible, hcl
 from tests.harness.samples import SAMPLES
 from tests.sandbox import Sandbox
-from tfplugin.codec import to_json
-from tfplugin.model import absent
-from tfplugin.resource import handler_shape, resolve
-from tfplugin.schema import shape_of
+from tfplugin.base.codec import to_json
+from tfplugin.handlers.kinds import handler_shape
+from tfplugin.handlers.provider import resolve
+from tfplugin.schema.model import absent
+from tfplugin.schema.shape import shape_of
 
 FOLDER = Path(__file__).parent
 NAMES = ["muster", "aws-parallelcluster", "iterative"]

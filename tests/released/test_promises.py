@@ -11,8 +11,10 @@ import pytest
 from resources import catalog
 from tests.harness import compatible
 from tests.released.record import FOLDER, current_schemas
-from tfplugin import codec, stored
-from tfplugin.resource import handler_shape, resolve
+from tfplugin.base import codec
+from tfplugin.calls import state as stored
+from tfplugin.handlers.kinds import handler_shape
+from tfplugin.handlers.provider import resolve
 
 STATES = [json.loads(line) for line in (FOLDER / "states.jsonl").read_text().splitlines()]
 

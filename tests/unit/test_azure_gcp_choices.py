@@ -6,14 +6,16 @@ import threading
 
 import pytest
 
-from resources.runner.clouds import Spec, azure_choices, gcp_choices
-from resources.runner.clouds.azure import AzureBackend
-from resources.runner.clouds.gcp import GcpBackend
+from resources.runner.clouds import Spec
+from resources.runner.clouds.azure import choices as azure_choices
+from resources.runner.clouds.azure.backend import AzureBackend
+from resources.runner.clouds.gcp import choices as gcp_choices
+from resources.runner.clouds.gcp.backend import GcpBackend
 from resources.runner.clouds.tables import Retired
 from tests.paths import CONDA_BIN, ROOT
 from tfplugin import Operation, Problem
 
-AZURE, GCP = AzureBackend(None), GcpBackend(None)
+AZURE, GCP = AzureBackend, GcpBackend
 IDENTITY = (
     "/subscriptions/11111111-0000-0000-0000-000000000000/resourceGroups/ci"
     "/providers/Microsoft.ManagedIdentity/userAssignedIdentities/runner"
@@ -26,7 +28,7 @@ def spec(**arguments):
 
 def warnings(backend, script="", **arguments):
     ctx = Operation(threading.Event(), 60)
-    backend.check(ctx, spec(**arguments), script)
+    backend(None, ctx).check(spec(**arguments), script)
     return " ".join(each.summary for each in ctx.diagnostics)
 
 
@@ -152,5 +154,5 @@ def test_gcp_images_with_fault_6(arguments, end):
 
 @pytest.mark.skipif(not (CONDA_BIN / "shellcheck").exists(), reason="run `make`, which installs shellcheck")
 def test_the_teardown_scripts_pass_shellcheck():
-    scripts = [ROOT / f"resources/runner/clouds/{cloud}_teardown.sh" for cloud in ("azure", "gcp")]
+    scripts = [ROOT / f"resources/runner/clouds/{cloud}/teardown.sh" for cloud in ("azure", "gcp")]
     subprocess.run([CONDA_BIN / "shellcheck", *scripts], check=True)

@@ -5,9 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from resources.clients import batch
-from resources.clients.aws import AwsError
-from tfplugin import NotFound
+from resources.clients.aws import batch
+from tfplugin import CallError, NotFound, Operation
 
 
 class Queues:
@@ -16,8 +15,12 @@ class Queues:
         self.open = threading.Event()
         self.open.set()
         self.readers = batch.Readers(None)
+        self.region, self.ctx = "us-east-1", Operation(threading.Event(), 600)
 
-    def call(self, operation, jobQueues=None, nextToken=0):
+    def pages(self, operation, key, **asked):
+        return self.once(operation, **asked)[key]
+
+    def once(self, operation, jobQueues=None, nextToken=0):
         if jobQueues is None:
             self.listed += 1
             end = nextToken + 100
@@ -25,11 +28,11 @@ class Queues:
         self.asked.append(jobQueues)
         self.open.wait()
         if "bad!" in jobQueues:
-            raise AwsError(operation, "ClientException", "bad name", 400)
+            raise CallError("bad name", code="ClientException", status=400)
         return self._answer([name for name in jobQueues if name in self.names])
 
     def read(self, name):
-        return self.readers.find(self, "us-east-1", batch.QUEUE, name)["jobQueueName"]
+        return self.readers.find(self, batch.QUEUE, name)["jobQueueName"]
 
     def read_together(self, names):
         """The first is held up until the others wait behind it."""
@@ -63,7 +66,7 @@ def test_reads_that_arrive_during_a_call_share_the_next():
 
 def test_a_refused_name_fails_only_its_own_read():
     _, good, bad = Queues(2).read_together(["q0", "q1", "bad!"])
-    assert (good.result(), type(bad.exception())) == ("q1", AwsError)
+    assert (good.result(), type(bad.exception())) == ("q1", CallError)
 
 
 def test_a_large_refresh_reads_ahead_but_not_a_whole_large_account():

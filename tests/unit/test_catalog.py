@@ -2,19 +2,21 @@
 
 import subprocess
 import sys
-import threading
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from resources import catalog
-from resources.clients import Clients
-from resources.clients.settings import Settings
 from tests.paths import ROOT
-from tests.tools import reference
-from tfplugin.lifecycle import Call
-from tfplugin.resource import resolve
+from tfplugin import Resource
+from tfplugin.cli import for_executable
+from tfplugin.handlers.context import Link
+from tfplugin.handlers.kinds import handler_shape
+from tfplugin.handlers.provider import resolve
+from tfplugin.schema.lint import PROVIDER_WORDS, lint
+from tfplugin.testing import Host
+from tfplugin.tools import docs
 
 
 @pytest.mark.parametrize(
@@ -27,20 +29,29 @@ from tfplugin.resource import resolve
     ],
 )
 def test_the_file_name_chooses_the_provider(path, name):
-    assert catalog.for_executable(path).name == name
+    assert for_executable(path, catalog.PROVIDERS).name == name
 
 
 def test_the_reference_pages_are_current():
-    on_disk = {path: path.read_text() for path in reference.FOLDER.rglob("*.md")}
-    assert on_disk == reference.pages(), "run `make docs`"
+    folder = ROOT / "docs" / "reference"
+    on_disk = {str(path.relative_to(folder)): path.read_text() for path in folder.rglob("*.md")}
+    assert on_disk == docs.pages(catalog.MUSTER), "run `make docs`"
+
+
+def test_no_model_has_a_slip():
+    slips = [slip for provider in catalog.PROVIDERS for slip in lint(provider.config, PROVIDER_WORDS)]
+    for handler in map(resolve, (*catalog.MUSTER.resources.values(), *catalog.MUSTER.data_sources.values())):
+        slips += lint(handler_shape(handler).python, updates=getattr(handler, "update", None) is not Resource.update)
+    assert slips == []
 
 
 def test_serving_the_schema_loads_no_sdk():
     program = """
 import sys
 from resources import catalog
-from tfplugin.rpc import Service
-assert not Service(catalog.MUSTER).answer("GetProviderSchema", None).diagnostics
+from tfplugin.calls.session import Session
+from tfplugin.wire.service import Service
+assert not Service(Session(catalog.MUSTER), None).answer("GetProviderSchema", None).diagnostics
 print(*sys.modules)
 """
     loaded = subprocess.run(
@@ -55,7 +66,9 @@ PIECES = st.sampled_from([*"/@:.-_ \n\0é%?#", "ab", "1", "us-east-1", "arn:aws:
 
 @given(st.lists(PIECES, max_size=8).map("".join) | st.text(max_size=10))
 def test_any_import_id_gives_a_state_or_a_diagnostic(text):
-    for name, handler in catalog.MUSTER.resources.items():
-        call = Call(name, resolve(handler), Clients(Settings()), threading.Event())
-        assert (call.locate(text) is None) == call.failed
-        assert not any(each.summary.startswith("Unexpected") for each in call.diagnostics), name
+    (host := Host(catalog.MUSTER)).launch()
+    for name in catalog.MUSTER.resources:
+        with host.session.resource(name, Link()) as call:
+            answer = call.locate(text)
+        assert (answer.state is None) == bool(answer.diagnostics)
+        assert not any(each.summary.startswith("Unexpected") for each in answer.diagnostics), name

@@ -3,7 +3,8 @@ from typing import ClassVar
 
 import pytest
 
-from resources.common.mapping import Names, conform, from_api, to_api
+from resources.common.conform import conform
+from resources.common.mapping import Names, from_api, to_api
 from resources.common.tags import Tagged
 from tfplugin import Model, Problem, arg, block, output
 

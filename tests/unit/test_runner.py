@@ -7,19 +7,16 @@ import sys
 import pytest
 
 from resources.runner import boot, ci, identity, record
-from resources.runner.clouds import CLOUDS, aws_tables, tables
+from resources.runner.clouds import CLOUDS, tables
+from resources.runner.clouds.aws import choices
 from resources.runner.machine import Machine
 from tests.paths import ROOT
 
 PLAN = """
-import json, sys, threading
+import json, sys
 from resources.catalog import ITERATIVE
-from tfplugin.lifecycle import Call
-from tfplugin.resource import resolve
-handler = resolve(ITERATIVE.resources["iterative_machine"])
-call = Call("m", handler, ITERATIVE.connect(ITERATIVE.config()), threading.Event())
-call.plan(None, dict.fromkeys(call.shape.attributes) | {"cloud": sys.argv[1]}, {})
-assert not call.diagnostics, call.diagnostics
+from tfplugin.testing import Host
+assert not Host(ITERATIVE).manage("iterative_machine").plan({"cloud": sys.argv[1]}).diagnostics
 print(json.dumps(list(sys.modules)))
 """
 
@@ -72,7 +69,7 @@ def test_cml_versions(version, end):
     ],
 )
 def test_what_an_ec2_type_name_tells(name, architecture, gpu):
-    assert (aws_tables.architecture(name), aws_tables.has_nvidia_gpu(name)) == (architecture, gpu)
+    assert (choices.architecture(name), choices.has_nvidia_gpu(name)) == (architecture, gpu)
 
 
 def test_a_record_leaves_out_what_is_secret_or_too_long():

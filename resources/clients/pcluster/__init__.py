@@ -1,17 +1,16 @@
 """ParallelCluster, through its API or its CLI."""
 
+import re
 from typing import Any
 
 from resources.clients import Clients
-from resources.clients.aws import AwsError
+from resources.clients.aws import Aws, Service
 from resources.clients.pcluster.api import ApiTransport, Web
 from resources.clients.pcluster.cli import CliTransport
-from resources.clients.pcluster.operations import Json, Refused, Unsure, findings
-from tfplugin import Operation, Problem, Transient, hide, log
+from resources.clients.pcluster.operations import Json, Refused, findings
+from tfplugin import CallError, Operation, Pace, Problem, Sending, Throttled, Transient, hide, log
 
-__all__ = ["Json", "Pcluster", "Refused", "Unsure", "findings"]
-
-RETRY_SECONDS = 30
+__all__ = ["Json", "Pcluster", "Refused", "findings"]
 
 
 class Pcluster:
@@ -20,16 +19,27 @@ class Pcluster:
     def __init__(self, clients: Clients, ctx: Operation, region: str | None) -> None:
         self.ctx, self.region, self._clients = ctx, region, clients
 
+    @property
+    def endpoint(self) -> str | None:
+        """The API's address. None under the CLI."""
+        if self._clients.settings.pcluster_cli:
+            return None
+        return self._clients.get(ApiTransport).target(self.ctx).url
+
+    def aws(self, service: str) -> Service:
+        """Another service, in this region."""
+        return Service(self._clients.get(Aws), self.ctx, service, self.region)
+
     def once(self, operation: str, **parameters: Any) -> Json:
-        """For a request that must not be repeated blindly. Unset parameters are left out."""
+        """Repeated only while it is throttled. Unset parameters are left out."""
         given = {k: v for k, v in {**parameters, "region": self.region}.items() if v not in (None, "", [])}
         log.debug("calling ParallelCluster: %s", operation)
-        if self._clients.settings.pcluster_cli:
-            return self._clients.get(CliTransport).send(self.ctx, operation, given)
-        return self._clients.get(ApiTransport).send(self.ctx, operation, given)
+        clients = self._clients
+        transport = clients.get(CliTransport) if clients.settings.pcluster_cli else clients.get(ApiTransport)
+        return self.ctx.retry(lambda: transport.send(self.ctx, operation, given), on=Throttled)
 
     def call(self, operation: str, **parameters: Any) -> Json:
-        return self.ctx.retry(lambda: self.once(operation, **parameters), seconds=RETRY_SECONDS)
+        return self.ctx.retry(lambda: self.once(operation, **parameters))
 
     def pages(self, operation: str, key: str, **parameters: Any) -> list[Json]:
         """A page can be empty and still have a successor."""
@@ -40,7 +50,6 @@ class Pcluster:
             found += page.get(key) or []
             if not (token := page.get("nextToken")):
                 return found
-            self.ctx.check_stop()
 
     def stored_text(self, link: Json | None) -> str:
         """The configuration behind a presigned address, which no message may repeat."""
@@ -51,13 +60,15 @@ class Pcluster:
             raise Problem("ParallelCluster says that it is not available.")
         hide(url.partition("?")[2])
 
-        def fetch() -> str:
+        def fetch(_: Sending) -> str:
             try:
-                status, content = self._clients.get(Web).send(AWSRequest("GET", url))
-            except AwsError as error:
+                status, content, _wait = self._clients.get(Web).send("The request", AWSRequest("GET", url))
+            except CallError as error:
                 raise Transient(f"S3 did not answer ({error.code}).") from None
             if status != 200:
                 raise (Transient if status >= 500 or status == 429 else Problem)(f"S3 answered with status {status}.")
-            return content.decode(errors="replace")
+            if not re.match(r"\s*(<<|[^<\s])", text := content.decode(errors="replace")):
+                raise Transient("The answer is not a configuration.")
+            return text
 
-        return self.ctx.retry(fetch, seconds=5)
+        return self.ctx.retry(lambda: self.ctx.send("Reading from S3", fetch, Pace(), writes=False), seconds=5)

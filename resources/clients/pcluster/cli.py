@@ -11,8 +11,8 @@ from pathlib import Path
 
 from resources.clients import Clients
 from resources.clients.aws import Aws
-from resources.clients.pcluster.operations import ROUTES, Json, Unsure, interpret
-from tfplugin import Cancelled, Operation, Problem, TimedOut
+from resources.clients.pcluster.operations import Json, interpret, writes
+from tfplugin import Cancelled, Operation, Pace, Problem, TimedOut, Unsure
 
 
 class CliTransport:
@@ -23,23 +23,28 @@ class CliTransport:
     def send(self, ctx: Operation, operation: str, parameters: Json) -> Json:
         with tempfile.TemporaryDirectory(prefix="muster-pcluster-") as name:
             folder = Path(name)
-            code = self._run(ctx, [self._program, operation, *_flags(parameters, folder)], folder)
+            env = ctx.send("Getting AWS credentials", lambda _: self._environment(), Pace(), writes=False)
+            try:
+                code = self._run(ctx, [self._program, operation, *_flags(parameters, folder)], folder, env)
+            except (Cancelled, TimedOut) as error:
+                if writes(operation, parameters):
+                    raise Unsure(f"`pcluster {operation}` was ended before it answered.") from error
+                raise
             stdout, stderr = ((folder / each).read_text("utf-8", "replace") for each in ("stdout", "stderr"))
         try:  # Node and the CDK may print warnings first
             answer = dict(json.loads(stdout[max(stdout.find("{\n"), 0) :] or ("{}" if code == 0 else "")))
         except (ValueError, TypeError):
             said = (stderr.strip() or stdout.strip())[-500:].splitlines() or ["it printed nothing"]
-            killed_midway = code < 0 and ROUTES[operation].method != "GET"
+            killed_midway = code < 0 and writes(operation, parameters)
             raise (Unsure if killed_midway else Problem)(
                 f"`pcluster {operation}` ended with status {code}: {said[-1]}",
                 "Its log is ~/.parallelcluster/pcluster-cli.log. Creating and updating need Node.js on PATH.",
             ) from None
         return answer if code == 0 else interpret(answer, None)
 
-    def _run(self, ctx: Operation, argv: list[str], folder: Path) -> int:
+    def _run(self, ctx: Operation, argv: list[str], folder: Path, env: dict[str, str]) -> int:
         import subprocess
 
-        env = self._environment()
         with open(folder / "stdout", "w") as stdout, open(folder / "stderr", "w") as stderr:
             try:  # in a session of its own, so that Ctrl-C reaches it only through us
                 process = subprocess.Popen(argv, env=env, stdout=stdout, stderr=stderr, start_new_session=True)

@@ -2,7 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from tfplugin import NotFound, Problem, Transient
+from resources.clients.failures import waiting
+from tfplugin import CallError, NotFound, Problem, Throttled, Unsure
 
 Json = dict[str, Any]
 
@@ -11,6 +12,10 @@ class Route(NamedTuple):
     method: str
     path: str
     body: tuple[str, ...] = ()
+
+
+def writes(operation: str, parameters: Json) -> bool:
+    return ROUTES[operation].method != "GET" and not parameters.get("dryrun")
 
 
 ROUTES = {
@@ -59,20 +64,18 @@ class Refused(Problem):
         super().__init__(f"ParallelCluster refused: {self.message}", findings(found))
 
 
-class Unsure(Transient):
-    """A server error or a lost answer: the request may have taken effect."""
-
-
 def findings(found: list[Json]) -> str:
     """Validators' and update policies' messages, a line each."""
     lines = []
     for each in found:
         source = each.get("parameter") or f"{each.get('level')} {each.get('type')}"
         lines.append(f"- {source}: {each.get('message')}")
+    if any("Not a valid string" in line for line in lines):
+        lines.append("A bare number, yes or no is not text: put it in quotes.")
     return "\n".join(lines)
 
 
-def interpret(answer: Json, status: int | None) -> Json:
+def interpret(answer: Json, status: int | None, wait: str | None = None) -> Json:
     """A failure's body as an exception, or as the result if it is a passing dry run. The CLI has no status.
 
     A wrong path or stage gives 404 too. Only the service's own words may take an object out of the state.
@@ -83,17 +86,19 @@ def interpret(answer: Json, status: int | None) -> Json:
     if status in (404, None) and any(words in message for words in _ABSENT):
         raise NotFound(message)
     if status == 429 or (status is None and "Rate exceeded" in message):
-        raise Transient(f"ParallelCluster is throttling requests: {message}")
+        raise waiting(Throttled(f"ParallelCluster is throttling requests: {message}"), wait)
     if status in (401, 403):
-        raise Problem(
+        raise CallError(
             f"The ParallelCluster API denied access ({status}): {message.splitlines()[0] if message else ''}",
             "Check that the credentials are current. An API stack admits only its own user role by default: "
             "set the provider's use_user_role or role_arn.",
         )
     if status == 404:
-        raise Problem(f"The ParallelCluster API has no such address (404): {message}", "Check the provider's endpoint.")
+        raise CallError(
+            f"The ParallelCluster API has no such address (404): {message}", "Check the provider's endpoint."
+        )
     if status is not None and status >= 500:
-        raise Unsure(f"The ParallelCluster API failed ({status}): {message}")
+        raise waiting(Unsure(f"The ParallelCluster API failed ({status}): {message}"), wait)
     if status is None and any(words in message for words in _PASSING):
         raise Unsure(f"pcluster got no answer from AWS: {message}")
     raise Refused(answer | {"message": message})

@@ -10,7 +10,7 @@ from resources.kjob import kinds
 from resources.kjob.run import slurm, values
 from resources.kjob.run.allocation import Allocation
 from resources.kjob.run.flags import MODES_OF, REPLICAS, Flags, check_mode, given
-from tfplugin import Problem
+from tfplugin import Problem, fields
 
 PROFILE_LABEL = "kjobctl.x-k8s.io/profile"
 MODE_LABEL = "kjobctl.x-k8s.io/mode"
@@ -100,7 +100,7 @@ def _supported(profile: Object, flags: Flags) -> Object:
 def _check_required(required: list[str], flags: Flags, asked: Allocation | None) -> None:
     for flag in required:
         name = flag.replace("-", "_")
-        if name not in flags.__fields__ or flags.mode not in MODES_OF.get(name, (flags.mode,)):
+        if name not in fields(flags) or flags.mode not in MODES_OF.get(name, (flags.mode,)):
             cause = f"The profile {flags.profile} requires {flag}, which the mode {flags.mode} does not take."
             raise Problem(cause, "Remove it from the profile's required flags.", at="profile")
         if not given(flags, name) and not (asked and {"localqueue": "partition"}.get(flag, flag) in asked.options):

@@ -4,26 +4,16 @@ import contextlib
 import functools
 import os
 import time
-from typing import NamedTuple
 
-from resources.clients.kube import (
-    CONFIG_MAP,
-    JOB,
-    POD,
-    SERVICE,
-    Conflict,
-    Kind,
-    Kube,
-    KubeError,
-    NoSuchKind,
-    Object,
-)
-from resources.common.runs import Progress, RunResource
-from resources.kjob.run import build, script, slurm, status
-from resources.kjob.run.model import REQUEST_ANNOTATION, KjobRun
-from tfplugin import Cancelled, Context, NotFound, Plan, Problem, Transient, log, seconds
+from resources.clients.kube import CONFIG_MAP, JOB, POD, SERVICE, Conflict, Kind, Kube, NoSuchKind, Object
+from resources.common.runs.handler import RunResource
+from resources.common.runs.model import Phase, Progress
+from resources.kjob.metadata import InCluster
+from resources.kjob.run import build, script, status
+from resources.kjob.run.model import IN_PLACE, REQUEST_ANNOTATION, KjobRun
+from resources.kjob.run.pods import LOG_CHARACTERS, Evidence, Pods
+from tfplugin import CallError, Context, Ids, NotFound, Plan, Problem, Transient, Unconfirmed, seconds
 
-LOG_LINES, LOG_CHARACTERS = 100, 16_000
 CRD_SECONDS = 10
 """For how long a kind may be missing, because its CRD has only just been installed."""
 HOLD_SECONDS = 300
@@ -34,25 +24,22 @@ _LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 """Those of the API server's own names, which spell no word."""
 
 
-class Evidence(NamedTuple):
-    cause: str = ""
-    log: str = ""
-
-
-class KjobRunResource(RunResource[KjobRun]):
+class KjobRunResource(RunResource[KjobRun], InCluster[KjobRun]):
     import_form = None
-    in_place = ("labels", "annotations")
 
-    _objects: list[Object] | None = None
     _short_ttl: int | None = None
     _earlier = Evidence()
     """From a crash that was seen while waiting: a Job deletes restarting Pods when it gives up on them."""
     _blocked: dict[str, float] | None = None
     """Only during a create: since when each container has been seen unable to start."""
 
-    @property
-    def kube(self) -> Kube:
-        return self.api.get(Kube)
+    def ids(self, state: KjobRun) -> Ids:
+        return state.uid, state.request_id
+
+    def outcome(self, state: KjobRun) -> Phase | None:
+        if state.status in ("Failed", "Stopping"):
+            return "failed"
+        return "succeeded" if state.status == "Succeeded" else None
 
     def review(self, ctx: Context[KjobRun], plan: Plan[KjobRun]) -> None:
         new = plan.new
@@ -65,44 +52,60 @@ class KjobRunResource(RunResource[KjobRun]):
             super().create(ctx, new)
         finally:
             if ctx.saved is not None and not new.interrupted:
-                self._release(new)
+                self._release(ctx, new)
 
     def start(self, ctx: Context[KjobRun], new: KjobRun) -> None:
-        self._objects = self._objects or self._build(ctx, new)
-        root, *children = self._objects
-        ctx.check_stop()
-        new.name = root["metadata"]["name"]
+        kind, (root, *children) = build.KINDS[new.mode], self._build(ctx, new)
+        new.name, new.kubernetes_cluster = root["metadata"]["name"], self.kube(ctx).identity()
         new.id = f"{new.namespace}/{new.name}"
-        made = ctx.retry(lambda: self._make(build.KINDS[new.mode], new, root), on=NoSuchKind, seconds=CRD_SECONDS)
+
+        def send() -> Object:
+            return ctx.retry(lambda: self._make(ctx, kind, new, root), on=NoSuchKind, seconds=CRD_SECONDS)
+
+        try:
+            made = ctx.once(new, send=send, find=lambda: self._marked(ctx, kind, new), unique=True)
+        except Unconfirmed as error:
+            new.id = "" if error.absent else new.id  # with an id, a run that is not found later may have run
+            raise
+        new.uid = made["metadata"]["uid"]
         ctx.save(new)
-        owner = {"apiVersion": root["apiVersion"], "kind": root["kind"], "name": new.name}
+        owner = {"apiVersion": root["apiVersion"], "kind": root["kind"], "name": new.name, "uid": new.uid}
         for child in reversed(children):  # no Pod starts without the ConfigMap, so that comes last
-            child["metadata"]["ownerReferences"] = [owner | {"uid": made["metadata"]["uid"]}]
-            self._make(_CHILDREN[child["kind"]], new, child)
+            child["metadata"]["ownerReferences"] = [owner]
+            ctx.retry(functools.partial(self._make, ctx, _CHILDREN[child["kind"]], new, child))
+
+    def find(self, ctx: Context[KjobRun], state: KjobRun) -> str | None:
+        return f"{state.namespace}/{state.name}" if self._marked(ctx, build.KINDS[state.mode], state) else None
 
     def observe(self, ctx: Context[KjobRun], state: KjobRun) -> Progress:
-        if not (root := ctx.retry(lambda: self._own(build.KINDS[state.mode], state), seconds=15)):
-            if state.status not in ("Succeeded", "Failed"):
-                state.status = "Deleted"
-            raise NotFound(f"The run {state.id} was deleted.")
-        for field in self.in_place:
+        try:
+            root = self._root(ctx, state)
+        except NotFound:
+            state.interrupted = state.interrupted and state.status != "Stopping"
+            state.status = state.status if state.status in ("Succeeded", "Failed") else "Deleted"
+            raise
+        if ctx.verb == "read":
+            state.uid = root["metadata"]["uid"]
+            state.kubernetes_cluster = self.kube(ctx).confirmed(state.kubernetes_cluster)
+        view = self._pods(ctx, state)
+        for field in IN_PLACE:
             held = root["metadata"].get(field, {})
             setattr(state, field, {key: held[key] for key in getattr(state, field) or () if key in held} or None)
         word, reason = status.of(root, cancelled=state.status == "Stopping")
         phase = status.PHASES.get(word, "live")
         if phase in ("succeeded", "failed", "ready") and word != state.status:
-            found = self._evidence(ctx, state, self._pods(ctx, state, root), failed=phase == "failed")
+            found = view.evidence(view.of(root), failed=phase == "failed")
             found = self._earlier if phase == "failed" and not found.log and self._earlier.log else found
             state.logs = found.log or None
             causes = "; ".join(filter(None, (reason.rstrip("."), found.cause)))
             state.status_reason = (causes or None) if phase == "failed" else None
         elif phase == "live" and state.interrupted and state.wait:
-            pods = self._pods(ctx, state, root)
+            pods = view.of(root)
             if any(map(status.crash, pods)):
-                self._earlier = self._evidence(ctx, state, pods, failed=True)
-            pods += self._ray_pods(ctx, state, root) if word == "Pending" else []
+                self._earlier = view.evidence(pods, failed=True)
+            pods += view.of_ray_cluster(root) if word == "Pending" else []
             if (stuck := self._stuck(state, pods)) is not None:
-                return self._give_up(ctx, state, stuck)
+                return self._cancel_stuck(ctx, state, stuck)
             reason = status.obstacle(pods) or reason or word
         state.status = word
         if phase != "failed":
@@ -113,35 +116,41 @@ class KjobRunResource(RunResource[KjobRun]):
     def cancel(self, ctx: Context[KjobRun], state: KjobRun) -> None:
         """Deleting is the only way to cancel, so it must not hit a run that has just ended: its outcome would go."""
         kind, again = build.KINDS[state.mode], Transient(f"The run {state.id} changed while it was being cancelled.")
-        if root := self._own(kind, state):
+        with contextlib.suppress(NotFound):
+            root = self._root(ctx, state)
             if status.of(root, cancelled=False).word in ("Succeeded", "Failed"):
                 raise again
-            meta = root["metadata"]
+            version = root["metadata"]["resourceVersion"]
             try:
-                with contextlib.suppress(NotFound):
-                    self.kube.delete(
-                        kind, state.namespace, state.name, version=meta["resourceVersion"], foreground=kind != POD
-                    )
+                self.kube(ctx).delete(kind, state.namespace, state.name, version=version, foreground=kind != POD)
             except Conflict:
                 raise again from None
         state.status = "Stopping"
 
     def amend(self, ctx: Context[KjobRun], old: KjobRun, new: KjobRun) -> None:
-        kind = build.KINDS[old.mode]
-        changes = {
-            field: dict.fromkeys(getattr(old, field) or ()) | (getattr(new, field) or {}) for field in self.in_place
-        }
-        if root := ctx.retry(lambda: self._own(kind, old)):
-            patch = {"metadata": changes | {"uid": root["metadata"]["uid"]}}
-            ctx.retry(lambda: self.kube.patch(kind, old.namespace, old.name, patch))
+        changes = {field: dict.fromkeys(getattr(old, field) or ()) | (getattr(new, field) or {}) for field in IN_PLACE}
+        patch = {"metadata": changes | {"uid": self._root(ctx, old)["metadata"]["uid"]}}
+        self.kube(ctx).patch(build.KINDS[old.mode], old.namespace, old.name, patch)
 
     def discard(self, ctx: Context[KjobRun], old: KjobRun) -> None:
-        kinds = [build.KINDS[old.mode], *(_CHILDREN.values() if old.mode == "Slurm" else ())]
-        ctx.until(f"the run {old.id} to go", lambda: None if [k for k in kinds if self._remove(k, old)] else True)
-        if kinds[0] == JOB:  # a Job that someone deletes without a propagation policy leaves its Pods
-            for meta in (pod["metadata"] for pod in self._pods(ctx, old, {})):
-                if not meta.get("ownerReferences"):
-                    ctx.retry(functools.partial(self._delete, POD, meta))
+        kube, kind = self.kube(ctx), build.KINDS[old.mode]
+
+        def gone() -> bool | None:
+            """In the foreground, an object stays until its Pods have gone."""
+            left = [(each, self._marked(ctx, each, old)) for each in _CHILDREN.values() if old.mode == "Slurm"]
+            with contextlib.suppress(NotFound):
+                left.insert(0, (kind, self._root(ctx, old)))
+            for each, found in left:
+                if found:
+                    _delete(kube, each, found["metadata"])
+            return None if any(found for _, found in left) else True
+
+        ctx.until(f"the run {old.namespace}/{old.name} to go", gone)
+        for pod in self._pods(ctx, old).orphans() if kind == JOB else ():
+            _delete(kube, POD, pod["metadata"])
+
+    def _pods(self, ctx: Context[KjobRun], state: KjobRun) -> Pods:
+        return Pods(self.kube(ctx, courtesy=True), ctx, state)
 
     def _stuck(self, state: KjobRun, pods: list[Object]) -> status.Blockage | None:
         if self._blocked is None:
@@ -151,9 +160,9 @@ class KjobRunResource(RunResource[KjobRun]):
         since = now - seconds(state.stuck_timeout)
         return next((each for key, each in found.items() if each.final or self._blocked[key] <= since), None)
 
-    def _give_up(self, ctx: Context[KjobRun], state: KjobRun, stuck: status.Blockage) -> Progress:
+    def _cancel_stuck(self, ctx: Context[KjobRun], state: KjobRun, stuck: status.Blockage) -> Progress:
         """Kubernetes would try for ever, and hold the run's nodes meanwhile."""
-        state.logs = self._tail(ctx, state, stuck.pod, stuck.container)[-LOG_CHARACTERS:] or None
+        state.logs = self._pods(ctx, state).tail(stuck.pod, stuck.container)[-LOG_CHARACTERS:] or None
         self.cancel(ctx, state)
         state.status, state.status_reason = "Failed", stuck.cause
         cure = "Correct the template." if stuck.final else "If this passes by itself, raise stuck_timeout."
@@ -161,8 +170,10 @@ class KjobRunResource(RunResource[KjobRun]):
         return Progress("failed", stuck.cause, f"The run was cancelled. {cure}{ending}")
 
     def _build(self, ctx: Context[KjobRun], new: KjobRun) -> list[Object]:
+        kube = self.kube(ctx)
+
         def fetch(kind: Kind, name: str) -> Object:
-            found = ctx.retry(lambda: self.kube.find(kind, new.namespace, name), on=NoSuchKind, seconds=CRD_SECONDS)
+            found = ctx.retry(lambda: kube.find(kind, new.namespace, name), on=NoSuchKind, seconds=CRD_SECONDS)
             if found is None:
                 cure = "Create it first. If this configuration does, refer to it or name it in depends_on."
                 raise Problem(f"There is no {kind.label(new.namespace, name)}.", cure, at="profile")
@@ -175,12 +186,12 @@ class KjobRunResource(RunResource[KjobRun]):
         objects = build.build(new, build.Launch(new.namespace, user, now, suffix), fetch)
         meta, spec = objects[0]["metadata"], objects[0]["spec"]
         if (queue := meta["labels"].get(build.QUEUE_LABEL)) and not new.skip_localqueue_validation:
-            self._check_kueue("LocalQueue", "localqueues", new.namespace, queue, "localqueue")
+            _check_kueue(kube, "LocalQueue", "localqueues", new.namespace, queue, "localqueue")
         if new.priority and not new.skip_priority_validation:
-            self._check_kueue("WorkloadPriorityClass", "workloadpriorityclasses", None, new.priority, "priority")
+            _check_kueue(kube, "WorkloadPriorityClass", "workloadpriorityclasses", None, new.priority, "priority")
 
         meta["name"] = build.name_of(new, suffix)  # chosen here, so that a repeated request makes nothing
-        for field in self.in_place:
+        for field in IN_PLACE:
             meta.setdefault(field, {}).update(getattr(new, field) or {})
         for each in objects:
             each["metadata"].setdefault("annotations", {})[REQUEST_ANNOTATION] = new.request_id
@@ -188,100 +199,64 @@ class KjobRunResource(RunResource[KjobRun]):
             self._short_ttl, spec["ttlSecondsAfterFinished"] = spec["ttlSecondsAfterFinished"], HOLD_SECONDS
         return objects
 
-    def _check_kueue(self, kind: str, plural: str, namespace: str | None, name: str, flag: str) -> None:
-        cause, skip = f"The cluster has no {kind} kind: Kueue is not installed.", f"set skip_{flag}_validation = true."
-        for version in ("v1beta2", "v1beta1"):
-            served = Kind(f"kueue.x-k8s.io/{version}", kind, plural)
-            try:
-                self.kube.get(served, namespace, name)
-                return
-            except NotFound:
-                cause = f"There is no {served.label(namespace, name)}."
-                break
-            except NoSuchKind:
-                continue
-            except KubeError as error:
-                if error.status != 403:
-                    raise
-                raise Problem(error.summary, f"To launch without this check, {skip}", at=flag) from None
-        raise Problem(cause, f"Create it, name another, or {skip}", at=flag)
-
-    def _release(self, state: KjobRun) -> None:
+    def _release(self, ctx: Context[KjobRun], state: KjobRun) -> None:
         """Give the Job its template's time to live. If that fails, it goes a few minutes late."""
         if self._short_ttl is not None:
-            with contextlib.suppress(Problem):
-                self.kube.patch(
-                    JOB, state.namespace, state.name, {"spec": {"ttlSecondsAfterFinished": self._short_ttl}}
-                )
+            patch = {"metadata": {"uid": state.uid}, "spec": {"ttlSecondsAfterFinished": self._short_ttl}}
+            with ctx.cleanup(5), contextlib.suppress(Problem):
+                self.kube(ctx).patch(JOB, state.namespace, state.name, patch)
 
-    def _make(self, kind: Kind, state: KjobRun, body: Object) -> Object:
+    def _make(self, ctx: Context[KjobRun], kind: Kind, state: KjobRun, body: Object) -> Object:
         try:
-            return self.kube.create(kind, state.namespace, body)
+            return self.kube(ctx).create(kind, state.namespace, body)
         except Conflict as error:
-            if error.reason != "AlreadyExists":  # a quota was being updated
+            if error.code != "AlreadyExists":  # a quota was being updated
                 raise Transient(error.summary) from error
-            if found := self._own(kind, state):
+            if found := self._marked(ctx, kind, state):
                 return found
             raise Problem(error.summary, "It is not this run's. Apply again, which chooses another name.") from None
 
-    def _own(self, kind: Kind, state: KjobRun) -> Object | None:
-        """The run's object of this kind, and not another that has taken its name."""
+    def _root(self, ctx: Context[KjobRun], state: KjobRun) -> Object:
+        root = self.kube(ctx).stored(build.KINDS[state.mode], state.namespace, state.name)
+        self.require_own(state, ids=(root["metadata"]["uid"], _request_id(root)))
+        return root
+
+    def _marked(self, ctx: Context[KjobRun], kind: Kind, state: KjobRun) -> Object | None:
+        """The object of this kind that has the run's name, if it proves to be the run's."""
         with contextlib.suppress(NotFound, NoSuchKind):
-            found = self.kube.get(kind, state.namespace, state.name)
-            if found["metadata"].get("annotations", {}).get(REQUEST_ANNOTATION) == state.request_id:
+            found = self.kube(ctx).get(kind, state.namespace, state.name)
+            owners = [each["uid"] for each in found["metadata"].get("ownerReferences", [])]
+            if _request_id(found) == state.request_id or state.uid in owners:
                 return found
         return None
 
-    def _remove(self, kind: Kind, state: KjobRun) -> bool:
-        """Whether it was still there. In the foreground, it stays until its Pods have gone."""
-        if found := self._own(kind, state):
-            self._delete(kind, found["metadata"])
-        return bool(found)
 
-    def _delete(self, kind: Kind, meta: Object) -> None:
-        if not meta.get("deletionTimestamp"):
-            owns_pods = kind not in (POD, CONFIG_MAP, SERVICE)
-            with contextlib.suppress(NotFound, Conflict):
-                self.kube.delete(kind, meta["namespace"], meta["name"], uid=meta["uid"], foreground=owns_pods)
+def _request_id(found: Object) -> str | None:
+    mark: str | None = found["metadata"].get("annotations", {}).get(REQUEST_ANNOTATION)
+    return mark
 
-    def _pods(self, ctx: Context[KjobRun], state: KjobRun, root: Object) -> list[Object]:
-        """For a RayJob, those of the Job that submits it, which carry the driver's output."""
-        if state.mode == "Interactive":
-            return [root]
-        head = {"ray.io/cluster": state.name, "ray.io/node-type": "head"}
-        return self._select(ctx, state, head if state.mode == "RayCluster" else {"job-name": state.name})
 
-    def _ray_pods(self, ctx: Context[KjobRun], state: KjobRun, root: Object) -> list[Object]:
-        """The head and workers of the cluster that the run has made, if it has."""
-        made = None if state.raycluster else root.get("status", {}).get("rayClusterName")
-        cluster = state.name if state.mode == "RayCluster" else made
-        return self._select(ctx, state, {"ray.io/cluster": cluster}) if cluster else []
+def _delete(kube: Kube, kind: Kind, meta: Object) -> None:
+    if not meta.get("deletionTimestamp"):
+        owns_pods = kind not in (POD, CONFIG_MAP, SERVICE)
+        with contextlib.suppress(NotFound, Conflict):
+            kube.delete(kind, meta["namespace"], meta["name"], uid=meta["uid"], foreground=owns_pods)
 
-    def _select(self, ctx: Context[KjobRun], state: KjobRun, labels: dict[str, str]) -> list[Object]:
+
+def _check_kueue(kube: Kube, kind: str, plural: str, namespace: str | None, name: str, flag: str) -> None:
+    cause, skip = f"The cluster has no {kind} kind: Kueue is not installed.", f"set skip_{flag}_validation = true."
+    for version in ("v1beta2", "v1beta1"):
+        served = Kind(f"kueue.x-k8s.io/{version}", kind, plural)
         try:
-            return ctx.retry(lambda: self.kube.list(POD, state.namespace, labels), seconds=5)
-        except (Problem, Cancelled) as error:  # the outcome must not hang on the right to see Pods
-            log.info("could not list the Pods of %s: %s", state.id, error)
-            return []
-
-    def _evidence(self, ctx: Context[KjobRun], state: KjobRun, pods: list[Object], *, failed: bool) -> Evidence:
-        if not (pod := status.witness(pods, failed)):
-            return Evidence()
-        crashed, cause = (failed and status.crash(pod)) or ("", "")
-        containers = pod["spec"]["containers"]
-        workers = [each for each in containers if f"{slurm.SCRIPTS}/entrypoint.sh" in each.get("command", ())]
-        present = [each["name"] for each in (*containers, *pod["spec"].get("initContainers", ()))]
-        chosen = [name for name in state.stream_container or () if name in present]
-        chosen = chosen or [crashed or (workers or containers)[0]["name"]]
-        tails = {name: self._tail(ctx, state, pod["metadata"]["name"], name) for name in chosen}
-        if len(tails) == 1:
-            return Evidence(cause, tails[chosen[0]][-LOG_CHARACTERS:])
-        share = max(1, LOG_CHARACTERS // len(tails) - 80)  # less the heading
-        return Evidence(cause, "\n".join(f"==> {name} <==\n{tail[-share:]}" for name, tail in tails.items()))
-
-    def _tail(self, ctx: Context[KjobRun], state: KjobRun, pod: str, container: str) -> str:
-        try:
-            return ctx.retry(lambda: self.kube.log(state.namespace, pod, container, lines=LOG_LINES), seconds=5)
-        except (Problem, Cancelled) as error:
-            log.info("could not read the log of %s: %s", pod, error)
-            return ""
+            kube.get(served, namespace, name)
+            return
+        except NotFound:
+            cause = f"There is no {served.label(namespace, name)}."
+            break
+        except NoSuchKind:
+            continue
+        except CallError as error:
+            if error.status != 403:
+                raise
+            raise Problem(error.summary, f"To launch without this check, {skip}", at=flag) from None
+    raise Problem(cause, f"Create it, name another, or {skip}", at=flag)

@@ -1,6 +1,6 @@
 """The arguments and outputs of muster_kjob_run."""
 
-from resources.common.runs import Run
+from resources.common.runs.model import Run
 from resources.kjob.metadata import Namespaced
 from resources.kjob.run import build
 from resources.kjob.run.allocation import Allocation
@@ -8,9 +8,10 @@ from resources.kjob.run.flags import Flags, check_mode
 from tfplugin import Key, Problem, arg, output, rule, seconds
 
 REQUEST_ANNOTATION = "muster/request-id"
+IN_PLACE = ("labels", "annotations")
 
 
-class KjobRun(Run, Namespaced, Flags):
+class KjobRun(Run, Namespaced, Flags, in_place=IN_PLACE):
     """One launch from a kjob application profile, as `kjobctl create` makes it: an interactive Pod, a Job,
     a RayJob, a RayCluster or an sbatch script.
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from resources.clients.kube import Object
-from resources.common.runs import Phase
+from resources.common.runs.model import Phase
 
 PHASES: dict[str, Phase] = {"Succeeded": "succeeded", "Failed": "failed", "Ready": "ready", "Stopping": "stopping"}
 """Every other status is live."""

@@ -1,23 +1,40 @@
 """The interface between the two handlers and a cloud, and the lookup of its four implementations.
 
-A create runs `check`, `create`, then `find` and `console` until the machine is ready. If any of that
-fails or is interrupted after `making()`, it runs `delete`. A plan runs only `teardown` and `check`.
+A create runs `check`, `create`, then `look` and `console` until the machine is ready. If any of that
+fails or is interrupted after `Making.begin`, it runs `delete`. A plan runs only `teardown` and `check`.
 
-A plan imports the backend's module, so that module loads no SDK and no client module at its top.
+A plan imports the backend's module, so that module loads no SDK at its top.
 Failures are Problems whose *summary* holds the cause, because CML shows nothing else.
 """
 
+import contextlib
 import importlib
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Literal, NamedTuple, Protocol
+from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
 
 from resources.clients import Clients
-from tfplugin import Operation
+from tfplugin import Context, NotFound, Place, Problem
+
+T = TypeVar("T")
 
 _BACKENDS = {"aws": "AwsBackend", "azure": "AzureBackend", "gcp": "GcpBackend", "kubernetes": "KubernetesBackend"}
 CLOUDS = tuple(_BACKENDS)
 
 Phase = Literal["starting", "running", "stopped", "remains", "ended"]
+
+
+class Marks(NamedTuple):
+    """What a cloud shows that tells a machine from another of the same id. Empty where it shows nothing."""
+
+    instance: str = ""
+    """The cloud's own id."""
+    created: str | None = None
+    """RFC 3339. Not the time of a start, which changes."""
+    record: str = ""
+    """`Boot.record`. Empty for a machine of the Go provider."""
+    place: str = ""
+    """As `Backend.here` writes it, if the machine was looked for where the credentials lead."""
 
 
 class Ref(NamedTuple):
@@ -28,10 +45,11 @@ class Ref(NamedTuple):
     region: str
     """Generic (`us-west`) or native, trimmed, lower case and never empty. After an import, what `search` gave."""
     account: str = ""
-    """Where it was last seen, as `Backend.account` writes that. Empty if the state does not say.
-
-    A backend looks there if it can. If it cannot, it raises `tables.elsewhere`, and never NotFound.
-    """
+    """`Found.account`. This and the next two are empty if the state does not say."""
+    cluster: str = ""
+    instance: str = ""
+    claim: Callable[[Marks], None] = lambda marks: None
+    """Raises unless these are this machine's. A backend calls it before it shows, or deletes, what it found."""
 
 
 class Spec(NamedTuple):
@@ -70,10 +88,6 @@ class Spec(NamedTuple):
     """As written: the default `accelerator=infer` is the backend's to add."""
 
     @property
-    def ref(self) -> Ref:
-        return Ref(self.id, self.region)
-
-    @property
     def removes_itself(self) -> bool:
         return self.runner or self.max_lifetime is not None
 
@@ -89,7 +103,7 @@ class Boot(NamedTuple):
     """One OpenSSH line, without a line end, for the user `ubuntu`. Generated keys are Ed25519."""
     record: str = ""
     """Up to 2,000 ASCII characters, none secret, from which an import recovers the arguments. Keep it with
-    the machine (an annotation, a metadata key, `tables.record_tags`) and return it in `Found.record`."""
+    the machine (an annotation, a metadata key, `tables.record_tags`) and return it in `Marks.record`."""
     expires: str = ""
     """With `max_lifetime`: the RFC 3339 time of its end, to be tagged as `tables.EXPIRES` for sweepers."""
 
@@ -109,22 +123,65 @@ class Found(NamedTuple):
     """RFC 3339."""
     reason: str = ""
     """The cloud's words for why it ended, or for what it still waits for. Shown on a failure or a timeout."""
-    record: str = ""
-    """`Boot.record`. Empty for a machine of the Go provider."""
+    marks: Marks = Marks()
     account: str = ""
-    """For `Ref.account`."""
+    """The account, subscription or project, or the cluster's address and the namespace."""
+    cluster: str = ""
+    missing: bool = False
+    """Only parts were seen. While the machine is young, that may be a stale answer."""
 
 
-class Backend(Protocol):
-    """One cloud. Its class takes the provider's `Clients`, contacts nothing when made, and is shared by threads."""
+class Making(Protocol):
+    """How a create tells the state what it has done."""
 
-    container: bool
+    def begin(self, account: str = "", cluster: str = "") -> None:
+        """Call this right before the first request that may leave something. It raises Cancelled after Ctrl-C."""
+
+    def once(self, send: Callable[[], T], find: Callable[[], T | None] | None = None) -> T:
+        """`Context.once`, for a request that the cloud will not carry out twice."""
+
+    def accepted(self, instance: str = "", account: str = "") -> None:
+        """Something exists now, whatever the cloud lists."""
+
+
+class _Missing(Problem):
+    pass
+
+
+class Backend(ABC):
+    """One cloud, for one operation. Making one contacts nothing."""
+
+    place: ClassVar[str]
+    """What `Found.account` is."""
+    container: ClassVar[bool] = False
     """The script runs as a container's command: no systemd, no teardown, secrets apart in `Boot.secrets`."""
-    native_deadline: bool
+    native_deadline: ClassVar[bool] = False
     """The cloud itself enforces `max_lifetime`. If not, even a plain machine gets a timer that runs `teardown`,
     and its `Boot.script` is a multipart document for cloud-init."""
 
-    def check(self, ctx: Operation, spec: Spec, script: str) -> None:
+    def __init__(self, clients: Clients, ctx: Context[Any]) -> None:
+        self.clients, self.ctx = clients, ctx
+
+    @classmethod
+    def home(cls, ref: Ref) -> Place:
+        return Place(cls.place, ref.account or None)
+
+    def here(self, ref: Ref) -> str:
+        """A backend that can name the place in its calls looks only at home."""
+        return ref.account
+
+    @classmethod
+    def lag(cls, ref: Ref) -> float | None:
+        """See `Resource.lag`. None for the usual time."""
+        return None
+
+    @classmethod
+    def scope(cls, region: str) -> str:
+        """Within what a machine's id must be unique, apart from the account."""
+        return ""
+
+    @abstractmethod
+    def check(self, spec: Spec, script: str) -> None:
         """Refuse a new machine (Problem with `at=` the attribute) or warn about it (`ctx.warn`).
 
         Offline and cheap: types, retired types, the forms of image and permission set, metadata, a missing
@@ -138,50 +195,68 @@ class Backend(Protocol):
         python3 and openssl), with `credentials` in its environment. If it exits non-zero it is tried again
         a few times. Either way the machine then powers off.
         """
+        return ""
 
     def credentials(self, spec: Spec) -> Mapping[str, str]:
         """The caller's keys as environment variables for `teardown`. Jobs do not inherit them.
 
         Called only at the apply, and only if `spec.forward_credentials`. Empty if the cloud needs none.
         """
+        return {}
 
-    def account(self) -> str:
-        """Where a new machine goes: the account, subscription, project, or cluster and namespace.
+    def require_free(self, ref: Ref) -> None:
+        """Before a create with an id that the user chose."""
+        with contextlib.suppress(NotFound):
+            if self.find(ref).phase != "ended":
+                raise Problem(f"A machine with the id {ref.id} exists: import it, or choose another id.", at="id")
 
-        Called from `making()` on. It sends no request, so it is "" on AWS until an answer has told.
-        """
+    @abstractmethod
+    def create(self, spec: Spec, boot: Boot, making: Making) -> None:
+        """Start the machine, trying each zone, and return once the cloud has accepted it. Do not clean up."""
 
-    def create(self, ctx: Operation, spec: Spec, boot: Boot, making: Callable[[], None]) -> None:
-        """Start the machine, trying each zone. Return once the cloud has accepted it and `find` can see it.
-
-        Call `making()` right before the first request that may leave something of this machine behind: it
-        saves the state, and raises Cancelled after Ctrl-C. Do not clean up on failure; `delete` is called.
-        A lost answer must not lead to a second machine. Nothing else has this id.
-        """
-
-    def find(self, ctx: Operation, ref: Ref) -> Found:
+    @abstractmethod
+    def find(self, ref: Ref) -> Found:
         """Raises NotFound if nothing is left."""
 
-    def console(self, ctx: Operation, ref: Ref) -> str | None:
+    def look(self, ref: Ref) -> Found:
+        """`find`, and again while the machine is too young to count as `missing`."""
+
+        found = Found("remains")
+
+        def attempt() -> None:
+            nonlocal found
+            found = self.find(ref)
+            if found.missing:
+                raise _Missing(found.reason)
+
+        with contextlib.suppress(_Missing):
+            self.ctx.retry(attempt, on=_Missing, seconds=self.ctx.youth)
+        return found
+
+    @abstractmethod
+    def console(self, ref: Ref) -> str | None:
         """The serial console or pod log so far (its last 64 KB will do), also after the end if it can be had.
 
         "" while there is none yet. None if the caller may not read it, which is no failure.
         """
 
-    def delete(self, ctx: Operation, ref: Ref) -> None:
+    @abstractmethod
+    def delete(self, ref: Ref) -> None:
         """Remove every part, be it of a partial create or of the Go provider's making, and wait until it is gone.
 
-        A part that is missing is fine. Shared networks, groups and firewalls stay.
+        Shared networks and firewalls stay. Raises NotFound, once the parts are gone, if the cloud neither
+        showed the machine nor took an order to delete it.
         """
 
-    def search(self, ctx: Operation, machine_id: str) -> str | None:
+    @abstractmethod
+    def search(self, machine_id: str) -> str | None:
         """For an import by bare id: the `Ref.region` in which this machine is, or None.
 
         Return None at once, and probe no metadata service, if the environment has no credentials for this cloud.
         """
 
 
-def backend(clients: Clients, cloud: str) -> Backend:
-    """The backend for one of CLOUDS: `aws.AwsBackend`, `azure.AzureBackend` and so on."""
-    made: Backend = clients.get(getattr(importlib.import_module(f"{__name__}.{cloud}"), _BACKENDS[cloud]))
-    return made
+def backend(cloud: str) -> type[Backend]:
+    """For one of CLOUDS."""
+    kind: type[Backend] = getattr(importlib.import_module(f"{__name__}.{cloud}.backend"), _BACKENDS[cloud])
+    return kind

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple, TypeVar
 
-from resources.runner.clouds import Ref, Spec
+from resources.runner.clouds import Spec
 from tfplugin import Problem
 
 T = TypeVar("T")
@@ -48,14 +48,6 @@ def retired(name: str, successor: str, cloud: str, at: str = "instance_type") ->
         f"{cloud} has retired the type {name}: its successor is {successor}.",
         "Prices differ, so the choice is yours: change instance_type or instance_gpu.",
         at=at,
-    )
-
-
-def elsewhere(ref: Ref, kind: str, here: str) -> Problem:
-    return Problem(
-        f"{ref.id} is in the {kind} {ref.account}, but the credentials are for {here}.",
-        f"It may still be running: use the credentials of its {kind}. "
-        "If you know that it is gone, remove it from the state (`terraform state rm`, `pulumi state delete`).",
     )
 
 

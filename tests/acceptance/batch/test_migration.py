@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from resources.batch.compute_environment import ComputeEnvironment
+from resources.batch.environment.handler import EnvironmentResource
 from tests.acceptance.batch.configs import ENVIRONMENT, OWN_ROLE, environment, writes
 from tests.harness.compatible import gaps
 from tests.harness.hcl import block
@@ -32,7 +32,7 @@ def test_the_image_that_batch_chose_is_not_taken_for_a_configured_one():
     def moved(override):
         images = [{"image_type": "ECS_AL2", "image_id_override": override, "image_kubernetes_version": ""}]
         stored = {"id": "old", "compute_environment_name": "old", "compute_resources": [{"ec2_configuration": images}]}
-        ComputeEnvironment.move(stored, "aws_batch_compute_environment", 0)
+        EnvironmentResource.move(stored, "aws_batch_compute_environment", 0)
         return stored["name"], len(stored["compute_resources"][0]["ec2_configuration"])
 
     assert (moved(""), moved("ami-1")) == (("old", 0), ("old", 1))

@@ -3,17 +3,17 @@
 import base64
 import json
 import tempfile
+import threading
 
 import pytest
 
-from resources.clients import Clients, kube_config, kube_exec
-from resources.clients.kube import POD, Kube, KubeRefused
-from resources.clients.kube_settings import ExecPlugin, KubernetesSettings
-from resources.clients.settings import Settings
+from resources.clients import Clients
+from resources.clients.kube import POD, Cluster, Kube, config
+from resources.settings import ExecPlugin, KubernetesSettings, Settings
 from tests.harness.hcl import quote
 from tests.sandbox.kubernetes import TOKEN, Kubernetes, self_signed
 from tests.sandbox.loopback import HOST
-from tfplugin import Problem
+from tfplugin import Operation, Problem, Transient
 
 
 @pytest.fixture
@@ -25,7 +25,11 @@ def cluster(sandbox, monkeypatch, tmp_path):
 
 
 def connect(**block):
-    return Clients(Settings(kubernetes=KubernetesSettings(**block) if block else None)).get(Kube)
+    return client(Clients(Settings(kubernetes=KubernetesSettings(**block) if block else None)).get(Cluster))
+
+
+def client(cluster):
+    return Kube(cluster, Operation(threading.Event(), 600))
 
 
 def reaches(kube):
@@ -76,7 +80,7 @@ def test_the_first_of_several_files_chooses_the_context(cluster, monkeypatch, tm
     monkeypatch.setenv("KUBECONFIG", f"{tmp_path}/absent:{tmp_path}/first:{tmp_path}/second")
     assert reaches(connect())
     assert connect().namespace == "mine"
-    with pytest.raises(KubeRefused, match=f"no answer from https://{HOST}:1"):
+    with pytest.raises(Transient, match=f"no answer from https://{HOST}:1"):
         reaches(connect(config_context="other"))
     with pytest.raises(Problem, match="has no context 'sandbx'"):
         reaches(connect(config_context="sandbx"))
@@ -102,7 +106,7 @@ def test_the_default_file_lends_no_credentials_to_another_host(cluster, tmp_path
 def test_inside_a_pod_a_rotated_token_is_read_again(cluster, monkeypatch, tmp_path):
     for name, text in {"ca.crt": cluster.ca, "token": "an-expired-token", "namespace": "pods"}.items():
         (tmp_path / name).write_text(text)
-    monkeypatch.setattr(kube_config, "SERVICE_ACCOUNT", str(tmp_path))
+    monkeypatch.setattr(config, "SERVICE_ACCOUNT", str(tmp_path))
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", HOST)
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", cluster.url.rpartition(":")[2])
     kube = connect()
@@ -128,7 +132,8 @@ def test_a_key_is_left_in_no_file(cluster, monkeypatch, tmp_path):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     encoded = (base64.b64encode(pem.encode()).decode() for pem in cluster.client_pair)
     user = dict(zip(("client-certificate-data", "client-key-data"), encoded, strict=True))
-    assert reaches(Kube.from_text(Clients(Settings()), cluster.kubeconfig(server=cluster.direct_url, user=user), "it"))
+    text = cluster.kubeconfig(server=cluster.direct_url, user=user)
+    assert reaches(client(Cluster.from_text(Clients(Settings()), text, "it")))
     assert list(tmp_path.iterdir()) == []
 
 
@@ -151,6 +156,6 @@ def test_failures_name_their_cause(cluster, tmp_path):
 
 
 def test_a_plugin_that_hangs_is_ended(cluster, monkeypatch):
-    monkeypatch.setattr(kube_exec, "PLUGIN_SECONDS", 0.2)
+    monkeypatch.setattr("resources.clients.kube.plugin.PLUGIN_SECONDS", 0.2)
     with pytest.raises(Problem, match="exec plugin sleep did not end"):
         reaches(connect(host=cluster.url, exec=ExecPlugin(command="sleep", args=["1000"])))

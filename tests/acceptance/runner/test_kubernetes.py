@@ -2,21 +2,18 @@
 
 import base64
 import json
-import threading
 
 import pytest
 import yaml
 
-from resources.clients import Clients
-from resources.clients.settings import NoSettings
-from resources.runner import clouds
+from resources.catalog import MUSTER
 from tests.acceptance.runner.support import MACHINE, RUNNER, encoded, resource, summaries
 from tests.paths import ROOT
 from tests.sandbox import web
 from tests.sandbox.ci import READY, TOKEN, Ci, error_line
 from tests.sandbox.kube_node import Outcome
 from tests.sandbox.kubernetes import Kubernetes
-from tfplugin import Operation
+from tfplugin.testing import Host
 
 
 class Place:
@@ -213,14 +210,14 @@ def test_ctrl_c_while_the_pod_waits(workspace, place):
 
 def test_what_a_pod_waits_for_is_reported(place, monkeypatch):
     monkeypatch.setenv("KUBERNETES_CONFIGURATION", place.env["KUBERNETES_CONFIGURATION"])
-    cloud, ctx = clouds.backend(Clients(NoSettings()), "kubernetes"), Operation(threading.Event(), 600)
 
     def waits(name, words):
-        cloud.create(ctx, clouds.Spec(name), clouds.Boot("true"), lambda: None)
-        place.wait(lambda: words in cloud.find(ctx, clouds.Spec(name).ref).reason)
-        assert cloud.find(ctx, clouds.Spec(name).ref).phase == "starting"
-        assert cloud.console(ctx, clouds.Spec(name).ref) == ""
-        cloud.delete(ctx, clouds.Spec(name).ref)
+        machine = Host(MUSTER).manage("muster_machine")
+        config = {"id": name, "cloud": "kubernetes", "timeouts": {"create": "4s"}}
+        errors = machine.apply(config, fails=True).errors
+        assert "The machine is starting: " in errors and words in errors
+        assert "The end of its log" not in errors
+        assert machine.state is None
 
     place.steer(Outcome(waiting="Unschedulable", message="0/3 nodes are available"))
     waits("cml-crowded", "Unschedulable: 0/3 nodes are available")

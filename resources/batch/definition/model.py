@@ -1,0 +1,83 @@
+"""The arguments of a job definition."""
+
+from typing import ClassVar, Literal
+
+from resources.batch.attempts import AttemptTimeout, Retries
+from resources.batch.base import NAME
+from resources.batch.definition.pod import EksProperties
+from resources.batch.properties import document
+from resources.common.aws import AwsObject
+from resources.common.mapping import Names
+from tfplugin import Problem, arg, between, block, exactly_one, output, rule
+
+DOCUMENTS = {
+    "container_properties": "ContainerProperties",
+    "ecs_properties": "EcsProperties",
+    "node_properties": "NodeProperties",
+}
+PLAIN = (
+    "type",
+    "parameters",
+    "platform_capabilities",
+    "propagate_tags",
+    "scheduling_priority",
+    "retry_strategy",
+    "timeout",
+    "eks_properties",
+)
+REVISED = (*PLAIN, *DOCUMENTS)
+"""What a revision is made of."""
+
+
+class Definition(AwsObject):
+    """Says how to run a job. A change of anything but tags registers a new revision.
+
+    JSON properties take the keys of Batch's API, in any letter case. They are checked at plan, and
+    compared by what they mean to Batch.
+    """
+
+    API_NAMES: ClassVar[Names] = {"name": "jobDefinitionName"}
+
+    name: str = arg("The definition's name.", replace=True, check=NAME)
+    type: Literal["container", "multinode"] = arg("`multinode` is for parallel jobs on several instances.")
+    container_properties: str | None = document("One container on ECS or Fargate: `ContainerProperties`, as JSON.")
+    ecs_properties: str | None = document("Several containers on ECS or Fargate: `EcsProperties`, as JSON.")
+    node_properties: str | None = document("The nodes of a `multinode` job: `NodeProperties`, as JSON.")
+    eks_properties: EksProperties | None = block("A pod on EKS.", as_list=True)
+    parameters: dict[str, str] = arg("Default values for the `Ref::NAME` placeholders of the command.", default={})
+    platform_capabilities: set[Literal["EC2", "FARGATE", "MANAGED_INSTANCES"]] = arg(
+        "Where jobs may run. None means `EC2`.", default=set()
+    )
+    propagate_tags: bool = arg("Copy the tags of the definition and the job to the ECS task.", default=False)
+    scheduling_priority: int | None = arg(
+        "Orders the jobs of one share in a fair-share queue, highest first.", default=None, check=between(0, 9999)
+    )
+    retry_strategy: Retries | None = block("When to try a failed job again.", as_list=True)
+    timeout: AttemptTimeout | None = block("How long a job may run.", as_list=True)
+    deregister_on_new_revision: bool = arg(
+        "Deregister the previous revision. If false, earlier revisions stay, even after a destroy.",
+        default=True,
+        local=True,
+    )
+    arn: str = output(
+        "The revision's ARN, which is also the `id`. Under Pulumi, whose ids cannot change, the `id` is `arn_prefix`.",
+        stable=True,
+    )
+    arn_prefix: str = output("The ARN without the revision, which stands for the latest active one.", stable=True)
+    revision: int = output("The revision's number.", stable=True)
+    superseded_arn: str | None = output(
+        "Null, unless an update failed halfway: then the previous revision, for the next apply.", stable=True
+    )
+
+    @rule
+    def properties_fit_type(self) -> None:
+        single = ("container_properties", "ecs_properties", "eks_properties")
+        for name in single if self.type == "multinode" else ("node_properties",):
+            if getattr(self, name):
+                raise Problem(f"It does not apply to the type {self.type}.", "Remove it, or change the type.", at=name)
+        exactly_one(self, *(("node_properties",) if self.type == "multinode" else single))
+
+    @rule
+    def nodes_are_instances(self) -> None:
+        if self.type == "multinode" and "FARGATE" in self.platform_capabilities:
+            raise Problem("Multi-node jobs do not run on Fargate.", "Use EC2.", at="platform_capabilities")

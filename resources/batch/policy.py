@@ -1,0 +1,108 @@
+"""muster_batch_scheduling_policy."""
+
+import itertools
+import math
+from typing import ClassVar
+
+from resources.batch.base import NAME, BatchResource
+from resources.clients.aws import batch
+from resources.common.aws import AwsObject
+from resources.common.mapping import Json, Names, from_api, to_api
+from tfplugin import Context, Model, NotFound, Problem, Timeouts, arg, between, block, differs, matches, output, rule
+
+
+class Share(Model):
+    share_identifier: str = arg(
+        "A share identifier, or a prefix of some that ends in `*`.",
+        check=matches(r"[\w-]{1,255}|[\w-]{0,254}\*", "up to 255 letters and digits, of which the last may be *"),
+    )
+    weight_factor: float = arg(
+        "A share with half the weight gets twice the compute.",
+        default=1.0,
+        check=between(0.0001, 999.9999),
+        same=lambda a, b: math.isclose(a or 1, b or 1, rel_tol=1e-6),  # Batch holds 32 bits; hashicorp/aws sent 0
+    )
+
+
+class FairShare(Model):
+    compute_reservation: int = arg(
+        "Holds back `(compute_reservation / 100) ^ active shares` of the vCPUs for shares that are not active.",
+        default=0,
+        check=between(0, 99),
+    )
+    share_decay_seconds: int = arg(
+        "How far back usage counts. 0 acts as 600.",
+        default=0,
+        check=between(0, 604800),
+        same=lambda a, b: (a or 600) == (b or 600),
+    )
+    share_distribution: list[Share] = block(
+        "Others weigh 1.", default=None, unordered=True, key="share_identifier", max_items=500
+    )
+
+    @rule
+    def distinct_shares(self) -> None:
+        names = sorted(share.share_identifier for share in self.share_distribution)
+        for first, second in itertools.pairwise(names):  # `*` sorts before every other character
+            if first == second or (first.endswith("*") and second.startswith(first[:-1])):
+                raise Problem(f"The shares {first} and {second} overlap.", "Remove one.", at="share_distribution")
+        if shadowed := next((name for name in names if f"{name}*" in names), None):
+            raise Problem(f"The shares {shadowed} and {shadowed}* overlap.", "Remove one.", at="share_distribution")
+
+
+class Policy(AwsObject):
+    """Divides the compute of a job queue among the users or workloads that share it."""
+
+    API_NAMES: ClassVar[Names] = {"fair_share_policy": "fairsharePolicy"}
+
+    name: str = arg("The policy's name.", replace=True, check=NAME)
+    fair_share_policy: FairShare | None = block("The shares and how they are weighed.", as_list=True)
+    arn: str = output("The policy's ARN, which is also its `id`.", stable=True)
+
+
+class PolicyResource(BatchResource[Policy]):
+    kind = batch.POLICY
+    timeouts = Timeouts(delete="10m")
+    moves_from = ("aws_batch_scheduling_policy",)
+    import_form = "ARN"
+
+    def create(self, ctx: Context[Policy], new: Policy) -> None:
+        request = to_api(new) | {"fairsharePolicy": _shares(new)}
+        new.id = new.arn = self.create_named(ctx, new, "create_scheduling_policy", request)
+
+    def read(self, ctx: Context[Policy], state: Policy) -> None:
+        found = self.refresh(ctx, state) if self.key(state).startswith("arn:") else self.find(ctx, state)
+        declared = state.fair_share_policy is not None
+        from_api(state, found)
+        shares = state.fair_share_policy or FairShare()
+        state.fair_share_policy = shares if declared or differs(shares, FairShare()) else None
+        state.id = state.arn
+        self.tags.read(state, found.get("tags"))
+
+    def update(self, ctx: Context[Policy], old: Policy, new: Policy) -> None:
+        self.find(ctx, old)
+        service = self.service(ctx, old)
+        if differs(old.fair_share_policy or FairShare(), new.fair_share_policy or FairShare()):
+            service.call("update_scheduling_policy", arn=old.arn, fairsharePolicy=_shares(new))
+        self.tags.update(service, old.arn, old, new)
+
+    def delete(self, ctx: Context[Policy], old: Policy) -> None:
+        arn = self.find(ctx, old)["arn"]
+        cure = "Give those queues another policy first. To replace this one, set create_before_destroy."
+        self.require_unused(ctx, old, old.name, lambda queue: queue.get("schedulingPolicyArn") == arn, cure)
+        self.remove(ctx, old, "delete_scheduling_policy", {"arn": arn}, "in use")
+
+    def describe(self, ctx: Context[Policy], state: Policy) -> Json:
+        """Takes a name too, which the describe call does not."""
+        if (key := self.key(state)).startswith("arn:"):
+            return super().describe(ctx, state)
+        service = self.service(ctx, state)
+        for each in service.pages("list_scheduling_policies", "schedulingPolicies"):
+            if each["arn"].endswith(f"/{key}"):
+                return batch.find(service, self.kind, each["arn"])
+        raise NotFound(f"The scheduling policy {key} does not exist.")
+
+
+def _shares(policy: Policy) -> Json:
+    """The whole policy, since an update keeps what it is not sent."""
+    return {"shareDistribution": []} | to_api(policy.fair_share_policy or FairShare())

@@ -1,0 +1,167 @@
+"""muster_batch_job_queue."""
+
+from typing import ClassVar, Literal
+
+from resources.batch.base import NAME, BatchResource, same_object
+from resources.clients.aws import batch
+from resources.common.aws import AwsObject
+from resources.common.mapping import Json, Names, from_api, to_api
+from tfplugin import (
+    Context,
+    Model,
+    Plan,
+    Problem,
+    Timeouts,
+    arg,
+    between,
+    block,
+    differs,
+    exactly_one,
+    known,
+    output,
+    rule,
+)
+
+_ENDS_JOBS = "Batch terminates every job in a queue that is deleted, running ones included."
+
+
+class Slot(Model):
+    order: int = arg("Batch tries the lowest first.", check=between(0))
+    compute_environment: str = arg("The environment's ARN or name.", same=same_object)
+
+
+class TimeLimit(Model):
+    action: Literal["CANCEL", "TERMINATE"] = arg("What to do with the job. `TERMINATE` is for service jobs.")
+    max_time_seconds: int = arg("How long the job may be stuck.", check=between(600, 86400))
+    reason: str = arg("The cause to act on, such as `CAPACITY:INSUFFICIENT_INSTANCE_CAPACITY`.")
+    state: Literal["RUNNABLE"] = arg("The state that the job is stuck in.")
+
+
+def _same_environments(a: list[str], b: list[str]) -> bool:
+    return len(a) == len(b) and all(map(same_object, a, b))
+
+
+def _same_slots(a: list[Slot], b: list[Slot]) -> bool:
+    first, second = (sorted(slots, key=lambda slot: slot.order) for slots in (a, b))
+    return len(a) == len(b) and not any(map(differs, first, second))
+
+
+def _same_limits(a: list[TimeLimit], b: list[TimeLimit]) -> bool:
+    first, second = (sorted(limits, key=lambda limit: limit.reason) for limits in (a, b))
+    return len(a) == len(b) and not any(map(differs, first, second))
+
+
+class Queue(AwsObject):
+    """Holds jobs until one of its compute environments can run them.
+
+    Destroying or replacing a queue terminates its jobs.
+    """
+
+    API_NAMES: ClassVar[Names] = {
+        "name": "jobQueueName",
+        "arn": "jobQueueArn",
+        "compute_environments": None,
+        "job_state_time_limit_action": "jobStateTimeLimitActions",
+    }
+
+    name: str = arg("The queue's name.", replace=True, check=NAME)
+    priority: int = arg("Of queues that share an environment, the highest goes first.", check=between(0, 2**31 - 1))
+    state: Literal["ENABLED", "DISABLED"] = arg("A disabled queue takes no new jobs.", default="ENABLED")
+    scheduling_policy_arn: str | None = arg(
+        "A fair-share policy; without one, jobs run first in, first out. One policy can be swapped for another. "
+        "Adding or removing it replaces the queue.",
+        default=None,
+    )
+    compute_environment_order: list[Slot] = block("Where jobs run: all EC2 and Spot, or all Fargate.", same=_same_slots)
+    compute_environments: list[str] | None = arg(
+        "The older form of `compute_environment_order`: ARNs or names, in the order to try them.",
+        default=None,
+        same=_same_environments,
+    )
+    job_state_time_limit_action: list[TimeLimit] = block("Ends a job that blocks the queue.", same=_same_limits)
+    arn: str = output("The queue's ARN, which is also its `id`.", stable=True)
+
+    @rule
+    def one_list(self) -> None:
+        exactly_one(self, "compute_environment_order", "compute_environments")
+
+    @rule
+    def distinct_orders(self) -> None:
+        if len({slot.order for slot in self.compute_environment_order}) < len(self.compute_environment_order):
+            raise Problem("Two blocks have the same order.", "Number them apart.", at="compute_environment_order")
+
+
+class QueueResource(BatchResource[Queue]):
+    kind = batch.QUEUE
+    timeouts = Timeouts(create="10m", update="10m", delete="10m")
+    moves_from = ("aws_batch_job_queue",)
+    import_form = "ARN or NAME"
+
+    def plan(self, ctx: Context[Queue], plan: Plan[Queue]) -> None:
+        super().plan(ctx, plan)
+        if plan.old:
+            will_have = not known(plan.new, "scheduling_policy_arn") or bool(plan.new.scheduling_policy_arn)
+            plan.replace("scheduling_policy_arn", will_have != bool(plan.old.scheduling_policy_arn))
+
+    def review(self, ctx: Context[Queue], plan: Plan[Queue]) -> None:
+        if plan.old and (causes := plan.replacing):
+            detail = f"Batch cannot make this change of {' and '.join(causes)} in place. {_ENDS_JOBS}"
+            ctx.warn(f"The job queue {plan.old.name} will be replaced, and its jobs will be terminated.", detail)
+
+    def review_destroy(self, ctx: Context[Queue], old: Queue) -> None:
+        ctx.warn(f"The job queue {old.name} will be destroyed, and its jobs will be terminated.", _ENDS_JOBS)
+
+    def create(self, ctx: Context[Queue], new: Queue) -> None:
+        request = to_api(new) | {"computeEnvironmentOrder": _order(new)}
+        new.id = new.arn = self.create_named(ctx, new, "create_job_queue", request)
+        ctx.save(new)
+        self.require_valid(self.settle(ctx, new))
+
+    def read(self, ctx: Context[Queue], state: Queue) -> None:
+        found = self.refresh_past_delete(ctx, state)
+        from_api(state, found)
+        state.id = state.arn
+        state.compute_environment_order.sort(key=lambda slot: slot.order)
+        if state.compute_environments:
+            state.compute_environments = [slot.compute_environment for slot in state.compute_environment_order]
+            state.compute_environment_order = []
+        self.tags.read(state, found.get("tags"))
+        self.warn_if_invalid(ctx, found)
+
+    def update(self, ctx: Context[Queue], old: Queue, new: Queue) -> None:
+        request: Json = {}
+        for name in ("priority", "state", "scheduling_policy_arn", "job_state_time_limit_action"):
+            if differs(old, new, name):
+                request |= to_api(new, name) or {"jobStateTimeLimitActions": []}  # the only one that can be emptied
+        if _moves(old, new):
+            request["computeEnvironmentOrder"] = _order(new)
+        self.find(ctx, old)
+        self.tags.update(self.service(ctx, old), old.arn, old, new)
+        if request:
+            self.require_valid(self.change(ctx, old, "update_job_queue", {"jobQueue": old.arn, **request}))
+
+    def delete(self, ctx: Context[Queue], old: Queue) -> None:
+        found = self.settle(ctx, old)
+        arn = found["jobQueueArn"]
+        if found.get("status") != "DELETING":
+            if found["state"] != "DISABLED":
+                self.change(ctx, old, "update_job_queue", {"jobQueue": arn, "state": "DISABLED"})
+            self.remove(ctx, old, "delete_job_queue", {"jobQueue": arn})
+        self.await_removal(ctx, old)
+
+
+def _slots(queue: Queue) -> list[Slot]:
+    listed = [Slot(order=i, compute_environment=each) for i, each in enumerate(queue.compute_environments or [])]
+    return listed or queue.compute_environment_order
+
+
+def _order(queue: Queue) -> list[Json]:
+    return [to_api(slot) for slot in _slots(queue)]
+
+
+def _moves(old: Queue, new: Queue) -> bool:
+    """Whether Batch needs to be told. The older form has an order, but no numbers."""
+    if not new.compute_environments:
+        return not _same_slots(_slots(old), _slots(new))
+    held = [slot.compute_environment for slot in sorted(_slots(old), key=lambda slot: slot.order)]
+    return not _same_environments(held, new.compute_environments)

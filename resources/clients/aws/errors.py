@@ -1,0 +1,85 @@
+"""botocore's failures as the framework's, and telling a service's answer from what only stands in its place."""
+
+import json
+import re
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from resources.clients.failures import failed, kind_of, not_an_answer
+from tfplugin import CallError, Problem, SignInFailed, Throttled, Transient, UnknownValue, Unsure
+
+T = TypeVar("T")
+
+NO_REGION = "Set AWS_REGION, or the provider's `region`."
+_THROTTLED = ("Throttl", "TooManyRequests", "RequestLimitExceeded", "SlowDown")
+_RENEW = "Renew the AWS credentials and run the command again."
+_CURES = {
+    "ExpiredToken": _RENEW,
+    "ExpiredTokenException": _RENEW,
+    "RequestExpired": _RENEW,
+    "NoCredentialsError": "Set AWS_PROFILE or AWS_ACCESS_KEY_ID, or the provider's `profile`.",
+    "NoRegionError": NO_REGION,
+    "ProfileNotFound": "Correct AWS_PROFILE or the provider's `profile`.",
+}
+
+
+def translate(doing: str, error: Exception, *, sent: bool) -> BaseException:
+    """Unless the request was `sent`, what failed is the sign-in that comes before it."""
+    from botocore import exceptions
+    from botocore.parsers import ResponseParserError
+
+    code, message, status, wait = type(error).__name__, str(error), 0, None
+    kind: type[CallError] = CallError
+    if isinstance(error, exceptions.ClientError):
+        code, message = (str(error.response.get("Error", {}).get(key) or "") for key in ("Code", "Message"))
+        about = error.response.get("ResponseMetadata", {})
+        status, wait = about.get("HTTPStatusCode", 0), about.get("HTTPHeaders", {}).get("retry-after")
+        kind = Throttled if any(word in code for word in _THROTTLED) else kind_of(status)
+        message = "the answer is a page" if message.lstrip().startswith("<") else message
+    elif isinstance(error, exceptions.EndpointConnectionError | exceptions.ConnectTimeoutError):
+        kind = Transient
+    elif isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError | exceptions.IncompleteReadError):
+        kind = Unsure
+    elif isinstance(error, ResponseParserError):
+        kind, message = Unsure, "the answer cannot be read"
+    elif isinstance(error, exceptions.ParamValidationError):
+        return failed(kind, doing, code, message)
+    elif isinstance(error, Problem | UnknownValue) or (sent and not isinstance(error, exceptions.BotoCoreError)):
+        return error
+    if not sent and kind is not Throttled:
+        kind = SignInFailed if kind is CallError else Transient
+    return failed(kind, doing, code, message, status, _CURES.get(code, ""), wait)
+
+
+def signing_in(doing: str, step: Callable[[], T]) -> T:
+    try:
+        return step()
+    except (Problem, UnknownValue):
+        raise
+    except Exception as error:
+        raise translate(doing, error, sent=False) from error
+
+
+def require_answer(operation_model: Any, response_dict: dict[str, Any], **_: object) -> None:
+    """botocore would read a page, or an empty body, as an answer that lists nothing."""
+    status, body = response_dict["status_code"], response_dict["body"]
+    if status < 300 and not _is_answer(operation_model, body, response_dict["headers"]):
+        raise not_an_answer(f"{operation_model.service_model.service_name}:{operation_model.name}", status)
+
+
+def _is_answer(operation: Any, body: bytes, headers: Any) -> bool:
+    if operation.service_model.protocol != "rest-json":
+        return bool(re.match(rb"\s*(<\?[^>]*>\s*)?<\w+Response[\s>/]", body))
+    members = operation.output_shape.members if operation.output_shape else {}
+    if operation.name.startswith(("Update", "Delete", "Cancel", "GetRestApis")):  # these may leave out every member
+        members = {}
+    if not body.strip():
+        return not members and "x-amzn-requestid" in headers
+    if not body.lstrip().startswith(b"{"):
+        return False
+    if any(f'"{name}"'.encode() in body for name in members):  # spares parsing a long listing twice
+        return body.rstrip().endswith(b"}")
+    try:
+        return not members and "message" not in json.loads(body)
+    except ValueError:
+        return False

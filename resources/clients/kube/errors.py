@@ -1,0 +1,54 @@
+"""An API server's failures as the framework's."""
+
+import json
+
+from resources.clients.failures import kind_of, waiting
+from resources.clients.kube.kinds import Kind, Object
+from tfplugin import CallError, NotFound
+
+NOT_A_SERVER = "Check that the address is a Kubernetes API server."
+
+
+class KubeNotFound(CallError, NotFound):
+    """The server knows the kind, and has no such object."""
+
+
+class NoSuchKind(CallError):
+    """Nothing is served at this kind's address, as when its CRD is missing."""
+
+
+class Conflict(CallError):
+    """The name is taken (`code` is AlreadyExists), or the object has changed since it was read."""
+
+
+def document(data: bytes) -> Object | None:
+    try:
+        found = json.loads(data)
+    except ValueError:
+        return None
+    return found if isinstance(found, dict) else None
+
+
+def failure(doing: str, kind: Kind | None, name: str | None, status: int, data: bytes, wait: str | None) -> CallError:
+    answer = document(data) or {}
+    text = data[:300].decode(errors="replace").strip()
+    message, reason = str(answer.get("message") or f"HTTP {status} {text}")[:3000], str(answer.get("reason", ""))
+    raised, cure = kind_of(status), ""
+    if status == 404:
+        missing = (answer.get("details") or {}).get("name")
+        if name and missing == name:
+            raised = KubeNotFound
+        elif missing and not name:
+            cure = "Create the namespace first."
+        elif kind and "." in kind.api_version and (answer.get("kind") == "Status" or text == "404 page not found"):
+            raised, message = NoSuchKind, f"the cluster does not serve {kind.name} in {kind.api_version}."
+            cure = f"Install the CustomResourceDefinition {kind.plural}.{kind.api_version.partition('/')[0]}."
+        else:
+            cure = NOT_A_SERVER
+    elif status == 401:
+        cure = "Renew the Kubernetes credentials and run the command again."
+    elif status == 409:
+        raised = Conflict
+    elif status in (400, 422) and "of type string" in message:
+        cure = "A bare number, yes or no is not text: put it in quotes."
+    return waiting(raised(f"{doing} failed: {message}", cure, code=reason, message=message, status=status), wait)

@@ -1,0 +1,156 @@
+"""Where an AWS object is: its region and its account. And the base of Batch's and EMR's handlers.
+
+hashicorp/aws stores an unset argument as "", 0, false or an empty collection, so its state does not
+tell whether the configuration has that value or none. Give such an argument that value as its
+`default`, and both plan no change after a `moved` block.
+"""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any, ClassVar, TypeVar
+
+from resources.clients import Clients
+from resources.clients.aws import Aws, Service
+from resources.common.mapping import Names
+from resources.common.tags import Tagged, Tags
+from tfplugin import (
+    Attribute,
+    Context,
+    DataSource,
+    Model,
+    Operation,
+    Place,
+    Plan,
+    Resource,
+    UnknownValue,
+    arg,
+    is_blank,
+    matches,
+    output,
+)
+
+REGION_PATTERN = r"[a-z]{2,4}(-[a-z]+)+-[0-9]+"
+_REGION = matches(f"(?i:{REGION_PATTERN})", "a region such as us-east-1")
+
+
+def region_of(arn: str | None) -> str | None:
+    return _part(arn, 3)
+
+
+def account_of(arn: str | None) -> str | None:
+    return _part(arn, 4)
+
+
+def in_account(account: str | None) -> Place:
+    return Place("AWS account", account)
+
+
+def split_import_id(import_id: str) -> tuple[str, str | None]:
+    """`ID` or `ID@REGION`. An ARN tells its own region."""
+    name, _, region = (part.strip() for part in import_id.partition("@"))
+    if region := region or region_of(name) or "":
+        _REGION(region)
+    return name, region.lower() or None
+
+
+class Regional(Model):
+    """The base of a data source's model."""
+
+    API_NAMES: ClassVar[Names] = {"id": None, "region": None}
+
+    id: str = arg("Identifies the object.", computed=True, settable=False)
+    region: str = arg(
+        "The AWS region. Default: the provider's. An object stays where it is when that changes.",
+        computed=True,
+        replace=True,
+        check=_REGION,
+        same=lambda a, b: a.lower() == b.lower(),
+    )
+
+
+class AwsObject(Tagged, Regional):
+    """The base of a resource's model."""
+
+    arn: str = output("The ARN.", stable=True)
+
+
+R = TypeVar("R", bound=Regional)
+T = TypeVar("T", bound=AwsObject)
+
+
+class Region:
+    """The part of a handler that knows where its objects are."""
+
+    def __init__(self, api: Clients, service: str) -> None:
+        self._aws, self._service = api.get(Aws), service
+
+    def service(self, ctx: Operation, state: Regional) -> Service:
+        """In the object's region, which this fills in if it is unset."""
+        state.region = state.region or self._aws.region
+        return Service(self._aws, ctx, self._service, state.region.lower())
+
+    def plan(self, plan: Plan[Any]) -> None:
+        with contextlib.suppress(UnknownValue):
+            if plan.old is None and plan.config.region is None:
+                plan.new.region = self._aws.region
+
+    def locate(self, state: Regional, import_id: str) -> None:
+        state.id, region = split_import_id(import_id)
+        if region:
+            state.region = region
+
+    def home(self, state: AwsObject) -> Place:
+        return in_account(account_of(state.arn) or account_of(state.id))
+
+
+class AwsDataSource(DataSource[R, Clients]):
+    service_name: ClassVar[str]
+
+    def service(self, ctx: Operation, state: R) -> Service:
+        return Region(self.api, self.service_name).service(ctx, state)
+
+
+class AwsResource(Resource[T, Clients]):
+    """A subclass that has its own `plan`, `locate` or `move` calls this one first."""
+
+    service_name: ClassVar[str]
+
+    def __init__(self, api: Clients) -> None:
+        super().__init__(api)
+        self.region, self.tags = Region(api, self.service_name), Tags(api)
+        self.service = self.region.service
+
+    def plan(self, ctx: Context[T], plan: Plan[T]) -> None:
+        self.tags.plan(plan)
+        self.region.plan(plan)
+
+    def locate(self, state: T, import_id: str) -> None:
+        self.region.locate(state, import_id)
+
+    def home(self, state: T) -> Place:
+        return self.region.home(state)
+
+    def here(self, ctx: Context[T], state: T) -> str:
+        return self.service(ctx, state).account()
+
+    @classmethod
+    def move(cls, stored: dict[str, Any], source_type: str, version: int) -> None:
+        _drop_zeros(cls.fields(), stored)
+
+
+def _part(arn: str | None, index: int) -> str | None:
+    parts = (arn or "").split(":")
+    return parts[index] or None if len(parts) > 5 and parts[0] == "arn" else None
+
+
+def _drop_zeros(attributes: Mapping[str, Attribute], stored: dict[str, Any]) -> None:
+    for name, attribute in attributes.items():
+        value = stored.get(name)
+        if attribute.nested:
+            for item in value if isinstance(value, list) else [value]:
+                if isinstance(item, dict):
+                    _drop_zeros(attribute.nested.attributes, item)
+        elif attribute.required or attribute.is_output:
+            continue
+        elif value == "" or (not attribute.computed and (is_blank(value) or value == 0)):
+            stored[name] = None

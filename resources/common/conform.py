@@ -1,0 +1,85 @@
+"""Holding a user's document to botocore's model of an AWS API."""
+
+from typing import Any
+
+from resources.clients.aws.shapes import api_shape
+from resources.common.documents import Bare
+from resources.common.mapping import Json
+from tfplugin import Key, Path, Problem, show_path, suggest
+
+
+def conform(document: Any, service: str, shape: str, *, at: str | Path | None = None) -> Any:
+    """A parsed document as the API takes it: keys and choices in their proper case, scalars of their proper type.
+
+    Load the document with `bare`, so that text is sent as it was typed. Nulls are dropped. Anything else
+    that the service's model lacks is a Problem. This loads botocore, so
+    call it from `plan` when the text has changed, and never from a check or a rule.
+    """
+    try:
+        return _conform(api_shape(service, shape), document, ())
+    except Problem as problem:
+        if at is None:
+            raise
+        name = at if isinstance(at, str) else show_path(at)
+        raise Problem(f"Invalid {name}: {problem.summary}", problem.detail, at=at) from None
+
+
+def _conform(shape: Any, value: Any, path: Path) -> Any:
+    kind = shape.type_name
+    if isinstance(value, Bare):
+        value = value.text if kind == "string" else value.value
+    if kind == "structure":
+        return _conform_structure(shape, _expect(value, dict, "an object", path), path)
+    if kind == "map":
+        items = _expect(value, dict, "an object", path).items()
+        return {str(k): _conform(shape.value, v, (*path, Key(k))) for k, v in items if v is not None}
+    if kind == "list":
+        items = enumerate(_expect(value, list, "a list", path))
+        return [_conform(shape.member, item, (*path, i)) for i, item in items if item is not None]
+    if kind == "string":
+        return _conform_text(shape, _expect(value, str | int | float, "text", path), path)
+    if kind == "boolean":
+        spelled = {"true": True, "false": False}.get(value.lower(), value) if isinstance(value, str) else value
+        return _expect(spelled, bool, "true or false", path)
+    if kind in ("integer", "long"):
+        digits = isinstance(value, str) and len(value) < 20 and value.removeprefix("-").isdecimal()
+        whole = int(value) if digits or (isinstance(value, float) and value.is_integer()) else value
+        return _expect(None if isinstance(whole, bool) else whole, int, "a whole number", path)
+    return _expect(value, int | float, "a number", path) if kind in ("float", "double") else value
+
+
+def _conform_structure(shape: Any, value: dict[Any, Any], path: Path) -> Json:
+    spelled = {name.lower(): name for name in shape.members}
+    found: Json = {}
+    for key, item in value.items():
+        if (name := spelled.get(str(key).lower())) is None:
+            cure = suggest(str(key), shape.members) or f"Use one of: {', '.join(sorted(shape.members))}."
+            raise Problem(f'{_place(path)} has the unknown key "{str(key)[:80]}".', cure)
+        if name in found:
+            raise Problem(f'{_place(path)} has the key "{name}" twice, in different letter case.', "Remove one.")
+        if item is not None:
+            found[name] = _conform(shape.members[name], item, (*path, name))
+    if missing := [name for name in shape.required_members if name not in found]:
+        raise Problem(f'{_place(path)} lacks the key "{missing[0]}".', "Add it.")
+    return found
+
+
+def _conform_text(shape: Any, value: str | float, path: Path) -> str:
+    text = str(value).lower() if isinstance(value, bool) else str(value)
+    if not shape.enum:
+        return text
+    for choice in shape.enum:
+        if choice.lower() == text.lower():
+            return str(choice)
+    cure = f"Use one of: {', '.join(shape.enum)}. {suggest(text, shape.enum)}"
+    raise Problem(f"{_place(path)} cannot be {text[:80]!r}.", cure.strip())
+
+
+def _expect(value: Any, kind: Any, form: str, path: Path) -> Any:
+    if not isinstance(value, kind):
+        raise Problem(f"{_place(path)} is not {form}.", f"Give {form}.")
+    return value
+
+
+def _place(path: Path) -> str:
+    return show_path(path) or "The document"

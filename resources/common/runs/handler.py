@@ -1,0 +1,299 @@
+"""A run's life: started once, watched, and cancelled only if nobody will watch it."""
+
+import contextlib
+from abc import abstractmethod
+from typing import Any, TypeVar
+
+from resources.clients import Clients
+from resources.common.runs.model import Phase, Progress, Run, inputs, outputs
+from resources.common.runs.unseen import Earlier, Unseen
+from tfplugin import (
+    Blind,
+    CallError,
+    Cancelled,
+    Context,
+    NotFound,
+    Plan,
+    Problem,
+    Resource,
+    TimedOut,
+    Timeouts,
+    Unconfirmed,
+    differs,
+    fields,
+    known,
+    log,
+)
+
+R = TypeVar("R", bound=Run)
+
+ENDED = ("succeeded", "failed")
+_NEXT_APPLY = (
+    "If it has succeeded by the next apply, it is not started again. If it is still going, that apply "
+    "cancels it and starts a new one; `untaint` it to wait for it instead."
+)
+_FORGOTTEN = "To accept it as done, `untaint` it. To run it again, `untaint` it and then apply with `-replace`."
+
+
+class RunResource(Resource[R, Clients]):
+    """A kind of run supplies the abstract methods, and the other hooks as it needs them."""
+
+    timeouts = Timeouts(create="24h", update="24h", delete="20m")
+    outlives_its_object = True
+
+    @abstractmethod
+    def start(self, ctx: Context[R], new: R) -> None:
+        """Send the request through `ctx.once`, marked with `new.request_id`, and set `new.id`."""
+
+    @abstractmethod
+    def observe(self, ctx: Context[R], state: R) -> Progress:
+        """Look once: assign the outputs and what changes in place, or raise NotFound. Leave the inputs alone."""
+
+    @abstractmethod
+    def outcome(self, state: R) -> Phase | None:
+        """How the stored outputs say that the run has ended, if they do."""
+
+    @abstractmethod
+    def cancel(self, ctx: Context[R], state: R) -> None:
+        """Ask a live run to stop, without waiting. That it has just ended is no failure."""
+
+    @abstractmethod
+    def amend(self, ctx: Context[R], old: R, new: R) -> None:
+        """Change what changes in place."""
+
+    def find(self, ctx: Context[R], state: R) -> str | None:
+        """The id of the run marked `state.request_id`. Not needed if `start` chooses the id."""
+        return None
+
+    def recall(self, ctx: Context[R], state: R) -> None:
+        """On import, before `observe`: assign the arguments that the run was started with."""
+
+    def discard(self, ctx: Context[R], old: R) -> None:
+        """On destroy, once the run has ended or is gone: remove what it left behind."""
+
+    @classmethod
+    def upgrade(cls, stored: dict[str, Any], version: int) -> None:
+        if stored.get("unread_arguments") is None:
+            stored["unread_arguments"] = [] if stored.get("request_id") else cls.unread(stored)
+
+    def lag(self, state: R) -> float:
+        return 0 if self.outcome(state) else super().lag(state)
+
+    def opened(self, state: R) -> None:
+        if state.interrupted:
+            self._unseen.put(Earlier(state, self.outcome(state)))
+
+    def plan(self, ctx: Context[R], plan: Plan[R]) -> None:
+        old, new = plan.old, plan.new
+        if old and old.interrupted:  # it was untainted, or there would be no `old`: the update takes up the wait
+            self._unseen.withdraw(old)
+            plan.notes["earlier"], new.interrupted = "untainted", False
+        elif not old and (earlier := self._unseen.hand_over(new)):
+            ctx.warn(
+                f"An apply lost sight of the run {earlier.run.id or earlier.run.request_id}, which this one replaces.",
+                f"{_NEXT_APPLY} If the service has forgotten it, the apply fails: {_FORGOTTEN}",
+            )
+            if known(new, *inputs(new)):
+                plan.notes["earlier"] = "same inputs"
+                new.interrupted = False  # an apply that lacks the note plans otherwise, and the host stops it
+
+    def create(self, ctx: Context[R], new: R) -> None:
+        if (earlier := self._unseen.take(new)) and self._keeps(ctx, earlier, new):
+            return
+        for name in outputs(new):  # left unknown, they would cost a read, which could fail
+            setattr(new, name, getattr(new, name))
+        new.request_id, new.interrupted = ctx.token, True
+        try:
+            self.start(ctx, new)
+            ctx.save(new)
+            progress = self._follow(ctx, new) if new.wait else self._glance(ctx, new)
+        except (Blind, Unconfirmed) as error:
+            if ctx.saved is not None:
+                ctx.save(new)
+                error.detail += f" The run (request id {new.request_id}) may still be going.\n\n{_NEXT_APPLY}"
+            raise
+        except (Problem, Cancelled) as error:
+            if ctx.saved is None:
+                raise
+            progress = self._give_up(ctx, new, error)
+        self._conclude(ctx, new, progress)
+
+    def read(self, ctx: Context[R], state: R) -> None:
+        if ctx.importing:
+            self.recall(ctx, state)
+            state.interrupted = False
+        interrupted = state.interrupted
+        if not self._identify(ctx, state):
+            self._unseen.put(Earlier(state, "failed"))
+            return
+        try:
+            self.observe(ctx, state)
+        finally:
+            if interrupted:
+                self._unseen.put(Earlier(state, self.outcome(state) if state.interrupted else "failed"))
+
+    def update(self, ctx: Context[R], old: R, new: R) -> None:
+        _inherit(new, old)
+        if not self._identify(ctx, old):
+            raise Problem("The run was never started.", "Apply with `-replace` to start it.")
+        new.id = old.id
+        if differs(old, new, *_in_place(new)):
+            self.amend(ctx, old, new)
+        if old.interrupted and new.wait:
+            self._conclude(ctx, new, self._follow(ctx, new))
+        else:
+            self._glance(ctx, new)
+
+    def delete(self, ctx: Context[R], old: R) -> None:
+        forgotten = None
+        outcome: Phase | None
+        try:
+            outcome = self._end(ctx, old)
+        except NotFound as error:
+            forgotten, outcome = error, self.outcome(old)
+        if old.interrupted and ctx.notes.get("earlier") != "untainted":
+            self._unseen.put(Earlier(old, outcome, deleted=True))
+        elif old.request_id:
+            self._unseen.withdraw(old)
+        if not (old.interrupted and outcome == "succeeded" and ctx.notes.get("earlier") == "same inputs"):
+            self.discard(ctx, old)
+        if forgotten:
+            raise forgotten
+
+    def abandon(self, ctx: Context[R], made: R, old: R | None) -> bool:
+        """A failed run stays to be looked at while a host is there to say so."""
+        if old is not None or made.request_id != ctx.token or not ctx.host_gone:
+            return False
+        self.delete(ctx, made)
+        return True
+
+    @property
+    def _unseen(self) -> Unseen:
+        return self.api.get(Unseen)
+
+    def _keeps(self, ctx: Context[R], earlier: Earlier[R], new: R) -> bool:
+        """Whether the earlier run has succeeded, and now stands for the new one."""
+        run, outcome = earlier.run, earlier.outcome
+        if outcome is None and not earlier.deleted:
+            with contextlib.suppress(NotFound):
+                outcome = self._end(ctx, run)
+        if outcome == "failed":
+            return False
+        if earlier.deleted:
+            ctx.save(run)
+        if outcome is None:
+            summary = (
+                f"The service has forgotten the run {run.id}, whose outcome was never seen. It was not started again."
+            )
+            raise Problem(summary, _FORGOTTEN)
+        ctx.warn(f"The run {run.id} succeeded after its apply was interrupted.", "It was not started again.")
+        _inherit(new, run)
+        new.interrupted = False
+        if differs(run, new, *_in_place(new)):
+            with contextlib.suppress(NotFound):
+                self.amend(ctx, run, new)
+        return True
+
+    def _identify(self, ctx: Context[R], state: R) -> bool:
+        """Learn the id of a run whose start was never answered. False if it was never started."""
+
+        def look() -> str:
+            if found := self.find(ctx, state):
+                return found
+            raise NotFound("The run was never started.")
+
+        if not state.id:
+            with contextlib.suppress(NotFound):
+                state.id = ctx.visible(look)
+        return bool(state.id)
+
+    def _follow(self, ctx: Context[R], state: R) -> Progress:
+        last: Progress | None = None
+
+        def look() -> Progress | None:
+            nonlocal last
+            last = ctx.visible(lambda: self.observe(ctx, state))
+            return None if last.phase in ("live", "stopping") else last
+
+        try:
+            return ctx.until(f"the run {state.id}", look)
+        except Problem as error:
+            if last and last.reason:
+                error.detail = f"Last status: {last.reason.rstrip('.')}. {error.detail}".strip()
+            if last and isinstance(error, NotFound):  # someone removed it before our eyes
+                state.interrupted = False
+            raise
+
+    def _glance(self, ctx: Context[R], state: R) -> Progress:
+        """Fill the outputs if that is possible now. The next refresh does it otherwise."""
+        try:
+            return ctx.visible(lambda: self.observe(ctx, state))
+        except (CallError, NotFound, TimedOut) as error:
+            if isinstance(error, NotFound) and ctx.verb == "update":
+                raise
+            log.info("could not look at the run %s: %s", state.id, error.summary)
+            return Progress("live")
+
+    def _stop(self, ctx: Context[R], state: R) -> Progress:
+        def stop() -> Progress:
+            progress = self.observe(ctx, state)
+            if progress.phase not in ("live", "ready"):
+                return progress
+            self.cancel(ctx, state)
+            return Progress("stopping")
+
+        return ctx.visible(lambda: ctx.retry(stop)) if self.outcome(state) is None else ctx.retry(stop)
+
+    def _end(self, ctx: Context[R], state: R) -> Phase:
+        """Cancel the run if it is live, and wait for its outcome. NotFound if the service has forgotten it."""
+
+        def ended() -> Phase | None:
+            phase = self.observe(ctx, state).phase
+            return phase if phase in ENDED else None
+
+        if not self._identify(ctx, state):
+            return "failed"
+        if (phase := self._stop(ctx, state).phase) in ENDED:
+            return phase
+        try:
+            return ctx.until(f"the run {state.id} to stop", ended)
+        except NotFound:
+            return "failed"
+
+    def _give_up(self, ctx: Context[R], new: R, error: Problem | Cancelled) -> Progress:
+        """The create cannot go on. Return the outcome if there is one after all; else cancel the run and raise."""
+        fate = "The service does not show the run."
+        try:
+            if not isinstance(error, NotFound):
+                with ctx.cleanup():
+                    progress = self._stop(ctx, new)
+                if progress.phase in ENDED:
+                    return progress
+                fate = "The run was cancelled."
+        except NotFound:
+            pass
+        except Problem as failure:
+            fate = (
+                f"The run (request id {new.request_id}) may still be going, and could not be cancelled: "
+                f"{failure.summary}\n\n{_NEXT_APPLY}"
+            )
+        ctx.save(new)
+        cause = error if isinstance(error, Problem) else Problem("Interrupted.")
+        raise Problem(cause.summary, f"{cause.detail} {fate}".strip(), at=cause.path) from error
+
+    def _conclude(self, ctx: Context[R], state: R, progress: Progress) -> None:
+        state.interrupted = False
+        ctx.save(state)
+        if state.wait and progress.phase == "failed":
+            raise Problem(f"The run {state.id} failed: {progress.reason or 'no reason given'}", progress.detail)
+
+
+def _in_place(run: Run) -> list[str]:
+    fixed = {*inputs(run), *outputs(run)}
+    return [name for name, each in fields(run).items() if name not in fixed and not each.field.local]
+
+
+def _inherit(new: Run, old: Run) -> None:
+    for name in outputs(new):
+        if not known(new, name):
+            setattr(new, name, getattr(old, name))

@@ -1,0 +1,41 @@
+"""What every run has."""
+
+from typing import Literal, NamedTuple
+
+from tfplugin import Importable, arg, fields, output
+
+Phase = Literal["live", "ready", "stopping", "succeeded", "failed"]
+
+
+class Progress(NamedTuple):
+    """`ready` is live, but ends the wait. `stopping` needs no cancelling. A cancelled run has `failed`."""
+
+    phase: Phase
+    reason: str = ""
+    """Why it failed, or what it waits for: one line."""
+    detail: str = ""
+    """More about a failure, such as the end of the log."""
+
+
+class Run(Importable):
+    """A subclass names what changes `in_place`. A change of any other argument starts a new run."""
+
+    wait: bool = arg(
+        "Wait for the run, and fail the apply if it fails. Changing this starts nothing.", default=True, local=True
+    )
+    triggers: dict[str, str] | None = arg("Any values. A change starts a new run.", default=None, unreadable=True)
+    id: str = output("The run's id.", stable=True)
+    request_id: str | None = output(
+        "A random value that marks the request which started the run. Null for an imported run.", stable=True
+    )
+    interrupted: bool | None = output(
+        "True if the apply that started the run ended without learning its outcome.", stable=True
+    )
+
+
+def inputs(run: Run) -> list[str]:
+    return [name for name, each in fields(run).items() if each.field.replace]
+
+
+def outputs(run: Run) -> list[str]:
+    return [name for name, each in fields(run).items() if each.is_output or name == "id"]

@@ -1,0 +1,72 @@
+"""A run's Pods and their logs. Nothing here fails: an outcome must not hang on the right to see Pods."""
+
+from typing import NamedTuple
+
+from resources.clients.kube import POD, Kube, Object
+from resources.kjob.run import slurm, status
+from resources.kjob.run.model import KjobRun
+from tfplugin import Cancelled, Operation, Problem, log
+
+LOG_LINES, LOG_CHARACTERS = 100, 16_000
+RETRY_SECONDS = 5
+
+
+class Evidence(NamedTuple):
+    cause: str = ""
+    log: str = ""
+
+
+class Pods:
+    def __init__(self, kube: Kube, ctx: Operation, run: KjobRun) -> None:
+        self._kube, self._ctx, self._run = kube, ctx, run
+
+    def of(self, root: Object) -> list[Object]:
+        """For a RayJob, those of the Job that submits it, which carry the driver's output."""
+        run = self._run
+        if run.mode == "Interactive":
+            return [root]
+        head = {"ray.io/cluster": run.name, "ray.io/node-type": "head"}
+        return self._select(head if run.mode == "RayCluster" else {"job-name": run.name})
+
+    def of_ray_cluster(self, root: Object) -> list[Object]:
+        """The head and workers of the cluster that the run has made, if it has."""
+        made = None if self._run.raycluster else root.get("status", {}).get("rayClusterName")
+        cluster = self._run.name if self._run.mode == "RayCluster" else made
+        return self._select({"ray.io/cluster": cluster}) if cluster else []
+
+    def orphans(self) -> list[Object]:
+        """What a Job leaves when someone deletes it without a propagation policy."""
+        made_by = {"batch.kubernetes.io/controller-uid": self._run.uid} if self._run.uid else {}
+        pods = self._select({"job-name": self._run.name, **made_by})
+        return [pod for pod in pods if not pod["metadata"].get("ownerReferences")]
+
+    def evidence(self, pods: list[Object], *, failed: bool) -> Evidence:
+        if not (pod := status.witness(pods, failed)):
+            return Evidence()
+        crashed, cause = (failed and status.crash(pod)) or ("", "")
+        containers = pod["spec"]["containers"]
+        workers = [each for each in containers if f"{slurm.SCRIPTS}/entrypoint.sh" in each.get("command", ())]
+        present = [each["name"] for each in (*containers, *pod["spec"].get("initContainers", ()))]
+        chosen = [name for name in self._run.stream_container or () if name in present]
+        chosen = chosen or [crashed or (workers or containers)[0]["name"]]
+        tails = {name: self.tail(pod["metadata"]["name"], name) for name in chosen}
+        if len(tails) == 1:
+            return Evidence(cause, tails[chosen[0]][-LOG_CHARACTERS:])
+        share = max(1, LOG_CHARACTERS // len(tails) - 80)  # less the heading
+        return Evidence(cause, "\n".join(f"==> {name} <==\n{tail[-share:]}" for name, tail in tails.items()))
+
+    def tail(self, pod: str, container: str) -> str:
+        try:
+            return self._ctx.retry(
+                lambda: self._kube.log(self._run.namespace, pod, container, lines=LOG_LINES), seconds=RETRY_SECONDS
+            )
+        except (Problem, Cancelled) as error:
+            log.info("could not read the log of %s: %s", pod, error)
+            return ""
+
+    def _select(self, labels: dict[str, str]) -> list[Object]:
+        try:
+            return self._ctx.retry(lambda: self._kube.list(POD, self._run.namespace, labels), seconds=RETRY_SECONDS)
+        except (Problem, Cancelled) as error:
+            log.info("could not list the Pods of %s: %s", self._run.id, error)
+            return []

@@ -1,0 +1,298 @@
+"""Machines on EC2. One that powers off is terminated, so that it needs no identity to remove itself."""
+
+import contextlib
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from resources.clients import Clients
+from resources.clients.aws import Aws, Service
+from resources.runner.clouds import Backend, Boot, Found, Making, Marks, Phase, Ref, Spec, tables
+from resources.runner.clouds.aws import choices, images, instances, network
+from resources.runner.clouds.aws.instances import Instance
+from resources.runner.clouds.aws.network import DENIED, NotVisibleYet, filters
+from tfplugin import CallError, Context, Namesake, NotFound, Problem, TimedOut, Transient, log
+
+USER_DATA_LIMIT, METADATA_LIMIT = 16384, 39
+LAG_SECONDS = 300
+"""For how long AWS advises to ask again for an instance that was just launched."""
+PROFILE_SECONDS = 120
+"""For how long EC2 may not know an instance profile, a group or a key pair that was just made."""
+
+_PHASES: dict[str, Phase] = {"pending": "starting", "running": "running", "stopping": "stopped", "stopped": "stopped"}
+_ZONE_FAILURES = (
+    "InsufficientInstanceCapacity",
+    "InsufficientCapacity",
+    "InsufficientFreeAddressesInSubnet",
+    "SpotMaxPriceTooLow",
+    "UnfulfillableCapacity",
+    "Unsupported",
+)
+_NOT_YET = "InvalidGroup.NotFound|InvalidKeyPair.NotFound|Invalid IAM Instance Profile|has no associated IAM Roles"
+
+
+class AwsBackend(Backend):
+    place = "AWS account"
+
+    def __init__(self, clients: Clients, ctx: Context[Any]) -> None:
+        super().__init__(clients, ctx)
+        self._vpc: str | None = None
+        """That in which this create may have made the shared group."""
+
+    def here(self, ref: Ref) -> str:
+        return self._ec2(ref.region).account()
+
+    @classmethod
+    def lag(cls, ref: Ref) -> float | None:
+        return LAG_SECONDS if ref.instance else None
+
+    @classmethod
+    def scope(cls, region: str) -> str:
+        return choices.place(region)[0]
+
+    def check(self, spec: Spec, script: str) -> None:
+        choices.place(spec.region)
+        kind = choices.instance_type(spec)
+        _check_metadata(spec.metadata)
+        tables.check_size(len(_user_data(script)), USER_DATA_LIMIT, "EC2")
+        if not re.fullmatch(r"(arn:[\w-]+:iam::\d{12}:instance-profile/\S+|[\w+=,.@-]*)", spec.permission_set):
+            summary = f"instance_permission_set {spec.permission_set[:200]!r} is not an instance profile's ARN or name."
+            raise Problem(summary, "A role is not enough: put it in an instance profile.", at="instance_permission_set")
+        if spec.forward_credentials:
+            self.ctx.warn(
+                "On AWS a machine removes itself without keys, so none are forwarded.", at="forward_credentials"
+            )
+        if spec.runner and choices.architecture(kind) == "arm64":
+            self.ctx.warn(
+                f"{kind} is an ARM type, and CML 0.20 downloads only x86-64 agents.",
+                "Set cml_version to a build of CML that supports ARM, or choose another type.",
+                at="instance_type",
+            )
+
+    def create(self, spec: Spec, boot: Boot, making: Making) -> None:
+        ec2, kind = self._ec2(spec.region), choices.instance_type(spec)
+        image = images.choose(ec2, spec.image, kind)
+        subnets, group = network.choose(ec2, spec, choices.place(spec.region)[1], kind)
+        request = _request(spec, boot, kind, image)
+        making.begin()
+        _import_key(ec2, spec.id, boot.ssh_public)
+        self._vpc = None if group else subnets[0]["VpcId"]
+        reasons = []
+        for subnet in subnets:
+            answer = _launch(ec2, making, request, subnet, group)
+            if not isinstance(answer, CallError):
+                break
+            reasons.append(f"{subnet['AvailabilityZone']}: {answer.message} ({answer.code})")
+        else:
+            summary = f"No zone could start {'spot ' * spec.spot}{kind}. {' '.join(reasons)}"
+            raise Problem(summary, "Try again later, or choose another type or region.")
+        making.accepted(answer["InstanceId"], answer["OwnerId"])
+
+        def has_started() -> bool | None:
+            return (
+                any(each["State"]["Name"] != "pending" for each in instances.by_id(ec2, answer["InstanceId"])) or None
+            )
+
+        self.ctx.until(f"{spec.id} to start", has_started)
+        # The instance has its copy of the key. Now nothing stays behind when it ends by itself.
+        ec2.call("delete_key_pair", KeyName=spec.id)
+
+    def find(self, ref: Ref) -> Found:
+        held, namesake = self._held(ref)
+        instance = max(held, key=lambda each: (each["State"]["Name"] in _PHASES, each["LaunchTime"]), default=None)
+        phase = _PHASES.get(instance["State"]["Name"], "ended") if instance else "ended"
+        if namesake:
+            self.ctx.warn(namesake.summary, namesake.detail)
+        elif phase == "ended" and _has_key_pair(self._ec2(ref.region), ref.id):
+            phase = "remains"
+        if not instance:
+            if phase == "ended":
+                raise NotFound(f"There is no instance {ref.id} in {ref.region}.")
+            return Found(phase, reason="The instance is gone, but its key pair is not.", missing=True)
+        return Found(
+            phase,
+            instance.get("PublicIpAddress") or instance.get("PrivateIpAddress"),
+            instance["LaunchTime"].strftime("%Y-%m-%dT%H:%M:%SZ"),
+            instance.get("StateReason", {}).get("Message", ""),
+            instances.marks(instance),
+            instance["OwnerId"],
+        )
+
+    def console(self, ref: Ref) -> str | None:
+        for latest in (True, False):  # only Nitro types have the live console
+            try:
+                answer = self._ec2(ref.region).once("get_console_output", InstanceId=ref.instance, Latest=latest)
+                return str(answer.get("Output") or "")
+            except CallError as error:
+                if error.code in DENIED:
+                    return None
+                if isinstance(error, Transient):
+                    raise
+        return ""
+
+    def delete(self, ref: Ref) -> None:
+        ec2, (held, namesake) = self._ec2(ref.region), self._held(ref)
+        # The id works at once, when no listing shows the instance yet.
+        ids = [each["InstanceId"] for each in instances.alive(held)] if held else [ref.instance] * bool(ref.instance)
+        accepted = bool(ids) and instances.terminate(ec2, ids)
+        if not namesake:
+            ec2.call("delete_key_pair", KeyName=ref.id)
+
+        def terminated() -> bool | None:
+            now = instances.by_id(ec2, *ids)
+            return None if instances.alive(now) or not (now or held or patient()) else True
+
+        patient = self.ctx.timer(LAG_SECONDS / 10)
+        try:
+            if accepted:
+                self.ctx.until(f"{ref.id} to be terminated", terminated)
+        except TimedOut:  # large types take long, but EC2 has accepted the order and bills no more
+            detail = "Its subnet and security group are in use until it is gone."
+            self.ctx.warn(f"{ref.id} is still shutting down.", detail)
+            return
+        vpcs = {each.get("VpcId") for each in held if network.may_share_group(each)}
+        for vpc in vpcs | ({self._vpc} if self._vpc else set()):
+            network.release_group(ec2, vpc)
+        if not accepted and (ids or not held):
+            raise NotFound(f"There is no instance {ref.id} in {ref.region}.")
+
+    def search(self, machine_id: str) -> str | None:
+        aws, home = self.clients.get(Aws), []
+        with contextlib.suppress(Problem):
+            home = [aws.region]
+        if not (home or any(name.startswith("AWS_") for name in os.environ) or aws.setting("profile")):
+            return None
+        likely = list(dict.fromkeys([*home, *choices.REGIONS.values()]))
+        for region in likely:
+            if self._holds(region, machine_id, certain=region == likely[0]):
+                return region
+        with contextlib.suppress(CallError):  # the Go provider's policy does not allow this call
+            for each in self._ec2(likely[0]).call("describe_regions")["Regions"]:
+                if each["RegionName"] not in likely and self._holds(each["RegionName"], machine_id, certain=False):
+                    return str(each["RegionName"])
+        return None
+
+    def _holds(self, region: str, machine_id: str, *, certain: bool) -> bool:
+        """Unless `certain` that the region is open to the caller, a refusal counts as no."""
+        try:
+            return bool(instances.alive(instances.by_name(self._ec2(region), machine_id)))
+        except CallError as error:
+            if certain or isinstance(error, Transient):
+                raise
+            log.debug("not searching %s: %s", region, error.summary)
+            return False
+
+    def _ec2(self, region: str) -> Service:
+        return Service(self.clients.get(Aws), self.ctx, "ec2", choices.place(region)[0])
+
+    def _held(self, ref: Ref) -> tuple[list[Instance], Namesake | None]:
+        """This machine's instances, and whether another has its name now. Raises if that is all there is."""
+        ec2, namesake = self._ec2(ref.region), None
+        held = instances.by_id(ec2, ref.instance) if ref.instance else []
+        for each in () if instances.alive(held) else instances.by_name(ec2, ref.id):
+            try:
+                ref.claim(instances.marks(each))
+                held += [each] * (each["InstanceId"] != ref.instance or not held)
+            except Namesake as other:
+                namesake = other if instances.alive([each]) else namesake
+        if not held and ref.account:  # before a key pair is taken for this machine's
+            ref.claim(Marks(place=self.here(ref)))
+        if namesake and not held:
+            raise namesake
+        return held, None if instances.alive(held) else namesake
+
+
+def _launch(
+    ec2: Service, making: Making, request: dict[str, Any], subnet: Any, group: str | None
+) -> Instance | CallError:
+    """Gives the refusal if another zone may do."""
+
+    def attempt() -> Instance | CallError:
+        # With one token, EC2 starts one instance however often the request is sent. So a refusal is certain.
+        token, groups = os.urandom(16).hex(), [group or network.shared_group(ec2, subnet["VpcId"])]
+        own = {"SubnetId": subnet["SubnetId"], "SecurityGroupIds": groups, "ClientToken": token}
+
+        def send() -> Instance | CallError:
+            try:
+                return instances.of([ec2.once("run_instances", **request, **own)])[0]
+            except CallError as error:
+                if error.code in _ZONE_FAILURES or re.search(_NOT_YET, error.summary):  # some have the status 500
+                    return error
+                raise
+
+        def find() -> Instance | None:
+            named = instances.by_name(ec2, request["KeyName"])
+            return next((each for each in named if each.get("ClientToken") == token), None)
+
+        answer = making.once(send, find)
+        if isinstance(answer, CallError) and answer.code not in _ZONE_FAILURES:
+            raise NotVisibleYet(answer.summary) from answer
+        return answer
+
+    return ec2.ctx.retry(attempt, on=NotVisibleYet, seconds=PROFILE_SECONDS)
+
+
+def _user_data(script: str) -> bytes:
+    """cloud-init unpacks gzip. What fits stays plain, for images that lack cloud-init."""
+    if len(data := script.encode()) <= USER_DATA_LIMIT:
+        return data
+    import gzip
+
+    return gzip.compress(data, mtime=0)
+
+
+def _check_metadata(metadata: Mapping[str, str]) -> None:
+    if len(metadata) > METADATA_LIMIT:
+        raise Problem(f"metadata has {len(metadata)} keys, and EC2 has room for {METADATA_LIMIT}.", at="metadata")
+    for key, value in metadata.items():
+        if key == "Id" or key.lower().startswith("aws:"):
+            raise Problem(f"The metadata key {key!r} is reserved on AWS: rename it.", at="metadata")
+        if not 0 < len(key) <= 128 or len(value) > 256:
+            summary = f"The metadata entry {key[:40]!r} is no EC2 tag: keys have 1 to 128 characters, values 0 to 256."
+            raise Problem(summary, at="metadata")
+
+
+def _request(spec: Spec, boot: Boot, kind: str, image: dict[str, Any]) -> dict[str, Any]:
+    tags = {"Name": spec.id, **spec.metadata, "Id": spec.id, **({tables.EXPIRES: boot.expires} if boot.expires else {})}
+    tagged = {"instance": tags | tables.record_tags(boot.record), "volume": tags}
+    request = {
+        "ImageId": image["ImageId"],
+        "InstanceType": kind,
+        "MinCount": 1,
+        "MaxCount": 1,
+        "KeyName": spec.id,
+        "UserData": _user_data(boot.script),
+        "BlockDeviceMappings": images.disks(image, spec.disk_gb),
+        "InstanceInitiatedShutdownBehavior": "terminate" if spec.removes_itself or spec.spot else "stop",
+        "MetadataOptions": {"HttpTokens": "required", "HttpPutResponseHopLimit": 2},  # the second hop is Docker's
+        "TagSpecifications": [
+            {"ResourceType": part, "Tags": [{"Key": key, "Value": value} for key, value in each.items()]}
+            for part, each in tagged.items()
+        ],
+    }
+    if profile := spec.permission_set:
+        request["IamInstanceProfile"] = {"Arn" if profile.startswith("arn:") else "Name": profile}
+    if spec.spot:
+        options = {"SpotInstanceType": "one-time", "InstanceInterruptionBehavior": "terminate"}
+        price = {} if spec.spot_price is None else {"MaxPrice": f"{spec.spot_price:f}"}
+        request["InstanceMarketOptions"] = {"MarketType": "spot", "SpotOptions": options | price}
+    return request
+
+
+def _import_key(ec2: Service, name: str, public: str) -> None:
+    try:
+        ec2.call("import_key_pair", KeyName=name, PublicKeyMaterial=public.encode())
+    except CallError as error:
+        if error.code != "InvalidKeyPair.Duplicate":  # which means that the first answer was lost
+            raise
+
+
+def _has_key_pair(ec2: Service, name: str) -> bool:
+    """The Go provider's stays when its instance is terminated from outside."""
+    try:
+        return bool(ec2.call("describe_key_pairs", Filters=filters({"key-name": name}))["KeyPairs"])
+    except CallError as error:
+        if error.code in DENIED:
+            return False
+        raise

@@ -1,0 +1,62 @@
+"""Choosing the AMI. A name is looked up only among owners that can be trusted, since anyone may publish any name."""
+
+import re
+from typing import Any
+
+from resources.clients.aws import Service
+from resources.runner.clouds.aws import choices
+from tfplugin import CallError, Problem
+
+_CANONICAL = {"aws-us-gov": "513442679011", "aws-cn": "837727238323", "aws": "099720109477"}
+_UBUNTU = "ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04-{}-server-*"
+_WITH_DRIVERS = "Deep Learning {}Base OSS Nvidia Driver GPU AMI (Ubuntu 24.04) *"
+
+
+def choose(ec2: Service, image: str, instance_type: str) -> dict[str, Any]:
+    architecture = choices.architecture(instance_type)
+    if re.fullmatch(r"ami-[0-9a-f]+", image.lower()):
+        return _by_id(ec2, image.lower(), architecture, instance_type)
+    canonical, arm = _CANONICAL.get(ec2.meta.partition, _CANONICAL["aws"]), architecture == "arm64"
+    if owned := re.fullmatch(r"(\d{12})/(.+)", image):
+        searches = [([owned[1]], owned[2])]
+    elif image:
+        searches = [(["self"], image), (["amazon", canonical], image)]
+    else:  # on plain Ubuntu, a runner installs the driver itself
+        searches = [(["amazon"], _WITH_DRIVERS.format("ARM64 " * arm))] * choices.has_nvidia_gpu(instance_type)
+        searches.append(([canonical], _UBUNTU.format("arm64" if arm else "amd64")))
+    for owners, name in searches:
+        wanted = {"name": name, "architecture": architecture, "state": "available"}
+        filters = [{"Name": key, "Values": [value]} for key, value in wanted.items()]
+        if found := ec2.call("describe_images", Owners=owners, Filters=filters)["Images"]:
+            return dict(max(found, key=lambda each: (each.get("CreationDate", ""), each.get("Name", ""))))
+    raise Problem(
+        f"No {architecture} image named {name!r} in {ec2.meta.region_name} belongs to "
+        f"{owned[1] if owned else 'this account, Amazon or Canonical'}.",
+        "Correct `image`, give its id or ACCOUNT_ID/NAME, or leave it out for Ubuntu 24.04.",
+        at="image",
+    )
+
+
+def disks(image: dict[str, Any], size: int) -> list[dict[str, Any]]:
+    """Each of the image's volumes, encrypted and deleted with the machine."""
+    root = image.get("RootDeviceName") or "/dev/sda1"
+    held = {each["DeviceName"]: each["Ebs"] for each in image.get("BlockDeviceMappings", []) if "Ebs" in each}
+    sized = {"VolumeType": "gp3", "VolumeSize": max(size, held.get(root, {}).get("VolumeSize", 0))}
+    return [
+        {"DeviceName": name, "Ebs": {"Encrypted": True, "DeleteOnTermination": True, **(sized if name == root else {})}}
+        for name in {root: None, **held}
+    ]
+
+
+def _by_id(ec2: Service, image_id: str, architecture: str, instance_type: str) -> dict[str, Any]:
+    try:
+        found = ec2.call("describe_images", ImageIds=[image_id])["Images"]
+    except CallError as error:
+        if not error.code.startswith("InvalidAMIID"):
+            raise
+        found = []
+    if not found:
+        raise Problem(f"There is no image {image_id} in {ec2.meta.region_name}.", "Ids differ by region.", at="image")
+    if (built_for := found[0].get("Architecture")) != architecture:
+        raise Problem(f"The image {image_id} is for {built_for}, but {instance_type} is {architecture}.", at="image")
+    return dict(found[0])

@@ -1,0 +1,147 @@
+"""Choosing the subnets to try, and the security group."""
+
+from typing import Any
+
+from resources.clients.aws import Service
+from resources.runner.clouds import Spec
+from tfplugin import CallError, Problem, log
+
+SHARED_GROUP = "muster-ssh"
+RELEASE_SECONDS = 60
+"""For how long the interface of a terminated instance may hold its group."""
+DENIED = ("UnauthorizedOperation", "AccessDenied", "AccessDeniedException")
+_IN_USE = ("DependencyViolation", "InvalidGroup.InUse")
+_SSH = {"IpProtocol": "tcp", "FromPort": 22, "ToPort": 22, "IpRanges": [{"CidrIp": "0.0.0.0/0"}]}
+
+
+class NotVisibleYet(Problem):
+    """EC2 may deny for some seconds an object that was just made."""
+
+
+def filters(wanted: dict[str, str | None]) -> list[dict[str, Any]]:
+    """Exact matches: EC2 would read `*` and `?` as wildcards."""
+    escapes = {ord(mark): f"\\{mark}" for mark in "\\*?"}
+    return [{"Name": name, "Values": [value.translate(escapes)]} for name, value in wanted.items() if value]
+
+
+def choose(ec2: Service, spec: Spec, zone: str, instance_type: str) -> tuple[list[dict[str, Any]], str | None]:
+    """One subnet for each zone worth trying, all in one VPC, and the id of the user's group."""
+    region = ec2.meta.region_name
+    subnets = _subnets(ec2, {"subnet-id": spec.aws_subnet_id}) if spec.aws_subnet_id else []
+    if spec.aws_subnet_id and not subnets:
+        raise Problem(f"There is no subnet {spec.aws_subnet_id} in {region}.", at="aws_subnet_id")
+    vpc = subnets[0]["VpcId"] if subnets else None
+    group = _named_group(ec2, spec.aws_security_group, vpc) if spec.aws_security_group else None
+    vpc = vpc or (group["VpcId"] if group else _default_vpc(ec2))
+    subnets = subnets or _subnets(ec2, {"vpc-id": vpc})
+    usable = [s for s in subnets if zone in ("", s["AvailabilityZone"]) and s["AvailableIpAddressCount"]]
+    if not usable:
+        raise Problem(f"{spec.aws_subnet_id or vpc} has no free address in {zone or region}.", at="aws_subnet_id")
+    offers = ec2.pages(
+        "describe_instance_type_offerings",
+        "InstanceTypeOfferings",
+        LocationType="availability-zone",
+        Filters=filters({"instance-type": instance_type}),
+    )
+    offered = sorted({each["Location"] for each in offers})
+    usable = [each for each in usable if each.get("MapPublicIpOnLaunch")] or usable
+    by_zone = {each["AvailabilityZone"]: each for each in reversed(usable)}
+    if by_zone.keys().isdisjoint(offered):
+        where = f"only in {', '.join(offered)}" if offered else f"nowhere in {region}"
+        summary = f"AWS does not offer {instance_type} in {', '.join(sorted(by_zone))}: it is offered {where}."
+        raise Problem(summary, "Choose another type, region or subnet.", at="instance_type")
+    return [by_zone[name] for name in offered if name in by_zone], group["GroupId"] if group else None
+
+
+def shared_group(ec2: Service, vpc: str) -> str:
+    """The VPC's group for SSH, made if need be. Other creates may be making it at the same time."""
+
+    def ensure() -> str:
+        try:
+            found = _groups(ec2, {"group-name": SHARED_GROUP, "vpc-id": vpc})
+            group = found[0] if found else _new_group(ec2, vpc)
+            if not group.get("IpPermissions"):
+                ec2.call("authorize_security_group_ingress", GroupId=group["GroupId"], IpPermissions=[_SSH])
+        except CallError as error:
+            if error.code in ("InvalidGroup.Duplicate", "InvalidGroup.NotFound", "InvalidPermission.Duplicate"):
+                raise NotVisibleYet(error.summary) from error
+            raise
+        return str(group["GroupId"])
+
+    return ec2.ctx.retry(ensure, on=NotVisibleYet)
+
+
+def may_share_group(instance: dict[str, Any]) -> bool:
+    """EC2 lists a terminated instance without its groups and its VPC."""
+    names = [group["GroupName"] for group in instance.get("SecurityGroups", [])]
+    return not names or SHARED_GROUP in names
+
+
+def release_group(ec2: Service, vpc: str | None) -> None:
+    """Left behind, the shared group would keep its VPC from being deleted. EC2 refuses while it is in use.
+
+    Without a VPC, those of the whole region are tried.
+    """
+    for group in _groups(ec2, {"group-name": SHARED_GROUP, "vpc-id": vpc, "tag:Id": SHARED_GROUP}):
+        _release(ec2, group["GroupId"])
+
+
+def _release(ec2: Service, group: str) -> None:
+    def is_held_by_nobody(error: CallError) -> bool:
+        if error.code not in _IN_USE:
+            return False
+        users = ec2.pages("describe_instances", "Reservations", Filters=filters({"instance.group-id": group}))
+        return all(each["State"]["Name"] == "terminated" for user in users for each in user["Instances"])
+
+    def delete() -> None:
+        ec2.call("delete_security_group", GroupId=group)
+
+    try:
+        ec2.ctx.retry(delete, on=CallError, when=is_held_by_nobody, seconds=RELEASE_SECONDS)
+    except CallError as error:
+        if is_held_by_nobody(error):
+            summary = f"The shared security group {SHARED_GROUP} ({group}) stays: something still holds it."
+            ec2.ctx.warn(summary, "It costs nothing, but its VPC cannot be deleted before it is.")
+        elif error.code not in (*DENIED, *_IN_USE, "InvalidGroup.NotFound"):
+            raise
+        log.debug("the shared group stays: %s", error.summary)
+
+
+def _new_group(ec2: Service, vpc: str) -> dict[str, Any]:
+    return ec2.call(
+        "create_security_group",
+        GroupName=SHARED_GROUP,
+        Description="SSH to CML runners and machines",
+        VpcId=vpc,
+        TagSpecifications=[{"ResourceType": "security-group", "Tags": [{"Key": "Id", "Value": SHARED_GROUP}]}],
+    )
+
+
+def _subnets(ec2: Service, wanted: dict[str, str | None]) -> list[Any]:
+    return ec2.pages("describe_subnets", "Subnets", Filters=filters(wanted))
+
+
+def _groups(ec2: Service, wanted: dict[str, str | None]) -> list[Any]:
+    return ec2.pages("describe_security_groups", "SecurityGroups", Filters=filters(wanted))
+
+
+def _default_vpc(ec2: Service) -> str:
+    vpcs = ec2.pages("describe_vpcs", "Vpcs")
+    if not vpcs:
+        raise Problem(f"There is no VPC in {ec2.meta.region_name}.", "Make a default VPC, or choose another region.")
+    return str(next((each for each in vpcs if each.get("IsDefault")), vpcs[0])["VpcId"])
+
+
+def _named_group(ec2: Service, name: str, vpc: str | None) -> dict[str, Any]:
+    if name.startswith("sg-"):
+        found = _groups(ec2, {"group-id": name, "vpc-id": vpc})
+    else:  # EC2's filter minds letter case, which names within a VPC do not
+        found = [each for each in _groups(ec2, {"vpc-id": vpc}) if each["GroupName"].lower() == name.lower()]
+    if not found:
+        place = f"{vpc}, the subnet's VPC" if vpc else ec2.meta.region_name
+        raise Problem(f"There is no security group {name!r} in {place}.", at="aws_security_group")
+    if len(found) > 1:
+        ids = ", ".join(f"{each['GroupId']} in {each['VpcId']}" for each in found)
+        summary = f"Several security groups are named {name!r} ({ids}): give its id, or set aws_subnet_id."
+        raise Problem(summary, at="aws_security_group")
+    return dict(found[0])

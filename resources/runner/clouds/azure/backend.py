@@ -1,0 +1,282 @@
+"""Machines on Azure: each has a resource group of its own, named by its id, and goes with that group."""
+
+import functools
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+from resources.clients import azure
+from resources.clients.http import Reply
+from resources.runner.clouds import Backend, Boot, Found, Making, Marks, Phase, Ref, Spec, tables
+from resources.runner.clouds.azure import choices, parts
+from resources.runner.clouds.azure.parts import Group, is_deleting
+from resources.runner.clouds.rest import no_zone, snippet, utc
+from tfplugin import CallError, NotFound, Problem, Transient, hide, log
+
+SCRIPT_BYTES, CONSOLE_CHARACTERS, DELETE_ATTEMPTS = 65535, 64 * 1024, 3
+ZONES = ("", "1", "2", "3")
+"""With no zone, Azure places the VM itself."""
+VACATED = f"{tables.RESERVED}vacated"
+"""The tag of a group whose machine was deleted, and which stays for the sake of what else is in it."""
+
+_ZONE_FAILURES = ("AllocationFailed", "AllocationRequest", "SkuNotAvailable", "AvailabilityZone")
+_PHASES: Mapping[str, Phase] = {
+    "running": "running",
+    "stopping": "stopped",
+    "stopped": "stopped",
+    "deallocating": "stopped",
+    "deallocated": "stopped",
+}
+
+
+class AzureBackend(Backend):
+    place = "Azure subscription"
+
+    @functools.cached_property
+    def _api(self) -> azure.Azure:
+        return azure.Azure(self.clients, self.ctx)
+
+    def check(self, spec: Spec, script: str) -> None:
+        choices.location(spec.region)
+        size = choices.size(spec)
+        choices.image_reference(choices.image(spec))
+        choices.check_subnet(spec.azure_subnet_id)
+        choices.check_tags(spec.metadata)
+        tables.check_size(len(script.encode()), SCRIPT_BYTES, choices.CLOUD)
+        if spec.spot and choices.is_burstable(size):
+            raise Problem(f"Azure has no Spot VMs of the size {size}.", "Use another type, or no spot.", at="spot")
+        if not choices.identities(spec.permission_set) and spec.removes_itself and not spec.forward_credentials:
+            self.ctx.warn(
+                "This machine cannot delete itself, and Azure bills it even when it has powered off: "
+                "set instance_permission_set to a managed identity that may delete resource groups.",
+                "Or set forward_credentials = true to put your own client secret on the machine, "
+                "or destroy it when it is done.",
+                at="instance_permission_set",
+            )
+
+    def teardown(self, spec: Spec) -> str:
+        try:
+            subscription = azure.subscription()
+        except Problem:  # a plan needs no credentials, and `create` refuses before this is used
+            subscription = "00000000-0000-0000-0000-000000000000"
+        group = Group(spec.id, subscription)
+        return snippet(
+            "azure",
+            api=azure.endpoint(),
+            group=f"{group.path}?api-version={azure.api_version(group.path)}",
+            contents=f"{group.path}/resources?api-version={azure.api_version(group.path)}",
+            own=group.own,
+            machine=f"{group.machine}?api-version={azure.api_version(group.machine)}",
+            identities=" ".join(choices.identities(spec.permission_set)),
+        )
+
+    def credentials(self, spec: Spec) -> Mapping[str, str]:
+        names = ("AZURE_TENANT_ID", "AZURE_CLIENT_ID", "AZURE_CLIENT_SECRET")
+        keys = {name: os.environ.get(name, "").strip() for name in names}
+        if missing := [name for name in names if not keys[name]]:
+            raise Problem(
+                f"Only a client secret can be forwarded, and {missing[0]} is not set.",
+                "Other credentials may expire before the machine needs them. Use instance_permission_set instead.",
+                at="forward_credentials",
+            )
+        hide(keys["AZURE_CLIENT_SECRET"])
+        host = os.environ.get("AZURE_AUTHORITY_HOST", "").strip() or "login.microsoftonline.com"
+        return keys | {"AZURE_AUTHORITY_HOST": f"https://{host.removeprefix('https://').rstrip('/')}"}
+
+    def require_free(self, ref: Ref) -> None:
+        def left() -> bool | None:
+            return None if is_deleting(self._read_group(Group(ref.id)) or {}) else True
+
+        if not left():
+            self.ctx.until(f"the earlier resource group {ref.id} to go", left)
+        super().require_free(ref)
+
+    def create(self, spec: Spec, boot: Boot, making: Making) -> None:
+        if not boot.ssh_public.startswith(("ssh-rsa ", "ssh-ed25519 ")):
+            raise Problem("Azure takes only RSA and Ed25519 keys.", "Give another, or none.", at="ssh_private")
+        group = Group(spec.id)
+        tags = {**spec.metadata, **({tables.EXPIRES: boot.expires} if boot.expires else {})}
+        common = {"location": choices.location(spec.region), "tags": tags}
+        earlier = self._read_group(group) or {}  # also fails on bad credentials, while there is nothing to undo
+        if earlier and VACATED not in _tags(earlier):
+            raise Problem(f"The resource group {spec.id} exists already.", "Import the machine, or use another id.")
+        making.begin(group.subscription)
+        body = {"location": earlier.get("location", common["location"]), "tags": tags | tables.record_tags(boot.record)}
+        making.once(lambda: self._api.once(f"Creating resourceGroups/{spec.id}", "PUT", group.path, body))
+        making.accepted()
+        for path, part in () if spec.azure_subnet_id else parts.network(group).items():
+            self._put(path, common | part)
+        self._place(spec, boot, common)
+        if choices.needs_grid_driver(spec):
+            driver = {"publisher": "Microsoft.HpcCompute", "type": "NvidiaGpuDriverLinux", "typeHandlerVersion": "1.6"}
+            extension = common | {"properties": driver | {"autoUpgradeMinorVersion": True}}
+            self._start("Adding the GPU driver", f"{group.machine}/extensions/gpu-driver", extension)
+
+    def find(self, ref: Ref) -> Found:
+        group = Group(ref.id, ref.account)
+        if not (held := self._read_group(group)) or VACATED in _tags(held):
+            raise NotFound(f"Azure has no resource group {ref.id}.")
+        machine, marks = self._claim(ref, held)
+        if is_deleting(held) or not machine or is_deleting(machine):  # Azure may give a deletion up
+            evicted = "The VM was deleted or evicted, but its group is there."
+            reason = "Its resource group is being deleted." if is_deleting(held) else evicted
+            missing = not (machine or is_deleting(held))
+            return Found("remains", reason=reason, marks=marks, account=group.subscription, missing=missing)
+        statuses = machine["properties"].get("instanceView", {}).get("statuses", [])
+        power = next((each["code"] for each in statuses if each["code"].startswith("PowerState/")), "")
+        failed = machine["properties"].get("provisioningState") == "Failed"
+        return Found(
+            _PHASES.get(power.removeprefix("PowerState/"), "stopped" if failed else "starting"),
+            self._address(group),
+            marks.created,
+            "; ".join(each.get("message") or each.get("displayStatus") or each["code"] for each in statuses),
+            marks,
+            group.subscription,
+        )
+
+    def console(self, ref: Ref) -> str | None:
+        doing, machine = "Reading the serial console", Group(ref.id, ref.account).machine
+        try:
+            links = self._api.once(doing, "POST", f"{machine}/retrieveBootDiagnosticsData").json
+            url = links.get("serialConsoleLogBlobUri")
+            # The log is a page blob, padded with zeros.
+            return self._api.download(doing, url).replace("\0", "")[-CONSOLE_CHARACTERS:] if url else ""
+        except CallError as error:
+            log.info("%s", error.summary)
+            return None if error.status == 403 else ""
+
+    def delete(self, ref: Ref) -> None:
+        """A replica may deny a group that exists, so the order is sent whatever the look shows."""
+        group = Group(ref.id, ref.account)
+        if held := self._read_group(group):
+            if VACATED in _tags(held):
+                return
+            self._claim(ref, held)
+        if not is_deleting(held or {}) and (cause := self._why_keep(group)):
+            self._vacate(group, held, cause)
+        else:
+            self._delete_group(group, held)
+
+    def search(self, machine_id: str) -> str | None:
+        if not os.environ.get("AZURE_SUBSCRIPTION_ID"):
+            return None
+        machine = self._api.find("Reading the VM", Group(machine_id).machine)
+        return str(machine["location"]) if machine else None
+
+    def _claim(self, ref: Ref, held: dict[str, Any]) -> tuple[dict[str, Any] | None, Marks]:
+        path = Group(ref.id, ref.account).machine
+        machine = self._api.find("Reading the VM", path, **{"$expand": "instanceView"})
+        about = machine["properties"] if machine else {}
+        ref.claim(marks := Marks(about.get("vmId", ""), utc(about.get("timeCreated")), tables.record_from(_tags(held))))
+        return machine, marks
+
+    def _why_keep(self, group: Group) -> str | None:
+        try:
+            listed = self._api.items(f"Listing the resource group {group.name}", f"{group.path}/resources")
+        except CallError as error:
+            if error.code == "AuthorizationFailed":
+                return f"what else it holds cannot be seen. {error.summary}"
+            if error.code not in azure.MISSING:
+                raise
+            return None
+        foreign = [each["name"] for each in listed if not re.fullmatch(group.own, each["id"])]
+        return f"it holds {', '.join(foreign[:10])}, which the provider did not make." if foreign else None
+
+    def _vacate(self, group: Group, held: dict[str, Any] | None, cause: str) -> None:
+        left = []
+        for path in group.parts:
+            name = path.rpartition("/")[2]
+            try:
+                self._api.finish(self._api.call(f"Deleting {name}", "DELETE", path))
+            except CallError as error:
+                if isinstance(error, Transient) or (path == group.machine and error.code not in azure.MISSING):
+                    raise
+                left += [] if error.code in azure.MISSING else [error.summary]
+        if held:
+            tags = {key: value for key, value in _tags(held).items() if not key.startswith(tables.RESERVED)}
+            self._put(group.path, {"location": held["location"], "tags": tags | {VACATED: "true"}})
+        detail = " ".join(["The machine was deleted. Delete the group once nothing in it is needed.", *left])
+        self.ctx.warn(f"The resource group {group.name} stays: {cause}", detail)
+
+    def _delete_group(self, group: Group, held: dict[str, Any] | None) -> None:
+        """Watches the group itself, since the machine may have started a deletion too."""
+        sent: list[Reply] = []
+
+        def order() -> bool:
+            # Azure gives a deletion up if a part resists, as an interface does for minutes after a failed launch.
+            if len(sent) == DELETE_ATTEMPTS:
+                self._api.finish(sent[-1])  # raises its reason
+                sent.clear()
+            try:
+                sent.append(self._api.call(f"Deleting the resource group {group.name}", "DELETE", group.path))
+            except CallError as error:
+                if error.code not in ("ResourceGroupNotFound", "ResourceGroupBeingDeleted"):
+                    raise
+                return error.code != "ResourceGroupNotFound"
+            return True
+
+        def at_rest() -> bool | None:
+            """Whether it is still there."""
+            now = self._read_group(group)
+            return None if now and is_deleting(now) else bool(now)
+
+        if not is_deleting(held or {}) and not order() and not held:
+            raise NotFound(f"Azure has no resource group {group.name}.")
+        for _ in self.ctx.poll(what := f"the resource group {group.name} to go"):
+            if not self.ctx.until(what, at_rest):
+                return
+            order()
+
+    def _read_group(self, group: Group) -> dict[str, Any] | None:
+        return self._api.find(f"Reading the resource group {group.name}", group.path)
+
+    def _address(self, group: Group) -> str | None:
+        if public := self._api.find("Reading the VM's address", group.address):
+            held = public.get("properties", {}).get("ipAddress")
+        else:
+            interface = self._api.find("Reading the VM's interface", group.interface) or {}
+            configurations = interface.get("properties", {}).get("ipConfigurations") or [{}]
+            held = configurations[0].get("properties", {}).get("privateIPAddress")
+        return str(held) if held else None
+
+    def _start(self, doing: str, path: str, body: Mapping[str, object]) -> Reply:
+        """A replica may not know the new group yet."""
+        return self.ctx.retry(
+            lambda: self._api.call(doing, "PUT", path, body),
+            on=CallError,
+            when=lambda error: error.code in azure.MISSING,
+            seconds=self.ctx.youth,
+        )
+
+    def _put(self, path: str, body: Mapping[str, object]) -> None:
+        self._api.finish(self._start(f"Creating {'/'.join(path.split('/')[-2:])}", path, body))
+
+    def _place(self, spec: Spec, boot: Boot, common: Mapping[str, object]) -> None:
+        group, zones = Group(spec.id), list(ZONES)
+        disk_gb = max(spec.disk_gb, choices.GPU_IMAGE_GB if choices.image(spec) == choices.GPU_IMAGE else 0)
+        reasons: dict[str, str] = {}
+        while zones:
+            for path, body in parts.interface(group, spec.azure_subnet_id).items():  # a failed VM takes them with it
+                self._put(path, {**common, **body})
+            try:
+                self._put(group.machine, {**common, **parts.machine(spec, boot, zones[0], disk_gb)})
+                return
+            except CallError as error:
+                least = re.search(r"disk in the VM image: (\d+) GB", error.message)
+                if least and int(least[1]) > disk_gb:
+                    disk_gb = int(least[1])
+                elif any(code in error.code for code in _ZONE_FAILURES):
+                    zone = zones.pop(0)
+                    reasons[f"zone {zone}" if zone else str(common["location"])] = f"{error.message} ({error.code})"
+                    if error.code == "LocationNotSupportAvailabilityZones":
+                        break
+                else:
+                    raise
+            if zones:  # a VM that failed stays, and its zone cannot change
+                self._api.finish(self._api.call("Deleting the VM that failed", "DELETE", group.machine))
+        raise no_zone(choices.size(spec), reasons)
+
+
+def _tags(resource: dict[str, Any]) -> dict[str, str]:
+    return resource.get("tags") or {}

@@ -1,0 +1,112 @@
+"""A machine's resources: their paths, and the documents that make them."""
+
+import base64
+import re
+from typing import Any
+
+from resources.clients import azure
+from resources.runner.clouds import Boot, Spec
+from resources.runner.clouds.azure import choices
+
+
+class Group:
+    """The paths of a machine's parts, under the names that the Go provider gave them."""
+
+    def __init__(self, name: str, subscription: str = "") -> None:
+        self.name, self.subscription = name, subscription or azure.subscription()
+        self.path = f"/subscriptions/{self.subscription}/resourceGroups/{name}"
+        self.machine = f"{self.path}/providers/Microsoft.Compute/virtualMachines/{name}"
+        network = f"{self.path}/providers/Microsoft.Network"
+        self.firewall = f"{network}/networkSecurityGroups/{name}-nsg"
+        self.network = f"{network}/virtualNetworks/{name}-vnet"
+        self.address = f"{network}/publicIPAddresses/{name}-ip"
+        self.interface = f"{network}/networkInterfaces/{name}-nic"
+
+    @property
+    def own(self) -> str:
+        """A pattern for the ids of the machine's resources. Azure names the disk, and may add extensions."""
+        named = (self.machine, self.firewall, self.network, self.address, self.interface)
+        forms = [re.escape(each.partition("/providers/")[2]) for each in named]
+        disk = rf"Microsoft\.Compute/disks/{re.escape(self.name)}(-hdd|_(OsDisk_|disk)1_[0-9a-f]+)"
+        return f"(?i).*/providers/({'|'.join([*forms, disk])})(/.+)?"
+
+    @property
+    def parts(self) -> list[str]:
+        """In an order in which they can be deleted. Our disk goes with its VM; the Go provider's does not."""
+        disk = f"{self.path}/providers/Microsoft.Compute/disks/{self.name}-hdd"
+        return [self.machine, disk, self.interface, self.address, self.network, self.firewall]
+
+
+def is_deleting(resource: dict[str, Any]) -> bool:
+    return bool(resource.get("properties", {}).get("provisioningState") == "Deleting")
+
+
+def network(group: Group) -> dict[str, dict[str, Any]]:
+    ssh = {
+        "priority": 100,
+        "direction": "Inbound",
+        "access": "Allow",
+        "protocol": "Tcp",
+        "sourceAddressPrefix": "*",
+        "sourcePortRange": "*",
+        "destinationAddressPrefix": "*",
+        "destinationPortRange": "22",
+    }
+    subnet = {"addressPrefix": "10.0.0.0/24", "networkSecurityGroup": {"id": group.firewall}}
+    return {
+        group.firewall: {"properties": {"securityRules": [{"name": "ssh", "properties": ssh}]}},
+        group.network: {
+            "properties": {
+                "addressSpace": {"addressPrefixes": ["10.0.0.0/16"]},
+                "subnets": [{"name": f"{group.name}-sn", "properties": subnet}],
+            }
+        },
+    }
+
+
+def interface(group: Group, subnet: str) -> dict[str, dict[str, Any]]:
+    configuration: dict[str, Any] = {"subnet": {"id": subnet or f"{group.network}/subnets/{group.name}-sn"}}
+    body = {"properties": {"ipConfigurations": [{"name": "primary", "properties": configuration}]}}
+    if subnet:
+        return {group.interface: body}
+    configuration["publicIPAddress"] = {"id": group.address, "properties": {"deleteOption": "Delete"}}
+    address = {"sku": {"name": "Standard"}, "properties": {"publicIPAllocationMethod": "Static"}}
+    return {group.address: address, group.interface: body}
+
+
+def machine(spec: Spec, boot: Boot, zone: str, disk_gb: int) -> dict[str, Any]:
+    """Disk, interface and address go with the VM, so an eviction leaves nothing that is billed."""
+    key = {"path": "/home/ubuntu/.ssh/authorized_keys", "keyData": boot.ssh_public}
+    properties: dict[str, Any] = {
+        "hardwareProfile": {"vmSize": choices.size(spec)},
+        "storageProfile": {
+            "imageReference": choices.image_reference(choices.image(spec)),
+            "osDisk": {
+                "createOption": "FromImage",
+                "deleteOption": "Delete",
+                "caching": "ReadWrite",
+                "diskSizeGB": disk_gb,
+                "managedDisk": {"storageAccountType": "StandardSSD_LRS"},
+            },
+        },
+        "osProfile": {
+            "computerName": spec.id,
+            "adminUsername": "ubuntu",
+            "linuxConfiguration": {"disablePasswordAuthentication": True, "ssh": {"publicKeys": [key]}},
+        },
+        "networkProfile": {
+            "networkInterfaces": [{"id": Group(spec.id).interface, "properties": {"deleteOption": "Delete"}}]
+        },
+        "diagnosticsProfile": {"bootDiagnostics": {"enabled": True}},
+    }
+    if boot.script:
+        properties["osProfile"]["customData"] = base64.b64encode(boot.script.encode()).decode()
+    if spec.spot:
+        price = -1 if spec.spot_price is None else spec.spot_price
+        properties |= {"priority": "Spot", "evictionPolicy": "Delete", "billingProfile": {"maxPrice": price}}
+    body: dict[str, Any] = {"properties": properties}
+    if zone:
+        body["zones"] = [zone]
+    if identities := choices.identities(spec.permission_set):
+        body["identity"] = {"type": "UserAssigned", "userAssignedIdentities": {each: {} for each in identities}}
+    return body

@@ -1,0 +1,286 @@
+"""Machines on Compute Engine: one instance each, in a shared network behind a shared firewall rule."""
+
+import contextlib
+import functools
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from resources.clients import gcp
+from resources.runner.clouds import Backend, Boot, Found, Making, Marks, Phase, Ref, Spec, tables
+from resources.runner.clouds.gcp import choices
+from resources.runner.clouds.gcp.choices import CLOUD
+from resources.runner.clouds.rest import no_zone, snippet, utc
+from tfplugin import CallError, NotFound, Problem, Transient, log
+
+NETWORK, FIREWALL = "iterative", "iterative-ssh"
+SCRIPT_BYTES, CONSOLE_BYTES = 256 * 1024, 64 * 1024
+SHORTEST_LIFE, LONGEST_LIFE = 30, 120 * 24 * 3600
+
+_NO_CAPACITY = ("RESOURCE_POOL_EXHAUSTED", "STOCKOUT")
+_PHASES: Mapping[str, Phase] = {
+    "PENDING": "starting",
+    "PROVISIONING": "starting",
+    "STAGING": "starting",
+    "REPAIRING": "starting",
+    "RUNNING": "running",
+}
+
+
+class GcpBackend(Backend):
+    place = "Google Cloud project"
+    native_deadline = True
+
+    _zone: str | None = None
+    """Where the machine was made, or last seen."""
+    _inserting: tuple[str, gcp.Started] | None = None
+
+    @functools.cached_property
+    def _api(self) -> gcp.Gcp:
+        return gcp.Gcp(self.clients, self.ctx)
+
+    @classmethod
+    def scope(cls, region: str) -> str:
+        return choices.zones(region)[0]
+
+    def check(self, spec: Spec, script: str) -> None:
+        choices.zones(spec.region)
+        choices.image_paths(spec)
+        choices.subnet_path(spec)
+        choices.check_labels(spec.metadata)
+        tables.check_size(len(script.encode()), SCRIPT_BYTES, CLOUD)
+        if spec.spot_price is not None:
+            raise Problem(f"{CLOUD} takes no bid for a Spot VM.", "Remove spot_price.", at="spot_price")
+        if spec.max_lifetime is not None and not SHORTEST_LIFE <= spec.max_lifetime <= LONGEST_LIFE:
+            raise Problem(f"{CLOUD} takes a lifetime from 30 seconds to 120 days.", at="max_lifetime")
+        if (machine := choices.shape(spec).machine) in choices.SPOT_ONLY and not spec.spot:
+            self.ctx.warn(f"{CLOUD} does not sell {machine} on demand.", "Set spot = true, or use xl+h100.", at="spot")
+        account = choices.account(spec.permission_set)
+        if spec.runner and not spec.forward_credentials and not (account and account.reaches_compute):
+            cure = (
+                "add compute-rw to the scopes in instance_permission_set"
+                if account
+                else "set instance_permission_set to a service account that has compute.instances.delete"
+            )
+            self.ctx.warn(
+                f"This runner cannot delete itself, so its disk stays billed after it powers off: {cure}.",
+                "Or set forward_credentials = true to put your own key on the machine, or destroy it when it is done.",
+                at="instance_permission_set",
+            )
+
+    def teardown(self, spec: Spec) -> str:
+        account = "yes" if spec.permission_set else ""
+        return snippet("gcp", api=gcp.endpoint(), name=spec.id, account=account)
+
+    def credentials(self, spec: Spec) -> Mapping[str, str]:
+        key = gcp.given_key() or {}
+        wanted = {name: key.get(name) for name in ("client_email", "private_key", "token_uri")}
+        if key.get("type") != "service_account" or not all(wanted.values()):
+            raise Problem(
+                f"Only a service account's key can be forwarded, and {gcp.KEY_VARIABLE} holds none.",
+                "Other credentials may expire before the machine needs them. Use instance_permission_set instead.",
+                at="forward_credentials",
+            )
+        return {f"GCP_{name.upper()}": str(value) for name, value in wanted.items()}
+
+    def create(self, spec: Spec, boot: Boot, making: Making) -> None:
+        image = self._image(spec)
+        reasons: dict[str, str] = {}
+        interface = None
+        for zone in choices.zones(spec.region):
+            if missing := self._missing(choices.shape(spec), zone):
+                reasons[zone] = f"it does not offer {missing}"
+                continue
+            interface = interface or self._interface(spec)
+            making.begin(self._api.project)
+            try:
+                self._insert(making, zone, _instance(spec, boot, zone, image, interface))
+                return
+            except CallError as error:
+                if not any(code in error.code for code in _NO_CAPACITY):
+                    raise
+                reasons[zone] = f"{error.message} ({error.code})"
+        pinned = f"Use the region {spec.region.rpartition('-')[0]} to try all of its zones. "
+        raise no_zone(choices.shape(spec).machine, reasons, pinned if spec.region in reasons else "")
+
+    def find(self, ref: Ref) -> Found:
+        if not (instance := self._locate(ref)):
+            if self._old_firewalls(ref):
+                return Found("remains", reason="The instance is gone, but its firewall rules are not.", missing=True)
+            raise NotFound(f"{CLOUD} has no instance {ref.id}.")
+        interface = (instance.get("networkInterfaces") or [{}])[0]
+        return Found(
+            _PHASES.get(instance["status"], "stopped"),
+            (interface.get("accessConfigs") or [{}])[0].get("natIP") or interface.get("networkIP"),
+            utc(instance.get("creationTimestamp")),
+            instance.get("statusMessage") or f"The instance is {instance['status']}.",
+            _marks(instance),
+            self._project(ref),
+        )
+
+    def console(self, ref: Ref) -> str | None:
+        if not self._zone:
+            return ""
+        path = f"{self._path(ref, self._zone)}/serialPort"
+        try:
+            return str(self._api.once("Reading the serial port", path, start=f"-{CONSOLE_BYTES}").get("contents", ""))
+        except CallError as error:
+            log.info("%s", error.summary)
+            return None if error.status == 403 and not isinstance(error, Transient) else ""
+
+    def delete(self, ref: Ref) -> None:
+        if inserting := self._inserting:  # until it ends, the instance cannot be deleted
+            with contextlib.suppress(CallError):
+                self._finish(*inserting)
+        self._locate(ref)
+        removed = bool(self._zone) and self._remove(f"Deleting the instance {ref.id}", self._path(ref, str(self._zone)))
+        for path in self._old_firewalls(ref):
+            self._remove(f"Deleting the firewall rule {path.rpartition('/')[2]}", path)
+        if not removed:
+            raise NotFound(f"{CLOUD} has no instance {ref.id}.")
+
+    def search(self, machine_id: str) -> str | None:
+        config = os.environ.get("CLOUDSDK_CONFIG") or os.path.expanduser("~/.config/gcloud")
+        if not gcp.given_key() and not os.path.exists(f"{config}/application_default_credentials.json"):
+            return None
+        path = f"projects/{self._api.project}/aggregated/instances"
+        query = {"filter": f'name = "{machine_id}"'}
+        while True:
+            page = self._api.get("Listing the instances", path, **query)
+            for scope, held in page.get("items", {}).items():
+                if any(instance["name"] == machine_id for instance in held.get("instances", [])):
+                    return str(scope).removeprefix("zones/")
+            if not page.get("nextPageToken"):
+                return None
+            query["pageToken"] = page["nextPageToken"]
+
+    def _project(self, ref: Ref) -> str:
+        return ref.account or self._api.project
+
+    def _path(self, ref: Ref, zone: str) -> str:
+        return f"projects/{self._project(ref)}/zones/{zone}/instances/{ref.id}"
+
+    def _locate(self, ref: Ref) -> dict[str, Any] | None:
+        for zone in sorted(choices.zones(ref.region), key=lambda zone: zone != self._zone):
+            if instance := self._api.find(f"Reading the instance {ref.id}", self._path(ref, zone)):
+                ref.claim(_marks(instance))
+                self._zone = zone
+                return instance
+        return None
+
+    def _old_firewalls(self, ref: Ref) -> list[str]:
+        """The two rules that the Go provider made for each machine."""
+        paths = [f"projects/{self._project(ref)}/global/firewalls/{ref.id}-{way}" for way in ("ingress", "egress")]
+        return [path for path in paths if self._api.find("Reading a firewall rule", path)]
+
+    def _remove(self, doing: str, path: str) -> bool:
+        """Whether it was there."""
+        try:
+            self._api.run(doing, "DELETE", path)
+        except CallError as error:
+            if not gcp.is_missing(error, path):
+                raise
+            return False
+        return True
+
+    def _insert(self, making: Making, zone: str, instance: dict[str, Any]) -> None:
+        path = f"projects/{self._api.project}/zones/{zone}/instances"
+        self._inserting = (
+            zone,
+            making.once(self._api.starter(f"Creating the instance in {zone}", "POST", path, instance)),
+        )
+        self._finish(*self._inserting)
+        making.accepted()
+
+    def _finish(self, zone: str, started: gcp.Started) -> None:
+        self._api.finish(started)
+        self._zone, self._inserting = zone, None
+
+    def _image(self, spec: Spec) -> dict[str, Any]:
+        paths = choices.image_paths(spec)
+        for path in paths:
+            if image := self._api.find("Reading the image", path):
+                return image
+        cure = "Correct image, or remove it for Ubuntu 24.04." if spec.image else "Set image."
+        raise Problem(f"{CLOUD} has no image {spec.image or paths[0]}.", cure, at="image")
+
+    def _missing(self, shape: choices.Shape, zone: str) -> str | None:
+        for kind, name in (("machineTypes", shape.machine), ("acceleratorTypes", shape.accelerator)):
+            path = f"projects/{self._api.project}/zones/{zone}/{kind}/{name}"
+            if name and not self._api.find(f"Reading the type {name}", path):
+                return name
+        return None
+
+    def _interface(self, spec: Spec) -> dict[str, Any]:
+        if subnet := choices.subnet_path(spec):
+            return {"subnetwork": subnet}
+        network = self._shared("networks", {"name": NETWORK, "autoCreateSubnetworks": True})
+        rule = {
+            "name": FIREWALL,
+            "network": network,
+            "direction": "INGRESS",
+            "sourceRanges": ["0.0.0.0/0"],
+            "targetTags": [FIREWALL],
+            "allowed": [{"IPProtocol": "tcp", "ports": ["22"]}],
+        }
+        self._shared("firewalls", rule)
+        return {"network": network, "accessConfigs": [{"networkTier": "STANDARD"}]}
+
+    def _shared(self, kind: str, wanted: dict[str, Any]) -> str:
+        """Make it unless it is there. One that is there stays as it is, so users may narrow it."""
+        collection, what = f"projects/{self._api.project}/global/{kind}", f"the {kind[:-1]} {wanted['name']}"
+        path = f"{collection}/{wanted['name']}"
+        if not self._api.find(f"Reading {what}", path):
+            try:
+                self._api.run(f"Creating {what}", "POST", collection, wanted)
+            except CallError as error:
+                if error.status != 409:  # another create came first
+                    raise
+        return path
+
+
+def _marks(instance: dict[str, Any]) -> Marks:
+    items = {item["key"]: item.get("value", "") for item in instance.get("metadata", {}).get("items", [])}
+    return Marks(str(instance.get("id", "")), utc(instance.get("creationTimestamp")), items.get(tables.RECORD, ""))
+
+
+def _instance(spec: Spec, boot: Boot, zone: str, image: dict[str, Any], interface: dict[str, Any]) -> dict[str, Any]:
+    shape = choices.shape(spec)
+    disk = {"sourceImage": image["selfLink"], "diskSizeGb": str(max(spec.disk_gb, int(image["diskSizeGb"])))}
+    if shape.series in choices.PERSISTENT_DISK_SERIES:
+        disk["diskType"] = f"zones/{zone}/diskTypes/pd-balanced"
+    # Muster's own marks are metadata: labels would need a permission that the Go provider did not.
+    items = {
+        "startup-script": boot.script,
+        "ssh-keys": boot.ssh_public and f"ubuntu:{boot.ssh_public}",
+        tables.RECORD: boot.record,
+        tables.EXPIRES: boot.expires,
+    }
+    instance: dict[str, Any] = {
+        "name": spec.id,
+        "machineType": f"zones/{zone}/machineTypes/{shape.machine}",
+        "disks": [{"boot": True, "autoDelete": True, "initializeParams": disk}],
+        "networkInterfaces": [interface],
+        "tags": {"items": [FIREWALL, spec.id]},
+        "scheduling": _scheduling(spec, shape),
+        "metadata": {"items": [{"key": key, "value": value} for key, value in items.items() if value]},
+    }
+    if spec.metadata:
+        instance["labels"] = dict(spec.metadata)
+    if shape.accelerator:
+        accelerator = f"zones/{zone}/acceleratorTypes/{shape.accelerator}"
+        instance["guestAccelerators"] = [{"acceleratorType": accelerator, "acceleratorCount": shape.gpus}]
+    if account := choices.account(spec.permission_set):
+        instance["serviceAccounts"] = [account._asdict()]
+    return instance
+
+
+def _scheduling(spec: Spec, shape: choices.Shape) -> dict[str, Any]:
+    scheduling: dict[str, Any] = {}
+    if spec.spot or shape.has_gpu:
+        scheduling["onHostMaintenance"] = "TERMINATE"
+    if spec.spot:
+        scheduling |= {"provisioningModel": "SPOT", "automaticRestart": False, "instanceTerminationAction": "DELETE"}
+    if spec.max_lifetime is not None:
+        scheduling |= {"maxRunDuration": {"seconds": str(spec.max_lifetime)}, "instanceTerminationAction": "DELETE"}
+    return scheduling

@@ -1,0 +1,221 @@
+"""Machines on Kubernetes: a Job of one pod, which the cluster removes when it has ended."""
+
+import contextlib
+import functools
+import os
+import re
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from resources.clients import Clients
+from resources.clients.kube import JOB, POD, SECRET, Cluster, Conflict, Kind, Kube, Object
+from resources.common import kube_names
+from resources.runner.clouds import Backend, Boot, Found, Making, Marks, Ref, Spec, tables
+from resources.runner.clouds.kubernetes import choices
+from resources.runner.identity import is_generated
+from tfplugin import CallError, Namesake, NotFound, Place, Problem, hide
+
+VARIABLE = "KUBERNETES_CONFIGURATION"
+MAX_SECRET_BYTES = 1_000_000
+MAX_VARIABLE_BYTES = 131_000
+"""Linux starts no program that has a longer variable."""
+
+_NAMESPACES = "/namespaces/"
+_EVENT = Kind("v1", "Event", "events")
+_NO_SUCH_IMAGE = r"InvalidImageName|(ErrImagePull|ImagePullBackOff).*(: not found|manifest unknown)"
+
+
+class KubernetesBackend(Backend):
+    place = "cluster"
+    container = native_deadline = True
+
+    @functools.cached_property
+    def _kube(self) -> Kube:
+        return Kube(self.clients.get(_cluster), self.ctx)
+
+    @classmethod
+    def home(cls, ref: Ref) -> Place:
+        return Place(cls.place, ref.cluster or ref.account.rpartition(_NAMESPACES)[0] or None)
+
+    def here(self, ref: Ref) -> str:
+        return self._kube.compared(self.home(ref).name or "")
+
+    def check(self, spec: Spec, script: str) -> None:
+        _check(kube_names.valid_labels, choices.node_selector(spec), "kubernetes_node_selector")
+        _check(kube_names.valid_labels, dict.fromkeys(spec.metadata, ""), "metadata")
+        _check(kube_names.valid_annotations, spec.metadata, "metadata")
+        if spec.permission_set:
+            _check(kube_names.dns_subdomain, spec.permission_set, "instance_permission_set", " of a service account")
+        if len(spec.image.split()) > 1:
+            raise Problem(f"{spec.image[:80]!r} is not the name of a container image.", at="image")
+        tables.check_size(len(script.encode()), MAX_VARIABLE_BYTES if spec.runner else MAX_SECRET_BYTES, "Kubernetes")
+        if spec.spot:
+            cure = "Choose spot nodes with kubernetes_node_selector."
+            self.ctx.warn("spot has no effect on Kubernetes.", cure, at="spot")
+
+    def require_free(self, ref: Ref) -> None:
+        """The Job of a machine that has ended would keep its name for LOG_SECONDS more."""
+        super().require_free(ref)
+        with contextlib.suppress(NotFound):
+            job = self._job(ref)
+            if _marks(job).record or "deletionTimestamp" in job["metadata"]:
+                self._remove(job)
+
+    def create(self, spec: Spec, boot: Boot, making: Making) -> None:
+        """The Job comes first, so that the Secret is never without its owner. Its pod waits for the Secret."""
+        kube, namespace = self._kube, self._kube.namespace
+        job, unowned = choices.job(spec, boot), choices.secret(spec, boot, None)
+        hide(unowned["data"])
+        kube.create(JOB, namespace, job, dry_run=True)
+        kube.create(SECRET, namespace, unowned, dry_run=True)
+
+        def find() -> Object | None:
+            found = kube.get(JOB, namespace, spec.id)
+            return found if _marks(found).record == boot.record else None
+
+        making.begin(self._account(namespace), kube.identity())
+        uid = making.once(lambda: kube.create(JOB, namespace, job), find)["metadata"]["uid"]
+        making.accepted(uid)
+        with contextlib.suppress(Conflict):  # the dry run found the name free, so an answer was lost
+            self.ctx.retry(lambda: kube.create(SECRET, namespace, choices.secret(spec, boot, uid)))
+
+    def find(self, ref: Ref) -> Found:
+        job = self._job(ref)
+        metadata, marks = job["metadata"], _marks(job)
+        if "deletionTimestamp" in metadata:
+            return Found("ended", reason="its Job is being deleted")
+        pods = self._pods(job)
+        status = pods[-1]["status"] if pods else {}
+        reason = "; ".join(_reasons(status))
+        account, cluster = self._account(metadata["namespace"]), self._kube.confirmed(ref.cluster)
+        found = Found("starting", reason=reason, marks=marks, account=account, cluster=cluster)
+        if marks.record:  # the Go provider stored neither
+            found = found._replace(ip=status.get("podIP"), launch_time=metadata["creationTimestamp"])
+        if end := _condition(job.get("status", {}), "Complete", "Failed", "FailureTarget"):
+            late = end.get("reason") == "DeadlineExceeded"
+            return found._replace(phase="ended", reason="max_lifetime is over" if late else reason)
+        if status.get("phase") == "Succeeded" or (status.get("phase") == "Failed" and not job["spec"]["backoffLimit"]):
+            return found._replace(phase="ended")
+        if _condition(status, "Ready"):
+            return found._replace(phase="running")
+        if re.search(_NO_SUCH_IMAGE, reason):
+            return found._replace(phase="stopped")
+        return found if pods else found._replace(reason=self._why_no_pod(metadata))
+
+    def console(self, ref: Ref) -> str | None:
+        job = self._job(ref)
+        if not (pods := self._pods(job)):
+            return ""
+        container = job["spec"]["template"]["spec"]["containers"][0]["name"]  # a webhook may add more to the pod
+        try:
+            return self._kube.log(job["metadata"]["namespace"], pods[-1]["metadata"]["name"], container, lines=1000)
+        except CallError as error:
+            if error.status not in (400, 403, 404):
+                raise
+            return None if error.status == 403 else ""
+
+    def delete(self, ref: Ref) -> None:
+        try:
+            job = self._job(ref)
+        except NotFound as error:
+            if not ref.instance or isinstance(error, Namesake):
+                raise
+            job = {"metadata": {"namespace": _namespace(ref), "name": ref.id, "uid": ref.instance}}
+        self._remove(job)
+
+    def search(self, machine_id: str) -> str | None:
+        """A cluster has no regions."""
+        try:
+            _ = self._kube.namespace
+        except Problem:
+            return None
+        with contextlib.suppress(NotFound):
+            self._unplaced_job(machine_id)
+            return ""
+        return None
+
+    def _account(self, namespace: str) -> str:
+        return f"{self._kube.address}{_NAMESPACES}{namespace}"
+
+    def _job(self, ref: Ref) -> Object:
+        """A uid or a generated id is unique anywhere: if it is found, this is its cluster under any address."""
+        job = self._kube.get(JOB, _namespace(ref), ref.id) if ref.account else self._unplaced_job(ref.id)
+        certain = ref.instance or is_generated(ref.id) or not ref.account
+        ref.claim(_marks(job)._replace(place="" if certain else self.here(ref)))
+        return job
+
+    def _unplaced_job(self, name: str) -> Object:
+        """The Go provider's state holds no namespace, and the context's may have changed."""
+        try:
+            return self._kube.get(JOB, self._kube.namespace, name)
+        except NotFound:
+            try:
+                for job in self._kube.list(JOB, None, fields={"metadata.name": name}) if is_generated(name) else ():
+                    return job
+            except CallError as error:
+                if error.status != 403:
+                    raise
+            raise
+
+    def _remove(self, job: Object) -> None:
+        namespace, name, uid = (job["metadata"][key] for key in ("namespace", "name", "uid"))
+
+        def look() -> None:
+            if self._kube.get(JOB, namespace, name)["metadata"]["uid"] != uid:
+                raise Namesake(name)
+
+        try:
+            self._kube.delete(JOB, namespace, name, uid=uid, foreground=True)
+        except Conflict:
+            raise Namesake(name) from None
+        self.ctx.wait_gone(JOB.label(namespace, name), look)
+
+    def _pods(self, job: Object) -> list[Object]:
+        """The newest is last. The selector's key depends on the cluster's version."""
+        pods = self._kube.list(POD, job["metadata"]["namespace"], job["spec"]["selector"]["matchLabels"])
+        return sorted(pods, key=lambda pod: (pod["metadata"]["creationTimestamp"], pod["status"]["phase"] != "Failed"))
+
+    def _why_no_pod(self, job: Object) -> str:
+        """A quota, an admission rule or a missing service account shows only in the Job's events."""
+        kube = Kube(self.clients.get(_cluster), self.ctx, courtesy=True)
+        with contextlib.suppress(CallError):
+            fields = {"involvedObject.uid": job["uid"], "type": "Warning"}
+            for event in reversed(kube.list(_EVENT, job["namespace"], fields=fields)):
+                return str(event.get("message"))
+        return "its Job has no pod yet"
+
+
+def _cluster(clients: Clients) -> Cluster:
+    text = os.environ.get(VARIABLE, "")
+    return Cluster.from_text(clients, text, VARIABLE) if text.strip() else clients.get(Cluster)
+
+
+def _namespace(ref: Ref) -> str:
+    return ref.account.rpartition(_NAMESPACES)[2]
+
+
+def _marks(job: Object) -> Marks:
+    metadata = job["metadata"]
+    return Marks(metadata["uid"], metadata["creationTimestamp"], metadata.get("annotations", {}).get(tables.RECORD, ""))
+
+
+def _check(check: Callable[[Any], None], value: object, name: str, of: str = "") -> None:
+    try:
+        check(value)
+    except Problem as problem:
+        raise Problem(f"Invalid {name}: {problem.summary.removesuffix('.')}{of}.", problem.detail, at=name) from None
+
+
+def _condition(status: Object, *types: str) -> Object | None:
+    held = (each for each in status.get("conditions", []) if each["type"] in types and each["status"] == "True")
+    return next(held, None)
+
+
+def _reasons(pod_status: Object) -> Iterator[str]:
+    """Why a pod waits or has ended, in the cluster's words."""
+    unscheduled = [each for each in pod_status.get("conditions", []) if each["type"] == "PodScheduled"]
+    states = [state for each in pod_status.get("containerStatuses", []) for state in each.get("state", {}).values()]
+    for each in (pod_status, *unscheduled, *states):
+        code = f"exit code {each['exitCode']}" if "exitCode" in each else None
+        if words := ": ".join(filter(None, (each.get("reason"), each.get("message"), code))):
+            yield words

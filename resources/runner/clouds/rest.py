@@ -1,0 +1,27 @@
+"""What the two backends on plain REST have in common."""
+
+import os
+import shlex
+from collections.abc import Mapping
+
+from tfplugin import Problem
+
+
+def snippet(cloud: str, **variables: str) -> str:
+    """A cloud's teardown script, after assignments of the variables that it reads."""
+    with open(os.path.join(os.path.dirname(__file__), cloud, "teardown.sh"), encoding="ascii") as script:
+        lines = [line for line in script if not line.lstrip().startswith("#")]
+    return "".join(f"{name}={shlex.quote(value)}\n" for name, value in variables.items()) + "".join(lines)
+
+
+def no_zone(machine: str, reasons: Mapping[str, str], cure: str = "") -> Problem:
+    listed = "; ".join(f"{zone}: {reason}" for zone, reason in reasons.items())
+    return Problem(f"No zone could start {machine}. {listed}", f"{cure}Try later, or choose another region or type.")
+
+
+def utc(timestamp: str | None) -> str | None:
+    import datetime
+
+    if not timestamp:
+        return None
+    return datetime.datetime.fromisoformat(timestamp).astimezone(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
