@@ -151,11 +151,7 @@ class ClusterResource(EmrResource[Cluster]):
             try:
                 return service.pages(operation, key, states=states, **within)
             except CallError as error:
-                if error.code not in (
-                    "AccessDeniedException",
-                    "ResourceNotFoundException",
-                    "UnknownOperationException",
-                ):
+                if error.status != 404 and error.code not in ("AccessDeniedException", "ResourceNotFoundException"):
                     raise
                 return []  # a role that sufficed for hashicorp/aws may not list them: the service then decides
 

@@ -36,6 +36,8 @@ from tfplugin import (
 
 S = TypeVar("S", bound=Shared)
 
+ANYWHERE = "*"
+"""The region of an import id that names none."""
 UNFINISHED = ("starting", "deleting")
 """The `instance_status` of a create or a delete that failed. Only a delete is sure to leave nothing of these."""
 
@@ -127,7 +129,7 @@ class Handler(Resource[S, Clients]):
         new.instance_id = new.instance_id or found.marks.instance or None
 
     def read(self, ctx: Context[S], state: S) -> None:
-        if ctx.importing and not state.region:
+        if ctx.importing and state.region == ANYWHERE:
             self._search(ctx, state)
         try:
             found = self.cloud(ctx, state).look(self._ref(state))
@@ -199,7 +201,7 @@ class Handler(Resource[S, Clients]):
                 f"Use {self.import_form}, such as aws/us-east-1/cml-trainer-1x7k2m9q-4eucdbpy.",
             )
         state.cloud = cloud_name(place[0]) if place else None
-        state.region = place[1] if len(place) == 2 else ""
+        state.region = place[1] if len(place) == 2 and place[1] else ANYWHERE
 
     def import_id(self, state: S) -> str | None:
         if not state.cloud or not state.instance_status:
@@ -230,8 +232,7 @@ class Handler(Resource[S, Clients]):
         given = [name for name in record.arguments(new) if name != "image"]
         if any(type(each) is type(new) and not differs(each, new, *given) for each in self.api.get(Stored)):
             return True
-        vanishes = if_known(new, "max_lifetime") or if_known(new, "spot") or cloud_name(new.cloud) == "kubernetes"
-        return bool(self.runner or vanishes)
+        return bool(self.runner or if_known(new, "max_lifetime") or if_known(new, "spot"))  # these vanish by themselves
 
     def _check_arguments(self, model: S) -> None:
         if chosen := if_known(model, "id"):

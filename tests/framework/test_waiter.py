@@ -1,8 +1,21 @@
+import contextlib
 import threading
 
 import pytest
 
-from tfplugin import Cancelled, Operation, Problem, TimedOut, Transient
+from tfplugin import (
+    Blind,
+    CallError,
+    Cancelled,
+    Operation,
+    Pace,
+    Problem,
+    SignInFailed,
+    Throttled,
+    TimedOut,
+    Transient,
+    Unsure,
+)
 
 
 def failing(*errors):
@@ -50,3 +63,46 @@ def test_stop_ends_a_wait_except_during_cleanup():
         assert operation.until("the undo", failing(Transient("busy"))) == "done"
     with pytest.raises(Cancelled):
         operation.until("the queue", lambda: None)
+
+
+def test_throttling_outlasts_the_window_and_sets_the_pace_of_every_caller():
+    pace, refusal = Pace(), Throttled("Slow down.")
+    refusal.retry_after = 600
+    with pytest.raises(Throttled, match="Slow down"):
+        Operation(threading.Event(), 60).send("Asking", lambda _: failing(refusal)(), pace, writes=False)
+    with pytest.raises(Throttled, match="Asking too was not sent"):
+        Operation(threading.Event(), 60).send("Asking too", lambda _: "done", pace, writes=False)
+    assert Operation(threading.Event(), 600).retry(failing(*[Throttled("No.")] * 5), seconds=0) == "done"
+
+
+def test_a_failed_look_does_not_end_a_wait_but_a_lasting_refusal_does():
+    operation = Operation(threading.Event(), 600)
+    assert operation.until("the run", failing(Unsure("503"), SignInFailed("No token."), CallError("403"))) == "done"
+    with pytest.raises(Blind, match="403"):
+        operation.until("the run", failing(*[CallError("403")] * 1000))
+
+
+@pytest.mark.parametrize("writes", [False, True])
+def test_ctrl_c_leaves_a_read_at_once_and_hears_a_write_out(writes):
+    stop, left = threading.Event(), threading.Event()
+
+    def attempt(sending):
+        sending()
+        stop.set()
+        left.wait(0.5 if writes else 600)
+        return "made"
+
+    try:
+        with contextlib.nullcontext() if writes else pytest.raises(Cancelled):
+            assert Operation(stop, 600).send("Asking", attempt, Pace(), writes=writes) == "made"
+    finally:
+        left.set()
+
+
+def test_no_call_waits_past_the_deadline(monkeypatch):
+    monkeypatch.setattr("tfplugin.handlers.operation.SHORTEST_CALL", 0)
+    left = threading.Event()
+    for writes, failure in ((False, TimedOut), (True, Unsure)):
+        with pytest.raises(failure, match="got no answer in time"):
+            Operation(threading.Event(), 0).send("Asking", lambda go: go() or left.wait(600), Pace(), writes=writes)
+    left.set()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -110,6 +111,11 @@ class Workspace:
                 prefix = "data." if resource["mode"] == "data" else ""
                 found[f"{prefix}{resource['type']}.{resource['name']}{index}"] = instance
         return found
+
+    def age(self):
+        """Forget when each object was made, so that a service's denial of one is believed at once."""
+        path = self.dir / "terraform.tfstate"
+        path.write_text(re.sub(r'"private": ?"[^"]*"', '"private": ""', path.read_text()))
 
     def addresses(self):
         return sorted(address for address in self.instances() if not address.startswith("data."))

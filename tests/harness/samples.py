@@ -178,6 +178,7 @@ def cluster(site):
         "cluster_configuration": both(lambda nodes: cluster_yaml(site.service.subnet, nodes), 10, 20),
         "plan_check": Two("off", "OFF"),
         "suppress_validators": ["ALL"],
+        "stop_fleet_for_update": True,
         "force_update": Two(False, True),
     }
 

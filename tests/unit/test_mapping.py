@@ -3,9 +3,11 @@ from typing import ClassVar
 
 import pytest
 
+from resources.clients import Clients
 from resources.common.conform import conform
 from resources.common.mapping import Names, from_api, to_api
-from resources.common.tags import Tagged
+from resources.common.tags import Tagged, Tags
+from resources.settings import Settings
 from tfplugin import Model, Problem, arg, block, output
 
 
@@ -26,8 +28,9 @@ class Thing(Tagged):
 
 
 def test_a_request_keeps_zero_and_leaves_out_what_is_empty():
-    thing = Thing(name="a", note="n", priority=0, limit=Limit(), more_limits=[Limit(max_seconds=1)], tags_all={"k": ""})
-    assert to_api(thing) == {"thingName": "a", "priority": 0, "moreLimits": [{"maxSeconds": 1}], "tags": {"k": ""}}
+    thing = Thing(name="a", note="n", priority=0, limit=Limit(), more_limits=[Limit(max_seconds=1)], tags={"k": ""})
+    assert to_api(thing) == {"thingName": "a", "priority": 0, "moreLimits": [{"maxSeconds": 1}]}
+    assert Tags(Clients(Settings())).request(thing) == {"tags": {"k": ""}}
     assert to_api(thing, "name", "zones") == {"thingName": "a"}
 
 

@@ -144,7 +144,7 @@ class Instance:
     """One resource's entry in the state."""
 
     def __init__(self, host: Host, type_name: str) -> None:
-        self._host, self.type_name = host, type_name
+        self.host, self.type_name = host, type_name
         self._handler = host.session.resource_type(type_name)
         self._shape = handler_shape(self._handler)
         self.state: Object | None = None
@@ -156,16 +156,16 @@ class Instance:
 
     def open(self, attributes: Object, version: int = 0, *, fails: bool | None = False) -> Outcome:
         """Take these for the state, as a state file has them."""
-        with self._host.command(fails) as outcome:
+        with self.host.command(fails) as outcome:
             self.state, self.private = self._upgrade(json.dumps(attributes), version), b""
         return outcome
 
     def import_(self, import_id: str, *, fails: bool | None = False) -> Outcome:
-        with self._host.command(fails) as outcome:
+        with self.host.command(fails) as outcome:
             located = self._call(lambda call: call.locate(import_id))
             found = self._call(lambda call: call.read(located.state or {}, located.private))
             if found.state is None:
-                self._host.report([Diagnostic("Cannot import a non-existent remote object.")])
+                self.host.report([Diagnostic("Cannot import a non-existent remote object.")])
             self.state, self.private, self.tainted = found.state, found.private, False
         return outcome
 
@@ -174,7 +174,7 @@ class Instance:
         return as_configuration(self._shape, self.state or {})
 
     def refresh(self, *, fails: bool | None = False) -> Outcome:
-        with self._host.command(fails) as outcome:
+        with self.host.command(fails) as outcome:
             self._refresh(True)
         return outcome
 
@@ -183,7 +183,7 @@ class Instance:
     ) -> Outcome:
         """`ignore` is `ignore_changes`. Nothing is stored."""
         before = self.state, self.private, self.tainted
-        with self._host.command(fails) as outcome:
+        with self.host.command(fails) as outcome:
             self._refresh(refresh)
             self._plan(config, ignore, False)
         self.state, self.private, self.tainted = before
@@ -201,16 +201,16 @@ class Instance:
         fails: bool | None = False,
     ) -> Outcome:
         """`planned_as` is the configuration while parts of it are unknown."""
-        with self._host.command(fails) as outcome:
+        with self.host.command(fails) as outcome:
             self._refresh(refresh)
             first = self._plan(planned_as or config, ignore, replace)
-            self._host.launch()
+            self.host.launch()
             self._refresh(False)
             old = self.state
             if outcome.action == "delete" or (outcome.action == "replace" and not create_first):
                 self._apply(None, None, first.private)
             if outcome.action and config is not None:
-                self._carry_out(first, self._host.checked(self._shape, config), ignore)
+                self._carry_out(first, self.host.checked(self._shape, config), ignore)
             if outcome.action == "replace" and create_first:
                 self._call(lambda call: call.apply(old, None, None, b""))
         return outcome
@@ -227,11 +227,11 @@ class Instance:
                 self.state, self.private, self.tainted = found.state, found.private, self.tainted and bool(found.state)
 
     def _plan(self, values: Object | None, ignore: Collection[str], replace: bool) -> Answer:
-        outcome, prior = self._host.outcome, None if self.tainted else self.state
+        outcome, prior = self.host.outcome, None if self.tainted else self.state
         if values is None:
             outcome.action = "delete" if self.state else None
             return self._call(lambda call: call.plan(self.state, None, self.private)) if self.state else Answer()
-        config = self._host.checked(self._shape, values)
+        config = self.host.checked(self._shape, values)
         answer = self._propose(prior, config, ignore, self.private if prior else b"")
         planned = answer.state or {}
         if prior and (replace or any(planned[name] != prior[name] for name in answer.replace)):
@@ -250,7 +250,7 @@ class Instance:
         return answer
 
     def _carry_out(self, first: Answer, config: Object, ignore: Collection[str]) -> None:
-        prior = self.state if self._host.outcome.action == "update" else None
+        prior = self.state if self.host.outcome.action == "update" else None
         final = self._propose(prior, config, ignore, self.private if prior else b"")
         _require_none(rules.misfits(self._shape, first.state, final.state), "an inconsistent final plan")
         changed = [name for name in final.replace if prior and prior[name] != (final.state or {})[name]]
@@ -260,8 +260,8 @@ class Instance:
 
     def _apply(self, planned: Object | None, config: Object | None, kept: bytes, *, creating: bool = False) -> None:
         prior = None if creating else self.state
-        with self._host.session.resource(self.type_name, Link()) as call:
-            answer = self._host.receive(self._shape, call.apply(prior, planned, config, kept))
+        with self.host.session.resource(self.type_name, Link()) as call:
+            answer = self.host.receive(self._shape, call.apply(prior, planned, config, kept))
         failed = any(each.error for each in answer.diagnostics)
         assert not has_unknown(answer.state), "an apply gave an unknown value"
         if not failed:
@@ -269,15 +269,15 @@ class Instance:
         if answer.state is not None or not failed:  # otherwise the CLI keeps what it had
             self.tainted = answer.state is not None and (failed if creating else self.tainted)
             self.state, self.private = answer.state, answer.private
-        self._host.report(answer.diagnostics)
+        self.host.report(answer.diagnostics)
 
     def _call(self, make: Callable[[ResourceCall], Answer]) -> Answer:
-        with self._host.session.resource(self.type_name, Link()) as call:
-            return self._host.accept(self._shape, make(call))
+        with self.host.session.resource(self.type_name, Link()) as call:
+            return self.host.accept(self._shape, make(call))
 
     def _upgrade(self, text: str, version: int) -> Object:
-        opened, failure = guard(lambda: self._host.session.upgrade(self.type_name, text.encode(), version))
-        return self._host.accept(self._shape, Answer(opened, [diagnose(failure)] if failure else [])).state or {}
+        opened, failure = guard(lambda: self.host.session.upgrade(self.type_name, text.encode(), version))
+        return self.host.accept(self._shape, Answer(opened, [diagnose(failure)] if failure else [])).state or {}
 
 
 def _require_none(paths: Iterable[Path], what: str) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tfplugin.base import codec
 from tfplugin.base.errors import Key, Path
-from tfplugin.base.values import Dynamic, Object, Unknown, Value, has_unknown
+from tfplugin.base.values import UNKNOWN, Dynamic, Object, Unknown, Value, has_unknown, map_unknowns
 from tfplugin.schema.shape import Attribute, Shape
 
 
@@ -43,7 +43,7 @@ def misfits(shape: Shape, planned: Value, actual: Value, path: Path = ()) -> Ite
 
 def _invalid(attribute: Attribute, prior: Value, config: Value, planned: Value, path: Path) -> Iterator[Path]:
     shape, nested = attribute.shape, attribute.nested
-    if planned == config or (config is None and attribute.computed):
+    if planned == map_unknowns(config, UNKNOWN) or (config is None and attribute.computed):
         return
     if not attribute.is_block and planned == prior and None not in (prior, config):
         return

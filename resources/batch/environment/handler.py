@@ -44,6 +44,7 @@ class EnvironmentResource(BatchResource[Environment]):
     def move(cls, stored: dict[str, Any], source_type: str, version: int) -> None:
         stored["name"] = stored.get("name") or stored.get("id")
         stored.setdefault("name_prefix", stored.get("compute_environment_name_prefix"))
+        stored["ecs_cluster_arn"] = None  # no proof: that provider stores whichever has the name
         super().move(stored, source_type, version)
         for compute in stored.get("compute_resources") or []:
             images = compute.get("ec2_configuration") or []

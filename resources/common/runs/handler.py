@@ -89,10 +89,11 @@ class RunResource(Resource[R, Clients]):
             self._unseen.withdraw(old)
             plan.notes["earlier"], new.interrupted = "untainted", False
         elif not old and (earlier := self._unseen.hand_over(new)):
-            ctx.warn(
-                f"An apply lost sight of the run {earlier.run.id or earlier.run.request_id}, which this one replaces.",
-                f"{_NEXT_APPLY} If the service has forgotten it, the apply fails: {_FORGOTTEN}",
-            )
+            if not earlier.deleted:
+                ctx.warn(
+                    f"An apply lost sight of the run {earlier.run.id or earlier.run.request_id}. This one replaces it.",
+                    f"{_NEXT_APPLY} If the service has forgotten it, the apply fails. {_FORGOTTEN}",
+                )
             if known(new, *inputs(new)):
                 plan.notes["earlier"] = "same inputs"
                 new.interrupted = False  # an apply that lacks the note plans otherwise, and the host stops it

@@ -67,8 +67,12 @@ class Unseen:
                 self._runs[request_id] = Earlier(run := clone(new), note["outcome"])
                 for name, value in note["outputs"].items():
                     setattr(run, name, value)
-        alike = (each for each in self._runs.values() if type(each.run) is type(new) and each.outcome != "failed")
-        return [each for each in alike if not (given and differs(each.run, new, *given))]
+        # One that this apply's delete has cancelled still counts: the plan has promised what follows from it.
+        open_ = (each for each in self._runs.values() if each.outcome != "failed" or each.deleted)
+        alike = [
+            each for each in open_ if type(each.run) is type(new) and not (given and differs(each.run, new, *given))
+        ]
+        return sorted(alike, key=lambda each: each.outcome == "failed")
 
 
 def _notes(run: Run) -> Handover:

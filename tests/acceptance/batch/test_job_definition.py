@@ -180,7 +180,7 @@ def test_a_root_id_that_the_revision_already_has_makes_no_other(tf, batch):
 def test_an_update_that_was_never_confirmed_loses_no_revision(tf, batch, fault, found):
     tf.apply(definition(), replan=False)
     batch.fail("register_job_definition", fault)
-    batch.fail("describe_job_definitions", None, None, DENIED, DENIED)
+    batch.fail("describe_job_definitions", None, None, None, DENIED, DENIED)
     assert "The next refresh looks" in tf.apply(definition(container='{ image = "etl:2" }'), fails=True).errors
     assert "Apply with a refresh" in tf.apply(None, "-refresh=false", fails=True).errors
     assert tf.plan().actions == {DEFINITION: "update"}

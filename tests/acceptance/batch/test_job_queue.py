@@ -32,7 +32,8 @@ def shares(**weights):
 def test_life_cycle(tf, batch):
     batch.stale_reads = 2
     tf.apply(later("rank", 1) + queue(LIMIT, *slots(spare=5, pool=2), on=None, priority="terraform_data.rank.output"))
-    tf.assert_no_changes(later("rank", 1) + queue(LIMIT, *slots(pool=2, spare=5), on=None))
+    tf.apply(later("rank", 1) + queue(LIMIT, *slots(pool=2, spare=5), on=None))
+    assert not batch.sent("update_job_queue")
     assert tf.apply(queue(*slots(spare=1, pool=2), on=None, priority=0)).actions[QUEUE] == "update"
     assert (order(batch), batch.get(MAIN)["jobStateTimeLimitActions"]) == (["spare", "pool"], [])
 

@@ -62,7 +62,11 @@ def test_faults_make_no_second_object(tf, emr):
     assert not emr.holdings()
 
     emr.fail("create_virtual_cluster", "lost", *EXPIRED)
-    assert 'the virtual cluster "spark" may exist' in tf.apply(fails=True).errors
+    errors = tf.apply(fails=True).errors
+    assert "may exist" in errors and 'The next refresh looks for the virtual cluster "spark"' in errors
+    emr.fail("create_virtual_cluster")
+    tf.destroy()
+    assert not emr.holdings()
 
 
 def test_destroy_ends_the_work_of_others_only_when_forced(tf, emr):

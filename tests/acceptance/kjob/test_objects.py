@@ -305,7 +305,16 @@ def test_a_create_plans_with_no_cluster_or_unknown_inputs(workspace, cluster, ns
 
 def test_a_missing_crd(workspace, cluster, ns):
     missing = web.Response(404, b"404 page not found\n")
-    cluster.intercept = lambda request, forward: missing
+
+    def without_the_group(request, forward):
+        if request.path == "/apis":
+            return web.reply(200, {"kind": "APIGroupList", "groups": []})
+        return missing if "kjobctl" in request.path else forward(request)
+
+    def passing(request, forward):
+        return forward(request)
+
+    cluster.intercept = without_the_group
     w = workspace(cluster)
     failed = w.apply(template(ns, more='timeouts { create = "1s" }'), fails=True)
     assert failed.actions == {JOB: "create"}
@@ -313,10 +322,16 @@ def test_a_missing_crd(workspace, cluster, ns):
     assert w.addresses() == []
 
     cluster.calls.clear()
-    cluster.intercept = lambda request, forward: missing if len(cluster.calls) < 5 else forward(request)
+    cluster.intercept = lambda request, forward: (without_the_group if len(cluster.calls) < 5 else passing)(
+        request, forward
+    )
     w.apply(template(ns))
 
-    cluster.intercept = lambda request, forward: missing
+    cluster.intercept = lambda request, forward: missing if "jobtemplates" in request.path else forward(request)
+    assert "The cluster serves JobTemplate" in w.plan(fails=True).errors
+
+    cluster.intercept = without_the_group
+    w.age()
     gone = w.plan()
     assert gone.actions == {JOB: "create"}
     assert "counts as gone" in gone.warnings

@@ -26,7 +26,7 @@ def test_the_fleet_waits_shows_drift_and_imports(tf, service, gateway, standing)
     tf.assert_no_changes(fleet(standing, "START_REQUESTED"))
     gateway.on("GET", lambda _: web.reply(200, {"status": "PROTECTED"}), times=1)
     assert tf.plan().actions == {FLEET: "update"}
-    gateway.on("GET", lambda request: gateway.real(request._replace(target="/v3/clusters/gone/computefleet")))
+    gateway.on("GET .*fleet", lambda request: gateway.real(request._replace(target="/v3/clusters/gone/computefleet")))
     assert tf.plan().actions == {FLEET: "create"}
 
 

@@ -117,7 +117,7 @@ def test_the_subnet_decides_the_vpc_and_may_be_private_fault_9(workspace, ec2):
     assert sorted(each["GroupName"] for each in groups) == ["Twins", "default"]
 
 
-def test_a_plan_refuses_what_cannot_work_with_faults_12_16_and_21(workspace, ec2):
+def test_what_cannot_work_is_refused_before_any_call_with_faults_12_16_and_21(workspace, ec2):
     cases = {
         "k80": ({"instance_gpu": "k80"}, "its successor is m+t4"),
         "tesla": ({"instance_type": "l", "instance_gpu": "tesla"}, "l+v100: its successor is l+a10"),
@@ -136,8 +136,10 @@ def test_a_plan_refuses_what_cannot_work_with_faults_12_16_and_21(workspace, ec2
         "id": ({"id": "Mine"}, "is not `cml-`"),
         "large": ({"startup_script": encoded(random.Random(1).randbytes(20000).hex())}, "EC2 allows 16,384"),
     }
-    result = workspace(ec2).plan("".join(runner(ec2, label, **case[0]) for label, case in cases.items()), fails=True)
-    assert_said(result, {label: case[1] for label, case in cases.items()})
+    w, said = workspace(ec2), {label: case[1] for label, case in cases.items()}
+    warnings = w.plan("".join(runner(ec2, label, **case[0]) for label, case in cases.items())).warnings
+    assert all(words in warnings for words in said.values())
+    assert_said(w.apply(fails=True), said)
     assert not ec2.calls
 
 

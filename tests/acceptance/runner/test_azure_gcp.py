@@ -27,6 +27,7 @@ def test_a_runner_removes_itself_with_faults_1_to_5(workspace, cloud, cli, mode,
     cloud.trust()
     assert cloud.remove_itself(state["id"], tmp_path).returncode == 0
     assert cloud.fake.holds() == []
+    w.age()
     result = w.plan()
     assert (result.drift, result.actions) == ({RUNNER: "delete"}, {RUNNER: "create"})
 
@@ -146,7 +147,7 @@ def test_faults_13_and_14_a_refused_delete_is_reported_and_keeps_the_machine(wor
 
 def test_a_failed_clean_up_keeps_the_machine_in_state(workspace, cloud):
     cloud.fake.console = ci.error_line("no luck")
-    cloud.fake.faults[cloud.removal] = [Refusal(401, "ExpiredAuthenticationToken", "The token has expired.")]
+    cloud.fake.faults[cloud.removal] = [Refusal(401, "ExpiredAuthenticationToken", "The token has expired.")] * 2
     w = workspace(cloud)
     assert "could not be removed" in w.apply(cloud.runner(), fails=True).warnings
     assert w.tainted(RUNNER)
@@ -213,7 +214,7 @@ def test_a_private_subnet_gives_no_public_address(workspace, cloud):
     cloud.fake.objects[subnet] = {}
     argument, w = f"{cloud.name}_subnet_id", workspace(cloud)
     wrong = cloud.pick("private", subnet.replace("us-west1", "us-east1"))
-    assert cloud.pick("not the id", "is in us-east1") in w.plan(cloud.runner(**{argument: wrong}), fails=True).errors
+    assert cloud.pick("not the id", "is in us-east1") in w.plan(cloud.machine(**{argument: wrong}), fails=True).errors
     w.apply(cloud.runner(**{argument: subnet}))
     assert w.state(RUNNER)["instance_ip"].startswith("10.")
     made = json.dumps([each for path, each in cloud.fake.objects.items() if path != subnet])

@@ -138,6 +138,9 @@ def test_the_key_pair_of_a_failed_create_is_removed_even_if_it_cannot_be_seen(wo
     assert ec2.holdings("cml-halfway") == []
 
 
+UNLISTED = web.Response(200, b"<DescribeInstancesResponse><reservationSet/></DescribeInstancesResponse>")
+
+
 def test_lost_answers_and_throttling_make_no_second_machine(workspace, ec2):
     seen = collections.Counter()
 
@@ -145,6 +148,8 @@ def test_lost_answers_and_throttling_make_no_second_machine(workspace, ec2):
         seen[action] += 1
         if action == "RunInstances" and seen[action] == 2:
             return failure(503, "RequestLimitExceeded", "Slow down.")
+        if action == "DescribeInstances" and seen["RunInstances"] < 3:
+            return UNLISTED
         answer = send()
         return None if seen[action] == 1 and not action.startswith("Describe") else answer
 
@@ -158,11 +163,9 @@ def test_lost_answers_and_throttling_make_no_second_machine(workspace, ec2):
 
 
 def test_an_instance_that_is_not_listed_yet_is_still_removed(workspace, ec2):
-    hidden = iter(range(6))
-
     def late(action, send):
-        if action == "DescribeInstances" and next(hidden, None) is not None:
-            return web.Response(200, b"<DescribeInstancesResponse><reservationSet/></DescribeInstancesResponse>")
+        if action == "DescribeInstances":
+            return UNLISTED
         answer = send()
         if action == "RunInstances":
             return None if ec2.calls[action] == 1 else failure(400, "RequestExpired", "Request has expired.")
@@ -171,4 +174,7 @@ def test_an_instance_that_is_not_listed_yet_is_still_removed(workspace, ec2):
     ec2.intercept = late
     w = workspace(ec2)
     assert "Renew" in w.apply(machine(name="unlisted"), fails=True).errors
-    assert (w.addresses(), ec2.holdings("cml-unlisted")) == ([], [])
+    assert w.tainted(MACHINE)
+    ec2.intercept = None
+    w.destroy()
+    assert ec2.holdings("cml-unlisted") == []

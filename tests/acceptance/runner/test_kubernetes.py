@@ -12,7 +12,7 @@ from tests.paths import ROOT
 from tests.sandbox import web
 from tests.sandbox.ci import READY, TOKEN, Ci, error_line
 from tests.sandbox.kube_node import Outcome
-from tests.sandbox.kubernetes import Kubernetes
+from tests.sandbox.kubernetes import Kubernetes, OtherKubernetes
 from tfplugin.testing import Host
 
 
@@ -138,17 +138,15 @@ def test_a_machine_its_import_and_a_changed_namespace(workspace, place, tmp_path
     assert second.plan().actions == {MACHINE: "create"}
 
 
-def test_another_cluster_never_drops_the_machine(workspace, place):
-    w = workspace(place)
+def test_another_cluster_never_drops_the_machine(workspace, sandbox, place):
+    w, other = workspace(place), sandbox.get(OtherKubernetes)
     w.apply(machine(), replan=False)
     assert w.state(MACHINE)["cloud_account"] == f"{place.cluster.url}/namespaces/{place.ns}"
     w.env["KUBERNETES_CONFIGURATION"] = place.cluster.kubeconfig(server=place.cluster.direct_url)
     w.apply(replan=False)  # the same cluster under another address
     assert w.state(MACHINE)["cloud_account"] == f"{place.cluster.direct_url}/namespaces/{place.ns}"
 
-    place.cluster.intercept = lambda request, forward: forward(
-        request._replace(target=request.target.replace(place.ns, "default"))
-    )
+    place.cluster.intercept = lambda request, _: other.forward(request)
     w.env |= place.env  # now an empty cluster answers there
     for command in (["plan"], ["destroy", "-auto-approve", "-refresh=false"]):
         assert f"is in the cluster {place.cluster.direct_url}" in w.run(*command, "-json", fails=True).errors

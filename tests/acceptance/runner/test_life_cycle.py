@@ -114,7 +114,7 @@ def test_unknown_inputs(workspace, ec2):
     config = (
         'resource "terraform_data" "later" {{}}\nresource "muster_cml_runner" "it" {{\n{}\ndriver = "github"\n{}\n}}'
     )
-    assert "retired" in w.plan(config.format(later, 'cloud = "aws"\ninstance_gpu = "k80"'), fails=True).errors
+    assert "retired" in w.plan(config.format(later, 'cloud = "aws"\ninstance_gpu = "k80"')).warnings
     w.apply(config.format(later, 'cloud = terraform_data.later.id == "" ? "gcp" : "aws"'))
     assert ec2.launches[w.state(RUNNER)["id"]]["ImageId"] == "ami-00000000000000101"
     w.destroy()

@@ -1,11 +1,16 @@
 """A site is a family's services behind proxies, as the contract test and the fault matrix need them."""
 
+import re
 import threading
 
 from tests.sandbox import web
 
 THROTTLED, SERVER_ERROR, EXPIRED = "429", "500", "expired"
 PAGE = web.Response(200, b"<!doctype html><html><body>Please sign in<br></body></html>", {"Content-Type": "text/html"})
+_MAKING = (
+    r"(Create(?!Security)|Register|Submit|Start|RunInstances)\w*|POST (?!secrets|configmaps|services|\w+:)[\w ]+"
+    r"|PATCH clusters computefleet|PUT virtualMachines:.*|POST [\w-]+:instances"
+)
 
 
 class Upstream:
@@ -50,6 +55,8 @@ class Site:
     """Fault cases at once, each with its own Site and provider process."""
     sample = 12
     """Fault cases in the quick run."""
+    builds_elsewhere = True
+    """Whether the other place has what a sample needs."""
     step = fault = None
     """The present fault case's step, by name, and its fault, which is None in a clean run."""
 
@@ -66,6 +73,10 @@ class Site:
 
     def writes(self):
         return [name for name, reads, _ in self.calls if not reads]
+
+    def makes(self, call):
+        """Whether the call, by its name, is one that makes a sample's object."""
+        return bool(re.fullmatch(_MAKING, call or ""))
 
     def env(self):
         """What points the provider at each upstream's `proxy_url`."""

@@ -54,6 +54,7 @@ class Gateway(Upstream):
 class ParallelClusterSite(AwsSite):
     family = "ParallelCluster"
     slots, sample = 6, 3
+    builds_elsewhere = False
 
     def __init__(self, sandbox, slot=0):
         super().__init__(sandbox, slot)

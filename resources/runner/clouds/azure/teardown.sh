@@ -24,10 +24,12 @@ if [ ${#sources[@]} = 0 ]; then
   echo 'This machine has no identity with which to delete itself.' >&2
   exit 0
 fi
+# Fails unless the page on stdin lists only this machine's parts. Prints the address of the next.
 only_ours() {
   python3 -c 'import json, re, sys
 page = json.load(sys.stdin)
-sys.exit(bool(page.get("nextLink")) or any(not re.fullmatch(sys.argv[1], each["id"]) for each in page["value"]))' "$own"
+print(page.get("nextLink") or "")
+sys.exit(any(not re.fullmatch(sys.argv[1], each["id"]) for each in page["value"]))' "$own"
 }
 
 # Tokens travel on stdin, where `ps` does not show them.
@@ -37,9 +39,13 @@ call() { fetch --retry 3 --header @- "${@:2}" <<<"Authorization: Bearer $1"; }
 targets=("$machine" "$group")
 for source in "${sources[@]}"; do
   token=$(token_of "$source") || continue
-  listing=$(call "$token" "$api$contents") || continue
+  page=$(call "$token" "$api$contents") || continue
   targets=("$machine")
-  only_ours <<<"$listing" && targets=("$group" "$machine")
+  while next=$(only_ours <<<"$page"); do
+    [ -n "$next" ] || targets=("$group" "$machine")
+    [[ $next == "$api"/* ]] || break
+    page=$(call "$token" "$next") || break
+  done
   break
 done
 for target in "${targets[@]}"; do

@@ -1,0 +1,261 @@
+"""What holds for every resource type, on every cloud: docs/architecture.md gives the rules.
+
+A sample's tests run in this order. Those that leave its object as it is come first.
+"""
+
+import collections
+import threading
+import time
+
+import pytest
+
+from resources.catalog import MUSTER
+from resources.settings import Settings
+from tests.harness import hcl
+from tests.harness.samples import SAMPLES
+from tests.harness.sites import PAGE, SERVER_ERROR, THROTTLED
+from tfplugin import fields
+from tfplugin.testing import UNKNOWN
+
+FLEET = "muster_compute_fleet_status"
+"""It makes nothing, so its destroy makes no call."""
+INDISTINCT = ("muster_batch_job_queue", "muster_batch_scheduling_policy")
+"""Batch gives nothing by which to tell one from its namesake."""
+UNNAMED = ("muster_batch_job", "muster_kjob_run", "muster_batch_job_definition", "muster_emrcontainers_")
+"""Each create gets an id of its own."""
+BILLED = ("muster_machine", "muster_cml_runner", "muster_emrcontainers_managed_endpoint")
+
+
+def is_unnamed(it):
+    return it.sample.type.startswith(UNNAMED) and it.sample.type not in INDISTINCT
+
+
+def goes_by_its_path(it):
+    """Azure's and Google's calls name the place that the state records, whichever the credentials would choose."""
+    return it.sample.variant in ("azure", "gcp")
+
+
+def test_every_type_has_a_sample():
+    assert {sample.type for sample in SAMPLES} == set(MUSTER.resources)
+
+
+def test_the_next_plan_is_empty_and_only_reads(it):
+    planned = it.ours.plan(it.config())
+    assert (planned.action, planned.warnings, it.site.writes()) == (None, "", [])
+    assert "GetCallerIdentity" not in [name for name, *_ in it.site.calls]
+
+
+def test_an_import_under_unknown_settings_reads_or_names_the_setting(it):
+    if it.handler.import_form is None:
+        assert "cannot be imported" in it.another().import_("a/b", fails=True).errors
+        return
+    known = it.another()
+    known.import_(it.import_id)
+    assert known.plan(it.config()).action in (None, "update")
+    for setting in ("region", "profile", "endpoint", "pcluster_cli", "kubernetes", "default_tags"):
+        imported = it.another(**{setting: UNKNOWN})
+        if errors := imported.import_(it.import_id, fails=None).errors:
+            assert f"setting {setting} is not known" in errors and setting != "default_tags"
+            assert imported.state is None
+        else:
+            assert imported.state == known.state
+    assert not it.site.writes()
+
+
+def test_a_refresh_under_unknown_settings_reads_or_warns(it):
+    unknown = it.copy(**dict.fromkeys(fields(Settings), UNKNOWN))
+    warnings = unknown.refresh().warnings
+    assert ("The refresh was skipped" in warnings) != bool(it.site.calls)
+    assert unknown.state == it.ours.state
+    it.site.calls.clear()
+    assert not it.copy(default_tags={"tags": {"at": UNKNOWN}}).refresh().warnings
+    assert it.site.calls
+
+
+def test_the_cli_imports_with_a_configuration_that_it_generates(it, workspace):
+    if it.handler.import_form is None:
+        pytest.skip("it cannot be imported")
+    tf = workspace(env=it.site.env())
+    tf.plan(
+        f"import {{\nprovider = muster\nto = {it.sample.address}\nid = {hcl.quote(it.import_id)}\n}}",
+        "-generate-config-out=it.tf",
+    )
+    assert tf.apply().actions[it.sample.address] in ("import", "update")
+    assert not it.site.writes()
+
+
+def test_a_plan_only_gets_more_certain(it):
+    for name in it.arguments:
+        first = it.ours.plan(it.config() | {name: UNKNOWN}, refresh=False)
+        if first.action != "replace":
+            it.copy().apply(it.config(), planned_as=it.config() | {name: UNKNOWN}, refresh=False)
+    assert not it.site.writes()
+
+
+def test_a_page_is_no_answer(it):
+    with it.answering(lambda *_: PAGE):
+        assert (lost := it.copy()).refresh(fails=True) and lost.state
+        if it.sample.type != FLEET:
+            assert lost.destroy(refresh=False, fails=True) and lost.state
+    it.assert_untouched()
+
+
+def test_another_place_is_an_error_that_names_both(it):
+    with it.environment(it.site.elsewhere()):
+        if goes_by_its_path(it):
+            it.assert_untouched()
+            return
+        theirs = it.another()
+        if it.site.builds_elsewhere and not it.sample.prepare:
+            theirs.apply(it.config())
+        refused = [(lost := it.copy()).refresh(fails=True)]
+        if it.sample.type != FLEET:
+            refused.append(lost.destroy(refresh=False, fails=True))
+        refused += [lost.apply(it.config(name), refresh=False, fails=None) for name in it.sample.edits[:1]]
+        assert lost.state
+        for errors in filter(None, (each.errors for each in refused)):
+            assert " is in the " in errors and "but the credentials are for " in errors and "state rm" in errors
+        if theirs.state:
+            assert theirs.plan(it.config()).action is None
+            theirs.destroy()
+    it.assert_untouched()
+
+
+def test_throttling_is_waited_out(it):
+    times = collections.defaultdict(list)
+
+    def limit(upstream, request):
+        times[upstream].append(time.monotonic())
+        if upstream is it.site.upstreams[0] and len(times[upstream]) <= 8:
+            answer = upstream.refuse(THROTTLED, request)
+            return answer._replace(
+                headers={**answer.headers, "Retry-After": "0.2" if len(times[upstream]) == 1 else "0"}
+            )
+        return None
+
+    with it.answering(limit):
+        assert it.ours.plan(it.config()).action is None
+    first, second, *_ = times[it.site.upstreams[0]]
+    assert second - first >= 0.2
+
+
+def test_ctrl_c_leaves_a_silent_service(it):
+    lost, released = it.copy(), threading.Event()
+
+    def hold(upstream, request):
+        lost.host.stop()
+        released.wait(60)
+        return upstream.refuse(SERVER_ERROR, request)
+
+    with it.answering(hold):
+        try:
+            assert "Interrupted." in lost.refresh(fails=True).errors
+            assert len(it.site.calls) == 1
+        finally:
+            released.set()
+
+
+def test_ignore_changes_holds_each_argument_at_the_service(it):
+    others = [name for name in it.arguments if name != "id"]
+    assert it.ours.plan(it.config(*others), ignore=others).action is None
+    for name in it.sample.edits:
+        ignored = [each for each in others if each != name]
+        assert it.ours.apply(it.config(*others), ignore=ignored).action == "update"
+        it.edited(name)
+        it.assert_untouched()
+
+
+def test_a_generated_configuration_takes_an_edit(it):
+    if it.handler.import_form is None or not it.sample.edits:
+        pytest.skip("it cannot be imported, or nothing of it changes in place")
+    (imported := it.another()).import_(it.import_id)
+    name = it.sample.edits[-1]
+    edited = imported.generated() | {name: it.config(name)[name]}
+    assert imported.apply(edited).action == "update"
+    assert imported.plan(edited).action is None
+    assert imported[name] == it.ours.plan(it.config(name), refresh=False).values[name]
+    it.ours.state, it.ours.private = imported.state, imported.private
+    it.edited(name)
+    it.ours.apply(it.config())
+
+
+def test_a_replacement_that_creates_first_loses_neither(it):
+    before = it.site.holdings()
+    outcome = it.ours.apply(it.config(), replace=True, create_first=True, fails=None)
+    assert bool(outcome.errors) != (is_unnamed(it) or it.sample.type == FLEET) or "already" in outcome.errors, outcome
+    it.assert_untouched()
+    assert it.site.holdings() == before
+
+
+def test_the_old_objects_delete_never_removes_the_new_one(it):
+    if it.sample.type == FLEET:
+        pytest.skip("its delete makes no call")
+    before = it.site.holdings()
+    it.remove()
+    it.ours.apply(it.config(), refresh=False, replace=True, create_first=True)
+    it.assert_untouched()
+    assert it.site.holdings() == before
+    it.sound = True
+
+
+def test_what_was_deleted_outside_is_gone_and_a_namesake_is_left_alone(it):
+    stale = it.copy()
+    it.remove()
+    assert stale.plan(it.config()).action == (None if it.handler.outlives_its_object else "create")
+    if it.sample.type in INDISTINCT:
+        return
+    if it.sample.type == FLEET:
+        it.site.use_standing_cluster()
+    (theirs := it.another()).apply(it.config())
+    warnings = stale.plan(it.config()).warnings
+    assert is_unnamed(it) or ("is not the object in the state" in warnings and "import it with the id" in warnings)
+    it.site.calls.clear()
+    for name in it.sample.edits[:1]:
+        it.copy().apply(it.config(name), refresh=False, fails=None)
+    stale.destroy(refresh=False)
+    assert theirs.plan(it.config()).action is None
+    it.ours, it.sound = theirs, True
+
+
+def test_a_young_object_that_the_service_denies_is_not_lost(it):
+    it.ours.destroy()
+    assert it.site.holdings() == it.empty
+    denials = collections.Counter()
+
+    def lag(upstream, request):
+        """Each look is denied twice after each write."""
+        if not upstream.reads(request):
+            denials.clear()
+        elif it.site.writes() and denials[upstream.name(request)] < 2 and (absent := upstream.absent(request)):
+            denials[upstream.name(request)] += 1
+            return absent
+        return None
+
+    it.site.calls.clear()
+    with it.answering(lag):
+        it.ours.apply(it.config())
+        denials.clear()
+        it.assert_untouched()
+    assert denials
+
+
+def test_a_host_that_dies_leaves_nothing_billed_and_nothing_unnamed(it):
+    it.ours.destroy()
+    it.sound = False
+
+    def die(upstream, request):
+        answer = upstream.send(request)
+        if it.site.makes(upstream.name(request)):
+            it.ours.host.die()
+        return answer
+
+    with it.answering(die):
+        assert "has died" in it.ours.apply(it.config(), fails=True).errors
+    if it.sample.type in BILLED or it.handler.outlives_its_object or it.sample.type.endswith("definition"):
+        assert it.site.holdings() == it.empty
+    elif it.sample.type != FLEET and not is_unnamed(it):
+        errors = it.ours.apply(it.config(), fails=True).errors
+        it.ours.import_(errors.partition('with the id "')[2].partition('"')[0])
+        it.ours.apply(it.config())
+        it.ours.destroy()
+        assert it.site.holdings() == it.empty
