@@ -6,6 +6,7 @@ import hypothesis
 import pytest
 
 from tests.sandbox import Sandbox, loopback
+from tfplugin.base.mode import Mode
 
 pytest.register_assert_rewrite("tests.harness")
 
@@ -41,6 +42,12 @@ def workspace(sandbox, tmp_path):
     yield make
     for each in made:
         each.close()
+
+
+@pytest.fixture
+def patience(monkeypatch):
+    """`patience(0.5)` scales the periods of grace in this process: up for a test that must stay within one."""
+    return lambda scale: monkeypatch.setattr(Mode, "patience", scale)
 
 
 @pytest.fixture(params=["terraform", "tofu"])

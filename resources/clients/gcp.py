@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from resources.clients import Clients
-from resources.clients.failures import failed
+from resources.clients.failures import NO_ANSWER, failed
 from resources.clients.http import CONNECT_SECONDS, READ_SECONDS, Http, Reply
 from tfplugin import CallError, Operation, Pace, Problem, Sending, SignInFailed, Throttled, Transient, hide
 
@@ -163,6 +163,10 @@ class _Caller:
                 kind = Transient if error.retryable or isinstance(error, exceptions.TransportError) else SignInFailed
                 raise failed(
                     kind, "Signing in to Google Cloud", type(error).__name__, _said(error), cure=_SIGN_IN
+                ) from None
+            except (TypeError, ValueError, LookupError):  # google-auth takes a page for the token's document
+                raise failed(
+                    Transient, "Signing in to Google Cloud", "", "the answer is no token", cure=NO_ANSWER
                 ) from None
             hide(credentials.token)
             headers: dict[str, str] = {}

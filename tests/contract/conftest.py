@@ -1,5 +1,3 @@
-import os
-
 import pytest
 
 from tests.contract.subject import Subject
@@ -15,16 +13,17 @@ def subject(request, sandbox):
 
 
 @pytest.fixture
-def it(subject, request, tmp_path):
-    """The sample, with its object made and the environment pointing at its site."""
-    before, failures = dict(os.environ), request.session.testsfailed
-    os.environ.update(subject.site.env(), TF_DATA_DIR=str(tmp_path))
-    try:
-        subject.make()
+def bare(subject, request, tmp_path):
+    """The sample, with the environment pointing at its site."""
+    failures = request.session.testsfailed
+    with subject.environment(subject.site.env() | {"TF_DATA_DIR": str(tmp_path)}):
         yield subject
-    finally:
-        subject.site.intercept = None
-        subject.site.sign_in()
-        subject.sound &= request.session.testsfailed == failures
-        os.environ.clear()
-        os.environ.update(before)
+    subject.site.sign_in()
+    subject.sound &= request.session.testsfailed == failures
+
+
+@pytest.fixture
+def it(bare):
+    """And with its object made."""
+    bare.make()
+    return bare

@@ -17,14 +17,23 @@ class Subject:
 
     def make(self):
         if not self.sound:
-            self.clear()
-            self.site.reset()
-            if self.sample.prepare:
-                self.sample.prepare(self.site)
-            self.empty, self._changed, self.ours = self.site.holdings(), set(), self.another()
+            self.start_anew()
             self.ours.apply(self.config())
             self.sound = True
         self.site.calls.clear()
+
+    def start_anew(self):
+        """With an empty state, and no object."""
+        self.clear()
+        self.site.reset()
+        if self.sample.prepare:
+            self.sample.prepare(self.site)
+        self.empty, self._changed, self.ours, self.sound = self.site.holdings(), set(), self.another(), False
+        self.site.calls.clear()
+
+    def made(self):
+        """How many requests were sent that make an object."""
+        return sum(map(self.site.makes, self.site.writes()))
 
     def clear(self):
         if self.ours and self.ours.state:

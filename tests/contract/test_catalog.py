@@ -58,7 +58,7 @@ def test_an_import_under_unknown_settings_reads_or_names_the_setting(it):
             assert f"setting {setting} is not known" in errors and setting != "default_tags"
             assert imported.state is None
         else:
-            assert imported.state == known.state
+            assert imported.generated() == known.generated()
     assert not it.site.writes()
 
 
@@ -76,10 +76,8 @@ def test_the_cli_imports_with_a_configuration_that_it_generates(it, workspace):
     if it.handler.import_form is None:
         pytest.skip("it cannot be imported")
     tf = workspace(env=it.site.env())
-    tf.plan(
-        f"import {{\nprovider = muster\nto = {it.sample.address}\nid = {hcl.quote(it.import_id)}\n}}",
-        "-generate-config-out=it.tf",
-    )
+    wanted = hcl.block("import", to=it.sample.address, id=hcl.quote(it.import_id))
+    tf.plan(wanted, "-generate-config-out=it.tf")
     assert tf.apply().actions[it.sample.address] in ("import", "update")
     assert not it.site.writes()
 
@@ -92,7 +90,8 @@ def test_a_plan_only_gets_more_certain(it):
     assert not it.site.writes()
 
 
-def test_a_page_is_no_answer(it):
+def test_a_page_is_no_answer(it, patience):
+    patience(0.005)
     with it.answering(lambda *_: PAGE):
         assert (lost := it.copy()).refresh(fails=True) and lost.state
         if it.sample.type != FLEET:
@@ -121,7 +120,8 @@ def test_another_place_is_an_error_that_names_both(it):
     it.assert_untouched()
 
 
-def test_throttling_is_waited_out(it):
+def test_throttling_is_waited_out(it, patience):
+    patience(0.005)
     times = collections.defaultdict(list)
 
     def limit(upstream, request):
@@ -129,7 +129,7 @@ def test_throttling_is_waited_out(it):
         if upstream is it.site.upstreams[0] and len(times[upstream]) <= 8:
             answer = upstream.refuse(THROTTLED, request)
             return answer._replace(
-                headers={**answer.headers, "Retry-After": "0.2" if len(times[upstream]) == 1 else "0"}
+                headers={**(answer.headers or {}), "Retry-After": "0.2" if len(times[upstream]) == 1 else "0"}
             )
         return None
 
@@ -166,11 +166,12 @@ def test_ignore_changes_holds_each_argument_at_the_service(it):
 
 
 def test_a_generated_configuration_takes_an_edit(it):
-    if it.handler.import_form is None or not it.sample.edits:
+    local = {name: value for name, value in it.config().items() if it.handler.fields()[name].field.local}
+    if it.handler.import_form is None or not (edits := [name for name in it.sample.edits if name not in local]):
         pytest.skip("it cannot be imported, or nothing of it changes in place")
     (imported := it.another()).import_(it.import_id)
-    name = it.sample.edits[-1]
-    edited = imported.generated() | {name: it.config(name)[name]}
+    name = edits[-1]
+    edited = imported.generated() | local | {name: it.config(name)[name]}
     assert imported.apply(edited).action == "update"
     assert imported.plan(edited).action is None
     assert imported[name] == it.ours.plan(it.config(name), refresh=False).values[name]
@@ -217,7 +218,7 @@ def test_what_was_deleted_outside_is_gone_and_a_namesake_is_left_alone(it):
     it.ours, it.sound = theirs, True
 
 
-def test_a_young_object_that_the_service_denies_is_not_lost(it):
+def test_a_young_object_that_the_service_denies_is_not_lost(it, patience):
     it.ours.destroy()
     assert it.site.holdings() == it.empty
     denials = collections.Counter()
@@ -232,6 +233,7 @@ def test_a_young_object_that_the_service_denies_is_not_lost(it):
         return None
 
     it.site.calls.clear()
+    patience(0.3)
     with it.answering(lag):
         it.ours.apply(it.config())
         denials.clear()

@@ -1,7 +1,7 @@
 """Every fault at every API call of create, update and delete.
 
-A family's test file gives a `Site` (the services, once for each slot) and its `Scenario`s, and
-passes both to the `matrix` fixture. A case is named SCENARIO/STEP/CALL/FAULT.
+A family's test file passes a `Site` of tests/harness/sites (made once for each slot) and its `Scenario`s
+to the `matrix` fixture. A case is named SCENARIO/STEP/CALL/FAULT.
 
 MUSTER_FAULTS=all       every case, and not the seeded sample
 MUSTER_FAULTS_SEED=7    another sample
@@ -12,7 +12,7 @@ MUSTER_FAULTS_SOURCE=1  the provider from source, and not the built binary
 With `pytest -s`, each case is printed as it ends.
 """
 
-from tests.faults.proxy import CTRL_C, EXPIRED, FAULTS, SERVER_ERROR, THROTTLED, Upstream
-from tests.faults.scenario import Scenario, Site
+from tests.faults.injection import NAMESAKE
+from tests.faults.scenario import Scenario
 
-__all__ = ["CTRL_C", "EXPIRED", "FAULTS", "SERVER_ERROR", "THROTTLED", "Scenario", "Site", "Upstream"]
+__all__ = ["NAMESAKE", "Scenario"]

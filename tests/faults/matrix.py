@@ -10,7 +10,7 @@ import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.faults.proxy import FAULTS, HANG
+from tests.faults.injection import ELSEWHERE, NAMESAKE, SLOW
 from tests.faults.slot import FAILED, MISSED, NAMED, RECOVERED, Slot
 
 SAMPLE_SLOTS, SAMPLE_PER_STEP = 4, 3
@@ -25,6 +25,8 @@ class Matrix:
         self._only = os.environ.get("MUSTER_FAULTS_ONLY", "").split("/")
         self._random = random.Random(os.environ.get("MUSTER_FAULTS_SEED", "0"))
         self._steps = [step for each in scenarios for step in each.steps if self._wanted(each.name, step.name)]
+        if not self._whole:
+            self._steps = [step for step in self._steps if not step.scenario.only]
         self._free = queue.LifoQueue()  # a provider starts on first use, so the warm slots go first
         self.counts, self.failures, self.seconds = collections.Counter(), [], 0.0
 
@@ -41,8 +43,10 @@ class Matrix:
             recorded = zip(steps, pool.map(self._record, steps), strict=True)
             cases = [case for step, clean in recorded if clean for case in self._cases(step, clean)]
             if not self._whole:
-                cases = self._some([case for case in cases if case[2] != HANG], site.sample)
-            cases.sort(key=lambda case: case[2] != HANG)  # the longest first
+                cases = self._some([case for case in cases if case[2] not in SLOW], site.sample)
+            cases.sort(key=lambda case: case[2] not in SLOW)  # the longest first
+            if not cases and not any(self._only):
+                self.failures.append(f"{site.family}: there is no case")
             print(f"\n{site.family}: {len(cases)} cases", flush=True)
             self.counts.update(pool.map(self._case, cases))
         self.seconds = time.monotonic() - start
@@ -58,7 +62,10 @@ class Matrix:
         return all(re.search(pattern, part) for pattern, part in zip(self._only, parts, strict=False))
 
     def _cases(self, step, clean):
-        every = ((call, fault) for call in clean.calls for fault in FAULTS)
+        every = [(call, fault) for call, faults in clean.calls.items() for fault in faults]
+        if step.before:
+            every += [("-", ELSEWHERE), *[("-", NAMESAKE)] * step.scenario.named]
+        every = [each for each in every if each[1] in (step.scenario.only or each)]
         return [(step, *each, clean) for each in every if self._wanted(step.scenario.name, step.name, *each)]
 
     def _record(self, step):
@@ -73,6 +80,7 @@ class Matrix:
         with self._slot(name := f"{step.scenario.name}/{step.name}/{call}/{fault}") as slot:
             start, tries = time.monotonic(), (slot.run(*case) for _ in range(TRIES))
             outcome = next((each for each in tries if each != MISSED), MISSED)
+            assert outcome != MISSED or re.search(self._site.timing, call), "the call was not reached"
             print(f"{name}: {outcome} in {time.monotonic() - start:.0f} s", flush=True)
             return outcome
         return FAILED

@@ -19,12 +19,15 @@ class Scenario:
     `base` is applied cleanly first, and is part of every configuration. The step "delete" goes
     from `create` back to `base`. `steps` keeps only those named. `prepare(site)` makes what the
     resource needs without the CLI, which is cheaper than `base`. `meanwhile(site)` acts as another
-    user would, between `create` and an update or a delete. Further keywords become attributes.
+    user would, between `create` and an update or a delete. `named` says that a namesake can
+    be made, and told apart. `only` keeps those faults alone.
     """
 
-    def __init__(self, name, create, update=None, *, base="", steps=None, prepare=None, meanwhile=None, **more):
+    def __init__(
+        self, name, create, update=None, *, base="", steps=None, prepare=None, meanwhile=None, named=False, only=None
+    ):
         self.name, self.base, self.prepare, self.meanwhile = name, base, prepare, meanwhile
-        vars(self).update(more)
+        self.named, self.only = named, only
         updates = update if isinstance(update, dict) else {"update": update} if update else {}
         every = [
             Step(self, "create", "", create),
@@ -32,46 +35,3 @@ class Scenario:
             Step(self, "delete", create, ""),
         ]
         self.steps = [step for step in every if steps is None or step.name in steps]
-
-
-class Site:
-    """The services of one slot, in which one case runs at a time.
-
-    Sites are made one after another in the main thread, so `__init__` may call `sandbox.get`. It
-    sets `upstreams`. Every other method runs in the slot's own thread.
-    """
-
-    family = ""
-    slots = 12
-    """Cases at once, each with its own Site, proxies and provider process."""
-    sample = 12
-    """Cases in the quick run."""
-    providers = ("muster",)
-    upstreams = ()
-    step = fault = None
-    """The present case's step, by name, and its fault, which is None in a clean run."""
-
-    def __init__(self, sandbox, slot):
-        self.sandbox, self.slot = sandbox, slot
-
-    def env(self):
-        """What points the provider at each upstream's `proxy_url`. It is asked for once."""
-        raise NotImplementedError
-
-    def reset(self):
-        """Before each case: remove what the last one left, or move on to new names."""
-        raise NotImplementedError
-
-    def holdings(self):
-        """What the services hold, alike in every run and slot. Destroy must bring it back to where it began."""
-        raise NotImplementedError
-
-    def history(self):
-        """What must equal a clean run's but outlasts destroy, such as the number of runs started."""
-
-    def rescue(self, step, errors, workspace):
-        """Only where the service makes recovery impossible: do as `errors` advise, and return True.
-
-        It is called after the faulted apply if that failed, and after the next one if that did.
-        """
-        return False

@@ -1,5 +1,5 @@
 from tests.acceptance.batch import configs as c
-from tests.faults import Scenario
+from tests.faults import NAMESAKE, Scenario
 from tests.harness.hcl import block
 from tests.harness.sites.aws import BatchSite
 
@@ -14,6 +14,7 @@ def environment(tags, **resources):
 
 SCENARIOS = [
     Scenario("environment", environment(TAGS), environment(OTHER_TAGS, max_vcpus=32, instance_type='["c5"]')),
+    Scenario("named-environment", c.environment(), c.environment(max_vcpus=32), named=True, only=[NAMESAKE]),
     Scenario("queue", c.queue(tags=TAGS), c.queue(priority=2, tags=OTHER_TAGS), prepare=BatchSite.with_environments),
     Scenario(
         "definition",

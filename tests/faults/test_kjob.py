@@ -12,7 +12,9 @@ def resource(kind, **arguments):
 
 def life(kind, content):
     """`content(word)` gives the arguments; the update changes the word, and the label's key."""
-    return Scenario(kind, *(resource(kind, name="it", labels={word: "1"}, **content(word)) for word in "ab"))
+    return Scenario(
+        kind, *(resource(kind, name="it", labels={word: "1"}, **content(word)) for word in "ab"), named=True
+    )
 
 
 def template(kind, spec):

@@ -11,8 +11,8 @@ def sized(nodes):
 
 SCENARIOS = [
     # Shrinking stops the fleet, so its calls include those of a plain update.
-    Scenario("cluster", sized(10), sized(5)),
-    Scenario("image", lambda site: image(site.name), prepare=ParallelClusterSite.use_images),
+    Scenario("cluster", sized(10), sized(5), named=True),
+    Scenario("image", lambda site: image(site.name), prepare=ParallelClusterSite.use_images, named=True),
     Scenario(
         "fleet",
         lambda site: fleet(site.name, "STOP_REQUESTED"),

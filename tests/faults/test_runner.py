@@ -3,7 +3,7 @@
 import pytest
 
 from tests.acceptance.runner.support import resource
-from tests.faults import Scenario
+from tests.faults import NAMESAKE, Scenario
 from tests.harness.sites.machines import AzureSite, Ec2Site, GcpSite, KubernetesSite
 
 
@@ -15,6 +15,11 @@ def machine(site):
     return resource("muster_machine", cloud=site.cloud, region=site.region, max_lifetime="1h")
 
 
+def named(site):
+    return resource("muster_machine", cloud=site.cloud, region=site.region, id="cml-named")
+
+
 @pytest.mark.parametrize("site", [Ec2Site, AzureSite, GcpSite, KubernetesSite], ids=lambda site: site.cloud)
 def test_runner(matrix, site):
-    matrix(site, [Scenario("runner", runner), Scenario("machine", machine)])
+    with_its_own_id = Scenario("named", named, steps=["delete"], named=True, only=[NAMESAKE])
+    matrix(site, [Scenario("runner", runner), Scenario("machine", machine), with_its_own_id])

@@ -77,6 +77,9 @@ def test_throttling_outlasts_the_window_and_sets_the_pace_of_every_caller():
 
 def test_a_failed_look_does_not_end_a_wait_but_a_lasting_refusal_does():
     operation = Operation(threading.Event(), 600)
+    with pytest.raises(Blind, match="A page"):  # nothing has ever answered
+        operation.until("the run", failing(*[Unsure("A page.")] * 1000))
+    operation.send("Starting", lambda _: None, Pace(), writes=True)
     assert operation.until("the run", failing(Unsure("503"), SignInFailed("No token."), CallError("403"))) == "done"
     with pytest.raises(Blind, match="403"):
         operation.until("the run", failing(*[CallError("403")] * 1000))

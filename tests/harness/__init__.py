@@ -97,6 +97,10 @@ class Workspace:
         if self._process.poll() is None:
             os.killpg(self._process.pid, signal.SIGINT)
 
+    def kill(self):
+        """End the command that is running, and nothing that it has started. From any thread."""
+        self._process.kill()
+
     def printed(self):
         """What the last command has written to stdout so far."""
         return (self.dir / "stdout.log").read_text(errors="replace")

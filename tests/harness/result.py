@@ -6,7 +6,7 @@ import json
 class Result:
     def __init__(self, code, stdout, stderr):
         self.code, self.stdout, self.stderr = code, stdout, stderr
-        self.events = [json.loads(line) for line in stdout.splitlines() if line.startswith('{"@')]
+        self.events = [json.loads(it) for it in stdout.splitlines() if it.startswith('{"@') and it.endswith("}")]
         self.diagnostics = [event["diagnostic"] for event in self.events if event["type"] == "diagnostic"]
         if stdout.startswith('{\n  "format_version"'):  # validate prints one document
             self.diagnostics = json.loads(stdout).get("diagnostics", [])

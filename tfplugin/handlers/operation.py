@@ -141,7 +141,7 @@ class Operation:
                         raise
                     if type(error) is not type(last):
                         failing_since = start
-                    if time.monotonic() - failing_since >= _patience(error) * Mode.patience:
+                    if time.monotonic() - failing_since >= self._patience(error) * Mode.patience:
                         raise Blind(error.summary, error.detail) from error
                     log.info("still waiting for %s: %s", what, error.summary)
                     last = error
@@ -233,6 +233,13 @@ class Operation:
         finally:
             self._stop, self._deadline, self._cure = before
 
+    def _patience(self, error: Problem) -> float:
+        """An operation that has had no answer at all has started nothing, and gains nothing by waiting."""
+        if isinstance(error, _NotRenewed):
+            return SIGNED_OUT_SECONDS
+        passing = isinstance(error, Throttled) or (self._signed_in and isinstance(error, Transient | TimedOut))
+        return math.inf if passing else REFUSED_SECONDS
+
     def _end(self, seconds: float | None) -> float:
         return self._deadline if seconds is None else min(self._deadline, time.monotonic() + seconds * Mode.patience)
 
@@ -246,9 +253,3 @@ def _pauses(longest: float) -> Iterator[float]:
     while True:
         yield pause * Mode.patience
         pause = min(pause * 1.4, longest)
-
-
-def _patience(error: Problem) -> float:
-    if isinstance(error, _NotRenewed):
-        return SIGNED_OUT_SECONDS
-    return math.inf if isinstance(error, Transient | TimedOut) else REFUSED_SECONDS

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from resources.clients import Clients
 from resources.common.runs.model import Phase, Progress, Run, inputs, outputs
-from resources.common.runs.unseen import Earlier, Unseen
+from resources.common.runs.unseen import Earlier, Unseen, leave_note
 from tfplugin import (
     Blind,
     CallError,
@@ -165,7 +165,11 @@ class RunResource(Resource[R, Clients]):
         """A failed run stays to be looked at while a host is there to say so."""
         if old is not None or made.request_id != ctx.token or not ctx.host_gone:
             return False
-        self.delete(ctx, made)
+        with contextlib.suppress(NotFound):
+            if self._end(ctx, made) == "succeeded":
+                leave_note(Earlier(made, "succeeded"), made)
+                return False
+        self.discard(ctx, made)
         return True
 
     @property

@@ -2,6 +2,7 @@
 
 The host tells a create nothing about the tainted object that it replaces. One process serves that
 object's delete and the create. Where the create comes first, only the plan has seen both, and leaves a note.
+So does a create whose host died after the run had succeeded.
 """
 
 import json
@@ -47,10 +48,7 @@ class Unseen:
             found = self._matching(new)
         for earlier in found:
             if not (earlier.deleted or earlier.taken):
-                run = earlier.run
-                given = {name: _digest(new if known(new, name) else run, name) for name in inputs(new)}
-                results = {name: known_part(run, name) for name in outputs(run) if name != "logs"}
-                _notes(new).put(str(run.request_id), {"inputs": given, "outputs": results, "outcome": earlier.outcome})
+                leave_note(earlier, new)
         return next(iter(found), None)
 
     def take(self, new: R) -> Earlier[R] | None:
@@ -73,6 +71,14 @@ class Unseen:
             each for each in open_ if type(each.run) is type(new) and not (given and differs(each.run, new, *given))
         ]
         return sorted(alike, key=lambda each: each.outcome == "failed")
+
+
+def leave_note(earlier: Earlier[R], new: R) -> None:
+    """For the next create, in any process, that has the inputs of `new`."""
+    run = earlier.run
+    given = {name: _digest(new if known(new, name) else run, name) for name in inputs(new)}
+    results = {name: None if name == "logs" else known_part(run, name) for name in outputs(run)}
+    _notes(new).put(str(run.request_id), {"inputs": given, "outputs": results, "outcome": earlier.outcome})
 
 
 def _notes(run: Run) -> Handover:

@@ -2,7 +2,7 @@
 
 import collections
 
-from tests.acceptance.runner.support import RUNNER, machine, runner, summaries
+from tests.acceptance.runner.support import MACHINE, RUNNER, machine, runner, summaries
 from tests.sandbox import ci, web
 from tests.sandbox.ec2 import failure
 

@@ -53,6 +53,8 @@ class Site:
     family = ""
     slots = 12
     """Fault cases at once, each with its own Site and provider process."""
+    timing = r"$^"
+    """Matches the calls that a fault case may miss, because whether they are made depends on timing."""
     sample = 12
     """Fault cases in the quick run."""
     builds_elsewhere = True
@@ -94,8 +96,9 @@ class Site:
     def signed_out(self):
         return self._signed_out.exists()
 
-    def sign_out(self):
+    def sign_out(self, seconds, then=lambda: None):
         self._signed_out.touch()
+        threading.Timer(seconds, lambda: (then(), self.sign_in())).start()
 
     def sign_in(self):
         self._signed_out.unlink(missing_ok=True)

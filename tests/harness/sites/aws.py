@@ -4,7 +4,7 @@ import json
 import re
 
 from tests.harness.sites import EXPIRED, SERVER_ERROR, THROTTLED, Site, Upstream
-from tests.sandbox import web
+from tests.sandbox import batch_rules, web
 from tests.sandbox.aws import ACCOUNT, Moto
 from tests.sandbox.batch import Batch
 from tests.sandbox.emr import Emr
@@ -103,6 +103,11 @@ class BatchSite(RestJsonSite):
         else:
             del self.fake.objects[state["arn"]]
 
+    def finish_runs(self):
+        for job in self.fake.jobs():
+            if not job.get("isTerminated"):
+                batch_rules.finish(job, exit_code=0, at=job["createdAt"])
+
     def with_environments(self):
         for name in ("pool", "spare"):
             self.fake.create_compute_environment(name, type="UNMANAGED")
@@ -132,6 +137,11 @@ class EmrSite(RestJsonSite):
 
     def remove(self, kind, state):
         del self.fake.objects[state["arn"].split("/")[-2]][state["id"]]
+
+    def finish_runs(self):
+        for run in self.fake.objects["jobruns"].values():
+            if not run["state"].startswith("CANCEL"):
+                self.fake.finish(run)
 
     def with_cluster(self):
         provider = {"id": "analytics", "type": "EKS", "info": {"eksInfo": {"namespace": "jobs"}}}

@@ -6,6 +6,7 @@ import ssl
 
 from tests.harness.sites import EXPIRED, SERVER_ERROR, THROTTLED, Site, Upstream
 from tests.sandbox import web
+from tests.sandbox.kube_node import Outcome
 from tests.sandbox.kubernetes import TOKEN, Kubernetes, OtherKubernetes
 from tests.unit.kjob_run.support import RECORDED
 
@@ -145,10 +146,15 @@ class Runs(Namespace):
         if call == f"DELETE {self.root}" and answer.status < 300 and not ended:
             self.uncancelled -= 1
         if call == "DELETE jobs" and answer.status < 300:  # or the calls would depend on a race with the collector
+            name = request.path.rpartition("/")[2]
             self.sandbox.wait(
-                lambda: not any(self.cluster.list(each, self.name) for each in ("configmaps", "services"))
+                lambda: not any(self.cluster.get(it, self.name, name) for it in ("configmaps", "services"))
             )
         return answer
+
+    def finish_runs(self):
+        self.cluster.node.steer(self.name, Outcome(0))
+        self.sandbox.wait(lambda: all(map(has_succeeded, self.cluster.list(self.root, self.name))))
 
     def history(self):
         return {"runs that were not cancelled": self.uncancelled, "most at once": self.most_at_once}

@@ -1,0 +1,89 @@
+"""What holds for every kind of run: docs/guides/runs.md gives the rules."""
+
+import pytest
+
+from resources.catalog import MUSTER
+from tests.contract.subject import Subject
+from tests.harness.samples import SAMPLES
+from tests.harness.sites import EXPIRED
+from tfplugin.handlers.provider import resolve
+
+RUNS = [sample for sample in SAMPLES if resolve(MUSTER.resources[sample.type]).outlives_its_object]
+each_order = pytest.mark.parametrize("create_first", [False, True], ids=["delete-first", "create-first"])
+
+
+@pytest.fixture(params=RUNS, ids=lambda sample: sample.name)
+def subject(request, sandbox):
+    return Subject(request.param, sandbox.get(request.param.site))
+
+
+@pytest.fixture
+def run(bare):
+    bare.start_anew()
+    bare.waiting = bare.config() | {"wait": True}
+    return bare
+
+
+def is_watching(run, upstream, request):
+    return run.made() and upstream.reads(request)
+
+
+def lose_sight(run):
+    """The apply fails, and the run goes on to succeed."""
+    with run.answering(lambda up, request: up.refuse(EXPIRED, request) if is_watching(run, up, request) else None):
+        assert "may still be going" in run.ours.apply(run.waiting, fails=True).errors
+    assert run.ours.tainted
+    run.site.finish_runs()
+    return run.ours["id"]
+
+
+@each_order
+@pytest.mark.parametrize("refresh", [True, False], ids=["refresh", "no-refresh"])
+def test_a_tainted_run_that_succeeded_is_never_started_again(run, create_first, refresh):
+    first, held = lose_sight(run), run.site.holdings()
+    assert (
+        "It was not started again" in run.ours.apply(run.waiting, create_first=create_first, refresh=refresh).warnings
+    )
+    assert (run.made(), run.ours["id"], run.ours.tainted, run.site.holdings()) == (1, first, False, held)
+    assert run.ours.plan(run.waiting).action is None
+
+
+@each_order
+def test_a_forgotten_outcome_is_the_users_to_decide(run, create_first):
+    lose_sight(run)
+    run.remove()
+    for _ in range(2):
+        errors = run.ours.apply(run.waiting, create_first=create_first, fails=True).errors
+        assert "`untaint`" in errors and "`-replace`" in errors
+    run.ours.tainted = False
+    run.ours.apply(run.waiting)
+    assert (run.made(), run.ours.plan(run.waiting).action) == (1, None)
+    run.ours.apply(run.config(), replace=True)
+    assert run.made() == 2
+
+
+def test_a_run_that_succeeds_as_its_host_dies_is_not_started_again(run):
+    def finish_and_die(upstream, request):
+        if is_watching(run, upstream, request):
+            run.site.intercept = None
+            run.site.finish_runs()
+            run.ours.host.die()
+
+    with run.answering(finish_and_die):
+        run.ours.apply(run.waiting, fails=True)
+    assert run.ours.state is None
+    assert "It was not started again" in run.ours.apply(run.waiting).warnings
+    assert run.made() == 1
+
+
+def test_credentials_that_cannot_be_renewed_cancel_nothing(run, patience):
+    patience(0.2)
+    refusals = []
+
+    def sign_out_for_a_while(upstream, request):
+        if is_watching(run, upstream, request) and not refusals:
+            refusals.append(run.site.sign_out(seconds=1, then=run.site.finish_runs))
+
+    with run.environment(run.site.renewing()), run.answering(sign_out_for_a_while):
+        run.ours.apply(run.waiting)
+    assert refusals and run.made() == 1
