@@ -70,7 +70,7 @@ class Things(Resource[Thing, Settings]):
     def create(self, ctx, new):
         self.maybe_fail(ctx, new, "before")
         new.id = new.name
-        self.write(new, 1, ctx.config.zone or "zone-a")
+        self.write(new, 1, new.zone or "zone-a")
         ctx.save(new)
         self.maybe_fail(ctx, new, "after")
 

@@ -138,7 +138,9 @@ def test_each_nesting_mode(lab):
 
 def test_bad_input_names_the_attribute_the_cause_and_the_cure(lab):
     body = 'size = 1.5\nmode = "SLOE"\nwords = [null]\nports {\n number = 0\n}\ntimeouts {\n create = "5 days"\n}'
-    errors = lab.validate(thing(body), fails=True).errors
+    refused = lab.validate(thing(body), fails=True)
+    assert {"size = 1.5", 'mode = "SLOE"', "words = [null]", 'create = "5 days"'} <= set(refused.snippets)
+    errors = refused.errors
     for expected in (
         "Invalid size: 1.5 is not a whole number",
         'Did you mean "SLOW"?',
@@ -225,5 +227,24 @@ def test_the_providers_configuration_may_be_unknown(lab):
 
     lab.apply(config(1))
     assert (lab.dir / "elsewhere" / "a.json").exists()
-    assert THING not in lab.plan(config(2)).actions
+    skipped = lab.plan(config(2))
+    assert THING not in skipped.actions and "The refresh was skipped" in skipped.warnings
     assert "folder is not known until the apply" in lab.plan(config(2) + 'data "lab_things" "x" {}', fails=True).errors
+
+
+def test_an_import_block_under_an_unknown_setting_destroys_nothing(lab):
+    lab.apply(thing())
+    lab.forget(THING)
+    provider = 'provider "lab" {\n folder = terraform_data.later.output\n}\n'
+    wanted = f'import {{\n to = {THING}\n id = "a"\n}}\n'
+    assert "folder is not known" in lab.apply(later('"objects"') + provider + wanted + thing(), fails=True).errors
+    lab.apply(None, "-target=terraform_data.later", replan=False)
+    assert lab.apply().actions == {THING: "import"}
+
+
+def test_ignore_changes_keeps_a_value_from_the_service(lab):
+    ignoring = "lifecycle {\n ignore_changes = [size, words]\n}\n"
+    lab.apply(thing(ignoring + 'size = 2\nwords = ["a"]'))
+    lab.apply(thing(ignoring + 'size = 3\nlabels = { a = "b" }'))
+    held = json.loads((lab.dir / "objects" / "a.json").read_text())
+    assert (held["size"], held["words"], held["labels"]) == (2, ["a"], {"a": "b"})

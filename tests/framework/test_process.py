@@ -172,3 +172,36 @@ def test_child_programs_do_not_inherit_the_bundle(workspace, tmp_path):
     seen = (tmp_path / "seen").read_text()
     assert "LD_LIBRARY_PATH=/users/own\n" in seen
     assert "_PYI_" not in seen
+
+
+def test_a_call_that_the_host_cancels_stops_and_the_others_go_on(host, sandbox, tmp_path):
+    provider = host(TF_LOG="info")
+    provider.call("ConfigureProvider", config=packed(shape_of(Settings)))
+    things = [packed(THING, name=name, zone="z", fail="hang after") for name in "ab"]
+    dropped, kept = (
+        provider.start("ApplyResourceChange", type_name="lab_thing", planned_state=t, config=t) for t in things
+    )
+    sandbox.wait(lambda: len(list(tmp_path.glob("objects/*"))) == 2)
+    dropped.cancel()
+    sandbox.wait(lambda: "a call that lost its host has ended" in provider.log.read_text())
+    assert not kept.done()
+    provider.call("StopProvider")
+    assert kept.result(120).diagnostics[0].summary == "Interrupted."
+
+
+@pytest.mark.parametrize("setting", ["pcluster_cli", "credential_process"])
+def test_no_child_program_outlives_a_killed_cli(workspace, sandbox, tmp_path, setting):
+    program, pid = tmp_path / "hangs", tmp_path / "pid"
+    program.write_text(f"#!/bin/sh\necho $$ > {pid}.new\nmv {pid}.new {pid}\nexec sleep 600\n")
+    program.chmod(0o755)
+    tf = workspace(mode="source")
+    if setting == "credential_process":
+        (tmp_path / "config").write_text(f"[default]\ncredential_process = {program}\n")
+        tf.env |= {"AWS_CONFIG_FILE": str(tmp_path / "config"), "AWS_ACCESS_KEY_ID": "", "AWS_SECRET_ACCESS_KEY": ""}
+    tf.write(f'provider "muster" {{ pcluster_cli = "{program}" }}\ndata "muster_list_clusters" "d" {{}}')
+    cli = tf.start("plan")
+    sandbox.wait(pid.exists)
+    child = psutil.Process(int(pid.read_text()))
+    tf.kill()
+    assert cli.wait(60) == -signal.SIGKILL
+    sandbox.wait(lambda: not child.is_running() or child.status() == "zombie", seconds=60)

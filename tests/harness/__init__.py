@@ -85,7 +85,7 @@ class Workspace:
     def interrupt(self, when, hcl=None, command="apply"):
         """Press Ctrl-C, as a terminal would, once `when()` is true."""
         self.write(hcl)
-        process = self._start(command, "-json", "-auto-approve")
+        process = self.start(command, "-json", "-auto-approve")
         try:
             self.sandbox.wait(lambda: process.poll() is not None or when())
         finally:
@@ -139,7 +139,7 @@ class Workspace:
 
     def run(self, *arguments, fails=False):
         """`fails=None` takes either outcome."""
-        result = self._finish(self._start(*arguments))
+        result = self._finish(self.start(*arguments))
         assert fails is None or bool(result.code) == fails, result
         assert "Traceback" not in result.errors and "This is a fault in the provider" not in result.errors, result
         return result
@@ -149,7 +149,7 @@ class Workspace:
             self._attached.close()
             self._attached = None
 
-    def _start(self, *arguments):
+    def start(self, *arguments):
         if not self._initialised:
             self._initialised = True
             self.run("init", "-no-color")

@@ -27,6 +27,11 @@ class Result:
         return {address: action for address, action in found.items() if action not in ("noop", "read")}
 
     @property
+    def snippets(self):
+        """The line of the configuration at which each diagnostic points."""
+        return [each["snippet"]["code"].strip() for each in self.diagnostics if "snippet" in each]
+
+    @property
     def drift(self):
         return self._changes("resource_drift")
 

@@ -107,6 +107,13 @@ class Project:
     def run(self, *arguments, fails=False):
         return self.run_program(TOOLS / "pulumi", "--non-interactive", "--color=never", *arguments, fails=fails)
 
+    def start_up(self, **sections):
+        """`up`, in a process group of its own, as from a terminal."""
+        self.write(**sections)
+        command = [TOOLS / "pulumi", "--non-interactive", "up", "--yes", "--skip-preview"]
+        quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+        return subprocess.Popen(command, cwd=self.dir, env=self.env, start_new_session=True, **quiet)
+
     def run_program(self, *command, fails=False, input=""):
         options = {"capture_output": True, "text": True, "timeout": COMMAND_SECONDS}
         result = subprocess.run(command, cwd=self.dir, env=self.env, input=input, **options)

@@ -94,3 +94,26 @@ def test_turning_force_update_on_runs_one_update(tf, gateway, held):
     tf.apply(held())
     assert [request.query["forceUpdate"] for request in gateway.seen("PUT")] == [["true"]]
     assert tf.state(CLUSTER)["cluster_status"] == "UPDATE_COMPLETE"
+
+
+def test_the_next_apply_starts_a_fleet_that_a_killed_apply_left_stopped(tf, service, gateway, name, held):
+    def hold_and_kill(request):
+        if "dryrun" in request.query:
+            return gateway.real(request)
+        service.steer(name, "hold")
+        answer = gateway.real(request)
+        tf.kill()
+        return answer
+
+    gateway.on("PUT", hold_and_kill, times=2)
+    tf.apply(held(STOP, nodes=5), fails=True)
+    tf.sandbox.wait(lambda: len(gateway.seen("PATCH")) == 2)  # which the busy stack refuses
+    service.steer(name, "run")
+    assert "will start the compute fleet" in tf.apply().warnings
+    assert fleet_status(service, name) == "RUNNING"
+    assert "muster" not in tf.state(CLUSTER)["cluster_configuration"]
+
+    service.call("PATCH", f"/clusters/{name}/computefleet", {"status": "STOP_REQUESTED"})
+    tf.forget(CLUSTER)
+    tf.import_(CLUSTER, name)
+    assert not tf.state(CLUSTER)["fleet_restart_pending"]

@@ -27,7 +27,7 @@ class Group:
         """A pattern for the ids of the machine's resources. Azure names the disk, and may add extensions."""
         named = (self.machine, self.firewall, self.network, self.address, self.interface)
         forms = [re.escape(each.partition("/providers/")[2]) for each in named]
-        disk = rf"Microsoft\.Compute/disks/{re.escape(self.name)}(-hdd|_(OsDisk_|disk)1_[0-9a-f]+)"
+        disk = rf"Microsoft\.Compute/disks/{re.escape(self.name)}(-hdd|_(OsDisk_|disk)1_\w+)"
         return f"(?i).*/providers/({'|'.join([*forms, disk])})(/.+)?"
 
     @property
