@@ -49,6 +49,7 @@ CONTAINER = closed(
     "name",
     name=TEXT,
     image=TEXT,
+    workingDir=TEXT,
     command=many(TEXT),
     args=many(TEXT),
     env=many(ENV),
@@ -57,7 +58,7 @@ CONTAINER = closed(
     volumeMounts=many(MOUNT),
     **untyped(
         "envFrom imagePullPolicy lifecycle livenessProbe readinessProbe resizePolicy restartPolicy securityContext "
-        "startupProbe stdin stdinOnce terminationMessagePath terminationMessagePolicy tty volumeDevices workingDir"
+        "startupProbe stdin stdinOnce terminationMessagePath terminationMessagePolicy tty volumeDevices"
     ),
 )
 POD = closed(

@@ -106,8 +106,10 @@ def test_the_next_apply_starts_a_fleet_that_a_killed_apply_left_stopped(tf, serv
         return answer
 
     gateway.on("PUT", hold_and_kill, times=2)
+    answers = []
+    gateway.on("PATCH", lambda request: answers.append(gateway.real(request)) or answers[-1])
     tf.apply(held(STOP, nodes=5), fails=True)
-    tf.sandbox.wait(lambda: len(gateway.seen("PATCH")) == 2)  # which the busy stack refuses
+    tf.sandbox.wait(lambda: [each.status for each in answers] == [200, 400])  # a busy stack's fleet cannot be started
     service.steer(name, "run")
     assert "will start the compute fleet" in tf.apply().warnings
     assert fleet_status(service, name) == "RUNNING"
