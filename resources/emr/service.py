@@ -152,7 +152,7 @@ class EmrResource(AwsResource[T]):
     def abandon(self, ctx: Context[T], made: T, old: T | None) -> bool:
         """A name need not be unique, so the next apply would make another."""
         if old is None:
-            self.delete(ctx, made)
+            ctx.visible(lambda: self.delete(ctx, made))
         return old is None
 
     def locate(self, state: T, import_id: str) -> None:

@@ -170,7 +170,7 @@ class Handler(Resource[S, Clients]):
         if old is not None:
             return False
         try:
-            self.delete(ctx, made)
+            ctx.visible(lambda: self.delete(ctx, made))
         except NotFound:
             return not ctx.doubt
         return True

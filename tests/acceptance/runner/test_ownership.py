@@ -116,6 +116,14 @@ def test_a_group_that_cannot_be_listed_stays(workspace, on_azure):  # noqa: F811
     assert "cannot be seen" in w.destroy().warnings
     assert [each.rpartition("/")[2] for each in fake.holds()] == ["cml-blind", "cml-blind-nsg", "cml-blind-vnet"]
 
+    fake.add_go_machine(name := "cml-go-1x7k2m9q-4eucdbpy", "westus2")
+    w.import_(MACHINE, f"azure/{name}")
+    assert "The group cannot be deleted instead" in w.destroy(fails=True).errors
+    assert not [each for each in fake.holds() if "/virtualMachines/" in each]
+    fake.permissions[CALLER] = on_azure.least_permissions()
+    w.destroy()
+    assert not [each for each in fake.holds() if name in each]
+
 
 def test_a_late_replica_and_a_deletion_that_azure_gives_up(workspace, on_azure):  # noqa: F811
     w, fake = workspace(on_azure), on_azure.fake

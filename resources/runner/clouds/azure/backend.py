@@ -184,13 +184,16 @@ class AzureBackend(Backend):
         return f"it holds {', '.join(foreign[:10])}, which the provider did not make." if foreign else None
 
     def _vacate(self, group: Group, held: dict[str, Any] | None, cause: str) -> None:
-        left = []
+        """Our VM takes every billed part with it. The Go provider's leaves its disk and its address."""
+        left, by_go = [], not tables.record_from(_tags(held or {}))
+        billed = (group.machine, group.disk, group.address) if by_go else (group.machine,)
         for path in group.parts:
             name = path.rpartition("/")[2]
             try:
                 self._api.finish(self._api.call(f"Deleting {name}", "DELETE", path))
             except CallError as error:
-                if isinstance(error, Transient) or (path == group.machine and error.code not in azure.MISSING):
+                if isinstance(error, Transient) or (path in billed and error.code not in azure.MISSING):
+                    error.detail = f"{error.detail} The group cannot be deleted instead: {cause}".strip()
                     raise
                 left += [] if error.code in azure.MISSING else [error.summary]
         if held:

@@ -16,6 +16,7 @@ class Group:
         self.name, self.subscription = name, subscription or azure.subscription()
         self.path = f"/subscriptions/{self.subscription}/resourceGroups/{name}"
         self.machine = f"{self.path}/providers/Microsoft.Compute/virtualMachines/{name}"
+        self.disk = f"{self.path}/providers/Microsoft.Compute/disks/{name}-hdd"
         network = f"{self.path}/providers/Microsoft.Network"
         self.firewall = f"{network}/networkSecurityGroups/{name}-nsg"
         self.network = f"{network}/virtualNetworks/{name}-vnet"
@@ -32,9 +33,8 @@ class Group:
 
     @property
     def parts(self) -> list[str]:
-        """In an order in which they can be deleted. Our disk goes with its VM; the Go provider's does not."""
-        disk = f"{self.path}/providers/Microsoft.Compute/disks/{self.name}-hdd"
-        return [self.machine, disk, self.interface, self.address, self.network, self.firewall]
+        """In an order in which they can be deleted."""
+        return [self.machine, self.disk, self.interface, self.address, self.network, self.firewall]
 
 
 def is_deleting(resource: dict[str, Any]) -> bool:
