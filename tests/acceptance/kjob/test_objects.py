@@ -4,9 +4,8 @@ import json
 
 import pytest
 
+from tests.acceptance.kjob.support import JOB, job_spec, template
 from tests.harness.hcl import quote
-from tests.sandbox import web
-from tests.sandbox.kubernetes import Kubernetes
 
 EXAMPLE = {
     "muster_kjob_application_profile.research": ("applicationprofiles", "research"),
@@ -16,34 +15,6 @@ EXAMPLE = {
     "muster_kjob_ray_job_template.ray": ("rayjobtemplates", "ray"),
     "muster_kjob_volume_bundle.data": ("volumebundles", "data"),
 }
-JOB = "muster_kjob_job_template.it"
-
-
-@pytest.fixture
-def cluster(sandbox):
-    started = sandbox.get(Kubernetes)
-    yield started
-    started.intercept = None
-
-
-@pytest.fixture
-def ns(cluster):
-    return cluster.namespace("objects")
-
-
-def job_spec(**container):
-    return {"template": {"spec": {"restartPolicy": "Never", "containers": [{"name": "c", "image": "a:1"} | container]}}}
-
-
-def template(ns, spec=None, more="", kind="job", name="it"):
-    text = spec if isinstance(spec, str) else json.dumps(spec or job_spec())
-    return f"""resource "muster_kjob_{kind}_template" "{name}" {{
-      namespace = "{ns}"
-      name = "{name}"
-      spec = {quote(text)}
-      {more}
-    }}
-    """
 
 
 def example(workspace, cluster, ns, **options):
@@ -55,10 +26,6 @@ def example(workspace, cluster, ns, **options):
 def contents(cluster, ns):
     found = (cluster.get(plural, ns, name) for plural, name in EXAMPLE.values())
     return [each.get("spec") or each["template"] for each in found]
-
-
-def writes(request):
-    return request.method != "GET" and "dryRun" not in request.query
 
 
 @pytest.mark.parametrize(("cli", "mode"), [("terraform", "attached"), ("tofu", "attached"), ("terraform", "binary")])
@@ -301,114 +268,3 @@ def test_a_create_plans_with_no_cluster_or_unknown_inputs(workspace, cluster, ns
       container_volume_mounts = [{{ name = local.later.word, mount_path = "/${{local.later.word}}" }}]
     }}""")
     assert cluster.holdings(ns) == ["applicationprofiles/it", "jobtemplates/it", "volumebundles/it"]
-
-
-def test_a_missing_crd(workspace, cluster, ns):
-    missing = web.Response(404, b"404 page not found\n")
-
-    def without_the_group(request, forward):
-        if request.path == "/apis":
-            return web.reply(200, {"kind": "APIGroupList", "groups": []})
-        return missing if "kjobctl" in request.path else forward(request)
-
-    def passing(request, forward):
-        return forward(request)
-
-    cluster.intercept = without_the_group
-    w = workspace(cluster)
-    failed = w.apply(template(ns, more='timeouts { create = "1s" }'), fails=True)
-    assert failed.actions == {JOB: "create"}
-    assert "Install the CustomResourceDefinition jobtemplates.kjobctl.x-k8s.io" in failed.errors
-    assert w.addresses() == []
-
-    cluster.calls.clear()
-    cluster.intercept = lambda request, forward: (without_the_group if len(cluster.calls) < 5 else passing)(
-        request, forward
-    )
-    w.apply(template(ns))
-
-    cluster.intercept = lambda request, forward: missing if "jobtemplates" in request.path else forward(request)
-    assert "The cluster serves JobTemplate" in w.plan(fails=True).errors
-
-    cluster.intercept = without_the_group
-    w.age()
-    gone = w.plan()
-    assert gone.actions == {JOB: "create"}
-    assert "counts as gone" in gone.warnings
-
-    cluster.intercept = lambda request, forward: web.Response(404, b"<html>Some other server</html>")
-    assert "Check that the address is a Kubernetes API server" in w.plan(fails=True).errors
-
-
-def test_a_failed_create_takes_over_nothing(workspace, cluster, ns):
-    theirs = {"apiVersion": "kjobctl.x-k8s.io/v1alpha1", "kind": "JobTemplate", "metadata": {"name": "it"}}
-    cluster.must("POST", cluster.path("jobtemplates", ns), theirs | {"template": {"spec": job_spec(image="theirs")}})
-    w = workspace(cluster)
-    errors = w.apply(template(ns) + template("nowhere", name="lost"), fails=True).errors
-    assert f'Import it with the id "{ns}/it"' in errors
-    assert "Create the namespace first" in errors
-    assert w.addresses() == []
-    assert cluster.get("jobtemplates", ns, "it")["template"]["spec"] == job_spec(image="theirs")
-
-
-def test_each_write_survives_throttling_and_a_lost_answer(workspace, cluster, ns):
-    faults = {method: ["429", "500", "lost"] for method in ("POST", "PUT", "DELETE")}
-
-    def flaky(request, forward):
-        if not (writes(request) and faults[request.method]):
-            return forward(request)
-        if (fault := faults[request.method].pop(0)) != "lost":
-            return web.reply(int(fault), {"kind": "Status", "message": "not now"})
-        forward(request)
-        return None
-
-    cluster.intercept = flaky
-    w = workspace(cluster)
-    w.apply(template(ns))
-    w.apply(template(ns, job_spec(image="b")))
-    w.destroy()
-    assert not any(faults.values())
-    assert cluster.holdings(ns) == []
-
-
-def test_a_create_whose_result_stays_unknown_is_kept(workspace, cluster, ns):
-    def dies(request, forward):
-        if cluster.holdings(ns):
-            return web.reply(401, {"kind": "Status", "message": "Unauthorized"})
-        answer = forward(request)
-        return None if writes(request) else answer
-
-    cluster.intercept = dies
-    w = workspace(cluster)
-    assert "Renew the Kubernetes credentials" in w.apply(template(ns), fails=True).errors
-    assert w.tainted(JOB)
-    cluster.intercept = None
-    assert w.apply().actions == {JOB: "replace"}
-    assert cluster.holdings(ns) == ["jobtemplates/it"]
-
-
-def test_rays_manager_needs_a_new_template(workspace, cluster, ns):
-    def ray(manager):
-        return template(ns, {"managedBy": manager, "headGroupSpec": job_spec()}, kind="ray_cluster")
-
-    w = workspace(cluster)
-    w.apply(ray("ray.io/kuberay-operator"), replan=False)
-    assert w.apply(ray("kueue.x-k8s.io/multikueue")).actions == {"muster_kjob_ray_cluster_template.it": "replace"}
-
-
-def test_destroy_waits_for_finalizers_and_spares_a_successor(workspace, cluster, ns):
-    w = workspace(cluster)
-    w.apply(template(ns) + template(ns, name="held"), replan=False)
-    successor, held = cluster.get("jobtemplates", ns, "it"), cluster.path("jobtemplates", ns, "held")
-    cluster.must("DELETE", cluster.path("jobtemplates", ns, "it"))
-    cluster.must("POST", cluster.path("jobtemplates", ns), successor | {"metadata": {"name": "it"}})
-    cluster.must("PATCH", held, {"metadata": {"finalizers": ["example.com/hold"]}})
-
-    def release_when_watched(request, forward):
-        if request.method == "GET" and request.path == held:
-            cluster.call("PATCH", held, {"metadata": {"finalizers": None}})
-        return forward(request)
-
-    cluster.intercept = release_when_watched
-    assert "made again" in w.run("destroy", "-json", "-auto-approve", "-refresh=false").warnings
-    assert cluster.holdings(ns) == ["jobtemplates/it"]
