@@ -19,7 +19,7 @@ PULUMI_MODULES := tests/pulumi/tools
 PULUMI_TOOLS := $(addprefix .tools/bin/,pulumi pulumi-resource-terraform-provider pulumi-language-yaml pulumi-python-sdk)
 PULUMI_VERSION = $(shell awk '$$1 == "github.com/pulumi/pulumi/pkg/v3" { print $$2 }' $(PULUMI_MODULES)/cli/go.mod)
 
-.PHONY: build release tools pulumi-tools go-tools lint format test test-pulumi test-go faults bench docs sandbox demo clean
+.PHONY: build release tools pulumi-tools lint format test test-pulumi test-go faults bench docs sandbox demo clean
 .DELETE_ON_ERROR:
 
 build: $(BINARY)
@@ -57,8 +57,6 @@ tools: .tools/conda/installed .tools/sandbox/installed $(MESSAGES)
 
 pulumi-tools: $(PULUMI_TOOLS) .tools/pulumi/installed
 
-go-tools: .tools/bin/go-acceptance
-
 .tools/bin/pulumi: $(PULUMI_MODULES)/cli/go.mod | $(CONDA_GO)
 	$(GO) build -C $(<D) $(GO_OUTPUT) \
 		-ldflags '-X github.com/pulumi/pulumi/sdk/v3/go/common/version.Version=$(PULUMI_VERSION)' tool
@@ -91,7 +89,7 @@ test: lint tools build
 test-pulumi: tools build pulumi-tools
 	$(PYTEST) tests/pulumi
 
-test-go: tools build go-tools
+test-go: tools build .tools/bin/go-acceptance
 	$(PYTEST) tests/go
 
 # One family at a time, since each runs enough cases at once to fill the machine.

@@ -15,6 +15,10 @@ jobs:
   test:
     runs-on: ubuntu-24.04
     timeout-minutes: 75
+    strategy:
+      fail-fast: false
+      matrix:
+        command: [.ci/run, make test-pulumi]
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
@@ -24,7 +28,7 @@ jobs:
         with:
           go-version-file: tests/go/go.mod
           cache-dependency-path: tests/**/go.sum
-      - run: .ci/run
+      - run: ${{ matrix.command }}
 
   # PyInstaller does not cross-compile. A Linux build needs the glibc of the system that made it, so those
   # are made on an old one, with glibc 2.28.

@@ -3,8 +3,8 @@
 import re
 import subprocess
 
-from tests.harness.launch import cli_config
 from tests.paths import BINARY
+from tests.sandbox.mirror import cli_config
 from tfplugin.tools.mirror import platform
 
 

@@ -14,6 +14,7 @@ from tests.paths import CONDA_BIN, ROOT
 from tests.sandbox import loopback, web
 from tests.sandbox.batch import Batch
 from tests.sandbox.kubernetes import Kubernetes
+from tests.sandbox.mirror import BinaryMirror, cli_config
 
 PEERS = ROOT / ".tools" / "peers"
 NO_CHANGES, CHANGES = 0, 2
@@ -103,9 +104,9 @@ class Folder:
     def __init__(self, sandbox, service, source, hcl):
         self.service, self.dir = service, Path(tempfile.mkdtemp(dir=sandbox.dir))
         if source.startswith("hashicorp/"):
-            mirror = {"TF_CLI_CONFIG_FILE": launch.cli_config(sandbox.dir, PEERS / "plugins")}
+            mirror = {"TF_CLI_CONFIG_FILE": cli_config(sandbox.dir, PEERS / "plugins")}
         else:
-            mirror = sandbox.get(launch.BinaryMirror).env
+            mirror = sandbox.get(BinaryMirror).env
         self.env = loopback.environment(self.dir) | service.env | mirror | {"TF_INPUT": "0"}
         required = {source.rpartition("/")[2]: {"source": source}}
         (self.dir / "providers.tf.json").write_text(json.dumps({"terraform": {"required_providers": required}}))

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from tests.binary import source
-from tests.harness import launch
 from tests.paths import ROOT
 from tests.sandbox import loopback
+from tests.sandbox.mirror import cli_config, install
 
 NAMES = ["muster", "aws-parallelcluster", "iterative"]
 OFFLINE = ["--no-index", "--no-build-isolation", "--no-cache-dir", "--disable-pip-version-check", "--quiet"]
@@ -63,7 +63,7 @@ def test_pip_installs_the_same_program(origin, tmp_path, workspace):
     where = run(tmp_path, programs / "python", "-c", "import resources; print(resources.__file__)")
     assert where.startswith(str(site))
 
-    launch.install(programs / "terraform-provider-muster", tmp_path / "mirror")
-    config = {"TF_CLI_CONFIG_FILE": launch.cli_config(tmp_path, tmp_path / "mirror")}
+    install(programs / "terraform-provider-muster", tmp_path / "mirror")
+    config = {"TF_CLI_CONFIG_FILE": cli_config(tmp_path, tmp_path / "mirror")}
     installed = workspace(mode="source", providers=NAMES, env=config)
     assert installed.schemas() == workspace(mode="binary", providers=NAMES).schemas()

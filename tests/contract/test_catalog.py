@@ -1,4 +1,4 @@
-"""What holds for every resource type, on every cloud: docs/architecture.md gives the rules.
+"""What holds for every resource type, on every cloud: docs/architecture.md and docs/guides/ownership.md give the rules.
 
 A sample's tests run in this order. Those that leave its object as it is come first.
 """
@@ -15,6 +15,7 @@ from tests.harness import hcl
 from tests.harness.samples import SAMPLES
 from tests.harness.sites import PAGE, SERVER_ERROR, THROTTLED
 from tfplugin import fields
+from tfplugin.handlers.provider import resolve
 from tfplugin.testing import UNKNOWN
 
 FLEET = "muster_compute_fleet_status"
@@ -33,6 +34,13 @@ def is_unnamed(it):
 def goes_by_its_path(it):
     """Azure's and Google's calls name the place that the state records, whichever the credentials would choose."""
     return it.sample.variant in ("azure", "gcp")
+
+
+def lookup_of(it):
+    """The arguments by which the type's data source finds the object."""
+    lookup, state = resolve(MUSTER.data_sources[it.sample.type]).fields(), it.ours.state
+    names = [name for name, each in lookup.items() if each.required or name == "namespace"] or ["name"]
+    return {name: state.get(name, state["id"]) for name in names}
 
 
 def test_every_type_has_a_sample():
@@ -235,7 +243,13 @@ def test_a_young_object_that_the_service_denies_is_not_lost(it, patience):
     it.site.calls.clear()
     patience(0.3)
     with it.answering(lag):
-        it.ours.apply(it.config())
+        if it.sample.type in MUSTER.data_sources:
+            with it.ours.host.one_process():
+                it.ours.apply(it.config())
+                denials.clear()
+                assert it.ours.host.look_up(it.sample.type, lookup_of(it)).values and denials
+        else:
+            it.ours.apply(it.config())
         denials.clear()
         it.assert_untouched()
     assert denials

@@ -3,7 +3,7 @@ import json
 from tests.faults import Scenario
 from tests.harness import hcl
 from tests.harness.sites.kubernetes import Namespace, Runs
-from tests.sandbox.kube_node import Outcome
+from tests.sandbox.kubernetes.node import Outcome
 
 
 def resource(kind, **arguments):

@@ -4,9 +4,9 @@ from tests.acceptance.runner.support import encoded, resource
 from tests.sandbox import azure, ci, gcp
 from tests.sandbox.ec2 import Ec2
 from tests.sandbox.fakecloud import READY
-from tests.sandbox.kube_node import Outcome
 from tests.sandbox.kubernetes import TOKEN as CLUSTER_TOKEN
 from tests.sandbox.kubernetes import Kubernetes
+from tests.sandbox.kubernetes.node import Outcome
 from tests.sandbox.loopback import SAFE
 
 SCRIPT = "export MODEL_KEY=sandbox-model-key\n"

@@ -5,11 +5,11 @@ import subprocess
 import pytest
 
 from tests.harness import COMMAND_SECONDS
-from tests.harness.launch import BinaryMirror
 from tests.paths import CONDA_BIN, ROOT
 from tests.sandbox import loopback
 from tests.sandbox.batch import Batch
 from tests.sandbox.ec2 import Ec2
+from tests.sandbox.mirror import BinaryMirror
 from tests.sandbox.parallelcluster import ParallelCluster
 
 PROGRAM = ROOT / ".tools" / "bin" / "go-acceptance"

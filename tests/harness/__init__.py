@@ -11,6 +11,7 @@ from tests.harness import launch
 from tests.harness.result import Result
 from tests.paths import CONDA_BIN, ROOT
 from tests.sandbox import loopback
+from tests.sandbox.mirror import BinaryMirror
 
 COMMAND_SECONDS = 600
 
@@ -29,7 +30,7 @@ class Workspace:
         self.env = loopback.environment(folder)
         for service in services:
             self.env |= service.env
-        self.env |= sandbox.get(launch.BinaryMirror if mode == "binary" else launch.SourceMirror).env | (env or {})
+        self.env |= sandbox.get(BinaryMirror if mode == "binary" else launch.SourceMirror).env | (env or {})
         program = {"attached": launch.script, "attached-binary": launch.binary}.get(mode)
         self._programs = [program(sandbox.dir, name) for name in providers] if program else []
         self._attached, self._initialised, self._process = None, bool(program), None

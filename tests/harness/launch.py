@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 from tests.paths import BINARY, ROOT
+from tests.sandbox.mirror import cli_config, install
 
 SOURCES = {
     "muster": "terraform.local/muster/muster",
@@ -47,33 +48,12 @@ def binary(folder, name):
     return path
 
 
-def cli_config(folder, mirror):
-    """With no `direct` block, the CLI never asks a registry."""
-    path = folder / f"{mirror.name}.tfrc"
-    path.write_text(
-        f"provider_installation {{\n  filesystem_mirror {{\n    path = {json.dumps(str(mirror))}\n  }}\n}}\n"
-    )
-    return str(path)
-
-
 class SourceMirror:
     def __init__(self, sandbox):
         self.dir = sandbox.dir / "source-mirror"
         for name in ("muster", "lab"):
             install(script(sandbox.dir, name), self.dir)
         self.env = {"TF_CLI_CONFIG_FILE": cli_config(sandbox.dir, self.dir)}
-
-
-class BinaryMirror:
-    def __init__(self, sandbox):
-        assert BINARY.exists(), "run `make build`"
-        self.dir = sandbox.dir / "mirror"
-        install(BINARY, self.dir)
-        self.env = {"TF_CLI_CONFIG_FILE": cli_config(sandbox.dir, self.dir)}
-
-
-def install(program, mirror):
-    subprocess.run([program, "install", "--drop-in", "--dir", mirror], check=True, stdout=subprocess.DEVNULL)
 
 
 class Attached:

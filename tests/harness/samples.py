@@ -9,7 +9,7 @@ from tests.harness.sites.aws import ROLE, BatchSite, EmrSite
 from tests.harness.sites.kubernetes import Namespace, Runs
 from tests.harness.sites.machines import AzureSite, Ec2Site, GcpSite, KubernetesSite
 from tests.harness.sites.parallelcluster import ParallelClusterSite
-from tests.sandbox.kube_node import Outcome
+from tests.sandbox.kubernetes.node import Outcome
 
 
 class Two(NamedTuple):

@@ -5,8 +5,8 @@ import yaml
 
 from tests.paths import ROOT
 from tests.pulumi.project import imported, invoke, resource
-from tests.sandbox.kube_node import Outcome
 from tests.sandbox.kubernetes import Kubernetes
+from tests.sandbox.kubernetes.node import Outcome
 
 
 @pytest.fixture

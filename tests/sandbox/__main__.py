@@ -5,13 +5,13 @@ import shlex
 import signal
 import sys
 
-from tests.harness.launch import BinaryMirror
 from tests.paths import CONDA_BIN
 from tests.sandbox import Sandbox, azure, gcp, loopback
 from tests.sandbox.batch import Batch
 from tests.sandbox.ec2 import Ec2
 from tests.sandbox.emr import Emr
 from tests.sandbox.kubernetes import Kubernetes
+from tests.sandbox.mirror import BinaryMirror
 from tests.sandbox.parallelcluster import ParallelCluster
 
 SERVICES = [ParallelCluster, Ec2, azure.Azure, gcp.Gcp, Kubernetes, Batch, Emr, BinaryMirror]

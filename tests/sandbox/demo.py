@@ -3,9 +3,9 @@
 import shutil
 import subprocess
 
-from tests.harness.launch import BinaryMirror
 from tests.paths import CONDA_BIN, ROOT
 from tests.sandbox import Sandbox, loopback
+from tests.sandbox.mirror import BinaryMirror
 from tests.sandbox.parallelcluster import ParallelCluster
 
 STEPS = [

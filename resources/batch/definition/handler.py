@@ -77,7 +77,8 @@ class DefinitionResource(BatchResource[Definition]):
         undone = found["jobDefinitionArn"] == state.superseded_arn
         if undone or (not state.arn and not state.deregister_on_new_revision):
             state.superseded_arn = None
-        if undone or ctx.importing or (state.arn and state.arn != found["jobDefinitionArn"]):
+        hollow = not any(getattr(state, name) for name in (*DOCUMENTS, "eks_properties"))  # imported, or moved so
+        if undone or hollow or (state.arn and state.arn != found["jobDefinitionArn"]):
             from_api(state, found, "name", *PLAIN)
             for name in DOCUMENTS:
                 document = found.get(camel(name))

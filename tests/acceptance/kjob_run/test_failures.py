@@ -1,8 +1,8 @@
 """Runs that fail, hang or are interrupted, and calls that go wrong."""
 
 from tests.sandbox import web
-from tests.sandbox.kube_node import Outcome
 from tests.sandbox.kubernetes import TOKEN
+from tests.sandbox.kubernetes.node import Outcome
 
 IT = "muster_kjob_run.it"
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.sandbox.kube_node import Outcome
+from tests.sandbox.kubernetes.node import Outcome
 from tests.unit.kjob_run.support import Pod
 
 IT = "muster_kjob_run.it"

@@ -8,7 +8,7 @@ import pytest
 from tests.acceptance.runner.azure_gcp import IDENTITY, on_azure  # noqa: F401
 from tests.acceptance.runner.support import MACHINE, RUNNER, summaries
 from tests.sandbox import azure
-from tests.sandbox.azure_types import check_body
+from tests.sandbox.azure.types import check_body
 from tests.sandbox.fakecloud import Refusal
 
 

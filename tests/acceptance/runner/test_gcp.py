@@ -7,7 +7,7 @@ import pytest
 
 from tests.acceptance.runner.azure_gcp import ACCOUNT, on_gcp  # noqa: F401
 from tests.acceptance.runner.support import MACHINE, summaries
-from tests.sandbox import gcp, gcp_discovery
+from tests.sandbox import gcp
 from tests.sandbox.fakecloud import Refusal
 
 
@@ -89,6 +89,6 @@ def test_a_key_file_saved_on_windows_and_the_project_from_the_environment(worksp
 def test_the_fake_refuses_what_the_discovery_document_does(wrong):
     arguments = {"$ref": "Instance"}, "resource", "compute.instances.insert"
     right = {"name": "lower", "machineType": "zones/z/machineTypes/t"}
-    gcp_discovery.check(right, *arguments)
+    gcp.discovery.check(right, *arguments)
     with pytest.raises(Refusal):
-        gcp_discovery.check(right | wrong, *arguments)
+        gcp.discovery.check(right | wrong, *arguments)

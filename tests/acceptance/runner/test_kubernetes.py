@@ -11,8 +11,8 @@ from tests.acceptance.runner.support import MACHINE, RUNNER, encoded, resource, 
 from tests.paths import ROOT
 from tests.sandbox import web
 from tests.sandbox.ci import READY, TOKEN, Ci, error_line
-from tests.sandbox.kube_node import Outcome
 from tests.sandbox.kubernetes import Kubernetes, OtherKubernetes
+from tests.sandbox.kubernetes.node import Outcome
 from tfplugin.testing import Host
 
 
@@ -320,7 +320,8 @@ def test_the_plan_refuses_what_cannot_work(workspace, place):
     hcl = "".join(machine(f"m{index}", **arguments) for index, arguments in enumerate(cases.values()))
     hcl += place.runner("large", startup_script=encoded("#" * 100_000))
     hcl += place.runner("fits", startup_script=encoded("#" * 85_000))
-    said = summaries(workspace().plan(hcl, fails=True))
-    assert "Kubernetes allows 131,000" in said["large"]
-    assert "fits" not in said
+    result = workspace().plan(hcl, fails=True)
+    said, warned = summaries(result), summaries(result, "warning")
+    assert "Kubernetes allows 131,000" in warned["large"]
+    assert "fits" not in said and "Kubernetes allows" not in warned["fits"]
     assert [text for index, text in enumerate(cases) if text not in said[f"m{index}"]] == []

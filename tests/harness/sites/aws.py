@@ -4,9 +4,9 @@ import json
 import re
 
 from tests.harness.sites import EXPIRED, SERVER_ERROR, THROTTLED, Site, Upstream
-from tests.sandbox import batch_rules, web
+from tests.sandbox import web
 from tests.sandbox.aws import ACCOUNT, Moto
-from tests.sandbox.batch import Batch
+from tests.sandbox.batch import Batch, rules
 from tests.sandbox.emr import Emr
 from tests.sandbox.loopback import REGION, SAFE
 
@@ -106,7 +106,7 @@ class BatchSite(RestJsonSite):
     def finish_runs(self):
         for job in self.fake.jobs():
             if not job.get("isTerminated"):
-                batch_rules.finish(job, exit_code=0, at=job["createdAt"])
+                rules.finish(job, exit_code=0, at=job["createdAt"])
 
     def with_environments(self):
         for name in ("pool", "spare"):

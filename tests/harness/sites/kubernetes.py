@@ -6,8 +6,8 @@ import ssl
 
 from tests.harness.sites import EXPIRED, SERVER_ERROR, THROTTLED, Site, Upstream
 from tests.sandbox import web
-from tests.sandbox.kube_node import Outcome
 from tests.sandbox.kubernetes import TOKEN, Kubernetes, OtherKubernetes
+from tests.sandbox.kubernetes.node import Outcome
 from tests.unit.kjob_run.support import RECORDED
 
 REFUSALS = {

@@ -14,7 +14,7 @@ from tests.sandbox.ci import READY, TOKEN, Ci
 from tests.sandbox.ec2 import Ec2, failure
 from tests.sandbox.fakecloud import Refusal
 from tests.sandbox.gcp import Gcp
-from tests.sandbox.kube_node import Outcome
+from tests.sandbox.kubernetes.node import Outcome
 
 STATUS = {THROTTLED: 429, SERVER_ERROR: 500, EXPIRED: 401}
 

@@ -99,7 +99,8 @@ class ParallelClusterSite(AwsSite):
         link = found.get("clusterConfiguration") or found.get("imageConfiguration")
         text = link and web.call("GET", self.service.moto.url, link["url"].removeprefix(self.service.moto.url)).body
         text = text and re.sub(rb"# muster:.*\n", b"", text)  # the note that the provider stopped the fleet
-        return [found.get(key) for key in ("clusterStatus", "computeFleetStatus", "imageBuildStatus")], text
+        statuses = [found.get(key) for key in ("clusterStatus", "computeFleetStatus", "imageBuildStatus")]
+        return ["CREATE_COMPLETE" if each == "UPDATE_COMPLETE" else each for each in statuses], text
 
     def history(self):
         """A fleet's status outlasts the resource."""

@@ -6,7 +6,7 @@ import re
 import urllib.parse
 import uuid
 
-from tests.sandbox.azure_types import check_body
+from tests.sandbox.azure.types import check_body
 from tests.sandbox.certificate import Certificate
 from tests.sandbox.fakecloud import CALLER, FakeCloud, Refusal
 from tests.sandbox.web import Response, Server, reply

@@ -5,9 +5,9 @@ import re
 import time
 import uuid
 
-from tests.sandbox import batch_rules as rules
 from tests.sandbox.aws import ACCOUNT
-from tests.sandbox.batch_rules import refuse
+from tests.sandbox.batch import rules
+from tests.sandbox.batch.rules import refuse
 from tests.sandbox.restjson import RestJson
 
 LINKED_ROLE = f"arn:aws:iam::{ACCOUNT}:role/aws-service-role/batch.amazonaws.com/AWSServiceRoleForBatch"

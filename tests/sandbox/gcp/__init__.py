@@ -10,9 +10,9 @@ import urllib.parse
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
-from tests.sandbox import gcp_discovery
 from tests.sandbox.fakecloud import CALLER, FakeCloud, Refusal
-from tests.sandbox.gcp_discovery import invalid
+from tests.sandbox.gcp import discovery
+from tests.sandbox.gcp.discovery import invalid
 from tests.sandbox.web import Response, reply
 
 PROJECT = "sandbox-project"
@@ -110,7 +110,7 @@ class Gcp(FakeCloud):
             return self.perform("token", lambda: self._token(request))
         if guest := re.fullmatch(r"/guest/([^/]+)/computeMetadata/v1/(.+)", request.path):
             return self._metadata(request, *guest.groups())
-        call, parameters = gcp_discovery.match(request, (*KINDS, "zoneOperations", "globalOperations"))
+        call, parameters = discovery.match(request, (*KINDS, "zoneOperations", "globalOperations"))
         return self.perform(call, lambda: self._answer(request, call, parameters))
 
     def _token(self, request):
@@ -155,7 +155,7 @@ class Gcp(FakeCloud):
             answer = self._operation(operation, zone)
         else:
             answer = self._read(kind, verb, path, parameters)
-        gcp_discovery.check(answer, gcp_discovery.document()["resources"][kind]["methods"][verb]["response"], "answer")
+        discovery.check(answer, discovery.document()["resources"][kind]["methods"][verb]["response"], "answer")
         return reply(200, answer)
 
     def _read(self, kind, verb, path, parameters):

@@ -14,8 +14,9 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.paths import CONDA_BIN
-from tests.sandbox import kube_crds, web
-from tests.sandbox.kube_node import Node
+from tests.sandbox import web
+from tests.sandbox.kubernetes import crds
+from tests.sandbox.kubernetes.node import Node
 from tests.sandbox.loopback import HOST, free_port
 
 TOKEN = "sandbox-kubernetes-token"
@@ -65,7 +66,7 @@ class Kubernetes:
 
         self._start_api()
         self.collections = dict(_BUILT_IN)
-        for crd in kube_crds.definitions():
+        for crd in crds.definitions():
             self.install(crd)
         (self.dir / "direct").write_text(self.kubeconfig(server=self.direct_url))
         sandbox.spawn(  # after the CRDs: the garbage collector looks for new kinds only every 30 s
