@@ -9,6 +9,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
+import threading
 import time
 from pathlib import Path
 
@@ -22,11 +23,13 @@ class Sandbox(contextlib.ExitStack):
         self.dir = Path(tempfile.mkdtemp(prefix="muster-"))
         self.callback(shutil.rmtree, self.dir, ignore_errors=True)
         self._services, self._processes = {}, {}
+        self._starting = threading.RLock()  # fault cases run in threads, and one service gets another
 
     def get(self, service):
-        if service not in self._services:
-            self._services[service] = service(self)
-        return self._services[service]
+        with self._starting:
+            if service not in self._services:
+                self._services[service] = service(self)
+            return self._services[service]
 
     def server_env(self):
         env = loopback.environment(self.dir)
@@ -52,7 +55,7 @@ class Sandbox(contextlib.ExitStack):
         """Poll until the condition gives something true. Fails at once if a server has exited."""
         deadline = time.monotonic() + seconds
         while not (result := condition()):
-            for name, process in self._processes.items():
+            for name, process in self._processes.copy().items():
                 if process.poll() is not None:
                     raise RuntimeError(f"{name} exited:\n{(self.dir / f'{name}.log').read_text()[-3000:]}")
             if time.monotonic() > deadline:
