@@ -3,7 +3,7 @@
 import pytest
 
 from tests.framework import toy
-from tfplugin import CallError, NotFound, Problem, Throttled, Unsure
+from tfplugin import CallError, Cancelled, NotFound, Problem, Throttled, Unsure
 from tfplugin.base.mode import Mode
 from tfplugin.testing import UNKNOWN
 
@@ -164,6 +164,14 @@ def test_a_dead_host_has_only_its_unanswered_create_undone(service, box):
     other = toy.box(service)
     service.after["make"] = [other.host.die]
     other.apply({"name": "b"}, fails=True)
+    assert list(service.boxes) == ["a"]
+
+
+def test_a_dead_host_does_not_have_a_living_object_deleted(service, box):
+    box.apply(A)
+    service.before["delete"] = [Cancelled()]
+    service.after["get"] = [box.host.die]
+    box.destroy(refresh=False, fails=True)
     assert list(service.boxes) == ["a"]
 
 

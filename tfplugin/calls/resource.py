@@ -142,7 +142,17 @@ class ResourceCall(Call):
             if not self._is_superseded(prior):
                 self._exists(ctx, prior, lambda: self.handler.delete(ctx, self.load(prior)))
 
+        def finish() -> None:
+            """No later apply comes back for the parts of an object that reads as gone."""
+            try:
+                self.handler.read(ctx, self.load(prior))
+            except NotFound:
+                delete()
+
         failure = guard(delete).failure
+        if failure and self.link.gone:
+            with ctx.cleanup(ABANDON_SECONDS):
+                guard(finish)
         ctx.notes = {}
         state = compare.fill_unknowns(self.shape, ctx.saved or prior, prior) if failure else None
         return self.answer(ctx, state, failure, prior)
