@@ -136,7 +136,9 @@ class AwsBackend(Backend):
         # The id works at once, when no listing shows the instance yet.
         ids = [each["InstanceId"] for each in instances.alive(held)] if held else [ref.instance] * bool(ref.instance)
         accepted = bool(ids) and instances.terminate(ec2, ids)
-        if not namesake:
+        if namesake:
+            self.ctx.warn(namesake.summary, namesake.detail)
+        else:
             ec2.call("delete_key_pair", KeyName=ref.id)
 
         def terminated() -> bool | None:
