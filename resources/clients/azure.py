@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from resources.clients import Clients
-from resources.clients.failures import failed, not_an_answer
+from resources.clients.failures import failed, not_an_answer, too_many
 from resources.clients.http import CONNECT_SECONDS, READ_SECONDS, Http, Reply, same_origin
 from tfplugin import CallError, Operation, Pace, Problem, Sending, SignInFailed, Throttled, Transient, hide
 
@@ -147,6 +147,8 @@ class _Caller:
         self.pace, self._lock = Pace(), threading.Lock()
         self._credential: TokenCredential | None = None
         self._token: AccessToken | None = None
+        self._answer: Any = None
+        """That to the last request for a token. The library's errors do not tell its status."""
 
     def forget(self) -> None:
         self._credential = self._token = None
@@ -170,9 +172,13 @@ class _Caller:
                 connection_timeout=CONNECT_SECONDS,
                 read_timeout=READ_SECONDS,
                 retry_total=2,
+                raw_request_hook=lambda _: setattr(self, "_answer", None),
+                raw_response_hook=lambda got: setattr(self, "_answer", got.http_response),
             )
             return credential.get_token(f"{endpoint()}/.default")
         except (AzureError, OSError, ValueError) as error:
+            if self._answer is not None and self._answer.status_code == 429:
+                raise too_many("Signing in to Azure", self._answer.headers.get("Retry-After")) from None
             said = " ".join(str(error).split()).partition(" To mitigate this issue")[0]
             said = said.rpartition("Attempted credentials: ")[2]
             refused = "AADSTS" in said or "unavailable" in said or not isinstance(error, AzureError)

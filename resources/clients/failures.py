@@ -25,6 +25,10 @@ def not_an_answer(doing: str, status: int) -> CallError:
     return failed(Unsure, doing, "", "the answer is not the service's", status, NO_ANSWER)
 
 
+def too_many(doing: str, wait: str | None) -> CallError:
+    return failed(Throttled, doing, "", "too many requests", 429, wait=wait)
+
+
 def waiting(error: CallError, wait: str | None) -> CallError:
     if wait and isinstance(error, Transient):
         from email.utils import mktime_tz, parsedate_tz

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from resources.clients import Clients
-from resources.clients.failures import NO_ANSWER, failed
+from resources.clients.failures import NO_ANSWER, failed, too_many
 from resources.clients.http import CONNECT_SECONDS, READ_SECONDS, Http, Reply
 from tfplugin import CallError, Operation, Pace, Problem, Sending, SignInFailed, Throttled, Transient, hide
 
@@ -158,7 +158,7 @@ class _Caller:
         with self._lock:
             try:
                 if not credentials.valid:
-                    credentials.refresh(self._transport())
+                    credentials.refresh(self._ask)
             except exceptions.GoogleAuthError as error:
                 kind = Transient if error.retryable or isinstance(error, exceptions.TransportError) else SignInFailed
                 raise failed(
@@ -172,6 +172,13 @@ class _Caller:
             headers: dict[str, str] = {}
             credentials.apply(headers)
             return headers
+
+    def _ask(self, *args: Any, **options: Any) -> Any:
+        """A request for a token. The library's errors do not tell its status."""
+        answer = self._transport()(*args, **options)
+        if answer.status == 429:
+            raise too_many("Signing in to Google Cloud", answer.headers.get("Retry-After"))
+        return answer
 
     def _transport(self) -> Any:
         from google.auth.transport.requests import Request

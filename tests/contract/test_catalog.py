@@ -147,6 +147,23 @@ def test_throttling_is_waited_out(it, patience):
     assert second - first >= 0.2
 
 
+def test_a_sign_in_that_is_throttled_is_waited_out(it, patience):
+    if not goes_by_its_path(it):
+        pytest.skip("it has no sign-in of its own")
+    patience(0.005)
+    refused = []
+
+    def limit(upstream, request):
+        if request.path.endswith("/token") and len(refused) < 10:
+            refused.append(answer := upstream.refuse(THROTTLED, request))
+            return answer._replace(headers={**(answer.headers or {}), "Retry-After": "0"})
+        return None
+
+    with it.answering(limit):
+        assert it.ours.plan(it.config()).action is None
+    assert len(refused) == 10
+
+
 def test_ctrl_c_leaves_a_silent_service(it):
     lost, released = it.copy(), threading.Event()
 
@@ -221,7 +238,8 @@ def test_what_was_deleted_outside_is_gone_and_a_namesake_is_left_alone(it):
     it.site.calls.clear()
     for name in it.sample.edits[:1]:
         it.copy().apply(it.config(name), refresh=False, fails=None)
-    stale.destroy(refresh=False)
+    warnings = stale.destroy(refresh=False).warnings
+    assert is_unnamed(it) or it.sample.type == FLEET or "is not the object in the state" in warnings
     assert theirs.plan(it.config()).action is None
     it.ours, it.sound = theirs, True
 
@@ -253,6 +271,21 @@ def test_a_young_object_that_the_service_denies_is_not_lost(it, patience):
         denials.clear()
         it.assert_untouched()
     assert denials
+
+
+def test_a_host_that_dies_in_a_delete_leaves_nothing_that_the_next_destroy_overlooks(it):
+    it.sound = False
+
+    def die(upstream, request):
+        answer = upstream.send(request)
+        if not upstream.reads(request):
+            it.ours.host.die()
+        return answer
+
+    with it.answering(die):
+        assert bool(it.ours.destroy(fails=None).errors) == bool(it.site.writes())
+    it.ours.destroy()
+    assert it.site.holdings() == it.empty
 
 
 def test_a_host_that_dies_leaves_nothing_billed_and_nothing_unnamed(it):
