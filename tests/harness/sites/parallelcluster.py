@@ -71,7 +71,7 @@ class ParallelClusterSite(AwsSite):
 
     def remove(self, kind, state):
         path = f"{self.path or '/clusters'}/{self.name}"
-        self.service.call("DELETE", path)
+        self.sandbox.wait(lambda: self.service.call("DELETE", path).status in (202, 404))
         self.sandbox.wait(lambda: self.service.call("GET", path).status == 404)
         self.standing = None if self.path is None else self.standing
 
