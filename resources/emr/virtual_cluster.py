@@ -197,7 +197,7 @@ class ClusterResource(EmrResource[Cluster]):
                     return None
                 raise Problem(
                     f'The namespace "{namespace}" of {provider.id} already has the virtual cluster {other["id"]}.',
-                    "Import it with that id, or use another namespace. "
+                    f'Import it with the id "{other["id"]}", or use another namespace. '
                     "A replacement in the same namespace cannot use create_before_destroy.",
                     at="container_provider",
                 )

@@ -302,7 +302,7 @@ def test_a_host_that_dies_leaves_nothing_billed_and_nothing_unnamed(it):
         assert "has died" in it.ours.apply(it.config(), fails=True).errors
     if it.sample.type in BILLED or it.handler.outlives_its_object or it.sample.type.endswith("definition"):
         assert it.site.holdings() == it.empty
-    elif it.sample.type != FLEET and not is_unnamed(it):
+    elif it.sample.type.endswith("virtual_cluster") or (it.sample.type != FLEET and not is_unnamed(it)):
         errors = it.ours.apply(it.config(), fails=True).errors
         it.ours.import_(errors.partition('with the id "')[2].partition('"')[0])
         it.ours.apply(it.config())
