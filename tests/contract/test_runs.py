@@ -28,12 +28,13 @@ def is_watching(run, upstream, request):
     return run.made() and upstream.reads(request)
 
 
-def lose_sight(run):
-    """The apply fails, and the run goes on to succeed."""
+def lose_sight(run, succeeds=True):
+    """The apply fails, and the run goes on."""
     with run.answering(lambda up, request: up.refuse(EXPIRED, request) if is_watching(run, up, request) else None):
         assert "may still be going" in run.ours.apply(run.waiting, fails=True).errors
     assert run.ours.tainted
-    run.site.finish_runs()
+    if succeeds:
+        run.site.finish_runs()
     return run.ours["id"]
 
 
@@ -46,6 +47,17 @@ def test_a_tainted_run_that_succeeded_is_never_started_again(run, create_first, 
     )
     assert (run.made(), run.ours["id"], run.ours.tainted, run.site.holdings()) == (1, first, False, held)
     assert run.ours.plan(run.waiting).action is None
+
+
+@each_order
+@pytest.mark.parametrize("refresh", [True, False], ids=["refresh", "no-refresh"])
+def test_a_tainted_run_that_is_still_going_is_cancelled_and_started_anew(run, create_first, refresh):
+    first = lose_sight(run, succeeds=False)
+    run.ours.apply(run.config(), create_first=create_first, refresh=refresh)
+    assert (run.made(), run.ours.tainted) == (2, False) and run.ours["id"] != first
+    assert run.ours.plan(run.config()).action is None
+    run.ours.destroy()
+    assert run.site.holdings() == run.empty
 
 
 @each_order

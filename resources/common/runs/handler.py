@@ -146,17 +146,17 @@ class RunResource(Resource[R, Clients]):
             self._glance(ctx, new)
 
     def delete(self, ctx: Context[R], old: R) -> None:
-        forgotten = None
+        forgotten, interrupted = None, old.interrupted  # as the plan saw it: a look may learn the outcome
         outcome: Phase | None
         try:
             outcome = self._end(ctx, old)
         except NotFound as error:
             forgotten, outcome = error, self.outcome(old)
-        if old.interrupted and ctx.notes.get("earlier") != "untainted":
+        if interrupted and ctx.notes.get("earlier") != "untainted":
             self._unseen.put(Earlier(old, outcome, deleted=True))
         elif old.request_id:
             self._unseen.withdraw(old)
-        if not (old.interrupted and outcome == "succeeded" and ctx.notes.get("earlier") == "same inputs"):
+        if not (interrupted and outcome == "succeeded" and ctx.notes.get("earlier") == "same inputs"):
             self.discard(ctx, old)
         if forgotten:
             raise forgotten
