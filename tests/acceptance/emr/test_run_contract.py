@@ -3,7 +3,7 @@
 import pytest
 
 from tests.acceptance.emr.configs import EXPIRED, RUN, run
-from tests.harness.hcl import nested
+from tests.harness.hcl import block, nested
 from tests.sandbox.emr import invalid
 
 
@@ -97,13 +97,23 @@ def test_a_wait_that_is_given_up_cancels_the_run(tf, emr, cluster_id, how):
     assert len(emr.sent("cancel_job_run")) == 1
 
 
-def test_a_run_that_succeeded_unseen_is_kept(workspace, emr, cluster_id, cli):
+@pytest.mark.parametrize("create_first", ["false", "true"])
+def test_a_run_that_succeeded_unseen_is_kept(workspace, emr, cluster_id, cli, create_first):
     tf = workspace(emr, cli=cli, mode="source")  # a provider process for each phase, as in real use
     first = lose_credentials_while_waiting(tf, emr, cluster_id)
     emr.finish(first)
-    assert "It was not started again." in tf.apply(replan=False).warnings
+    again = run(cluster_id, block("lifecycle", create_before_destroy=create_first))
+    assert "It was not started again." in tf.apply(again, replan=False).warnings
     assert states(emr) == ["COMPLETED"] and not tf.tainted(RUN)
     assert [tf.state(RUN)[name] for name in ("id", "state", "interrupted")] == [first["id"], "COMPLETED", False]
+
+
+def test_an_unseen_outcome_that_is_forgotten_is_the_users_to_decide(tf, emr, cluster_id):
+    lose_credentials_while_waiting(tf, emr, cluster_id)
+    emr.objects["jobruns"].clear()
+    errors = tf.apply(fails=True).errors
+    assert "`untaint`" in errors and "`-replace`" in errors
+    assert tf.tainted(RUN) and len(emr.sent("start_job_run")) == 1
 
 
 def test_a_run_that_succeeded_unseen_does_not_stand_for_other_inputs(tf, emr, cluster_id):
