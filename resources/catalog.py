@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 from resources import __version__, batch, emr, kjob, parallelcluster, runner
 from resources.clients import Clients
-from resources.settings import NoSettings, ParallelClusterSettings, Settings
+from resources.settings import NoSettings, Settings
+from resources.settings.aws import ParallelClusterSettings
 from tfplugin import Provider
 
 

@@ -21,7 +21,7 @@ from tfplugin.base.errors import (
     show_path,
 )
 from tfplugin.base.logs import log
-from tfplugin.base.mode import under_pulumi
+from tfplugin.base.mode import private_folder, under_pulumi
 from tfplugin.base.secrets import hide, mask
 from tfplugin.base.values import Dynamic, is_blank
 from tfplugin.handlers.context import Context
@@ -95,6 +95,7 @@ __all__ = [
     "mask",
     "matches",
     "output",
+    "private_folder",
     "rule",
     "seconds",
     "show_path",

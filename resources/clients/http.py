@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from urllib.parse import urljoin, urlsplit
 
 from resources import __version__
-from resources.clients import Clients
+from resources.clients import Clients, trust
 from resources.clients.failures import failed, kind_of, not_an_answer
 from tfplugin import CallError, Transient, Unsure, log
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 CONNECT_SECONDS, READ_SECONDS, REDIRECTS = 10, 30, 3
 
 _CURES = {
-    "SSLError": "If a private authority signed its certificate, name that authority's file in REQUESTS_CA_BUNDLE.",
+    "SSLError": trust.CURE,
     "ProxyError": "Check HTTPS_PROXY and NO_PROXY.",
     "InvalidHeader": "A token holds a line break or another character that HTTP does not allow.",
     "UnicodeEncodeError": "A token holds a character that HTTP does not allow.",
@@ -120,6 +120,7 @@ class Http:
                 json=body,
                 timeout=(CONNECT_SECONDS, READ_SECONDS),
                 allow_redirects=False,
+                verify=trust.authorities(),
             )
         except (OSError, ValueError) as failure:  # its text quotes the query, or a header
             code, cause = type(failure).__name__, _first_cause(failure)

@@ -40,6 +40,7 @@ def serve(provider: Provider, *, debug: bool = False) -> NoReturn:
         os.setpgid(0, 0)  # at a second Ctrl-C, Pulumi kills the bridge's whole group
     logs.start()
     folder, session = process.SocketFolder(), Session(provider)
+    Mode.folder = folder.path
 
     def leave() -> NoReturn:
         """Calls that are under way have lost their host, and clean up first."""

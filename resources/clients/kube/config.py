@@ -4,7 +4,7 @@ import base64
 import os
 from typing import Any, NamedTuple
 
-from resources.settings import KubernetesSettings
+from resources.settings.kubernetes import KubernetesSettings
 from tfplugin import Problem, hide, suggest
 
 SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"

@@ -9,7 +9,8 @@ import pytest
 
 from resources.clients import Clients
 from resources.clients.kube import POD, Cluster, Kube, config
-from resources.settings import ExecPlugin, KubernetesSettings, Settings
+from resources.settings import Settings
+from resources.settings.kubernetes import ExecPlugin, KubernetesSettings
 from tests.harness.hcl import quote
 from tests.sandbox.kubernetes import TOKEN, Kubernetes, self_signed
 from tests.sandbox.loopback import HOST

@@ -1,0 +1,20 @@
+"""The provider blocks."""
+
+from resources.settings.aws import DefaultTags, ParallelClusterSettings
+from resources.settings.kubernetes import KubernetesSettings
+from tfplugin import Model, block
+
+
+class NoSettings(Model):
+    """Takes no arguments: each cloud's credentials come from the environment."""
+
+
+class Settings(ParallelClusterSettings):
+    """Every argument is optional, and an empty string counts as unset.
+
+    An empty block works from the standard AWS environment (`AWS_ENDPOINT_URL` included) and the
+    usual kubeconfig. Nothing is contacted until a resource needs it.
+    """
+
+    default_tags: DefaultTags | None = block("Tags for every Batch and EMR object.")
+    kubernetes: KubernetesSettings | None = block("How to reach the Kubernetes cluster.")
