@@ -1,16 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
+RUNTIME := $(CURDIR)/.tools/runtime/bin
 BINARY := dist/terraform-provider-muster
 MESSAGES := tfplugin/wire/_pb/tfplugin6_pb2.py
 SOURCES := $(shell find tfplugin resources -type f ! -name '*.pyc' ! -name '*_pb2.py*')
 WORKERS ?= 2
 PYTEST := TF_ACC=1 $(BIN)/pytest -q --numprocesses $(WORKERS)
 
-# On Linux PyInstaller runs objdump, objcopy and strip. A machine without them gets conda-forge's.
-BINUTILS := $(shell [ "$$(uname)" != Linux ] || { command -v objdump && command -v objcopy && command -v strip; } \
-	>/dev/null || echo .tools/binutils/installed)
-
-# The same for Go, which then fetches the exact toolchain that a go.mod asks for.
+# A machine without Go gets conda-forge's, which then fetches the exact toolchain that a go.mod asks for.
 CONDA_GO := $(shell command -v go >/dev/null || echo .tools/go/installed)
 GO := $(if $(CONDA_GO),GOTOOLCHAIN=auto "$(CURDIR)/.tools/go/bin/go",go)
 # Unoptimised, since these programs take far longer to compile than to run.
@@ -24,8 +21,12 @@ PULUMI_VERSION = $(shell awk '$$1 == "github.com/pulumi/pulumi/pkg/v3" { print $
 
 build: $(BINARY)
 
-$(BINARY): .venv/installed $(MESSAGES) $(SOURCES) build.spec | $(BINUTILS)
-	PATH="$$PATH:$(CURDIR)/.tools/binutils/bin" $(BIN)/pyinstaller --noconfirm --log-level WARN build.spec
+$(BINARY): .tools/runtime/installed $(MESSAGES) $(SOURCES) build.spec
+	PATH="$(RUNTIME):$$PATH" "$(RUNTIME)/python" -I -m PyInstaller --noconfirm --log-level WARN build.spec
+	touch $@
+
+.tools/runtime/installed: tests/tools/runtime.py .venv/installed
+	$(BIN)/python $< $(@D)
 	touch $@
 
 release: build
@@ -46,7 +47,7 @@ tools: .tools/conda/installed .tools/sandbox/installed $(MESSAGES)
 	$(BIN)/python tests/tools/conda.py $< $(@D)
 	touch $@
 
-.tools/binutils/installed .tools/go/installed: .tools/%/installed: tests/tools/conda-%.txt | .venv/installed
+.tools/go/installed: tests/tools/conda-go.txt | .venv/installed
 	$(BIN)/python tests/tools/conda.py $< $(@D)
 	touch $@
 

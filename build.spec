@@ -1,42 +1,55 @@
-# The one-file build. The CLI starts it three times for a plan and it unpacks itself each time,
-# so it is stored uncompressed and carries only what the provider can load.
+# One file that works by itself, and on Linux ends with a zip of the same program unpacked, which `install` lays out.
+# The CLI hashes the package for each plan and starts it three times, so it carries only what the provider can load.
 # tests/binary/test_contents.py fails if the source needs something that is left out here.
+# Run it with the Python of tests/tools/runtime.py, as `make build` does: a build needs the glibc of its parts.
+import platform
 import re
 import sys
+import zipfile
 from collections import defaultdict
 from pathlib import Path
 
 import botocore.loaders
 from PyInstaller.archive.writers import ZlibArchiveWriter
+from PyInstaller.building.api import PKG
 from PyInstaller.building.utils import process_collected_binary
-from PyInstaller.depend.bindepend import get_imports
 
+sys.path.insert(0, SPECPATH)
+
+from tfplugin.tools.notices import notices
+from tfplugin.tools.package import LAUNCHER, NOTICES
+
+NAME = "terraform-provider-muster"
 # The last four serve botocore's credential chain.
 AWS_SERVICES = "apigateway batch cloudformation ec2 emr-containers signin sso sso-oidc sts"
 UNUSED_MODULES = [
     # Tools that share the build's environment, and which some library would use if it found them.
-    *("boto3", "grpc_tools", "hatchling", "hypothesis", "moto", "mypy", "psutil", "pytest", "rich", "setuptools"),
-    *("aiohttp", "azure.mgmt", "google.api_core", "googleapiclient", "httplib2", "opentelemetry", "tzdata"),
+    *("aiohttp", "pip", "setuptools", "tzdata"),
     # Parts of the SDKs that the provider never reaches. Its Kubernetes calls are raw.
     *("grpc.aio", "kubernetes.aio", "kubernetes.client.api", "multidict"),
-    *("_bz2", "_lzma", "curses", "doctest", "pydoc_data", "readline", "sqlite3", "tkinter", "unittest", "xmlrpc"),
+    *("_bz2", "_lzma", "_zstd", "curses", "doctest", "pydoc", "readline", "sqlite3", "tkinter", "unittest", "xmlrpc"),
 ]
 UNUSED_SUBMODULES = ("kubernetes.client.models.", "pydantic.v1.")
 UNUSED_FILES = re.compile(
-    r"botocore/data/.*/(examples|waiters)-\d|.*\.dist-info/|grpc/|dateutil/zoneinfo/|.*(\.pyi|py\.typed)$"
+    r"botocore/data/.*/(examples|waiters)-\d|.*\.dist-info/|(boto3|grpc|dateutil/zoneinfo)/|.*(\.pyi|py\.typed)$"
 )
-# Every glibc system has these, and the build machine's copies would demand its glibc.
-HOST_LIBRARIES = ("libstdc++.so", "libgcc_s.so", "libz.so")
-# Unpacked only when one of these modules is imported: see tfplugin/host/unpack_late.py. Module -> group.
-LATE = {name: name for name in ("botocore", "certifi", "charset_normalizer", "pydantic_core", "yaml")}
-LATE |= {"_hashlib": "openssl", "_ssl": "openssl"}
+# Wheels expect these of the system, and the build machine's copies would demand its glibc.
+LIBRARIES = ("libgcc_s.so.1", "libstdc++.so.6", "libz.so.1")
+LOADER = {"x86_64": "/lib64/ld-linux-x86-64.so.2", "aarch64": "/lib/ld-linux-aarch64.so.1"}.get(platform.machine())
+GLIBC = ("libc.so.6", "libdl.so.2", "libm.so.6", "libpthread.so.0", "libresolv.so.2", "librt.so.1", "libutil.so.1")
+# The single file unpacks these only when the module is imported: see tfplugin/host/unpack_late.py.
+LATE = {name: f"{name}/" for name in ("botocore", "certifi", "charset_normalizer", "pydantic_core", "yaml")}
+LATE |= dict.fromkeys(("_hashlib", "_ssl"), ("libssl.so", "libcrypto.so")) | {"awscrt": "_awscrt"}
+OPTIONS = [("X utf8", None, "OPTION")]  # there may be no locale to load
 
-root = Path(SPECPATH)
+root, work, prefix, linux = Path(SPECPATH), Path(workpath), Path(sys.prefix), sys.platform == "linux"
 own = [path.relative_to(root) for path in sorted((root / "resources").rglob("*")) if path.is_file()]
 # The catalog names handlers as text, which the analysis cannot follow.
 handlers = [".".join(path.with_suffix("").parts) for path in own if path.suffix == ".py" and path.stem[:2] != "__"]
 latest = botocore.loaders.Loader().determine_latest_version
 aws_models = tuple(f"botocore/data/{name}/{latest(name, 'service-2')}/" for name in AWS_SERVICES.split())
+ZlibArchiveWriter._COMPRESSION_LEVEL = 0  # of the Python modules, which are read in place
+PKG.xformdict["TREE"] = "~"  # a type that the bootloader passes over, and that sorts last, where a zip must be
 
 
 def is_used(name):
@@ -44,32 +57,29 @@ def is_used(name):
     return not UNUSED_FILES.match(name) and (name.startswith(aws_models) or not is_aws_model)
 
 
-def late_groups(entries):
-    """Group -> its entries. On macOS the build rewrites and signs each library, so there all stay with it."""
-    groups = {group: [] for group in LATE.values()}
-    if sys.platform != "linux":
-        return groups
-    linked = {name: {library for library, _ in get_imports(source)} for name, source, kind in entries if kind != "DATA"}
-    openssl = {name for name in linked if name.startswith(("libssl.so", "libcrypto.so"))}
-    users = {Path(name).name.partition(".")[0] for name in linked.keys() - openssl if linked[name] & openssl}
-    for entry in entries:
-        group = "openssl" if entry[0] in openssl and users <= LATE.keys() else entry[0].partition("/")[0]
-        if group in groups and entry[2] != "SYMLINK":
-            groups[group].append(entry)
-    return groups
+def written(name, text, kind="DATA"):
+    (path := work / f"{name}{'.py' * (kind == 'PYMODULE')}").write_text(text, "utf-8")
+    return name, str(path), kind
 
 
-def late_modules(groups):
-    def content(name, source, kind):
-        return Path(source if kind == "DATA" else process_collected_binary(source, name, use_strip=True)).read_bytes()
+def executable(*parts, **options):
+    return EXE(*parts, OPTIONS, name=NAME, cdict=defaultdict(bool), strip=True, upx=False, **options)
 
-    texts = {"_late": f"GROUPS = {LATE!r}"}
-    for group, entries in groups.items():
-        texts[f"_late_{group}"] = f"FILES = { {entry[0]: content(*entry) for entry in entries}!r}"
-    for name, text in texts.items():
-        path = Path(workpath, f"{name}.py")
-        path.write_text(text)
-        yield name, str(path), "PYMODULE"
+
+def launcher():
+    text = (root / "tfplugin" / "tools" / LAUNCHER).read_text()
+    values = {"PROGRAM": NAME, "MACHINE": platform.machine(), "SYSTEM_LOADER": LOADER, "LOADER": Path(LOADER).name}
+    return written(LAUNCHER, re.sub("@([A-Z_]+)@", lambda word: values[word[1]], text))
+
+
+def tree(entries):
+    """What the single file unpacks from here as it runs is stored, and the rest compressed."""
+    with zipfile.ZipFile(work / "tree.zip", "w") as archive:
+        for name, source, kind in sorted(entries):
+            path = source if kind == "DATA" else process_collected_binary(source, name, use_strip=True)
+            method = zipfile.ZIP_STORED if name.startswith(("botocore/", "libcrypto.so")) else zipfile.ZIP_DEFLATED
+            archive.writestr(zipfile.ZipInfo(name), Path(path).read_bytes(), method)
+    return "tree.zip", str(work / "tree.zip"), "TREE"
 
 
 analysis = Analysis(
@@ -79,19 +89,30 @@ analysis = Analysis(
     hiddenimports=["pkgutil", *handlers],  # grpc's extension imports pkgutil
     excludes=UNUSED_MODULES,
 )
-
-files = [entry for entry in analysis.binaries if not entry[0].startswith(HOST_LIBRARIES)]
+modules = [entry for entry in analysis.pure if not entry[0].startswith(UNUSED_SUBMODULES)]
+scripts = [entry for entry in analysis.scripts if not entry[0].startswith("pyi_rth_")]
+files = [entry for entry in analysis.binaries if entry[0] not in LIBRARIES]
 files += [entry for entry in analysis.datas if is_used(entry[0])]
-late = late_groups(files)
-ZlibArchiveWriter._COMPRESSION_LEVEL = 0  # of the Python modules, which are read in place
+glibc = []
+if linux:
+    files += [(name, str(prefix / "lib" / name), "BINARY") for name in LIBRARIES]
+    sysroot = next(prefix.glob("*-conda-linux-gnu/sysroot"))
+    glibc = [
+        (f"glibc/{name}", str(next(sysroot.glob(f"lib*/{name}"))), "BINARY") for name in (Path(LOADER).name, *GLIBC)
+    ]
 
-EXE(
-    PYZ([entry for entry in analysis.pure if not entry[0].startswith(UNUSED_SUBMODULES)], list(late_modules(late))),
-    [("_unpack_late", str(root / "tfplugin" / "host" / "unpack_late.py"), "PYSOURCE")],
-    [entry for entry in analysis.scripts if not entry[0].startswith("pyi_rth_")],
-    [entry for entry in files if not any(entry in group for group in late.values())],
-    name="terraform-provider-muster",
-    cdict=defaultdict(bool, PYZ=False),
-    strip=True,
-    upx=False,
-)
+sources = [Path(source) for _, source, kind in (*modules, *files, *glibc) if kind != "SYMLINK" and source != "-"]
+foreign = [path for path in sources if path.is_relative_to(prefix) or not path.is_relative_to(root)]
+files.append(written(NOTICES, notices([*foreign, Path(sys.modules["PyInstaller"].__file__)], prefix)))
+
+if linux:  # on macOS the build signs each library, and the signature comes last
+    program = executable(PYZ(modules), scripts, exclude_binaries=True, contents_directory=".")
+    late = {module: [name for name, _, _ in files if name.startswith(start)] for module, start in LATE.items()}
+    executable(
+        PYZ(modules, [written("_late", f"FILES = {late!r}", "PYMODULE")]),
+        [("_unpack_late", str(root / "tfplugin" / "host" / "unpack_late.py"), "PYSOURCE"), *scripts],
+        [entry for entry in files if not any(entry[0] in names for names in late.values())],
+        [tree([*files, *glibc, (NAME, program.name, "DATA"), launcher()])],
+    )
+else:
+    executable(PYZ(modules), scripts, files)

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 
 from tfplugin.handlers.provider import Provider
+from tfplugin.host import process
 from tfplugin.host.server import serve
 
 SWITCHING = """
@@ -19,7 +20,7 @@ With OpenTofu, write `tofu` for `terraform`."""
 
 def main(providers: Sequence[Provider]) -> None:
     """Serve the provider that the executable's name chooses, or do what a person asks."""
-    provider = for_executable(sys.argv[0], providers)
+    provider = for_executable(process.started_as(), providers)
     if not sys.argv[1:]:
         serve(provider)
 
@@ -37,14 +38,18 @@ def main(providers: Sequence[Provider]) -> None:
     parser.add_argument(
         "--debug", "-debug", action="store_true", help="serve until Ctrl-C; print TF_REATTACH_PROVIDERS"
     )
+    parser.add_argument("--notices", action="store_true", help="print the licences of the bundled libraries")
     installer = parser.add_subparsers(dest="command").add_parser("install", help="write a filesystem mirror")
     installer.add_argument("--dir", default=user_mirror(), help="the mirror (default: %(default)s)")
     others = ", ".join(each.address for each in providers[1:])
     installer.add_argument("--drop-in", action="store_true", help=f"also stand in for: {others or 'nothing'}")
     options = parser.parse_args()
-    if options.command != "install":
+    if options.notices:
+        _print_notices()
+    elif options.command == "install":
+        _install(providers if options.drop_in else [own], os.path.abspath(os.path.expanduser(options.dir)))
+    else:
         serve(provider, debug=options.debug)
-    _install(providers if options.drop_in else [own], os.path.abspath(os.path.expanduser(options.dir)))
 
 
 def for_executable(path: str, providers: Sequence[Provider]) -> Provider:
@@ -53,17 +58,31 @@ def for_executable(path: str, providers: Sequence[Provider]) -> Provider:
     return next((provider for provider in providers if provider.name == name), providers[0])
 
 
+def _print_notices() -> None:
+    import signal
+
+    from tfplugin.tools.package import NOTICES
+
+    if not process.BUNDLE:
+        raise SystemExit("This installation bundles no library: each one's own package has its licence.")
+    signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # as under `head`
+    with open(os.path.join(process.BUNDLE, NOTICES), "rb") as file:
+        sys.stdout.buffer.write(file.read())
+
+
 def _install(providers: Sequence[Provider], mirror: str) -> None:
     import json
     import shlex
 
-    from tfplugin.tools.mirror import install, user_mirror
+    from tfplugin.tools.mirror import InUse, install, user_mirror
 
-    program = sys.executable if getattr(sys, "frozen", False) else sys.argv[0]
+    program = process.program()
     if program.endswith(".py"):
         raise SystemExit("Run `install` from the built binary, or from the command that `pip install` made.")
     try:
         paths = install(program, providers, mirror)
+    except InUse as error:
+        raise SystemExit(f"Another build is running from {error}. Let its command end, then install.") from None
     except OSError as error:
         raise SystemExit(f"Cannot write the mirror in {mirror}: {error.strerror}. Choose another --dir.") from None
     own, *others = providers

@@ -8,12 +8,15 @@ from pathlib import Path
 from rattler import VirtualPackage, install, solve
 
 
-async def main(requirements, prefix):
-    specs = [line for line in Path(requirements).read_text().splitlines() if line and not line.startswith("#")]
+def pins(requirements):
+    return [line for line in Path(requirements).read_text().splitlines() if line and not line.startswith("#")]
+
+
+async def create(specs, prefix, **options):
     records = await solve(["conda-forge"], specs, virtual_packages=VirtualPackage.detect())
-    await install(records, Path(prefix).absolute(), show_progress=False)
+    await install(records, Path(prefix).absolute(), show_progress=False, **options)
 
 
 if __name__ == "__main__":
-    asyncio.run(main(*sys.argv[1:]))
+    asyncio.run(create(pins(sys.argv[1]), sys.argv[2]))
     os._exit(0)  # rattler's threads can outlive the interpreter's shutdown

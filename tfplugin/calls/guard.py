@@ -1,5 +1,6 @@
 """The one path from a failure to a diagnostic."""
 
+import errno
 from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
@@ -31,6 +32,10 @@ def diagnose(error: BaseException, doing: str = "") -> Diagnostic:
         found = Diagnostic(
             f"The value of {error} is not known until the apply.",
             "Apply what it depends on first (with -target), or add `depends_on` to put off this read.",
+        )
+    elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+        found = Diagnostic(
+            f"Cannot write a temporary file: {error.strerror}.", "Make room, or set TMPDIR to another folder."
         )
     else:
         log.debug("unexpected failure", exc_info=error)

@@ -13,18 +13,29 @@ PREFIX = "tfplugin-"
 LONGEST_PARENT = 70
 """A socket path holds 103 bytes on macOS; our folder and the socket's name take the rest."""
 
-_BUNDLE: str | None = getattr(sys, "_MEIPASS", None)
+BUNDLE: str | None = getattr(sys, "_MEIPASS", None)
+_LAUNCHER = os.environ.get("_TFPLUGIN_NAME") if BUNDLE else None
+"""The script that started an unpacked package: tfplugin/tools/launcher.sh."""
+
+
+def started_as() -> str:
+    return _LAUNCHER or sys.argv[0]
+
+
+def program() -> str:
+    """This program's one file, or the folder of an unpacked one."""
+    return (BUNDLE if _LAUNCHER else sys.executable) if BUNDLE else sys.argv[0]
 
 
 def prepare_environment() -> None:
     """Call before grpc is imported. Child programs must not load the bundle's libraries."""
     os.environ["GRPC_ENABLE_FORK_SUPPORT"] = "0"
     os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
-    if _BUNDLE:
+    if BUNDLE:
         os.environ.pop("LD_LIBRARY_PATH", None)
-        if original := os.environ.pop("LD_LIBRARY_PATH_ORIG", None):
+        if original := os.environ.get("_TFPLUGIN_LIBRARY_PATH" if _LAUNCHER else "LD_LIBRARY_PATH_ORIG"):
             os.environ["LD_LIBRARY_PATH"] = original
-        for name in [name for name in os.environ if name.startswith("_PYI_")]:
+        for name in [name for name in os.environ if name.startswith(("_PYI_", "_TFPLUGIN_", "LD_LIBRARY_PATH_ORIG"))]:
             del os.environ[name]
 
 
@@ -49,14 +60,15 @@ class SocketFolder:
 
     def __init__(self) -> None:
         self.parent = os.environ.get("PLUGIN_UNIX_SOCKET_DIR") or tempfile.gettempdir()
-        if len(os.fsencode(os.path.abspath(self.parent))) > LONGEST_PARENT:
+        whole = os.fsencode(os.path.abspath(self.parent))
+        if len(whole) > LONGEST_PARENT or b"|" in whole or b"\n" in whole:  # the handshake cannot quote those
             self.parent = "/tmp"
         self.path = os.path.abspath(tempfile.mkdtemp(prefix=PREFIX, dir=self.parent))
         self.socket = os.path.join(self.path, "socket")
         _try_lock(os.open(self.path, os.O_RDONLY))
         self._bootloader = os.getppid()
-        if _BUNDLE:
-            os.symlink(_BUNDLE, os.path.join(self.path, "bundle"))
+        if BUNDLE:
+            os.symlink(BUNDLE, os.path.join(self.path, "bundle"))
 
     def exit(self) -> NoReturn:
         if os.getppid() != self._bootloader:

@@ -93,8 +93,9 @@ def _server(services: "list[grpc.GenericRpcHandler]", socket: str, *, tls: bool)
 
     limits = [("grpc.max_receive_message_length", MAX_MESSAGE), ("grpc.max_send_message_length", MAX_MESSAGE)]
     server = grpc.server(ThreadPoolExecutor(WORKERS), services, options=limits)
+    address = "unix:/" + "".join(f"%{byte:02x}" for byte in os.fsencode(socket)[1:])  # grpc reads it as a URI
     if not tls:
-        server.add_insecure_port(f"unix:{socket}")
+        server.add_insecure_port(address)
         return server, ""
 
     from tfplugin.host.tls import self_signed
@@ -102,7 +103,7 @@ def _server(services: "list[grpc.GenericRpcHandler]", socket: str, *, tls: bool)
     identity = self_signed()
     # grpcio cannot verify the host's P-521 certificate, so only the server proves who it is.
     credentials = grpc.ssl_server_credentials([(identity.key_pem, identity.certificate_pem)])
-    server.add_secure_port(f"unix:{socket}", credentials)
+    server.add_secure_port(address, credentials)
     return server, base64.b64encode(identity.certificate_der).decode().rstrip("=")
 
 

@@ -6,6 +6,7 @@ unpack_late.py is one more. The program itself turns the collector off before it
 import contextlib
 import gc
 import importlib
+import os
 import sys
 import types
 from collections.abc import Iterator
@@ -16,6 +17,8 @@ UNUSED_AT_START = (
     "google.protobuf.internal.python_message",
 )
 """grpc, protobuf and cryptography import these for features that serving does not use."""
+PROTOBUF_SETTINGS = ("PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION",)
+"""Users set this for their own programs. It would choose a slow protobuf here, or one that does not exist."""
 ALLOCATIONS_PER_COLLECTION = 50_000
 """Python's 700 has the collector walk an SDK many times while it is imported."""
 
@@ -24,8 +27,10 @@ ALLOCATIONS_PER_COLLECTION = 50_000
 def lean() -> Iterator[None]:
     """Build the server inside. Leaving out these modules and `grpc.aio` saves a fifth of a launch from source."""
     sys.modules.setdefault("grpc.aio", types.ModuleType("grpc.aio"))
+    users_own = {name: os.environ.pop(name) for name in PROTOBUF_SETTINGS if name in os.environ}
     with deferred(*UNUSED_AT_START):
         yield
+    os.environ.update(users_own)
     gc.freeze()  # what is loaded by now lives to the end, so no collection need walk it
     gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
     gc.enable()

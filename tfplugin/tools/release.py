@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 import re
+import stat
 import zipfile
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -14,36 +15,27 @@ from typing import Any
 
 from tfplugin.handlers.provider import Provider, resolve
 from tfplugin.tools import mirror
+from tfplugin.tools.package import Package, mode
 
 MANIFEST = {"version": 1, "metadata": {"protocol_versions": ["6.0"]}}
 
 
 def release(providers: Sequence[Provider], binaries: Mapping[str, Path], folder: Path) -> None:
     """`binaries` maps a platform to its build. Other versions that are already in `folder` stay."""
+    packages = {platform: Package(binary) for platform, binary in sorted(binaries.items())}
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda provider: _release(provider, binaries, folder), providers))
+        list(pool.map(lambda provider: _release(provider, packages, folder), providers))
 
 
-def oldest_glibc(binary: Path) -> str:
-    """The newest symbol version that the bootloader or any bundled library asks for."""
-    from PyInstaller.archive.readers import CArchiveReader
-
-    archive = CArchiveReader(str(binary))
-    parts = [binary.read_bytes(), *(archive.extract(name) for name in archive.toc if ".so" in name)]
-    versions = {int(minor) for part in parts for minor in re.findall(rb"\0GLIBC_2\.(\d+)", part)}
-    return f"2.{max(versions)}"
-
-
-def _release(provider: Provider, binaries: Mapping[str, Path], folder: Path) -> None:
+def _release(provider: Provider, packages: Mapping[str, Package], folder: Path) -> None:
     stem = f"terraform-provider-{provider.name}_{provider.version}"
-    member = f"terraform-provider-{provider.name}_v{provider.version}"
     files = folder / "registry" / provider.name
     files.mkdir(parents=True, exist_ok=True)
     archives: dict[str, dict[str, Any]] = {}
-    for platform, binary in sorted(binaries.items()):
-        path = files / f"{stem}_{platform}.zip"
-        _zip(binary, member, path)
-        archives[platform] = {"url": path.name, "hashes": [_h1(binary, member), f"zh:{_sha256(path)}"]}
+    for platform, package in packages.items():
+        path, contents = files / f"{stem}_{platform}.zip", package.files(mirror.executable_name(provider))
+        _zip(contents, path)
+        archives[platform] = {"url": path.name, "hashes": [_h1(contents), f"zh:{_sha256(path)}"]}
     zips = [archive["url"] for archive in archives.values()]
     _write_json(files / f"{stem}_manifest.json", MANIFEST)
     sums = (f"{_sha256(files / name)}  {name}\n" for name in [*zips, f"{stem}_manifest.json"])
@@ -60,16 +52,17 @@ def _release(provider: Provider, binaries: Mapping[str, Path], folder: Path) -> 
         _write_json(served / "index.json", {"versions": {version: {} for version in versions}})
 
 
-def _zip(binary: Path, member: str, path: Path) -> None:
-    entry = zipfile.ZipInfo(member)  # dated 1980, so that one binary always gives one zip
-    entry.external_attr = 0o100755 << 16
+def _zip(contents: Mapping[str, bytes], path: Path) -> None:
     with zipfile.ZipFile(path, "w") as archive:
-        archive.writestr(entry, binary.read_bytes(), zipfile.ZIP_DEFLATED)
+        for name, content in contents.items():
+            entry = zipfile.ZipInfo(name)  # dated 1980, so that one binary always gives one zip
+            entry.external_attr = (stat.S_IFREG | mode(content)) << 16
+            archive.writestr(entry, content, zipfile.ZIP_DEFLATED)
 
 
-def _h1(binary: Path, member: str) -> str:
+def _h1(contents: Mapping[str, bytes]) -> str:
     """The checksum that lock files record: Go's directory hash of the unpacked zip."""
-    listing = f"{_sha256(binary)}  {member}\n"
+    listing = "".join(f"{hashlib.sha256(content).hexdigest()}  {name}\n" for name, content in sorted(contents.items()))
     return f"h1:{base64.b64encode(hashlib.sha256(listing.encode()).digest()).decode()}"
 
 
@@ -103,9 +96,7 @@ def main() -> None:
         parser.error(f"{options.providers!r} names no list of providers; give MODULE:NAME first")
     binaries = dict(options.builds) or {mirror.platform(): Path("dist", f"terraform-provider-{providers[0].name}")}
     release(providers, binaries, options.dir)
-    for platform, binary in sorted(binaries.items()):
-        needs = f", which needs glibc {oldest_glibc(binary)} or later" if platform.startswith("linux") else ""
-        print(f"Packaged {platform}{needs}")
+    print(f"Packaged {', '.join(sorted(binaries))}")
     print(f"Release files: {options.dir / 'registry'}\nNetwork mirror: {options.dir / 'mirror'}")
 
 

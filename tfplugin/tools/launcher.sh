@@ -1,0 +1,19 @@
+#!/bin/sh
+# Starts the provider that is unpacked in _internal, beside this file. This file's name chooses which provider.
+export _TFPLUGIN_NAME="$0" _TFPLUGIN_LIBRARY_PATH="${LD_LIBRARY_PATH-}"
+_self=$0
+if [ -L "$_self" ]; then _self=$(readlink -f "$_self"); fi
+case $_self in */*) ;; *) _self=./$_self ;; esac
+_inside=${_self%/*}/_internal
+if [ ! -f "$_inside/@PROGRAM@" ]; then
+  echo "$0 needs the folder _internal beside it. Link to this file, or copy its whole folder." >&2
+  exit 1
+fi
+
+# The system's own glibc comes first: only that can load its modules for LDAP users and site host names.
+for _libc in /lib64/libc.so.6 /lib/@MACHINE@-linux-gnu/libc.so.6; do
+  if [ -e "$_libc" ] && [ -e @SYSTEM_LOADER@ ]; then
+    LD_LIBRARY_PATH=$_inside exec "$_inside/@PROGRAM@" "$@"
+  fi
+done
+LD_LIBRARY_PATH=$_inside/glibc:$_inside exec "$_inside/glibc/@LOADER@" "$_inside/@PROGRAM@" "$@"
