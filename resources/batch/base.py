@@ -8,7 +8,6 @@ from typing import Any, ClassVar
 from resources.clients.aws import batch
 from resources.common.aws import AwsResource, T, account_of
 from resources.common.mapping import Json
-from resources.common.tags import visible
 from tfplugin import CallError, Context, Ids, NotFound, Problem, TimedOut, matches
 
 STALE_SECONDS = 10
@@ -87,7 +86,7 @@ class BatchResource(AwsResource[T]):
 
         def find() -> Json | None:
             found = self.describe(ctx, new)
-            same_tags = visible(found.get("tags")) == request.get("tags", {})
+            same_tags = self.tags.visible(found.get("tags")) == self.tags.visible(request.get("tags"))
             return found if same_tags and _agrees(request, found) else None
 
         if not free():

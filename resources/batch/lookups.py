@@ -9,7 +9,7 @@ from resources.batch.queue import Slot, TimeLimit
 from resources.clients.aws import batch
 from resources.common.aws import AwsDataSource, Regional, region_of
 from resources.common.mapping import Json, Names, from_api
-from resources.common.tags import visible
+from resources.common.tags import Tags
 from tfplugin import Context, Problem, arg, matches, output, rule
 
 
@@ -25,7 +25,7 @@ class Lookup(AwsDataSource[F]):
 
     def assign(self, state: F, found: Json, kind: batch.Kind) -> None:
         from_api(state, found)
-        state.id, state.tags = found[kind.arn], visible(found.get("tags"))
+        state.id, state.tags = found[kind.arn], Tags(self.api).visible(found.get("tags"))
 
 
 class FoundEnvironment(Found):

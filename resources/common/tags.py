@@ -1,5 +1,6 @@
-"""The tags of a Batch or EMR object: its own, the provider's defaults, and those that AWS adds."""
+"""The tags of a Batch or EMR object: its own, the provider's defaults, and those that others add."""
 
+import os
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
@@ -27,12 +28,19 @@ class Tagged(Model):
 
     tags: dict[str, str | None] = arg("Tags. One whose value is null is left out.", default={}, check=check_tags)
     tags_all: dict[str, str] = arg(
-        "`tags` and the provider's `default_tags` together.", computed=True, settable=False, echo=True
+        "`tags` and the provider's `default_tags` together, less its `ignore_tags`.",
+        computed=True,
+        settable=False,
+        echo=True,
     )
 
 
 class Tags:
-    """The part of a handler that plans, sends and reads them."""
+    """The part of a handler that plans, sends and reads them.
+
+    An ignored tag that the configuration sets goes out when the object is made, and never after. The state has it
+    in `tags` but not in `tags_all`, which tells it from one that was read before it was ignored.
+    """
 
     def __init__(self, api: Clients) -> None:
         self._settings = api.settings
@@ -40,13 +48,14 @@ class Tags:
     def plan(self, plan: Plan[Any]) -> None:
         """Never raises UnknownValue."""
         try:
-            merged = self._defaults() | _own(plan.new)
+            sent = self._defaults() | _own(plan.new)
+            merged = self.visible(sent)
         except UnknownValue:
             make_unknown(plan.new, "tags_all")
             return
         if plan.old is None or merged != (plan.old.tags_all or {}):
             try:
-                check_tags(merged)
+                check_tags(sent)
             except Problem as problem:
                 summary = f"Invalid tags, with default_tags: {problem.summary}"
                 raise Problem(summary, problem.detail, at="tags") from None
@@ -54,25 +63,39 @@ class Tags:
 
     def request(self, new: Tagged, old: Tagged | None = None) -> Json:
         """For a call that makes an object."""
-        wanted = self._wanted(old, new) if old else self._defaults() | _own(new)
+        wanted = self._defaults() | _own(new)
+        if old:
+            wanted = {key: wanted[key] for key in wanted.keys() - self.visible(wanted)} | self._wanted(old, new)
         return {"tags": wanted} if wanted else {}
 
     def read(self, state: Tagged, tags: Mapping[str, str] | None) -> None:
-        found, own = visible(tags), state.tags or {}
+        found, own = self.visible(tags), state.tags or {}
         inherited = {key for key in state.tags_all or {} if own.get(key) is None}
         inherited |= {
             key for key, it in self._known_defaults().items() if key not in own and it in (None, found.get(key))
         }
-        unset = {key: None for key, value in own.items() if value is None}
-        state.tags = {**unset, **{key: value for key, value in found.items() if key not in inherited}}
+        ignored = own.keys() - self.visible(_own(state)) - set(state.tags_all or {})
+        unread = {key: value for key, value in own.items() if value is None or key in ignored}
+        state.tags = {**unread, **{key: value for key, value in found.items() if key not in inherited}}
         state.tags_all = found
 
     def update(self, service: Service, arn: str, old: Tagged, new: Tagged) -> None:
-        before, after = old.tags_all or {}, self._wanted(old, new)
+        before, after = self.visible(old.tags_all), self.visible(self._wanted(old, new))
         if removed := sorted(before.keys() - after.keys()):
             service.call("untag_resource", resourceArn=arn, tagKeys=removed)
         if changed := {key: value for key, value in after.items() if before.get(key) != value}:
             service.call("tag_resource", resourceArn=arn, tags=changed)
+
+    def visible(self, tags: Mapping[str, str] | None) -> dict[str, str]:
+        """Without those that the provider ignores, and those that AWS adds, which nobody can change."""
+        block = self._settings.ignore_tags
+        keys = _listed(block.keys if block else None, "TF_AWS_IGNORE_TAGS_KEYS")
+        prefixes = _listed(block.key_prefixes if block else None, "TF_AWS_IGNORE_TAGS_KEY_PREFIXES")
+        return {
+            key: value
+            for key, value in (tags or {}).items()
+            if not (key in keys or key.startswith(prefixes) or _is_reserved(key))
+        }
 
     def _wanted(self, old: Tagged, new: Tagged) -> dict[str, str]:
         after = new.tags_all or {}
@@ -90,9 +113,9 @@ class Tags:
         return (known_part(self._settings, "default_tags") or {}).get("tags") or {}
 
 
-def visible(tags: Mapping[str, str] | None) -> dict[str, str]:
-    """Without the tags that AWS adds, which nobody can change."""
-    return {key: value for key, value in (tags or {}).items() if not _is_reserved(key)}
+def _listed(given: set[str] | None, variable: str) -> tuple[str, ...]:
+    """An empty prefix would match every key."""
+    return tuple(filter(None, (*(given or ()), *map(str.strip, os.environ.get(variable, "").split(",")))))
 
 
 def _own(state: Tagged) -> dict[str, str]:

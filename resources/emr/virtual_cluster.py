@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 
 from resources.common.aws import AwsDataSource, AwsObject, Regional
 from resources.common.mapping import Json, Names, from_api, to_api
-from resources.common.tags import visible
+from resources.common.tags import Tags
 from resources.emr.service import (
     BROKEN,
     CLUSTER,
@@ -226,7 +226,7 @@ class ClusterLookup(AwsDataSource[FoundCluster]):
     def read(self, ctx: Context[FoundCluster], state: FoundCluster) -> None:
         found = _existing(describe(self.service(ctx, state), CLUSTER, id=state.virtual_cluster_id))
         from_api(state, found)
-        state.id, state.tags = found["id"], visible(found.get("tags"))
+        state.id, state.tags = found["id"], Tags(self.api).visible(found.get("tags"))
         state.created_at = state.created_at.replace("T", " ").replace("Z", " +0000 UTC")  # as hashicorp/aws has it
 
 

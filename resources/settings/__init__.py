@@ -1,6 +1,6 @@
 """The provider blocks."""
 
-from resources.settings.aws import DefaultTags, ParallelClusterSettings
+from resources.settings.aws import DefaultTags, IgnoreTags, ParallelClusterSettings
 from resources.settings.kubernetes import KubernetesSettings
 from tfplugin import Model, block
 
@@ -17,4 +17,5 @@ class Settings(ParallelClusterSettings):
     """
 
     default_tags: DefaultTags | None = block("Tags for every Batch and EMR object.")
+    ignore_tags: IgnoreTags | None = block("Tags of Batch and EMR objects that are never read, changed or removed.")
     kubernetes: KubernetesSettings | None = block("How to reach the Kubernetes cluster.")

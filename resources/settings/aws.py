@@ -1,8 +1,10 @@
 """The provider's arguments for AWS."""
 
-from tfplugin import Model, Problem, arg, matches, rule
+from resources.settings.aws_roles import AssumeRole, WebIdentity
+from tfplugin import Model, Problem, arg, between, block, each, matches, rule
 
 _URL = matches(r"\s*((?i:https?)://[^\s/?#@]+[^\s?#]*)?\s*", "an address such as https://example.com/prod")
+_ACCOUNTS = each(matches(r"\s*\d{12}\s*", 'twelve digits in quotes, such as "012345678901"'))
 
 
 class ParallelClusterSettings(Model):
@@ -14,10 +16,38 @@ class ParallelClusterSettings(Model):
         default=None,
     )
     profile: str | None = arg("A profile of the shared AWS configuration.", default=None)
-    aws_key: str | None = arg("An access key id. Default: the standard AWS credential chain.", default=None)
+    shared_config_files: list[str] | None = arg(
+        "AWS config files; a later one wins. Default: `AWS_CONFIG_FILE`, else `~/.aws/config`.", default=None
+    )
+    shared_credentials_files: list[str] | None = arg(
+        "AWS credentials files; a later one wins. Default: `AWS_SHARED_CREDENTIALS_FILE`, else `~/.aws/credentials`.",
+        default=None,
+    )
+    access_key: str | None = arg("An access key id. Default: the standard AWS credential chain.", default=None)
+    secret_key: str | None = arg("The secret of `access_key`.", default=None, sensitive=True)
+    token: str | None = arg("The session token of temporary keys.", default=None, sensitive=True)
+    aws_key: str | None = arg("`access_key`, as aws-tf/aws-parallelcluster spells it.", default=None)
     aws_secret: str | None = arg("The secret of `aws_key`.", default=None, sensitive=True)
+    assume_role_with_web_identity: WebIdentity | None = block(
+        "Sign in with an OIDC token, in the place of any other credentials. "
+        "`AWS_ROLE_ARN` and `AWS_ROLE_SESSION_NAME` fill what it leaves out."
+    )
+    assume_role: list[AssumeRole] = block("A role for every AWS call. Each further block is assumed from the last.")
     role_arn: str | None = arg(
-        "A role to assume for every AWS call except finding the ParallelCluster API.", default=None
+        "A role to assume, after any `assume_role`, for every AWS call except finding the ParallelCluster API.",
+        default=None,
+    )
+    allowed_account_ids: set[str] | None = arg(
+        "Refuse the credentials of any other AWS account.", default=None, check=_ACCOUNTS
+    )
+    forbidden_account_ids: set[str] | None = arg(
+        "Refuse the credentials of these AWS accounts.", default=None, check=_ACCOUNTS
+    )
+    max_retries: int | None = arg(
+        "How often an AWS call is repeated after throttling or a passing failure. Default: for 30 seconds, and "
+        "while throttled until the timeout. An operation that has changed something gets at least the default.",
+        default=None,
+        check=between(0),
     )
     use_user_role: bool | None = arg("Call the ParallelCluster API as the user role of its stack.", default=None)
     endpoint: str | None = arg("The ParallelCluster API's address. Default: look it up.", default=None, check=_URL)
@@ -36,9 +66,31 @@ class ParallelClusterSettings(Model):
 
     @rule
     def whole_key(self) -> None:
-        if bool(self.aws_key) != bool(self.aws_secret):
-            missing = "aws_secret" if self.aws_key else "aws_key"
-            raise Problem("It is missing.", "Set both aws_key and aws_secret, or neither.", at=missing)
+        for key, secret in (("aws_key", "aws_secret"), ("access_key", "secret_key")):
+            if bool(getattr(self, key)) != bool(getattr(self, secret)):
+                missing = secret if getattr(self, key) else key
+                raise Problem("It is missing.", f"Set both {key} and {secret}, or neither.", at=missing)
+
+    @rule
+    def one_key(self) -> None:
+        if self.aws_key and self.access_key:
+            raise Problem("It is another spelling of access_key.", "Remove one pair of keys.", at="aws_key")
+        if self.token and not (self.aws_key or self.access_key):
+            raise Problem("It has no keys.", "Set access_key and secret_key too, or remove it.", at="token")
+
+    @rule
+    def whole_chain(self) -> None:
+        """As in hashicorp/aws, a single block without a role counts as none."""
+        for index, step in enumerate(self.assume_role):
+            if len(self.assume_role) > 1 and not (step.role_arn or "").strip():
+                cure = "Give each block of a chain its role."
+                raise Problem("It is missing.", cure, at=("assume_role", index, "role_arn"))
+
+    @rule
+    def one_list_of_accounts(self) -> None:
+        if self.allowed_account_ids and self.forbidden_account_ids:
+            summary = "It cannot be set together with allowed_account_ids."
+            raise Problem(summary, "Remove one of them.", at="forbidden_account_ids")
 
     @rule
     def one_transport(self) -> None:
@@ -49,3 +101,10 @@ class ParallelClusterSettings(Model):
 
 class DefaultTags(Model):
     tags: dict[str, str] | None = arg("An object's own tag of the same key wins.", default=None)
+
+
+class IgnoreTags(Model):
+    keys: set[str] | None = arg("Whole keys. Those in `TF_AWS_IGNORE_TAGS_KEYS` are added.", default=None)
+    key_prefixes: set[str] | None = arg(
+        "Beginnings of keys. Those in `TF_AWS_IGNORE_TAGS_KEY_PREFIXES` are added.", default=None
+    )

@@ -48,7 +48,11 @@ class Operation:
     def __init__(self, stop: threading.Event, seconds: float, cure: str = "") -> None:
         self._stop, self._cure = stop, cure
         self._deadline = time.monotonic() + seconds
-        self._signed_in = False
+        self._signed_in = self._committed = False
+        self._failures = 0
+        """Of calls in a row."""
+        self._counted: tuple[Transient, bool] | None = None
+        """The last failure at a service whose pace limits retries, and whether that limit allows another."""
         self.diagnostics: list[Diagnostic] = []
 
     @property
@@ -90,10 +94,15 @@ class Operation:
                     self.check_stop()
                     raise TimedOut(f"{doing} got no answer in time.", self._cure)
                 if late:
+                    self._committed = True
                     raise Unsure(f"{doing} got no answer in time.", self._cure)
+        failures, self._failures = self._failures, 0
         try:
             result = flight.result()
         except Transient as error:
+            self._failures = failures + 1
+            self._committed |= writes and isinstance(error, Unsure)
+            self._counted = None if pace.retries is None else (error, self._failures <= pace.retries)
             if isinstance(error, Throttled) or error.retry_after:
                 pace.slow_down(start, error.retry_after)
             raise
@@ -105,6 +114,7 @@ class Operation:
             pace.speed_up()  # a refusal is an answer too
             raise
         self._signed_in = True
+        self._committed |= writes
         pace.speed_up()
         return result
 
@@ -195,6 +205,9 @@ class Operation:
 
         Counting from the failure gives a second try even to a call that hung for longer than that.
         Throttling is waited out until the deadline. The last failure is raised.
+
+        A pace's `retries` takes the place of the usual time. But once the operation may have changed something it
+        only adds to that time, since giving up early would leave an object tainted or a run unseen.
         """
         end, pauses = None, _pauses(LONGEST_PAUSE)
         while True:
@@ -206,6 +219,11 @@ class Operation:
                 else:
                     end = end or self._end(seconds)
                     left, least = end - time.monotonic(), 0.0
+                if self._counted and self._counted[0] is error:
+                    if self._counted[1] and seconds >= RETRY_SECONDS:
+                        left = self.remaining
+                    elif not self._counted[1] and not self._committed:
+                        raise
                 if left <= least or not when(error):
                     raise
                 log.info("retrying: %s", error.summary)
@@ -226,7 +244,7 @@ class Operation:
     @contextlib.contextmanager
     def cleanup(self, seconds: float = CLEANUP_SECONDS) -> Iterator[None]:
         """Undo work after a failure: inside, waits ignore Ctrl-C and have a deadline of their own."""
-        before = self._stop, self._deadline, self._cure
+        before, self._committed = (self._stop, self._deadline, self._cure), True
         self._stop, self._deadline, self._cure = threading.Event(), time.monotonic() + seconds, ""
         try:
             yield

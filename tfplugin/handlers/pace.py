@@ -11,7 +11,9 @@ SHORTEST_GAP, LONGEST_GAP = 0.05, 5.0
 class Pace:
     """Calls go at once until one is throttled. Then they take turns: further apart for each that is, closer else."""
 
-    def __init__(self) -> None:
+    def __init__(self, retries: int | None = None) -> None:
+        self.retries = retries
+        """How often the user wants a failed call repeated. See `Operation.retry`."""
         self._lock = threading.Lock()
         self._gap = self._next = self._slowed = 0.0
 

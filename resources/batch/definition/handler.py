@@ -10,7 +10,6 @@ from resources.batch.definition.pod import Pod, forget_defaults, newly_root
 from resources.clients.aws import batch
 from resources.common.aws import account_of, in_account
 from resources.common.mapping import Json, camel, from_api, to_api
-from resources.common.tags import visible
 from tfplugin import (
     CallError,
     Context,
@@ -190,7 +189,8 @@ class DefinitionResource(BatchResource[Definition]):
         keys, wanted = [camel(name) for name in REVISED], _meaning(pending, *REVISED)
         for each in self._active(ctx, pending):
             alike = _comparable({key: each.get(key) for key in keys}) == wanted
-            if each["revision"] >= pending.revision and alike and visible(each.get("tags")) == (pending.tags_all or {}):
+            same_tags = self.tags.visible(each.get("tags")) == self.tags.visible(pending.tags_all)
+            if each["revision"] >= pending.revision and alike and same_tags:
                 self.require_own(pending, place=account_of(each["jobDefinitionArn"]))
                 return each
         return None

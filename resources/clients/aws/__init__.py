@@ -1,4 +1,4 @@
-"""AWS: credentials, and calls through botocore."""
+"""AWS: credentials, and calls through boto3."""
 
 from resources.clients.aws.service import Service
 from resources.clients.aws.session import Aws

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from resources.clients import trust
 from resources.clients.failures import failed, kind_of, not_an_answer
 from tfplugin import CallError, Problem, SignInFailed, Throttled, Transient, UnknownValue, Unsure
 
@@ -13,29 +14,44 @@ T = TypeVar("T")
 NO_REGION = "Set AWS_REGION, or the provider's `region`."
 _THROTTLED = ("Throttl", "TooManyRequests", "RequestLimitExceeded", "SlowDown")
 _RENEW = "Renew the AWS credentials and run the command again."
-_CURES = {
-    "ExpiredToken": _RENEW,
-    "ExpiredTokenException": _RENEW,
-    "RequestExpired": _RENEW,
-    "NoCredentialsError": "Set AWS_PROFILE or AWS_ACCESS_KEY_ID, or the provider's `profile`.",
-    "NoRegionError": NO_REGION,
-    "ProfileNotFound": "Correct AWS_PROFILE or the provider's `profile`.",
-}
+_CURES = {"ExpiredToken": _RENEW, "ExpiredTokenException": _RENEW, "RequestExpired": _RENEW, "NoRegionError": NO_REGION}
+BAD_KEYS = tuple(
+    f"({code})"
+    for code in (
+        *("ExpiredToken", "ExpiredTokenException", "RequestExpired", "AuthFailure", "InvalidClientTokenId"),
+        *("UnrecognizedClientException", "InvalidSignatureException", "SignatureDoesNotMatch"),
+    )
+)
+"""How the summary ends when a service refuses the keys themselves."""
+_UNTRUSTED = r"CERTIFICATE_VERIFY_FAILED|\[X509|PEM lib|doesn't match|\[Errno (2|13|20|21)\]"
+"""A bad certificate, or a bad file of authorities, as against a TLS connection that broke."""
+_TRUST = f"{trust.CURE} AWS_CA_BUNDLE, or else the profile's ca_bundle, takes the place of both."
+_PROXY = "Check HTTPS_PROXY and NO_PROXY. A proxy is http://HOST:PORT or http://USER:PASSWORD@HOST:PORT, URL-encoded."
 
 
 def translate(doing: str, error: Exception, *, sent: bool) -> BaseException:
     """Unless the request was `sent`, what failed is the sign-in that comes before it."""
+    if isinstance(error, Problem | UnknownValue):
+        return error
     from botocore import exceptions
     from botocore.parsers import ResponseParserError
+    from urllib3.exceptions import LocationValueError
 
     code, message, status, wait = type(error).__name__, str(error), 0, None
     kind: type[CallError] = CallError
+    cure, cause = "", getattr(error, "kwargs", {}).get("error")
     if isinstance(error, exceptions.ClientError):
         code, message = (str(error.response.get("Error", {}).get(key) or "") for key in ("Code", "Message"))
         about = error.response.get("ResponseMetadata", {})
         status, wait = about.get("HTTPStatusCode", 0), about.get("HTTPHeaders", {}).get("retry-after")
         kind = Throttled if any(word in code for word in _THROTTLED) else kind_of(status)
         message = "the answer is a page" if message.lstrip().startswith("<") else message
+    elif isinstance(error, exceptions.SSLError | exceptions.ProxyConnectionError) and re.search(_UNTRUSTED, str(cause)):
+        message, cure = f"{message.partition('?')[0].removesuffix(str(cause)).strip()}: {cause}", _TRUST
+    elif isinstance(cause, LocationValueError):  # its text quotes a part of the address, perhaps of the password
+        message, cure = "the proxy's address cannot be read", _PROXY
+    elif isinstance(error, exceptions.ProxyConnectionError):
+        kind, message, cure = Unsure, f"no way through the proxy: {getattr(cause, 'original_error', '')}", _PROXY
     elif isinstance(error, exceptions.EndpointConnectionError | exceptions.ConnectTimeoutError):
         kind = Transient
     elif isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError | exceptions.IncompleteReadError):
@@ -44,11 +60,14 @@ def translate(doing: str, error: Exception, *, sent: bool) -> BaseException:
         kind, message = Unsure, "the answer cannot be read"
     elif isinstance(error, exceptions.ParamValidationError):
         return failed(kind, doing, code, message)
-    elif isinstance(error, Problem | UnknownValue) or (sent and not isinstance(error, exceptions.BotoCoreError)):
+    elif sent and not isinstance(error, exceptions.BotoCoreError):
         return error
     if not sent and kind is not Throttled:
         kind = SignInFailed if kind is CallError else Transient
-    return failed(kind, doing, code, message, status, _CURES.get(code, ""), wait)
+    failure = failed(kind, doing, code, message, status, cure or _CURES.get(code, ""), wait)
+    if not sent:  # a handler would take STS's or SSO's words for those of its own service
+        failure.code, failure.message, failure.status = "", "", 0
+    return failure
 
 
 def signing_in(doing: str, step: Callable[[], T]) -> T:

@@ -4,23 +4,26 @@ from collections.abc import Iterator
 from typing import Any
 
 from resources.clients.aws.session import Aws
-from tfplugin import Operation, Throttled, log
+from tfplugin import Operation, Pace, Throttled, log
 
 _READS = ("describe_", "list_", "get_")
 _TOKENS = ("nextToken", "NextToken", "position")
 
 
 class Service:
-    """Operations take botocore's names: `describe_job_queues`. Without `assume`, the provider's role is not used."""
+    """Operations take botocore's names: `describe_job_queues`. Without `assume`, `role_arn` is not used."""
 
     def __init__(self, aws: Aws, ctx: Operation, name: str, region: str | None = None, *, assume: bool = True) -> None:
         self.ctx, self.region, self._aws = ctx, region or aws.region, aws
-        self._key = (name, self.region, aws.role if assume else None)
+        self._key = (name, self.region, aws.role if assume else aws.identity())
 
     @property
     def meta(self) -> Any:
         """botocore's client metadata, such as `partition` and `endpoint_url`."""
-        return self._aws.client(*self._key).meta
+        aws, key, doing = self._aws, self._key, "Getting AWS credentials"
+        if not aws.has_client(key):
+            self.ctx.retry(lambda: self.ctx.send(doing, lambda _: aws.client(key), Pace(), writes=False))
+        return aws.client(key).meta
 
     def call(self, operation: str, **parameters: Any) -> dict[str, Any]:
         """For a call that is safe to repeat."""
@@ -45,7 +48,7 @@ class Service:
         """Whose the credentials are. STS answers that without a permission, and is asked once."""
         _, region, role = self._key
         if role not in self._aws.accounts:
-            sts = Service(self._aws, self.ctx, "sts", region, assume=role is not None)
+            sts = Service(self._aws, self.ctx, "sts", region, assume=role is self._aws.role)
             self._aws.accounts[role] = sts.call("get_caller_identity")["Account"]
         return self._aws.accounts[role]
 

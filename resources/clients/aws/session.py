@@ -1,23 +1,24 @@
-"""The provider's AWS identity, and botocore's clients for it. Each tries a call once."""
+"""The provider's AWS identities, and boto3's clients for them. Each tries a call once."""
 
+import contextlib
+import functools
 import os
 import threading
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any
 
-from resources import __version__
 from resources.clients import Clients
-from resources.clients.aws.errors import NO_REGION, require_answer, signing_in, translate
-from tfplugin import Pace, Problem, Sending, hide
+from resources.clients.aws import roles, secrets
+from resources.clients.aws.errors import BAD_KEYS, NO_REGION, signing_in, translate
+from resources.clients.aws.roles import ANONYMOUS, Role
+from tfplugin import CallError, Pace, Problem, Sending, SignInFailed, Transient, UnknownValue, Unsure
 
 if TYPE_CHECKING:
     from botocore.credentials import ReadOnlyCredentials
-    from botocore.session import Session
 
-ROLE_SESSION = "pcluster-terraform-automation"
-CONNECT_SECONDS, READ_SECONDS = 10, 30
+    from resources.clients.aws import sdk
 
-Key = tuple[str, str, str | None]
+Key = tuple[str, str, Role | None]
 """A service, a region and a role."""
 
 _thread = threading.local()
@@ -29,59 +30,77 @@ class Aws:
 
     def __init__(self, clients: Clients) -> None:
         self._settings = clients.settings
-        self._lock = threading.RLock()  # a session is not thread-safe; its clients are
-        self._sessions: dict[str | None, Session] = {}
+        self._making = threading.RLock()  # never held while a source of credentials or a service is awaited
+        self._signing_in = threading.RLock()  # a session is not thread-safe; its clients are
+        self._asking = threading.Lock()
+        self._sessions: dict[Role | None, sdk.Session] = {}
+        self._on_top: dict[str, Role] = {}
         self._clients: dict[Key, Any] = {}
         self._paces: dict[Hashable, Pace] = {}
-        self.accounts: dict[str | None, str] = {}
-        """By role."""
+        self.accounts: dict[Role | None, str] = {}
 
     @property
     def region(self) -> str:
-        """The provider's region. Loads botocore only if a profile has to tell."""
+        """The provider's region. Loads boto3 only if a profile has to tell."""
         region = self._settings.region or os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
         if not (region := region or self.setting("region")):
             raise Problem("No AWS region is set.", NO_REGION)
         return str(region).strip().lower()
 
     @property
-    def role(self) -> str | None:
-        return (self._settings.role_arn or "").strip() or None
+    def role(self) -> Role | None:
+        """Who makes the provider's calls."""
+        return self.identity(self._settings.role_arn)
+
+    def identity(self, arn: str | None = None) -> Role | None:
+        """The last role of the provider's blocks, or this one on top of it."""
+        with self._making:
+            if not (arn := (arn or "").strip()):
+                return self._configured
+            return self._on_top.setdefault(arn, roles.on_top(self._configured, arn))
 
     def pace(self, service: Hashable) -> Pace:
-        return self._paces.get(service) or self._paces.setdefault(service, Pace())
+        if service not in self._paces:
+            retries = None
+            with contextlib.suppress(UnknownValue):  # no read waits for it
+                retries = self._settings.max_retries
+            self._paces.setdefault(service, Pace(retries))
+        return self._paces[service]
 
-    def keys(self, role: str | None) -> "ReadOnlyCredentials":
-        """Keys that are valid now. Ask again for each use, since they are renewed before they expire."""
-        from botocore.exceptions import NoCredentialsError
+    def keys(self, role: Role | None, region: str) -> "ReadOnlyCredentials":
+        """Keys that are valid now, of an allowed account. Ask again for each use, since they are renewed."""
+        self._admit(role, region)
+        return signing_in("Getting AWS credentials", lambda: self._signed_in(role, region).keys())
 
-        def current() -> "ReadOnlyCredentials":
-            with self._lock:
-                credentials = self._session(role).get_credentials()
-            if credentials is None:
-                raise NoCredentialsError
-            return credentials.get_frozen_credentials()
-
-        keys = signing_in("Getting AWS credentials", current)
-        hide([keys.secret_key, keys.token])
-        return keys
+    def source(self, role: Role | None) -> str:
+        """A cure for keys that a service refuses."""
+        return self._session(role).source
 
     def setting(self, name: str) -> Any:
-        """A value of the shared AWS configuration, such as `ca_bundle`."""
-        with self._lock:
-            return signing_in("Reading the AWS configuration", lambda: self._session(None).get_config_variable(name))
+        """A value of the shared AWS configuration. `ca_bundle` always names a file."""
+        return signing_in("Reading the AWS configuration", lambda: self._session(None).setting(name))
 
-    def client(self, name: str, region: str, role: str | None) -> Any:
-        with self._lock:
-            if (key := (name, region, role)) not in self._clients:
-                self._clients[key] = signing_in(f"Setting up the {name} client", lambda: self._new_client(*key))
-            return self._clients[key]
+    def own_authorities(self) -> str:
+        """AWS_CA_BUNDLE or the profile's ca_bundle, if either is set."""
+        return self._session(None).own_authorities()
+
+    def has_client(self, key: Key) -> bool:
+        return key in self._clients
+
+    def client(self, key: Key) -> Any:
+        if key not in self._clients:
+            with self._signing_in:
+                if key not in self._clients:
+                    self._clients[key] = signing_in(f"Setting up the {key[0]} client", lambda: self._new_client(*key))
+        return self._clients[key]
 
     def attempt(
         self, doing: str, key: Key, operation: str, parameters: dict[str, Any], sending: Sending | None
     ) -> dict[str, Any]:
         """Without `sending`, the call is part of another's sign-in."""
-        sent, outer = False, getattr(_thread, "sending", None)
+        sent, outer, (_, region, role) = False, getattr(_thread, "sending", None), key
+        if sending:
+            self._admit(role, region)
 
         def leave() -> None:
             nonlocal sent
@@ -91,67 +110,96 @@ class Aws:
 
         _thread.sending = leave
         try:
-            answer: dict[str, Any] = getattr(self.client(*key), operation)(**parameters)
+            answer: dict[str, Any] = getattr(self.client(key), operation)(**parameters)
         except Exception as error:
             if (failure := translate(doing, error, sent=sent)) is error:
+                if isinstance(error, Unsure) and not sent:  # a page in the place of STS's answer
+                    raise Transient(error.summary, error.detail) from error
                 raise
+            if isinstance(failure, CallError) and failure.summary.endswith(BAD_KEYS) and role is not ANONYMOUS:
+                failure.detail = f"{failure.detail} {self.source(role)}".strip()
             raise failure from error
         finally:
             _thread.sending = outer
         return answer
 
-    def _new_client(self, name: str, region: str, role: str | None) -> Any:
-        from botocore.config import Config
+    @functools.cached_property
+    def _configured(self) -> Role | None:
+        return roles.configured(self._settings)
 
-        config = Config(
-            connect_timeout=CONNECT_SECONDS,
-            read_timeout=READ_SECONDS,
-            retries={"mode": "standard", "total_max_attempts": 1},
-            max_pool_connections=64,
-            user_agent_extra=f"muster/{__version__}",
+    @functools.cached_property
+    def _files(self) -> "sdk.SharedFiles":
+        from resources.clients.aws import sdk
+
+        return sdk.SharedFiles(self._settings.shared_config_files, self._settings.shared_credentials_files)
+
+    def _admit(self, role: Role | None, region: str) -> None:
+        """Every call passes here, or takes its keys from `keys`, except those to STS that sign in."""
+        allowed, forbidden = (
+            {each.strip() for each in ids or ()}
+            for ids in (self._settings.allowed_account_ids, self._settings.forbidden_account_ids)
         )
-        session = self._session(role)
-        session.get_credentials()  # so that a ValueError below is the address's
+        if not (allowed or forbidden):
+            return
+        with self._asking:
+            if role not in self.accounts:
+                doing, sts = "Checking the AWS account (sts:GetCallerIdentity)", ("sts", self._home(region), role)
+                self.accounts[role] = self.attempt(doing, sts, "get_caller_identity", {}, None)["Account"]
+        if (account := self.accounts[role]) in forbidden or (allowed and account not in allowed):
+            listed = "forbidden_account_ids names" if account in forbidden else "allowed_account_ids does not name"
+            raise Problem(
+                f"The credentials are for the AWS account {account}, which the provider's {listed}.",
+                "Nothing was sent there. Use the credentials of another account, or correct the list.",
+            )
+
+    def _home(self, region: str) -> str:
+        """Where STS is asked: in the provider's region, or with none in that of the call."""
+        with contextlib.suppress(Problem, UnknownValue):
+            return self.region
+        return region
+
+    def _new_client(self, name: str, region: str, role: Role | None) -> Any:
+        session = self._session(None) if role is ANONYMOUS else self._signed_in(role, region)
         try:
-            client: Any = session.create_client(name, region, config=config)
+            client = session.client(name, region, signed=role is not ANONYMOUS)
         except ValueError as error:
             raise Problem(f"Cannot reach {name} in {region!r}: {error}", "Correct the region or endpoint.") from error
         client.meta.events.register("before-send", lambda **_: _thread.sending())
-        client.meta.events.register("before-parse", require_answer)
         return client
 
-    def _session(self, role: str | None) -> "Session":
-        from botocore.session import Session
+    def _signed_in(self, role: Role | None, region: str) -> "sdk.Session":
+        with self._signing_in:
+            session = self._session(role)
+            if not session.has_source:
+                settings, home = self._settings, self._home(region)
+                if role:
+                    session.use_role(lambda: self._assume(role, home))
+                elif key := settings.access_key or settings.aws_key:  # AWS_SESSION_TOKEN belongs to other keys
+                    secret, token = settings.secret_key or settings.aws_secret or "", settings.token or ""
+                    session.use_keys(key.strip(), secret.strip(), token.strip() or None)
+                else:
+                    session.use_chain(home)
+            return session
 
-        if role not in self._sessions:
-            settings = self._settings
-            profile, key, secret = settings.profile or None, settings.aws_key, settings.aws_secret
-            session = Session(profile=profile)
-            if role:
-                self._assume(session, role)
-            elif key and secret:  # with no token, whatever AWS_SESSION_TOKEN holds
-                session.set_credentials(key.strip(), secret.strip())
-            hide([os.environ.get("AWS_SECRET_ACCESS_KEY"), os.environ.get("AWS_SESSION_TOKEN")])
-            self._sessions[role] = session
-        return self._sessions[role]
+    def _session(self, role: Role | None) -> "sdk.Session":
+        from resources.clients.aws import sdk
 
-    def _assume(self, session: "Session", role: str) -> None:
-        from botocore.credentials import CredentialProvider, CredentialResolver, DeferredRefreshableCredentials
+        with self._making:
+            if role not in self._sessions:
+                self._sessions[role] = sdk.Session(self._files, (self._settings.profile or "").strip() or None)
+            return self._sessions[role]
 
-        sts, request = ("sts", self.region, None), {"RoleArn": role, "RoleSessionName": ROLE_SESSION}
-
-        def renew() -> dict[str, str]:
-            keys = self.attempt("sts:AssumeRole", sts, "assume_role", request, None)["Credentials"]
-            hide([keys["SecretAccessKey"], keys["SessionToken"]])
-            return {
-                "access_key": keys["AccessKeyId"],
-                "secret_key": keys["SecretAccessKey"],
-                "token": keys["SessionToken"],
-                "expiry_time": keys["Expiration"].isoformat(),
-            }
-
-        class Role(CredentialProvider):
-            def load(self) -> Any:
-                return DeferredRefreshableCredentials(renew, "assume-role")
-
-        session.register_component("credential_provider", CredentialResolver([Role()]))
+    def _assume(self, role: Role, region: str) -> dict[str, Any]:
+        request = dict(role.request)
+        if role.token_file:
+            try:
+                request["WebIdentityToken"] = secrets.read_token(role.token_file)
+            except (OSError, ValueError) as error:
+                reason = getattr(error, "strerror", "it is not text")
+                cure = "Correct web_identity_token_file or AWS_WEB_IDENTITY_TOKEN_FILE."
+                raise SignInFailed(f"{role.doing} failed: cannot read {role.token_file}: {reason}", cure) from None
+        try:
+            return self.attempt(role.doing, ("sts", region, role.parent), role.operation, request, None)
+        except SignInFailed as error:
+            error.detail = error.detail or role.cure
+            raise

@@ -53,18 +53,17 @@ class Pcluster:
 
     def stored_text(self, link: Json | None) -> str:
         """The configuration behind a presigned address, which no message may repeat."""
-        from botocore.awsrequest import AWSRequest
-
         url = str((link or {}).get("url", ""))
         if not url.startswith(("https://", "http://")):
             raise Problem("ParallelCluster says that it is not available.")
         hide(url.partition("?")[2])
 
         def fetch(_: Sending) -> str:
+            web = self._clients.get(Web)
             try:
-                status, content, _wait = self._clients.get(Web).send("The request", AWSRequest("GET", url))
+                status, content, _wait = web.send("The request", web.requests.request("GET", url))
             except CallError as error:
-                raise Transient(f"S3 did not answer ({error.code}).") from None
+                raise Transient(f"S3 did not answer ({error.code}).", error.detail) from None
             if status != 200:
                 raise (Transient if status >= 500 or status == 429 else Problem)(f"S3 answered with status {status}.")
             if not re.match(r"\s*(<<|[^<\s])", text := content.decode(errors="replace")):

@@ -64,13 +64,15 @@ class CliTransport:
 
     def _environment(self) -> dict[str, str]:
         """The provider's identity and region, whatever else the environment names."""
-        keys, region = self._aws.keys(self._aws.role), self._aws.region
+        region = self._aws.region
+        keys, authorities = self._aws.keys(self._aws.role, region), self._aws.own_authorities()
         replaced = ("AWS_PROFILE", "AWS_DEFAULT_PROFILE", "AWS_SECURITY_TOKEN", "AWS_CREDENTIAL_EXPIRATION")
         return {name: value for name, value in os.environ.items() if name not in replaced} | {
             "AWS_ACCESS_KEY_ID": keys.access_key or "",
             "AWS_SECRET_ACCESS_KEY": keys.secret_key or "",
             "AWS_SESSION_TOKEN": keys.token or "",
             "AWS_DEFAULT_REGION": region,
+            **({"AWS_CA_BUNDLE": authorities} if authorities else {}),
         }
 
 

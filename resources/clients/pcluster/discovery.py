@@ -1,9 +1,11 @@
 """Finding the ParallelCluster API, and the role to call it as."""
 
+import re
 from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from resources.clients.aws import Aws, Service
+from resources.clients.aws.roles import Role
 from resources.settings import Settings
 from tfplugin import CallError, Operation, Problem
 
@@ -13,7 +15,13 @@ _CURE = "Set the provider's region and its endpoint, api_stack_name or api_name.
 
 class Target(NamedTuple):
     url: str
-    role: str | None
+    role: Role | None
+
+    @property
+    def region(self) -> str | None:
+        """That in an address of API Gateway, which takes no signature for another."""
+        found = re.search(r"\.execute-api\.([a-z]+(-[a-z]+)+-\d+)\.", urlsplit(self.url).hostname or "")
+        return found[1] if found else None
 
 
 def discover(settings: Settings, aws: Aws, ctx: Operation) -> Target:
@@ -25,7 +33,7 @@ def discover(settings: Settings, aws: Aws, ctx: Operation) -> Target:
             if key not in outputs:
                 raise Problem(f"The stack {stack} has no output {key}.", "Set api_stack_name to the API's stack.")
         url = url or outputs[URL_OUTPUT]
-        role = outputs[ROLE_OUTPUT] if settings.use_user_role else role
+        role = aws.identity(outputs[ROLE_OUTPUT]) if settings.use_user_role else role
     return Target((url or _by_name(Service(aws, ctx, "apigateway", assume=False), name)).rstrip("/"), role)
 
 
@@ -40,14 +48,21 @@ def _outputs(stacks: Service, stack: str) -> dict[str, str]:
 
 
 def _by_name(gateway: Service, name: str) -> str:
-    api = next((each["id"] for each in gateway.pages("get_rest_apis", "items") if each.get("name") == name), None)
-    if api is None:
+    apis = [each["id"] for each in gateway.pages("get_rest_apis", "items") if each.get("name") == name]
+    if not apis:
         raise Problem(f"There is no API named {name} in {gateway.region}.", _CURE)
-    return invoke_url(gateway.meta.endpoint_url, api, gateway.region)
+    if len(apis) > 1:
+        gateway.ctx.warn(
+            f"{len(apis)} APIs in {gateway.region} are named {name}: {', '.join(apis)}. The first is used.",
+            "They may be of different versions. Choose one with the provider's api_stack_name or endpoint.",
+        )
+    return invoke_url(gateway.meta.endpoint_url, apis[0], gateway.region)
 
 
 def invoke_url(gateway_url: str, api: str, region: str) -> str:
     """Where AWS_ENDPOINT_URL points at an emulator, the API is under that address too."""
-    if not (urlsplit(gateway_url).hostname or "").endswith((".amazonaws.com", ".amazonaws.com.cn", ".api.aws")):
-        return f"{gateway_url.rstrip('/')}/_aws/execute-api/{api}/prod"
-    return f"https://{api}.execute-api.{region}.amazonaws.com{'.cn' if region.startswith('cn-') else ''}/prod"
+    from resources.clients.aws import sdk
+
+    if domain := sdk.MODELS.domain_of(urlsplit(gateway_url).hostname or ""):
+        return f"https://{api}.execute-api.{region}.{domain}/prod"
+    return f"{gateway_url.rstrip('/')}/_aws/execute-api/{api}/prod"

@@ -55,6 +55,10 @@ _PASSING = (
 """How the CLI words a lost connection or a server error, for which the API has a status."""
 
 
+class BadKeys(CallError):
+    """API Gateway does not accept the keys, whatever they are allowed to do."""
+
+
 class Refused(Problem):
     """The service understood the request, and said no."""
 
@@ -88,11 +92,7 @@ def interpret(answer: Json, status: int | None, wait: str | None = None) -> Json
     if status == 429 or (status is None and "Rate exceeded" in message):
         raise waiting(Throttled(f"ParallelCluster is throttling requests: {message}"), wait)
     if status in (401, 403):
-        raise CallError(
-            f"The ParallelCluster API denied access ({status}): {message.splitlines()[0] if message else ''}",
-            "Check that the credentials are current. An API stack admits only its own user role by default: "
-            "set the provider's use_user_role or role_arn.",
-        )
+        raise _denial(status, message)
     if status == 404:
         raise CallError(
             f"The ParallelCluster API has no such address (404): {message}", "Check the provider's endpoint."
@@ -102,3 +102,24 @@ def interpret(answer: Json, status: int | None, wait: str | None = None) -> Json
     if status is None and any(words in message for words in _PASSING):
         raise Unsure(f"pcluster got no answer from AWS: {message}")
     raise Refused(answer | {"message": message})
+
+
+def _denial(status: int, message: str) -> CallError:
+    """API Gateway has one status for a wrong address, a wrong signature and a missing permission."""
+    said = message.partition("\n")[0].strip()
+    summary = f"The ParallelCluster API denied access ({status}): {said}"
+    if said in ("Forbidden", "Missing Authentication Token"):
+        cure = (
+            "API Gateway says this of an address that it does not serve. Check the provider's endpoint: it ends "
+            "with the stage, as in https://ID.execute-api.REGION.amazonaws.com/prod. A private API or a firewall "
+            "also says it to callers from outside."
+        )
+    elif "valid region" in said:
+        cure = "The request was signed for another region than the API's. Set the provider's region to the API's."
+    elif said.startswith(("Signature expired", "Signature not yet current")):
+        cure = "Correct this machine's clock."
+    elif "security token" in said or "signature we calculated" in said:
+        return BadKeys(summary, "Check that the credentials are current and whole.")
+    else:
+        cure = "An API stack admits only its own user role by default: set the provider's use_user_role or role_arn."
+    return CallError(summary, cure)

@@ -1,0 +1,57 @@
+"""What a profile makes the provider run or ask: its credential_process, and its MFA code."""
+
+import getpass
+import json
+import os
+import subprocess
+from typing import Any
+
+from resources.clients.aws import secrets
+from resources.clients.aws.roles import expand
+
+MFA_CURE = (
+    "Sign in beforehand, with `aws configure export-credentials --profile NAME --format env`, and use those keys "
+    "without the profile. Or use a credential_process that keeps the session."
+)
+
+
+class Unusable(Exception):
+    """Why a source gave no keys, in words that hold no secret."""
+
+
+class CredentialProcess:
+    """In the place of Popen, for botocore. No message repeats the program's arguments or its standard output."""
+
+    returncode = 0
+
+    def __init__(self, argv: list[str], **_: Any) -> None:
+        if not argv:
+            raise Unusable("it is empty")
+        self._argv = [expand(argv[0]), *argv[1:]]
+
+    def communicate(self) -> tuple[bytes, bytes]:
+        program = self._argv[0]
+        try:
+            done = subprocess.run(self._argv, capture_output=True, encoding="utf-8-sig", errors="replace")
+        except OSError as error:
+            raise Unusable(f"cannot run {program}: {error.strerror}") from None
+        secrets.hide_printed(done.stdout + done.stderr)
+        said = f": {secrets.excerpt(done.stderr)}" if done.stderr.strip() else ""
+        if done.returncode:
+            raise Unusable(f"{program} ended with status {done.returncode}{said}")
+        try:
+            keys = dict(json.loads(done.stdout))
+        except (ValueError, TypeError):
+            raise Unusable(f"{program} printed something other than a JSON object{said}") from None
+        return json.dumps(keys).encode(), b""
+
+
+def ask_for_code(prompt: str) -> str:
+    """A process that reads a terminal from the background is stopped, so it must be in the foreground."""
+    try:
+        with open("/dev/tty", "rb", buffering=0) as terminal:
+            if os.tcgetpgrp(terminal.fileno()) == os.getpgrp():
+                return getpass.getpass(prompt).strip()
+    except (OSError, EOFError):
+        pass
+    raise Unusable("it needs an MFA code, and there is no terminal to ask on")

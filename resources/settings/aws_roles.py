@@ -1,0 +1,56 @@
+"""The provider's blocks that assume an IAM role. They are spelt as in hashicorp/aws."""
+
+import json
+
+from tfplugin import Model, Problem, arg, at_most_one, each, length, matches, rule, seconds
+
+_ROLE = matches(r"\s*(arn:[\w-]+:iam::\d{12}:role/\S+)?\s*", "an ARN such as arn:aws:iam::123456789012:role/deploy")
+_POLICY = matches(r"\s*arn:[\w-]+:iam::[\w-]+:policy/\S+\s*", "an ARN such as arn:aws:iam::aws:policy/ReadOnlyAccess")
+_NAME = matches(r"\s*([\w+=,.@-]{2,64})?\s*", "2 to 64 letters, digits and characters of _+=,.@-")
+_IDENTITY = matches(r"\s*([\w+=,.@-]{2,256})?\s*", "2 to 256 letters, digits and characters of _+=,.@-")
+_EXTERNAL_ID = matches(r"\s*([\w+=,.@:/-]{2,1224})?\s*", "2 to 1224 letters, digits and characters of _+=,.@:/-")
+
+
+def _duration(text: str) -> None:
+    if text.strip() and not 900 <= seconds(text) <= 43200:
+        raise Problem(f"{text!r} is out of range.", 'Use from "15m" to "12h".')
+
+
+def _policy(text: str) -> None:
+    try:
+        is_object = isinstance(json.loads(text.removeprefix("\ufeff").strip() or "{}"), dict)
+    except (ValueError, RecursionError):
+        is_object = False
+    if not is_object:
+        raise Problem("It is not a JSON object.", "Use jsonencode({ Version = ..., Statement = [...] }).")
+
+
+class RoleSession(Model):
+    role_arn: str | None = arg("The role.", default=None, check=_ROLE)
+    session_name: str | None = arg("The session's name. Default: `muster-` and the time.", default=None, check=_NAME)
+    duration: str | None = arg(
+        "How long each set of keys lasts, from `15m` to `12h`. Default: `1h`. They are renewed.",
+        default=None,
+        check=_duration,
+    )
+    policy: str | None = arg("An IAM policy, as JSON, that narrows the session.", default=None, check=_policy)
+    policy_arns: set[str] | None = arg("Managed policies that narrow the session.", default=None, check=each(_POLICY))
+
+
+class AssumeRole(RoleSession):
+    external_id: str | None = arg("The external id that the role demands.", default=None, check=_EXTERNAL_ID)
+    source_identity: str | None = arg("Who is behind the session, for CloudTrail.", default=None, check=_IDENTITY)
+    tags: dict[str, str] | None = arg("Session tags.", default=None, check=length(0, 50))
+    transitive_tag_keys: set[str] | None = arg("The session tags that pass on to later roles.", default=None)
+
+
+class WebIdentity(RoleSession):
+    web_identity_token: str | None = arg("An OIDC token.", default=None, sensitive=True)
+    web_identity_token_file: str | None = arg(
+        "A file that holds the token, read at each renewal. Default: `AWS_WEB_IDENTITY_TOKEN_FILE`.", default=None
+    )
+
+    @rule
+    def one_token(self) -> None:
+        if self.web_identity_token and self.web_identity_token_file:
+            at_most_one(self, "web_identity_token", "web_identity_token_file")
