@@ -3,16 +3,15 @@
 import base64
 import datetime
 import re
-import urllib.parse
 import uuid
 
+from tests.sandbox.azure.entra import CLIENT, SECRET, TENANT, Entra
 from tests.sandbox.azure.types import check_body
 from tests.sandbox.certificate import Certificate
-from tests.sandbox.fakecloud import CALLER, FakeCloud, Refusal
+from tests.sandbox.fakecloud import FakeCloud, Refusal
 from tests.sandbox.web import Response, Server, reply
 
-SUBSCRIPTION, TENANT, CLIENT = (f"{digit * 8}-0000-0000-0000-000000000000" for digit in "123")
-SECRET, SIGNATURE = "sandbox+client&secret~", "sandbox-blob-signature"
+SUBSCRIPTION, SIGNATURE = "11111111-0000-0000-0000-000000000000", "sandbox-blob-signature"
 ROOT = f"/subscriptions/{SUBSCRIPTION}"
 VERSIONS = {"Microsoft.Compute": "2024-11-01", "Microsoft.Network": "2024-05-01", "Microsoft.Resources": "2021-04-01"}
 LOCATIONS = {"eastus": True, "eastus2": True, "westus": False, "westus2": True, "northeurope": True, "westeurope": True}
@@ -55,7 +54,7 @@ class Azure(FakeCloud):
 
     def reset(self):
         super().reset()
-        self.resisting, self._power = 0, {}
+        self.resisting, self._power, self.entra = 0, {}, Entra(self)
 
     def holds(self):
         with self.lock:
@@ -112,8 +111,8 @@ class Azure(FakeCloud):
 
     def route(self, request):
         path = request.path
-        if path.startswith(f"/{TENANT}/"):
-            return self._entra(request)
+        if way := self.entra.way(request):
+            return way(request)
         if guest := re.fullmatch(r"/guest/([^/]+)/metadata/identity/oauth2/token", path):
             return self._metadata(request, guest[1])
         if path.startswith("/blobs/"):
@@ -148,18 +147,6 @@ class Azure(FakeCloud):
             needed.append("Microsoft.ManagedIdentity/userAssignedIdentities/assign/action")
         if lacking := self.lacks(principal, needed):
             raise Refusal(403, "AuthorizationFailed", f"The client may not perform action '{lacking}'.")
-
-    def _entra(self, request):
-        base = f"{self.login}/{TENANT}"
-        if request.path.endswith("/v2.0/.well-known/openid-configuration"):
-            endpoints = {f"{name}_endpoint": f"{base}/oauth2/v2.0/{name}" for name in ("authorization", "token")}
-            return reply(200, endpoints | {"issuer": f"{base}/v2.0"})
-        form = dict(urllib.parse.parse_qsl(request.body.decode()))
-        assert request.path.endswith("/oauth2/v2.0/token")
-        assert (form["grant_type"], form["scope"]) == ("client_credentials", f"{self.url}/.default")
-        if (form["client_id"], form["client_secret"]) != (CLIENT, SECRET):
-            return reply(401, {"error": "invalid_client", "error_description": "AADSTS7000215: Invalid client secret."})
-        return self.perform("token", lambda: reply(200, self.issue(CALLER)))
 
     def _metadata(self, request, name):
         identity = request.query["msi_res_id"][0]

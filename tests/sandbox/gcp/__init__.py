@@ -5,19 +5,18 @@ import datetime
 import json
 import re
 import secrets
-import urllib.parse
 
 from cryptography.hazmat.primitives.asymmetric import rsa
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat, PublicFormat
 
-from tests.sandbox.fakecloud import CALLER, FakeCloud, Refusal
+from tests.sandbox.fakecloud import FakeCloud, Refusal
 from tests.sandbox.gcp import discovery
+from tests.sandbox.gcp.accounts import AUTH, Accounts
 from tests.sandbox.gcp.discovery import invalid
 from tests.sandbox.web import Response, reply
 
 PROJECT = "sandbox-project"
 ROOT = f"projects/{PROJECT}"
-AUTH = "https://www.googleapis.com/auth/"
 KINDS = ("instances", "images", "machineTypes", "acceleratorTypes", "networks", "firewalls")
 ZONES = {
     "us-west1": "abc",
@@ -39,12 +38,15 @@ _ACCELERATOR = r"nvidia-tesla-(t4|v100|p4|a100)|nvidia-l4"
 
 
 class Gcp(FakeCloud):
-    """`objects` maps a path to its resource. `unoffered` holds the (zone, type) pairs that do not exist."""
+    """`objects` maps a path to its resource. `unoffered` holds the (zone, type) pairs that do not exist.
+
+    `quota_project` is the one that the last call named.
+    """
 
     def __init__(self, sandbox):
         super().__init__(sandbox)
         key = rsa.generate_private_key(65537, 2048)
-        self._public = key.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
+        self.public = key.public_key().public_bytes(Encoding.PEM, PublicFormat.SubjectPublicKeyInfo)
         self.key = {
             "type": "service_account",
             "project_id": PROJECT,
@@ -59,7 +61,8 @@ class Gcp(FakeCloud):
 
     def reset(self):
         super().reset()
-        self.unoffered, self._requests = set(), {}
+        self.unoffered, self._requests, self.accounts = set(), {}, Accounts(self)
+        self.quota_project = None
 
     def holds(self):
         """The paths of everything but the network and firewall rule that all machines share."""
@@ -106,24 +109,12 @@ class Gcp(FakeCloud):
         return reply(refusal.status, {"error": {"code": refusal.status, "message": refusal.message, "errors": errors}})
 
     def route(self, request):
-        if request.path == "/token":
-            return self.perform("token", lambda: self._token(request))
+        if way := self.accounts.way(request):
+            return way()
         if guest := re.fullmatch(r"/guest/([^/]+)/computeMetadata/v1/(.+)", request.path):
             return self._metadata(request, *guest.groups())
         call, parameters = discovery.match(request, (*KINDS, "zoneOperations", "globalOperations"))
         return self.perform(call, lambda: self._answer(request, call, parameters))
-
-    def _token(self, request):
-        from google.auth import jwt
-
-        form = dict(urllib.parse.parse_qsl(request.body.decode()))
-        try:
-            claims = jwt.decode(form["assertion"], self._public, audience="https://oauth2.googleapis.com/token")
-        except ValueError:
-            return reply(400, {"error": "invalid_grant", "error_description": "Invalid JWT Signature."})
-        assert form["grant_type"] == "urn:ietf:params:oauth:grant-type:jwt-bearer"
-        assert claims["iss"] == self.key["client_email"] and claims["scope"] == f"{AUTH}compute"
-        return reply(200, self.issue(CALLER))
 
     def _metadata(self, request, name, entry):
         if request.headers.get("Metadata-Flavor") != "Google":
@@ -139,6 +130,7 @@ class Gcp(FakeCloud):
     def _answer(self, request, call, parameters):
         if not (principal := self.principal(request)):
             raise Refusal(401, "authError", "Request had invalid authentication credentials.")
+        self.quota_project = request.headers.get("x-goog-user-project")
         path, (kind, verb) = request.path.removeprefix("/compute/v1/"), call.split(".")
         if kind != "images" and parameters["project"] != PROJECT:
             raise _missing(f"projects/{parameters['project']}")

@@ -7,12 +7,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from resources.clients import azure
+from resources.clients.azure import environment
 from resources.clients.http import Reply
 from resources.runner.clouds import Backend, Boot, Found, Making, Marks, Phase, Ref, Spec, tables
 from resources.runner.clouds.azure import choices, parts
 from resources.runner.clouds.azure.parts import Group, is_deleting
 from resources.runner.clouds.rest import no_zone, snippet, utc
-from tfplugin import CallError, NotFound, Problem, Transient, hide, log
+from resources.runner.identity import LONGEST_ID
+from tfplugin import CallError, NotFound, Problem, Transient, log
 
 SCRIPT_BYTES, CONSOLE_CHARACTERS, DELETE_ATTEMPTS = 65535, 64 * 1024, 3
 ZONES = ("", "1", "2", "3")
@@ -56,14 +58,11 @@ class AzureBackend(Backend):
             )
 
     def teardown(self, spec: Spec) -> str:
-        try:
-            subscription = azure.subscription()
-        except Problem:  # a plan needs no credentials, and `create` refuses before this is used
-            subscription = "00000000-0000-0000-0000-000000000000"
-        group = Group(spec.id, subscription)
+        planning = spec.id == LONGEST_ID  # a plan only measures the script, and needs no credentials
+        group = Group(spec.id, "00000000-0000-0000-0000-000000000000" if planning else self._api.subscription)
         return snippet(
             "azure",
-            api=azure.endpoint(),
+            api=environment.endpoint(),
             group=f"{group.path}?api-version={azure.api_version(group.path)}",
             contents=f"{group.path}/resources?api-version={azure.api_version(group.path)}",
             own=group.own,
@@ -72,21 +71,21 @@ class AzureBackend(Backend):
         )
 
     def credentials(self, spec: Spec) -> Mapping[str, str]:
-        names = ("AZURE_TENANT_ID", "AZURE_CLIENT_ID", "AZURE_CLIENT_SECRET")
-        keys = {name: os.environ.get(name, "").strip() for name in names}
-        if missing := [name for name in names if not keys[name]]:
+        if not (keys := azure.client_secret()):
             raise Problem(
-                f"Only a client secret can be forwarded, and {missing[0]} is not set.",
-                "Other credentials may expire before the machine needs them. Use instance_permission_set instead.",
+                "Only a client secret can be forwarded, and the variables that muster signs in by hold none.",
+                "Other credentials may expire before the machine needs them. Use instance_permission_set instead. "
+                "Beside AZURE_SUBSCRIPTION_ID, only AZURE_CLIENT_SECRET is forwarded.",
                 at="forward_credentials",
             )
-        hide(keys["AZURE_CLIENT_SECRET"])
-        host = os.environ.get("AZURE_AUTHORITY_HOST", "").strip() or "login.microsoftonline.com"
-        return keys | {"AZURE_AUTHORITY_HOST": f"https://{host.removeprefix('https://').rstrip('/')}"}
+        names = ("AZURE_TENANT_ID", "AZURE_CLIENT_ID", "AZURE_CLIENT_SECRET", "AZURE_AUTHORITY_HOST")
+        return dict(zip(names, (*keys, environment.authority()), strict=True))
 
     def require_free(self, ref: Ref) -> None:
+        ref = ref._replace(account=self._api.subscription)
+
         def left() -> bool | None:
-            return None if is_deleting(self._read_group(Group(ref.id)) or {}) else True
+            return None if is_deleting(self._read_group(self._group(ref)) or {}) else True
 
         if not left():
             self.ctx.until(f"the earlier resource group {ref.id} to go", left)
@@ -95,7 +94,7 @@ class AzureBackend(Backend):
     def create(self, spec: Spec, boot: Boot, making: Making) -> None:
         if not boot.ssh_public.startswith(("ssh-rsa ", "ssh-ed25519 ")):
             raise Problem("Azure takes only RSA and Ed25519 keys.", "Give another, or none.", at="ssh_private")
-        group = Group(spec.id)
+        group = Group(spec.id, self._api.subscription)
         tags = {**spec.metadata, **({tables.EXPIRES: boot.expires} if boot.expires else {})}
         common = {"location": choices.location(spec.region), "tags": tags}
         earlier = self._read_group(group) or {}  # also fails on bad credentials, while there is nothing to undo
@@ -114,8 +113,8 @@ class AzureBackend(Backend):
             self._start("Adding the GPU driver", f"{group.machine}/extensions/gpu-driver", extension)
 
     def find(self, ref: Ref) -> Found:
-        group = Group(ref.id, ref.account)
-        if not (held := self._read_group(group)) or VACATED in _tags(held):
+        group = self._group(ref)
+        if not (held := self._read_own(ref)) or VACATED in _tags(held):
             raise NotFound(f"Azure has no resource group {ref.id}.")
         machine, marks = self._claim(ref, held)
         if is_deleting(held) or not machine or is_deleting(machine):  # Azure may give a deletion up
@@ -136,7 +135,7 @@ class AzureBackend(Backend):
         )
 
     def console(self, ref: Ref) -> str | None:
-        doing, machine = "Reading the serial console", Group(ref.id, ref.account).machine
+        doing, machine = "Reading the serial console", self._group(ref).machine
         try:
             links = self._api.once(doing, "POST", f"{machine}/retrieveBootDiagnosticsData").json
             url = links.get("serialConsoleLogBlobUri")
@@ -148,8 +147,8 @@ class AzureBackend(Backend):
 
     def delete(self, ref: Ref) -> None:
         """A replica may deny a group that exists, so the order is sent whatever the look shows."""
-        group = Group(ref.id, ref.account)
-        if held := self._read_group(group):
+        group = self._group(ref)
+        if held := self._read_own(ref):
             if VACATED in _tags(held):
                 return
             self._claim(ref, held)
@@ -159,13 +158,26 @@ class AzureBackend(Backend):
             self._delete_group(group, held)
 
     def search(self, machine_id: str) -> str | None:
-        if not os.environ.get("AZURE_SUBSCRIPTION_ID"):
+        if not environment.may_have_subscription():
             return None
-        machine = self._api.find("Reading the VM", Group(machine_id).machine)
+        machine = self._api.find("Reading the VM", Group(machine_id, self._api.subscription).machine)
         return str(machine["location"]) if machine else None
 
+    def _group(self, ref: Ref) -> Group:
+        return Group(ref.id, ref.account or self._api.subscription)
+
+    def _read_own(self, ref: Ref) -> dict[str, Any] | None:
+        """A stored machine that records no subscription was made in AZURE_SUBSCRIPTION_ID: no other can deny it."""
+        held = self._read_group(group := self._group(ref))
+        if not (held or ref.account or self.ctx.importing or os.environ.get("AZURE_SUBSCRIPTION_ID", "").strip()):
+            raise Problem(
+                f"{ref.id} is not in the subscription {group.subscription}, and the state does not say where it is.",
+                "Set AZURE_SUBSCRIPTION_ID to the subscription that it was made in.",
+            )
+        return held
+
     def _claim(self, ref: Ref, held: dict[str, Any]) -> tuple[dict[str, Any] | None, Marks]:
-        path = Group(ref.id, ref.account).machine
+        path = self._group(ref).machine
         machine = self._api.find("Reading the VM", path, **{"$expand": "instanceView"})
         about = machine["properties"] if machine else {}
         ref.claim(marks := Marks(about.get("vmId", ""), utc(about.get("timeCreated")), tables.record_from(_tags(held))))
@@ -256,14 +268,14 @@ class AzureBackend(Backend):
         self._api.finish(self._start(f"Creating {'/'.join(path.split('/')[-2:])}", path, body))
 
     def _place(self, spec: Spec, boot: Boot, common: Mapping[str, object]) -> None:
-        group, zones = Group(spec.id), list(ZONES)
+        group, zones = Group(spec.id, self._api.subscription), list(ZONES)
         disk_gb = max(spec.disk_gb, choices.GPU_IMAGE_GB if choices.image(spec) == choices.GPU_IMAGE else 0)
         reasons: dict[str, str] = {}
         while zones:
             for path, body in parts.interface(group, spec.azure_subnet_id).items():  # a failed VM takes them with it
                 self._put(path, {**common, **body})
             try:
-                self._put(group.machine, {**common, **parts.machine(spec, boot, zones[0], disk_gb)})
+                self._put(group.machine, {**common, **parts.machine(group, spec, boot, zones[0], disk_gb)})
                 return
             except CallError as error:
                 least = re.search(r"disk in the VM image: (\d+) GB", error.message)

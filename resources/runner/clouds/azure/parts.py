@@ -4,7 +4,6 @@ import base64
 import re
 from typing import Any
 
-from resources.clients import azure
 from resources.runner.clouds import Boot, Spec
 from resources.runner.clouds.azure import choices
 
@@ -12,8 +11,8 @@ from resources.runner.clouds.azure import choices
 class Group:
     """The paths of a machine's parts, under the names that the Go provider gave them."""
 
-    def __init__(self, name: str, subscription: str = "") -> None:
-        self.name, self.subscription = name, subscription or azure.subscription()
+    def __init__(self, name: str, subscription: str) -> None:
+        self.name, self.subscription = name, subscription
         self.path = f"/subscriptions/{self.subscription}/resourceGroups/{name}"
         self.machine = f"{self.path}/providers/Microsoft.Compute/virtualMachines/{name}"
         self.disk = f"{self.path}/providers/Microsoft.Compute/disks/{name}-hdd"
@@ -74,7 +73,7 @@ def interface(group: Group, subnet: str) -> dict[str, dict[str, Any]]:
     return {group.address: address, group.interface: body}
 
 
-def machine(spec: Spec, boot: Boot, zone: str, disk_gb: int) -> dict[str, Any]:
+def machine(group: Group, spec: Spec, boot: Boot, zone: str, disk_gb: int) -> dict[str, Any]:
     """Disk, interface and address go with the VM, so an eviction leaves nothing that is billed."""
     key = {"path": "/home/ubuntu/.ssh/authorized_keys", "keyData": boot.ssh_public}
     properties: dict[str, Any] = {
@@ -94,9 +93,7 @@ def machine(spec: Spec, boot: Boot, zone: str, disk_gb: int) -> dict[str, Any]:
             "adminUsername": "ubuntu",
             "linuxConfiguration": {"disablePasswordAuthentication": True, "ssh": {"publicKeys": [key]}},
         },
-        "networkProfile": {
-            "networkInterfaces": [{"id": Group(spec.id).interface, "properties": {"deleteOption": "Delete"}}]
-        },
+        "networkProfile": {"networkInterfaces": [{"id": group.interface, "properties": {"deleteOption": "Delete"}}]},
         "diagnosticsProfile": {"bootDiagnostics": {"enabled": True}},
     }
     if boot.script:

@@ -2,11 +2,11 @@
 
 import contextlib
 import functools
-import os
 from collections.abc import Mapping
 from typing import Any
 
 from resources.clients import gcp
+from resources.clients.gcp import environment
 from resources.runner.clouds import Backend, Boot, Found, Making, Marks, Phase, Ref, Spec, tables
 from resources.runner.clouds.gcp import choices
 from resources.runner.clouds.gcp.choices import CLOUD
@@ -70,14 +70,14 @@ class GcpBackend(Backend):
 
     def teardown(self, spec: Spec) -> str:
         account = "yes" if spec.permission_set else ""
-        return snippet("gcp", api=gcp.endpoint(), name=spec.id, account=account)
+        return snippet("gcp", api=environment.endpoint(), name=spec.id, account=account)
 
     def credentials(self, spec: Spec) -> Mapping[str, str]:
-        key = gcp.given_key() or {}
+        key = gcp.own_key()
         wanted = {name: key.get(name) for name in ("client_email", "private_key", "token_uri")}
         if key.get("type") != "service_account" or not all(wanted.values()):
             raise Problem(
-                f"Only a service account's key can be forwarded, and {gcp.KEY_VARIABLE} holds none.",
+                "Only a service account's key can be forwarded, and muster does not sign in as the owner of one.",
                 "Other credentials may expire before the machine needs them. Use instance_permission_set instead.",
                 at="forward_credentials",
             )
@@ -140,8 +140,7 @@ class GcpBackend(Backend):
             raise NotFound(f"{CLOUD} has no instance {ref.id}.")
 
     def search(self, machine_id: str) -> str | None:
-        config = os.environ.get("CLOUDSDK_CONFIG") or os.path.expanduser("~/.config/gcloud")
-        if not gcp.given_key() and not os.path.exists(f"{config}/application_default_credentials.json"):
+        if not environment.before_the_machine() and not environment.has_later_source():
             return None
         path = f"projects/{self._api.project}/aggregated/instances"
         query = {"filter": f'name = "{machine_id}"'}

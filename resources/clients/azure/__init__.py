@@ -1,20 +1,22 @@
 """Azure Resource Manager over plain REST, with tokens from azure-identity."""
 
 import functools
-import os
-import re
 import threading
 import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from resources.clients import Clients
-from resources.clients.failures import failed, not_an_answer, too_many
-from resources.clients.http import CONNECT_SECONDS, READ_SECONDS, Http, Reply, same_origin
+from resources.clients.azure import environment
+from resources.clients.azure.environment import endpoint
+from resources.clients.failures import failed, not_an_answer
+from resources.clients.http import Http, Reply, same_origin
 from tfplugin import CallError, Operation, Pace, Problem, Sending, SignInFailed, Throttled, Transient, hide
 
 if TYPE_CHECKING:
-    from azure.core.credentials import AccessToken, TokenCredential
+    from azure.core.credentials import AccessToken
+
+    from resources.clients.azure.sign_in import SignIn
 
 VERSIONS = {"Microsoft.Compute": "2024-11-01", "Microsoft.Network": "2024-05-01", "": "2021-04-01"}
 RENEW_SECONDS, BUSY_SECONDS = 300, 60
@@ -22,31 +24,25 @@ MISSING = ("ResourceGroupNotFound", "ResourceNotFound", "NotFound")
 """Not every 404: a wrong subscription gives one too."""
 
 _BUSY = ("AnotherOperationInProgress", "ReferencedResourceNotProvisioned", "RetryableError")
-_SIGN_IN = "Set AZURE_TENANT_ID, AZURE_CLIENT_ID and AZURE_CLIENT_SECRET, or run `az login`."
 _RENEW = "Renew the Azure credentials and run the command again."
 _CURES = {
     "AuthorizationFailed": "Give the caller a role with that action on the subscription.",
     "ExpiredAuthenticationToken": _RENEW,
     "InvalidAuthenticationToken": _RENEW,
     "MissingSubscriptionRegistration": "Register it once: `az provider register --namespace NAME`.",
-    "SubscriptionNotFound": "Correct AZURE_SUBSCRIPTION_ID.",
+    "SubscriptionNotFound": "Check the subscription's id, and that it is in the caller's tenant and cloud.",
 }
-
-
-def endpoint() -> str:
-    return (os.environ.get("ARM_RESOURCE_MANAGER_ENDPOINT", "").strip() or "https://management.azure.com").rstrip("/")
 
 
 def api_version(path: str) -> str:
     return VERSIONS[path.partition("/providers/")[2].partition("/")[0]]
 
 
-def subscription() -> str:
-    found = os.environ.get("AZURE_SUBSCRIPTION_ID", "").strip().lower()
-    if not re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", found):
-        cause = "is not a subscription's id" if found else "is not set"
-        raise Problem(f"AZURE_SUBSCRIPTION_ID {cause}.", "Set it to what `az account show --query id` prints.")
-    return found
+def client_secret() -> tuple[str, str, str] | None:
+    """The tenant, the client and its secret, if the caller has one."""
+    from resources.clients.azure import sign_in
+
+    return sign_in.client_secret()
 
 
 class Azure:
@@ -54,6 +50,16 @@ class Azure:
 
     def __init__(self, clients: Clients, ctx: Operation) -> None:
         self._ctx, self._http, self._caller = ctx, clients.get(Http), clients.get(_Caller)
+
+    @functools.cached_property
+    def subscription(self) -> str:
+        """That for a new machine: the one that a variable names, else the Azure CLI's if the CLI signs in."""
+
+        def ask() -> str:
+            caller = self._caller
+            return self._ctx.send("Signing in to Azure", lambda _: caller.subscription(), caller.pace, writes=False)
+
+        return environment.named_subscription() or self._ctx.retry(ask)
 
     def call(self, doing: str, method: str, path: str, body: object = None, **query: str) -> Reply:
         """Repeats the call after a passing failure: the caller names every resource, so none is made twice."""
@@ -127,11 +133,12 @@ class Azure:
             try:
                 reply = self._http.call(doing, method, url, headers=headers, query=query, body=body, error=_failure)
             except CallError as error:
-                if error.status != 401:
-                    raise
-                self._caller.forget()
-                if again:
-                    return attempt(sending, again=False)
+                if error.status == 401:
+                    self._caller.forget()
+                    if again:
+                        return attempt(sending, again=False)
+                if error.status in (401, 403) or error.code == "SubscriptionNotFound":
+                    error.detail = f"{error.detail} muster signed in with {self._caller.sign_in.source}.".strip()
                 raise
             started = method == "DELETE" or reply.status == 202 or "Azure-AsyncOperation" in reply.headers
             if not isinstance(reply.json, dict) or not (reply.json or started or may_be_empty):
@@ -144,46 +151,33 @@ class Azure:
 
 class _Caller:
     def __init__(self, _: Clients) -> None:
-        self.pace, self._lock = Pace(), threading.Lock()
-        self._credential: TokenCredential | None = None
+        self.pace, self._lock = Pace(), threading.RLock()
         self._token: AccessToken | None = None
-        self._answer: Any = None
-        """That to the last request for a token. The library's errors do not tell its status."""
+        self._subscription = ""
+
+    @functools.cached_property
+    def sign_in(self) -> "SignIn":
+        from resources.clients.azure.sign_in import SignIn
+
+        return SignIn()
 
     def forget(self) -> None:
-        self._credential = self._token = None
+        self._token = None
 
     def bearer(self) -> str:
         with self._lock:
             token = self._token
             if token is None or token.expires_on - time.time() < RENEW_SECONDS:
-                token = self._token = self._sign_in()
+                token = self._token = self.sign_in.token()
                 hide(token.token)
             return token.token
 
-    def _sign_in(self) -> "AccessToken":
-        from azure.core.exceptions import AzureError
-        from azure.identity import DefaultAzureCredential
-
-        hide([os.environ.get(f"AZURE_{name}") for name in ("CLIENT_SECRET", "CLIENT_CERTIFICATE_PASSWORD", "PASSWORD")])
-        try:
-            credential = self._credential = self._credential or DefaultAzureCredential(
-                disable_instance_discovery=True,  # it would ask the public cloud about AZURE_AUTHORITY_HOST
-                connection_timeout=CONNECT_SECONDS,
-                read_timeout=READ_SECONDS,
-                retry_total=2,
-                raw_request_hook=lambda _: setattr(self, "_answer", None),
-                raw_response_hook=lambda got: setattr(self, "_answer", got.http_response),
-            )
-            return credential.get_token(f"{endpoint()}/.default")
-        except (AzureError, OSError, ValueError) as error:
-            if self._answer is not None and self._answer.status_code == 429:
-                raise too_many("Signing in to Azure", self._answer.headers.get("Retry-After")) from None
-            said = " ".join(str(error).split()).partition(" To mitigate this issue")[0]
-            said = said.rpartition("Attempted credentials: ")[2]
-            refused = "AADSTS" in said or "unavailable" in said or not isinstance(error, AzureError)
-            kind = SignInFailed if refused else Transient
-            raise failed(kind, "Signing in to Azure", type(error).__name__, said[:1500], cure=_SIGN_IN) from None
+    def subscription(self) -> str:
+        with self._lock:
+            if not self._subscription:
+                self.bearer()
+                self._subscription = self.sign_in.default_subscription()
+            return self._subscription
 
 
 def _reason(reply: Reply) -> tuple[str, str]:

@@ -1,0 +1,152 @@
+"""Compute Engine over plain REST, with tokens from google-auth."""
+
+import functools
+import threading
+import uuid
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+
+from resources.clients import Clients
+from resources.clients.failures import failed
+from resources.clients.gcp.environment import endpoint
+from resources.clients.http import Http, Reply
+from tfplugin import CallError, Operation, Pace, Sending, Throttled, Transient
+
+if TYPE_CHECKING:
+    from resources.clients.gcp.sign_in import SignIn
+
+T = TypeVar("T")
+BUSY_SECONDS = 120
+
+_KINDS = {"rateLimitExceeded": Throttled, "userRateLimitExceeded": Throttled, "resourceNotReady": Transient}
+_CURES = {
+    "accessNotConfigured": "Enable the API once: `gcloud services enable compute.googleapis.com`.",
+    "authError": "Renew the Google Cloud credentials and run the command again.",
+    "QUOTA_EXCEEDED": "Ask for a higher quota, or choose another region or type.",
+}
+
+
+class Started(NamedTuple):
+    doing: str
+    path: str
+
+
+def is_missing(error: CallError, path: str) -> bool:
+    """Not for every 404: a wrong project gives one too."""
+    return error.code in ("notFound", "RESOURCE_NOT_FOUND") and f"'{_project_of(path)}'" not in error.message
+
+
+def own_key() -> dict[str, Any]:
+    """The credentials' document, or nothing if there is none or the caller acts as another account."""
+    from resources.clients.gcp.sign_in import SignIn
+
+    sign_in = SignIn()
+    return {} if sign_in.acts_as else sign_in.source.key or {}
+
+
+class Gcp:
+    """Compute Engine, for one operation. Paths start with `projects/`."""
+
+    def __init__(self, clients: Clients, ctx: Operation) -> None:
+        self._ctx, self._http, self._caller = ctx, clients.get(Http), clients.get(_Caller)
+
+    @functools.cached_property
+    def project(self) -> str:
+        def ask(sign_in: "SignIn") -> str:
+            sign_in.headers()  # the operation takes a call that succeeds for proof that the credentials once worked
+            return sign_in.project
+
+        doing, caller = "Signing in to Google Cloud", self._caller
+        return self._ctx.retry(lambda: self._ctx.send(doing, lambda _: caller.ask(ask), Pace(), writes=False))
+
+    def get(self, doing: str, path: str, **query: str) -> dict[str, Any]:
+        return self._ctx.retry(lambda: self.once(doing, path, **query))
+
+    def once(self, doing: str, path: str, **query: str) -> dict[str, Any]:
+        return self._send(doing, "GET", path, None, query)
+
+    def find(self, doing: str, path: str) -> dict[str, Any] | None:
+        try:
+            return self.get(doing, path)
+        except CallError as error:
+            if is_missing(error, path):
+                return None
+            raise
+
+    def starter(self, doing: str, method: str, path: str, body: object = None) -> Callable[[], Started]:
+        """What sends the request for an operation. Its id makes a repeat harmless."""
+        query = {"requestId": str(uuid.uuid4())}
+
+        def send() -> Started:
+            operation = self._send(doing, method, path, body, query)
+            zone = operation.get("zone", "").rpartition("/")[2]
+            scope = f"zones/{zone}" if zone else "global"
+            return Started(doing, f"{_project_of(path)}/{scope}/operations/{operation['name']}")
+
+        return send
+
+    def run(self, doing: str, method: str, path: str, body: object = None) -> None:
+        self.finish(self._ctx.retry(self.starter(doing, method, path, body), seconds=BUSY_SECONDS))
+
+    def finish(self, started: Started) -> None:
+        """Wait for an operation, and raise its failure."""
+        doing = started.doing
+
+        def look() -> dict[str, Any] | None:
+            now = self.once(doing, started.path)
+            return now if now["status"] == "DONE" else None
+
+        ended = self._ctx.until(f"Google Cloud to finish {doing[:1].lower()}{doing[1:]}", look)
+        if errors := ended.get("error", {}).get("errors"):
+            code, message = errors[0].get("code", ""), " ".join(each.get("message", "") for each in errors)
+            raise failed(CallError, doing, code, message, ended.get("httpErrorStatusCode", 0), _CURES.get(code, ""))
+
+    def _send(self, doing: str, method: str, path: str, body: object, query: dict[str, str]) -> dict[str, Any]:
+        def attempt(sending: Sending, *, again: bool = True) -> dict[str, Any]:
+            url, headers = f"{endpoint()}/{path}", self._caller.ask(lambda sign_in: sign_in.headers())
+            sending()
+            try:
+                reply = self._http.call(doing, method, url, headers=headers, query=query, body=body, error=_failure)
+            except CallError as error:
+                if error.status == 401:
+                    self._caller.forget()
+                    if again:
+                        return attempt(sending, again=False)
+                if error.status in (401, 403) and not isinstance(error, Transient):
+                    error.detail = f"{error.detail} muster signed in with {self._caller.who}.".strip()
+                raise
+            return reply.document()
+
+        pace, writes = self._caller.pace, method != "GET"
+        return self._ctx.retry(lambda: self._ctx.send(doing, attempt, pace, writes=writes), on=Throttled)
+
+
+class _Caller:
+    def __init__(self, _: Clients) -> None:
+        self.pace, self._lock = Pace(), threading.Lock()
+        self._sign_in: SignIn | None = None
+        self.who = ""
+
+    def forget(self) -> None:
+        self._sign_in = None
+
+    def ask(self, use: Callable[["SignIn"], T]) -> T:
+        from resources.clients.gcp.sign_in import SignIn
+
+        with self._lock:
+            sign_in = self._sign_in = self._sign_in or SignIn()
+            self.who = ", as ".join([sign_in.source.name, *sign_in.acts_as[-1:]])
+            return use(sign_in)
+
+
+def _project_of(path: str) -> str:
+    return "/".join(path.split("/")[:2])
+
+
+def _failure(reply: Reply) -> CallError:
+    try:
+        error = reply.json["error"]
+        code, message = (error.get("errors") or [{}])[0].get("reason", ""), error.get("message", "")
+    except (CallError, AttributeError, KeyError, TypeError):
+        code = message = ""
+    return reply.error(code, message, _CURES.get(code, ""), _KINDS.get(code))
