@@ -61,8 +61,8 @@ def _by_name(gateway: Service, name: str) -> str:
 
 def invoke_url(gateway_url: str, api: str, region: str) -> str:
     """Where AWS_ENDPOINT_URL points at an emulator, the API is under that address too."""
-    from resources.clients.aws import sdk
+    from resources.clients.aws.models import MODELS
 
-    if domain := sdk.MODELS.domain_of(urlsplit(gateway_url).hostname or ""):
+    if domain := MODELS.domain_of(urlsplit(gateway_url).hostname or ""):
         return f"https://{api}.execute-api.{region}.{domain}/prod"
     return f"{gateway_url.rstrip('/')}/_aws/execute-api/{api}/prod"

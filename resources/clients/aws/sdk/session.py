@@ -15,9 +15,9 @@ from resources import __version__
 from resources.clients import trust
 from resources.clients.aws import secrets
 from resources.clients.aws.errors import require_answer
+from resources.clients.aws.models import MODELS
 from resources.clients.aws.roles import expand
 from resources.clients.aws.sdk.files import SharedFiles
-from resources.clients.aws.sdk.models import MODELS
 from resources.clients.aws.sdk.sources import SIGN_IN, Chain
 from tfplugin import SignInFailed
 

@@ -1,12 +1,15 @@
-"""botocore's data files, each read once in a process."""
+"""botocore's data files, each read once in a process. Importing this loads a part of botocore."""
 
 import functools
 import json
 import os
 from typing import Any
 
-from botocore.loaders import JSONFileLoader, Loader
-from botocore.model import ServiceModel
+from resources.clients.aws.lean import lean
+
+with lean():
+    from botocore.loaders import JSONFileLoader, Loader
+    from botocore.model import ServiceModel
 
 
 class _PlainJson(JSONFileLoader):

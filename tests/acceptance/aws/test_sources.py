@@ -1,0 +1,280 @@
+"""Each source of the standard chain: it signs, its secrets are masked, and its failure names it."""
+
+import base64
+import hashlib
+import json
+import os
+import select
+import subprocess
+import sys
+
+import pytest
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec, utils
+
+from tests.acceptance.aws.fake import LOOKUP, ROLE, Cloud, keys, later, refusal, sts_refusal
+from tests.paths import ROOT
+from tests.sandbox import web
+from tests.sandbox.certificate import Certificate
+
+BATCH = "/v1/describejobqueues"
+STATIC = "aws_access_key_id = static\naws_secret_access_key = hush-secret\naws_session_token = hush-token-static\n"
+EXPORTED = {"AWS_ACCESS_KEY_ID": "env\r", "AWS_SECRET_ACCESS_KEY": "hush-env\r", "AWS_SESSION_TOKEN": "hush-token\r"}
+CHAINED = f"role_arn = {ROLE}\nsource_profile = base\n[profile base]\n"
+PROCESS = "credential_process = ~/helper --password hush-argument"
+SSO = "sso_account_id = 123456789012\nsso_role_name = r\nsso_session = s\n"
+SSO += "[sso-session s]\nsso_start_url = https://s\nsso_region = eu-west-1"
+USER, KEY = "arn:aws:iam::123456789012:user/u", ec.generate_private_key(ec.SECP256R1())
+LOGIN = f"login_session = {USER}"
+LOGIN_FILE = f".aws/login/cache/{hashlib.sha256(USER.encode()).hexdigest()}.json"
+WEB = {"AWS_ROLE_ARN": ROLE, "AWS_WEB_IDENTITY_TOKEN_FILE": "~/jwt"}
+CONTAINER = {"AWS_CONTAINER_CREDENTIALS_FULL_URI": "URL/container", "AWS_CONTAINER_AUTHORIZATION_TOKEN": "hush-pod"}
+INSTANCE = {"AWS_EC2_METADATA_SERVICE_ENDPOINT": "URL", "AWS_EC2_METADATA_DISABLED": "false"}
+
+
+def helper(script):
+    return {"helper": f"#!/bin/sh\n{script}\n"}
+
+
+def printing(seconds=3600, before=""):
+    return helper(f"echo '{before}{json.dumps(keys('process', seconds) | {'Version': 1})}'")
+
+
+def sso(seconds, *, renewable=True):
+    token = {"accessToken": "hush-sso", "expiresAt": later(seconds)}
+    more = {"refreshToken": "hush-r", "clientId": "c", "clientSecret": "hush-c", "registrationExpiresAt": later(9999)}
+    return {f".aws/sso/cache/{hashlib.sha1(b's').hexdigest()}.json": token | (more if renewable else {})}
+
+
+def login(seconds):
+    pem = KEY.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
+    )
+    access = {"accessKeyId": "login", "secretAccessKey": "hush-login", "sessionToken": "hush-token-login"}
+    access |= {"accountId": "123456789012", "expiresAt": later(seconds)}
+    return {
+        LOGIN_FILE: {"accessToken": access, "refreshToken": "hush-refresh", "clientId": "c", "dpopKey": pem.decode()}
+    }
+
+
+def quote_all(cloud):
+    """As AWS quotes a request whose signature is wrong, but of every request so far."""
+    return " ".join(f"{each.request.headers} {each.request.body.decode()}" for each in cloud.seen)
+
+
+WORKING = {
+    "environment": ("env", "the environment", "", {}, EXPORTED | {"AWS_PROFILE": ""}),
+    "config": ("static", "profile default of the config file", STATIC.replace("\n", "\r\n"), {}, {}),
+    "credentials": ("static", "of the credentials file", "", {".aws/credentials": f"\ufeff[default]\r\n{STATIC}"}, {}),
+    "process": ("process", "credential_process", PROCESS, printing(before="\ufeff"), {}),
+    "source_profile": ("first1", "role_arn of the profile default", CHAINED + PROCESS, printing(), {}),
+    "credential_source": ("first1", "role_arn", f"role_arn = {ROLE}\ncredential_source = EcsContainer", {}, CONTAINER),
+    "sso": ("sso", "SSO session", SSO, sso(3600), {}),
+    "sso renewed": ("sso", "SSO session", SSO, sso(-60), {}),
+    "login": ("login", "login session", LOGIN, login(3600), {}),
+    "login renewed": ("login2", "login session", LOGIN, login(-60), {}),
+    "web identity": ("first1", "web identity", "", {"jwt": "hush-jwt\r\n"}, WEB),
+    "container": ("container", "container's endpoint", "", {}, CONTAINER),
+    "instance": ("instance", "instance metadata", "", {}, INSTANCE),
+}
+
+
+@pytest.mark.parametrize(("key", "source", "config", "files", "env"), WORKING.values(), ids=WORKING)
+def test_a_source_signs_and_is_masked(home, look, cloud, key, source, config, files, env):
+    home(config, files, **env)
+    cloud.instead[BATCH] = lambda _: refusal("InvalidSignatureException", quote_all(cloud))
+    errors = look(fails=True)
+    assert cloud.order[-1] == (BATCH, key)
+    assert "X-Amz-Security-Token: (sensitive)" in errors
+    assert source in errors.partition("The keys come from")[2]
+
+
+LEAK = '{"SecretAccessKey": "hush-leaked"'
+BROKEN = {
+    "none": ("none in the environment, in the profile default", "", {}, {}),
+    "no profile": ("There is no AWS profile absent in", "", {}, {"AWS_PROFILE": "absent"}),
+    "half a key": ("from the environment failed", "", {}, {"AWS_ACCESS_KEY_ID": "env"}),
+    "stale keys": (
+        "environment failed: the keys have expired",
+        "",
+        {},
+        EXPORTED | {"AWS_CREDENTIAL_EXPIRATION": later(-9)},
+    ),
+    "bad line": ("Line 2 of the AWS configuration", "hush-pasted-secret", {}, {}),
+    "no section": ("Line 1 of the AWS configuration", "", {".aws/credentials": STATIC}, {}),
+    "no program": ("credential_process of the profile default failed: cannot run", PROCESS, {}, {}),
+    "no json": ("something other than a JSON object", PROCESS, helper("echo hush-bare"), {}),
+    "a list": ("something other than a JSON object", PROCESS, helper("echo '[1]'"), {}),
+    "no key": ("Missing required key", PROCESS, helper("""echo '{"Version": 1}'"""), {}),
+    "failing": ("status 3: Sign in", PROCESS, helper(f"echo Sign in '{LEAK}' SECRET_KEY=hush-traced >&2; exit 3"), {}),
+    "stale process": ("credential_process of the profile default failed: the keys have", PROCESS, printing(-9), {}),
+    "inner source": ("credential_process of the profile base failed", CHAINED + PROCESS, {}, {}),
+    "empty source": ("role_arn of the profile default failed", CHAINED, {}, {}),
+    "no sso token": ("aws sso login --profile default", SSO, {}, {}),
+    "stale sso": ("aws sso login --profile default", SSO, sso(-60, renewable=False), {}),
+    "no login": ("aws login --profile default", LOGIN, {}, {}),
+    "no jwt": ("web identity token failed: cannot read", "", {}, WEB),
+    "no pod token": (
+        "container's endpoint failed",
+        "",
+        {},
+        CONTAINER | {"AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE": "~/x"},
+    ),
+    "bad metadata mode": ("instance metadata service failed", "", {}, {"AWS_EC2_METADATA_SERVICE_ENDPOINT_MODE": "x"}),
+}
+
+
+@pytest.mark.parametrize(("expected", "config", "files", "env"), BROKEN.values(), ids=BROKEN)
+def test_a_broken_source_is_named(home, look, cloud, expected, config, files, env):
+    home(config, files, **env)
+    assert expected in look(fails=True)
+    assert not cloud.of(BATCH)
+
+
+@pytest.mark.parametrize(
+    ("name", "what", "answer", "expected"),
+    [
+        ("source_profile", "AssumeRole", sts_refusal("AccessDenied", "Not you"), "trust policy"),
+        (
+            "web identity",
+            "AssumeRoleWithWebIdentity",
+            sts_refusal("InvalidIdentityToken", "Not you: hush-jwt"),
+            "trust",
+        ),
+        ("sso", "/federation/credentials", refusal("ResourceNotFoundException", "Not you", 404), "aws sso login"),
+        ("sso renewed", "/token", refusal("Other", "Not you: hush-r", 400), "aws sso login"),
+        ("login renewed", "/v1/token", refusal("Other", "Not you: hush-refresh", 400), "aws login"),
+    ],
+)
+def test_a_refusal_to_hand_out_keys_is_passed_on(home, look, cloud, name, what, answer, expected):
+    _, source, config, files, env = WORKING[name]
+    home(config, files, **env)
+    cloud.instead[what] = answer
+    errors = look(fails=True)
+    assert source in errors and "Not you" in errors and expected in errors
+    assert not cloud.of(BATCH)
+
+
+def test_an_instance_without_a_role(home, look, cloud):
+    home(**INSTANCE)
+    cloud.instead["/latest/meta-data/iam/security-credentials/"] = web.Response(404)
+    assert "the instance metadata service gave none" in look(fails=True)
+
+
+def test_a_profiles_role_is_assumed_in_the_providers_region(home, look, cloud):
+    home(CHAINED + STATIC)
+    look(region="cn-north-1")
+    assert cloud.of("AssumeRole")[0].region == "cn-north-1"
+
+
+def test_a_chosen_profile_comes_before_the_environment_and_later_files_win(home, look, cloud, monkeypatch):
+    files = {"a": "\ufeff[profile p]\nregion = eu-west-1\n", "b": "[profile p]\r\nregion = eu-west-2\r\n"}
+    files |= {"c": f"[p]\n{STATIC}", "d": "[p]\naws_access_key_id = later\n"}
+    home("", files, **EXPORTED, AWS_REGION="")
+    monkeypatch.delenv("AWS_DEFAULT_REGION")
+    look(profile="p", shared_config_files=["~/a", "$HOME/b", "~/absent"], shared_credentials_files=["~/c", "~/d"])
+    assert cloud.seen[0][:3] == (BATCH, "later", "eu-west-2")
+
+
+def test_a_services_section_gives_an_endpoint(home, look, cloud, monkeypatch):
+    section = f"[services own]\nbatch =\n  endpoint_url = {cloud.url}"
+    home(f"{STATIC}services = own\nendpoint_url = http://127.0.0.1:1\n{section}")
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    look()
+    assert cloud.of(BATCH)
+
+
+@pytest.mark.parametrize("trust", ["AWS_CA_BUNDLE", "SSL_CERT_FILE", "ca_bundle", "nothing", "a missing file"])
+@pytest.mark.parametrize("name", ["environment", "source_profile", "sso renewed", "login renewed"])
+def test_each_call_verifies_tls(home, look, sandbox, name, trust):
+    key, _, config, files, env = WORKING[name]
+    certificate = sandbox.get(Certificate)
+    path = str(certificate.path)
+    named = {"a missing file": {"AWS_CA_BUNDLE": "~/absent"}, "ca_bundle": {}, "nothing": {}}.get(trust, {trust: path})
+    with Cloud(certificate.context) as cloud:
+        own = f"ca_bundle = {path}\n" if trust == "ca_bundle" else ""
+        home(own + config, files, **env, **named, AWS_ENDPOINT_URL=cloud.url)
+        if trust in ("nothing", "a missing file"):
+            assert "AWS_CA_BUNDLE" in look(fails=True, max_retries=10**6)  # it is final, or this would never end
+            assert not cloud.seen
+        else:
+            look()
+            assert cloud.order[-1] == (BATCH, key)
+
+
+def test_a_proxy_is_used_and_its_password_hidden(home, look, cloud):
+    home(STATIC, AWS_ENDPOINT_URL="http://127.0.0.1:1", http_proxy=cloud.url.replace("//", "//ada:hush%40proxy@"))
+    cloud.instead[BATCH] = refusal("Denied", "ada:hush@proxy may not")
+    look(fails=True)
+    assert (
+        cloud.seen[0].request.headers["Proxy-Authorization"] == f"Basic {base64.b64encode(b'ada:hush@proxy').decode()}"
+    )
+    for address in ("http://ada:hush-proxy@127.0.0.1:1", "http://ada:hush/proxy@127.0.0.1:1"):
+        home(STATIC, http_proxy=address)
+        assert "HTTPS_PROXY" in look(fails=True, max_retries=0)
+
+
+def test_mfa_without_a_terminal(workspace, cloud, home, tmp_path):
+    home(f"mfa_serial = arn:aws:iam::123456789012:mfa/u\n{CHAINED}{STATIC}")
+    env = {"AWS_ENDPOINT_URL": cloud.url, "AWS_CONFIG_FILE": str(tmp_path / ".aws/config"), "AWS_ACCESS_KEY_ID": ""}
+    errors = workspace(mode="source", env=env).plan(LOOKUP, fails=True).errors
+    assert "it needs an MFA code" in errors and "export-credentials" in errors
+
+
+FRESH = """
+import os, sys
+from tests.sandbox.loopback import guard
+from resources.catalog import MUSTER
+from tfplugin.testing import Host
+guard()
+before = dict(os.environ)
+Host(MUSTER).look_up("muster_batch_job_queue", {"name": "q"})
+assert dict(os.environ) == before
+print(*sys.modules)
+"""
+
+
+def modules_of_a_fresh_process():
+    return subprocess.run(
+        [sys.executable, "-c", FRESH], cwd=ROOT, check=True, stdout=subprocess.PIPE, text=True
+    ).stdout.split()
+
+
+def test_mfa_is_asked_for_on_a_terminal(home, cloud):
+    home(f"mfa_serial = arn:aws:iam::123456789012:mfa/u\n{CHAINED}{STATIC}")
+    ours, theirs = os.openpty()
+    code = f"open({os.ttyname(theirs)!r}, 'rb+', 0)\n{FRESH}"  # a new session takes the first terminal that it opens
+    with subprocess.Popen([sys.executable, "-c", code], cwd=ROOT, stdout=subprocess.DEVNULL, start_new_session=True):
+        assert select.select([ours], [], [], 60)[0] and b"MFA code" in os.read(ours, 999)
+        os.write(ours, b"135790\n")
+    for each in (ours, theirs):
+        os.close(each)
+    assert cloud.seen[0].form["TokenCode"] == "135790"
+    assert cloud.order[-1] == (BATCH, "first1")
+
+
+def test_a_call_loads_boto3_and_none_of_its_unused_parts(home):
+    home(LOGIN, login(3600))
+    loaded = modules_of_a_fresh_process()
+    assert "boto3.session" in loaded
+    unused = (
+        "awscrt",
+        "_awscrt",
+        "s3transfer",
+        "boto3.docs",
+        "boto3.resources",
+        "boto3.dynamodb",
+        "botocore.docs.bcdoc",
+    )
+    assert [name for name in loaded if name.startswith(unused)] == []
+
+
+def test_renewing_a_login_loads_awscrt_and_proves_the_key(home, cloud, tmp_path):
+    home(LOGIN, login(-60))
+    assert "awscrt.crypto" in modules_of_a_fresh_process()
+    signed, _, signature = cloud.of("/v1/token")[0].request.headers["DPoP"].rpartition(".")
+    raw = base64.urlsafe_b64decode(signature + "==")
+    der = utils.encode_dss_signature(int.from_bytes(raw[:32]), int.from_bytes(raw[32:]))
+    KEY.public_key().verify(der, signed.encode(), ec.ECDSA(hashes.SHA256()))
+    assert cloud.order[-1] == (BATCH, "login2")
+    assert json.loads((tmp_path / LOGIN_FILE).read_text())["refreshToken"] == "hush-next"
