@@ -1,5 +1,7 @@
 """The provider's `kubernetes` block."""
 
+import re
+
 from tfplugin import Model, Problem, arg, at_most_one, block, matches, rule
 
 _HOST = matches(r"\s*(((?i:https?)://)?[^\s/?#@]+(/[^\s?#]*)?)?\s*", "an address such as https://example.com:6443")
@@ -8,6 +10,15 @@ _HOST = matches(r"\s*(((?i:https?)://)?[^\s/?#@]+(/[^\s?#]*)?)?\s*", "an address
 def _pem(text: str) -> None:
     if text.strip() and "-----BEGIN " not in text:
         raise Problem("It is not PEM text.", "Use file(PATH) for a file, or base64decode(...) for encoded data.")
+
+
+def _proxy(text: str) -> None:
+    """Its message leaves out the text, which may hold a password."""
+    if not re.fullmatch(r"(((?i:https?|socks5h?)://)?([^\s/?#]*@)?[^\s/?#@]+(/(?!/)[^\s@]*)?)?", text.strip()):
+        raise Problem(
+            "It is not a proxy's address.",
+            "Write SCHEME://HOST:PORT, with http, https or socks5. Percent-encode any password in it.",
+        )
 
 
 class ExecPlugin(Model):
@@ -24,9 +35,12 @@ class KubernetesSettings(Model):
         "A kubeconfig file. Default: the files in `KUBECONFIG`, else `~/.kube/config`, else the pod's service account.",
         default=None,
     )
+    config_paths: list[str] | None = arg("Several kubeconfig files, merged as those in `KUBECONFIG` are.", default=None)
     config_context: str | None = arg("A context of the kubeconfig. Default: its current one.", default=None)
+    config_context_cluster: str | None = arg("A cluster of the kubeconfig. Default: the context's.", default=None)
+    config_context_auth_info: str | None = arg("A user of the kubeconfig. Default: the context's.", default=None)
     host: str | None = arg(
-        "The API server's address. With it, a kubeconfig is read only if `config_path` or `config_context` is set.",
+        "The API server's address. With it, a kubeconfig is read only if one of the `config_` arguments is set.",
         default=None,
         check=_HOST,
     )
@@ -35,8 +49,14 @@ class KubernetesSettings(Model):
     )
     tls_server_name: str | None = arg("The name to expect in the server's certificate.", default=None)
     insecure: bool | None = arg("Do not verify the server's certificate.", default=None)
-    proxy_url: str | None = arg("An HTTP proxy. Default: the kubeconfig's, else `HTTPS_PROXY`.", default=None)
+    proxy_url: str | None = arg(
+        "An `http`, `https` or `socks5` proxy, with any password. Default: the kubeconfig's, else `HTTPS_PROXY`.",
+        default=None,
+        check=_proxy,
+    )
     token: str | None = arg("A bearer token.", default=None, sensitive=True)
+    username: str | None = arg("A name for HTTP basic authentication.", default=None)
+    password: str | None = arg("The password of `username`.", default=None, sensitive=True)
     client_certificate: str | None = arg("A client certificate, as PEM text.", default=None, check=_pem)
     client_key: str | None = arg("The key of `client_certificate`.", default=None, sensitive=True, check=_pem)
     exec: ExecPlugin | None = block("A program that prints credentials, such as `aws eks get-token`.", default=None)
@@ -49,7 +69,12 @@ class KubernetesSettings(Model):
 
     @rule
     def one_source_of_tokens(self) -> None:
-        at_most_one(self, "token", "exec")
+        at_most_one(self, "token", "exec", "username")
+        at_most_one(self, "token", "exec", "password")
+
+    @rule
+    def one_list_of_files(self) -> None:
+        at_most_one(self, "config_path", "config_paths")
 
     @rule
     def one_trust(self) -> None:

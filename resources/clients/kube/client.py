@@ -5,7 +5,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from resources.clients.kube.cluster import Cluster, Identity
-from resources.clients.kube.errors import NOT_A_SERVER, KubeNotFound, NoSuchKind, document, failure
+from resources.clients.kube.errors import NOT_A_SERVER, KubeNotFound, NoSuchKind, document, failure, is_of_the_api
 from resources.clients.kube.kinds import POD, Kind, Object
 from tfplugin import CallError, NotFound, Operation, Problem, Sending, Throttled, Transient, Unsure, log
 
@@ -182,20 +182,32 @@ class Kube:
     ) -> Any:
         given = urlencode({key: value for key, value in query.items() if value})
         target, writes = path + (f"?{given}" if given else ""), method != "GET" and not query.get("dryRun")
+        warnings: list[tuple[str, str]] = []
 
         def attempt(sending: Sending) -> Any:
             log.debug("calling %s %s", method, target)
             session = self._cluster.connect()
+            warnings.extend(session.warnings)
             sending()
-            status, data, wait = session.send(doing, method, target, body)
+            status, data, wait, said = session.send(doing, method, target, body)
             if status == 401:  # a token file or a plugin may have a newer token
-                status, data, wait = self._cluster.connect(refused=session).send(doing, method, target, body)
+                session = self._cluster.connect(refused=session)
+                warnings.extend(session.warnings)
+                status, data, wait, said = session.send(doing, method, target, body)
+            warnings.extend((f"Kubernetes warns: {text}", f"The server's answer to: {doing}.") for text in said)
             if not 200 <= status < 300:
-                raise failure(doing, *about, status, data, wait)
+                raise failure(doing, *about, status, data, wait, session.cure)
             answer = parse(data)
-            if not isinstance(answer, bytes) and "kind" not in (answer or ()):
+            if not isinstance(answer, bytes) and not is_of_the_api(answer):
                 raise Unsure(f"{doing} failed: the answer is not JSON of the API.", NOT_A_SERVER, status=status)
             return answer
 
         passing = Throttled if self._courtesy or (writes and method == "POST") else Transient
-        return self._ctx.retry(lambda: self._ctx.send(doing, attempt, self._cluster.pace, writes=writes), on=passing)
+        try:
+            return self._ctx.retry(
+                lambda: self._ctx.send(doing, attempt, self._cluster.pace, writes=writes), on=passing
+            )
+        finally:
+            for summary, detail in warnings:
+                if self._cluster.is_news(summary):
+                    self._ctx.warn(summary, detail)

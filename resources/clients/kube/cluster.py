@@ -1,6 +1,5 @@
 """One cluster: its connection, and the text by which a state records it."""
 
-import base64
 import contextlib
 import functools
 import re
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from resources.clients import Clients
 from resources.clients.kube import config
+from resources.clients.kube.kubeconfig import material
 from tfplugin import Pace, Problem
 
 if TYPE_CHECKING:
@@ -50,6 +50,7 @@ class Cluster:
         """Once it has been asked for. Empty if the caller may not read it."""
         self._session: Session | None = None
         self._last_failure: Problem | None = None
+        self._warned: dict[str, object] = {}
 
     @classmethod
     def from_text(cls, clients: Clients, kubeconfig: str, source: str) -> "Cluster":
@@ -62,14 +63,14 @@ class Cluster:
         import hashlib
 
         entry, authority = self.target().cluster, b""
-        with contextlib.suppress(OSError, ValueError):  # connecting reports these
-            if data := entry.get("certificate-authority-data"):
-                authority = base64.b64decode(data)
-            elif path := entry.get("certificate-authority"):
-                with open(path, "rb") as file:
-                    authority = file.read()
+        with contextlib.suppress(Problem):  # connecting reports it
+            authority = material(entry, "certificate-authority")
         address = re.sub(r"//[^/]*@", "//", str(entry.get("server", ""))).strip().rstrip("/").removesuffix(":443")
         return Identity(address, hashlib.sha256(b"".join(authority.split())).hexdigest()[:16] if authority else "")
+
+    def is_news(self, warning: str) -> bool:
+        """True the first time, whichever thread asks."""
+        return self._warned.setdefault(warning, mine := object()) is mine
 
     def connect(self, refused: "Session | None" = None) -> "Session":
         before = self._last_failure

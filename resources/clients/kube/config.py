@@ -1,168 +1,195 @@
-"""Which cluster to call, and as whom: from the provider's block, kubeconfig files or text, or the pod."""
+"""Which cluster to call, and as whom: from the provider's block, kubeconfig files or text, the pod, or KUBE_*."""
 
 import base64
+import contextlib
 import os
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from resources.clients.kube.kubeconfig import Entry, Found, Kubeconfig, clean, contents, given, parse
 from resources.settings.kubernetes import KubernetesSettings
-from tfplugin import Problem, hide, suggest
+from tfplugin import Problem, clone, hide
 
 SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
-_FILES = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
-_NOT_TEXT = ("insecure-skip-tls-verify", "disable-compression", "provideClusterInfo", "extension")
+IMPERSONATION = ("as", "as-uid", "as-groups", "as-user-extra")
+_BLOCK = "the provider's `kubernetes` block"
+_AUTHORITY = {"certificate-authority", "certificate-authority-data"}
+_VARIABLES = {
+    "config_path": "KUBE_CONFIG_PATH",
+    "config_context": "KUBE_CTX",
+    "config_context_cluster": "KUBE_CTX_CLUSTER",
+    "config_context_auth_info": "KUBE_CTX_AUTH_INFO",
+    "host": "KUBE_HOST",
+    "cluster_ca_certificate": "KUBE_CLUSTER_CA_CERT_DATA",
+    "tls_server_name": "KUBE_TLS_SERVER_NAME",
+    "proxy_url": "KUBE_PROXY_URL",
+    "token": "KUBE_TOKEN",
+    "username": "KUBE_USER",
+    "password": "KUBE_PASSWORD",
+    "client_certificate": "KUBE_CLIENT_CERT_DATA",
+    "client_key": "KUBE_CLIENT_KEY_DATA",
+}
+"""Those of hashicorp/kubernetes, with KUBE_CONFIG_PATHS and KUBE_INSECURE."""
 
 
 class Target(NamedTuple):
-    """The cluster and user entries of one kubeconfig context, with absolute paths."""
-
-    cluster: dict[str, Any]
-    user: dict[str, Any]
-    namespace: str = "default"
+    url: str
+    cluster: Entry
+    user: Entry
+    """Signing in keeps its tokens up to date."""
+    namespace: str
+    source: str
+    """Where the user is from, for messages."""
+    home: tuple[str, str] = ("", "")
+    """The file that holds the user, and its name there."""
+    warning: tuple[str, str] | None = None
 
 
 def from_settings(block: KubernetesSettings | None) -> Target:
     block = block or KubernetesSettings()
-    path, context, host = (_text(each) for each in (block.config_path, block.config_context, block.host))
-    if path:
-        base = _choose([_read(path)], context, path)
+    if _paths(block) or (clean(block.host) and not _picks(block)):
+        return _named(block, _BLOCK)
+    listed = os.environ.get("KUBECONFIG", "").strip()
+    paths = [each for each in (listed or "~/.kube/config").split(os.pathsep) if each]
+    files = Kubeconfig.of_files(present) if (present := _present(paths)) else None
+    # A KUBECONFIG that names no file may be misspelt, or yet to be written: the pod's cluster is not what it means.
+    if not (_picks(block) or (files.current if files else listed)) and (pod := _pod()):
+        target = _overridden(pod, block, _BLOCK)
+    elif files:
+        target = _target(files, block, _BLOCK)
+    elif not listed and (last := _from_variables(block)):
+        return last
     else:
-        base = Target({}, {}) if host and not context else _ambient(context)
-    cluster = base.cluster | _set(
+        raise Problem(
+            f"No Kubernetes cluster is configured: there is no file {', '.join(paths)}.",
+            "Set KUBECONFIG to a kubeconfig file, or add a `kubernetes` block to the provider.",
+        )
+    with contextlib.suppress(Problem):
+        if not listed and (other := _from_variables(block)) and other.url != target.url:
+            summary = f"The KUBE_* variables name another cluster than that of {target.source}, which is used."
+            return target._replace(warning=(summary, f"Choose with KUBECONFIG, or with config_path in {_BLOCK}."))
+    return target
+
+
+def from_text(text: str, source: str) -> Target:
+    """`source` says where the text is from, for messages."""
+    return _target(Kubeconfig({"": parse(text, source)}, source), KubernetesSettings(), source)
+
+
+def _from_variables(block: KubernetesSettings) -> Target | None:
+    """They come last, since where they are set for hashicorp/kubernetes they may mean another cluster."""
+    block = clone(block)
+    for name, variable in _VARIABLES.items():
+        setattr(block, name, clean(getattr(block, name)) or clean(os.environ.get(variable)))
+    hide([block.token, block.password, block.client_key])
+    block.config_paths = os.environ.get("KUBE_CONFIG_PATHS", "").split(os.pathsep)
+    if block.insecure is None and clean(os.environ.get("KUBE_INSECURE")).lower() in ("1", "t", "true"):
+        block.insecure = not block.cluster_ca_certificate
+    return _named(block, "the KUBE_* variables") if block.host or _paths(block) else None
+
+
+def _named(block: KubernetesSettings, source: str) -> Target:
+    if not (paths := _paths(block)):
+        return _overridden(Target("", {}, {}, "default", source), block, source)
+    if any("\n" in each for each in paths):
+        raise Problem("config_path holds text, and not a path.", "Give the path of the kubeconfig file.")
+    return _target(Kubeconfig.of_files(_present(paths) or paths), block, source)
+
+
+def _pod() -> Target | None:
+    host, port = os.environ.get("KUBERNETES_SERVICE_HOST"), os.environ.get("KUBERNETES_SERVICE_PORT", "443")
+    if not host or not os.path.exists(f"{SERVICE_ACCOUNT}/token"):
+        return None
+    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
+    return Target(
+        server,
+        {"server": server, "certificate-authority": f"{SERVICE_ACCOUNT}/ca.crt"},
+        {"tokenFile": f"{SERVICE_ACCOUNT}/token"},
+        contents(f"{SERVICE_ACCOUNT}/namespace", "the pod's namespace in").decode().strip(),
+        "the pod's service account",
+    )
+
+
+def _target(files: Kubeconfig, block: KubernetesSettings, source: str) -> Target:
+    name, host = clean(block.config_context) or files.current, clean(block.host)
+    context = files.get("context", name).entry if name else {}
+    cluster_name = clean(block.config_context_cluster) or context.get("cluster", "")
+    if not (name or cluster_name or host):
+        raise Problem(f"The kubeconfig in {files.source} has no current context.", "Run `kubectl config use-context`.")
+    cluster = files.get("cluster", cluster_name).entry if cluster_name or not host else {}
+    user_name, user = clean(block.config_context_auth_info) or context.get("user", ""), None
+    if user_name and not _identity(block):
+        secure = cluster.get("server", "").lower().startswith("https:")
+        user = (files.get if secure else files.find)("user", user_name)
+    entry, path = user or Found({}, "")
+    whose = f"{f'the user {user_name!r}' if user else 'the kubeconfig'} in {path or files.source}"
+    base = Target("", cluster, entry, context.get("namespace", "default"), whose, (path, user_name))
+    return _overridden(base, block, source)
+
+
+def _overridden(base: Target, block: KubernetesSettings, source: str) -> Target:
+    host = clean(block.host)
+    cluster = base.cluster | given(
         {
             "server": host if "://" in host or not host else f"https://{host}",
             "certificate-authority-data": _encoded(block.cluster_ca_certificate),
-            "tls-server-name": _text(block.tls_server_name),
-            "proxy-url": _text(block.proxy_url),
+            "tls-server-name": clean(block.tls_server_name),
+            "proxy-url": clean(block.proxy_url),
         }
     )
     if block.insecure is not None or block.cluster_ca_certificate:
         cluster["insecure-skip-tls-verify"] = bool(block.insecure)
-    user = _set(
+    elif "insecure-skip-tls-verify" in cluster and _AUTHORITY & cluster.keys():
+        summary = f"The cluster of {base.source} has both a certificate authority and insecure-skip-tls-verify."
+        raise Problem(summary, "Remove one: kubectl refuses this too.")
+    if own := _identity(block):
+        base = base._replace(user=own, source=source)
+    url = _url(cluster, base)
+    if url.startswith("http:") and not own:  # kubectl sends no credentials in clear text
+        base = base._replace(user={key: base.user[key] for key in IMPERSONATION if key in base.user})
+    return base._replace(url=url, cluster=cluster)
+
+
+def _url(cluster: Entry, base: Target) -> str:
+    """With no scheme kubectl speaks plain HTTP, which cannot be meant where there is an authority or a credential."""
+    if not (server := clean(cluster.get("server"))):
+        raise Problem(f"The cluster of {base.source} has no address.", "Set its `server`.")
+    scheme, _, rest = server.partition("://") if "://" in server else ("", "", server)
+    secure = base.user.keys() - IMPERSONATION or _AUTHORITY & cluster.keys() or cluster.get("insecure-skip-tls-verify")
+    return f"{scheme.lower() or ('https' if secure else 'http')}://{rest.rstrip('/')}"
+
+
+def _identity(block: KubernetesSettings) -> Entry:
+    user = given(
         {
-            "token": _text(block.token),
+            "token": clean(block.token),
+            "username": clean(block.username),
+            "password": block.password,
             "client-certificate-data": _encoded(block.client_certificate),
             "client-key-data": _encoded(block.client_key),
         }
     )
     if plugin := block.exec:
         user["exec"] = {
-            "apiVersion": _text(plugin.api_version) or "client.authentication.k8s.io/v1beta1",
+            "apiVersion": clean(plugin.api_version) or "client.authentication.k8s.io/v1beta1",
             "command": plugin.command,
             "args": plugin.args or [],
             "env": [{"name": name, "value": value} for name, value in (plugin.env or {}).items()],
         }
-    return Target(cluster, user or base.user, base.namespace)
+    return user
 
 
-def from_text(text: str, source: str) -> Target:
-    """`source` says where the text is from, for messages."""
-    return _choose([(_parse(text, source), os.getcwd())], "", source)
+def _paths(block: KubernetesSettings) -> list[str]:
+    return [path] if (path := clean(block.config_path)) else list(filter(None, map(clean, block.config_paths or ())))
 
 
-def _ambient(context: str) -> Target:
-    listed = os.environ.get("KUBECONFIG", "").strip()
-    paths = [each for each in (listed or "~/.kube/config").split(os.pathsep) if each]
-    if present := [each for each in paths if os.path.exists(os.path.expanduser(each))]:
-        return _choose([_read(each) for each in present], context, ", ".join(present))
-    host, port = os.environ.get("KUBERNETES_SERVICE_HOST"), os.environ.get("KUBERNETES_SERVICE_PORT", "443")
-    if listed or context or not host:
-        raise Problem(
-            f"No Kubernetes cluster is configured: there is no file {', '.join(paths)}.",
-            "Set KUBECONFIG to a kubeconfig file, or add a `kubernetes` block to the provider.",
-        )
-    server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
-    return Target(
-        {"server": server, "certificate-authority": f"{SERVICE_ACCOUNT}/ca.crt"},
-        {"tokenFile": f"{SERVICE_ACCOUNT}/token"},
-        _contents(f"{SERVICE_ACCOUNT}/namespace").decode().strip(),
-    )
+def _present(paths: list[str]) -> list[str]:
+    return [each for each in paths if os.path.exists(os.path.expanduser(each))]
 
 
-def _contents(path: str) -> bytes:
-    try:
-        with open(path, "rb") as file:
-            return file.read()
-    except OSError as error:
-        raise Problem(f"Cannot read {path[:200]}: {error.strerror}.", "Check the Kubernetes settings.") from None
-
-
-def _read(path: str) -> tuple[dict[str, Any], str]:
-    if "\n" in path:
-        raise Problem("config_path holds text, and not a path.", "Give the path of the kubeconfig file.")
-    path = os.path.abspath(os.path.expanduser(path))
-    return _parse(_contents(path), path), os.path.dirname(path)
-
-
-def _parse(text: str | bytes, source: str) -> dict[str, Any]:
-    import yaml
-
-    try:
-        loader = yaml.CSafeLoader(text)
-        root = loader.get_single_node()
-        document = (root and loader.construct_document(_as_typed(root, set()))) or {}
-    except yaml.YAMLError as error:  # its message would quote a line, which may hold a token
-        mark = getattr(error, "problem_mark", None)
-        where = f" (line {mark.line + 1})" if mark else ""
-        raise Problem(f"The kubeconfig in {source} is not valid YAML{where}.", "Correct it.") from None
-    if not isinstance(document, dict):
-        raise Problem(f"{source} does not hold a kubeconfig.", "Put the output of `kubectl config view --raw` there.")
-    return document
-
-
-def _as_typed(node: Any, seen: set[int]) -> Any:
-    """Apart from its switches a kubeconfig holds only text, so a bare `0027` or `NO` is that."""
-    if isinstance(node.value, str):
-        if node.tag.rpartition(":")[2] in ("bool", "float", "int", "timestamp"):
-            node.tag = "tag:yaml.org,2002:str"
-    elif id(node) not in seen:
-        seen.add(id(node))
-        for item in node.value:
-            if not isinstance(item, tuple):
-                _as_typed(item, seen)
-            elif item[0].value not in _NOT_TEXT:
-                _as_typed(item[1], seen)
-    return node
-
-
-def _choose(files: list[tuple[dict[str, Any], str]], wanted: str, source: str) -> Target:
-    """Merge as kubectl does: the first file to set something wins. The client lets the last choose the context."""
-
-    def entry(section: str, name: object) -> dict[str, Any]:
-        names = []
-        for document, folder in files:
-            items = document.get(f"{section}s")
-            for item in items if isinstance(items, list) else []:
-                if isinstance(item, dict) and isinstance(body := item.get(section) or {}, dict):
-                    if item.get("name") == name:
-                        return _anchored(_set(body), folder)
-                    names.append(str(item.get("name")))
-        hint = suggest(str(name), names) or "Check it with `kubectl config view`."
-        raise Problem(f"The kubeconfig in {source} has no {section} {name!r}.", hint)
-
-    name = wanted or next(filter(None, (document.get("current-context") for document, _ in files)), None)
-    if not name:
-        raise Problem(f"The kubeconfig in {source} has no current context.", "Run `kubectl config use-context`.")
-    context = entry("context", name)
-    user = entry("user", context["user"]) if "user" in context else {}
-    hide([user.get(key) for key in ("token", "password", "client-key-data")])
-    return Target(entry("cluster", context.get("cluster")), user, str(context.get("namespace", "default")))
-
-
-def _anchored(entry: dict[str, Any], folder: str) -> dict[str, Any]:
-    """Paths in a kubeconfig are relative to its folder."""
-    entry |= {key: os.path.join(folder, str(entry[key])) for key in _FILES if key in entry}
-    if isinstance(plugin := entry.get("exec"), dict) and os.sep in str(plugin.get("command")):
-        entry["exec"] = plugin | {"command": os.path.join(folder, plugin["command"])}
-    return entry
-
-
-def _set(values: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in values.items() if value}
-
-
-def _text(value: str | None) -> str:
-    return (value or "").removeprefix("\ufeff").strip()
+def _picks(block: KubernetesSettings) -> bool:
+    """Whether it names something in a kubeconfig."""
+    return any(map(clean, (block.config_context, block.config_context_cluster, block.config_context_auth_info)))
 
 
 def _encoded(pem: str | None) -> str:
-    return base64.b64encode(_text(pem).encode()).decode()
+    return base64.b64encode(clean(pem).encode()).decode()

@@ -4,7 +4,7 @@ import json
 
 from resources.clients.failures import kind_of, waiting
 from resources.clients.kube.kinds import Kind, Object
-from tfplugin import CallError, NotFound
+from tfplugin import CallError, NotFound, mask
 
 NOT_A_SERVER = "Check that the address is a Kubernetes API server."
 
@@ -29,9 +29,18 @@ def document(data: bytes) -> Object | None:
     return found if isinstance(found, dict) else None
 
 
-def failure(doing: str, kind: Kind | None, name: str | None, status: int, data: bytes, wait: str | None) -> CallError:
+def is_of_the_api(answer: Object | None) -> bool:
+    """An object with a uid need not name its kind, as for client-go's typed clients."""
+    metadata = (answer or {}).get("metadata")
+    return "kind" in (answer or ()) or (isinstance(metadata, dict) and "uid" in metadata)
+
+
+def failure(
+    doing: str, kind: Kind | None, name: str | None, status: int, data: bytes, wait: str | None, sign_in: str
+) -> CallError:
+    """`sign_in` is the cure if the server does not know who calls."""
     answer = document(data) or {}
-    text = data[:300].decode(errors="replace").strip()
+    text = mask(data.decode(errors="replace"))[:300].strip()  # a secret that is cut would no longer be masked
     message, reason = str(answer.get("message") or f"HTTP {status} {text}")[:3000], str(answer.get("reason", ""))
     raised, cure = kind_of(status), ""
     if status == 404:
@@ -45,8 +54,8 @@ def failure(doing: str, kind: Kind | None, name: str | None, status: int, data: 
             cure = f"Install the CustomResourceDefinition {kind.plural}.{kind.api_version.partition('/')[0]}."
         else:
             cure = NOT_A_SERVER
-    elif status == 401:
-        cure = "Renew the Kubernetes credentials and run the command again."
+    elif status == 401 or (status == 403 and 'User "system:anonymous"' in message):
+        cure = sign_in
     elif status == 409:
         raised = Conflict
     elif status in (400, 422) and "of type string" in message:
