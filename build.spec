@@ -24,12 +24,13 @@ NAME = "terraform-provider-muster"
 AWS_SERVICES = "apigateway batch cloudformation ec2 emr-containers signin sso sso-oidc sts"
 UNUSED_MODULES = [
     # Tools that share the build's environment, and which some library would use if it found them.
-    *("aiohttp", "pip", "setuptools", "tzdata"),
-    # Parts of the SDKs that the provider never reaches. Its Kubernetes calls are raw.
-    *("grpc.aio", "kubernetes.aio", "kubernetes.client.api", "multidict"),
-    *("_bz2", "_lzma", "_zstd", "curses", "doctest", "pydoc", "readline", "sqlite3", "tkinter", "unittest", "xmlrpc"),
+    *("pip", "setuptools", "tzdata"),
+    # Parts of the SDKs and of Python that the provider never reaches.
+    *("boto3.crt", "boto3.dynamodb", "boto3.ec2", "boto3.s3", "grpc.aio", "s3transfer"),
+    *("_bz2", "_interpreters", "_interpqueues", "_lzma", "_pydatetime", "_pydecimal", "_zstd", "curses", "doctest"),
+    *("multiprocessing", "pydoc", "readline", "sqlite3", "statistics", "tarfile", "tkinter", "unittest", "xmlrpc"),
+    *["ctypes"] * (sys.platform == "linux"),  # PyInstaller would load it at each launch
 ]
-UNUSED_SUBMODULES = ("kubernetes.client.models.", "pydantic.v1.")
 UNUSED_FILES = re.compile(
     r"botocore/data/.*/(examples|waiters)-\d|.*\.dist-info/|(boto3|grpc|dateutil/zoneinfo)/|.*(\.pyi|py\.typed)$"
 )
@@ -38,7 +39,7 @@ LIBRARIES = ("libgcc_s.so.1", "libstdc++.so.6", "libz.so.1")
 LOADER = {"x86_64": "/lib64/ld-linux-x86-64.so.2", "aarch64": "/lib/ld-linux-aarch64.so.1"}.get(platform.machine())
 GLIBC = ("libc.so.6", "libdl.so.2", "libm.so.6", "libpthread.so.0", "libresolv.so.2", "librt.so.1", "libutil.so.1")
 # The single file unpacks these only when the module is imported: see tfplugin/host/unpack_late.py.
-LATE = {name: f"{name}/" for name in ("botocore", "certifi", "charset_normalizer", "pydantic_core", "yaml")}
+LATE = {name: f"{name}/" for name in ("botocore", "certifi", "charset_normalizer", "yaml")}
 LATE |= dict.fromkeys(("_hashlib", "_ssl"), ("libssl.so", "libcrypto.so")) | {"awscrt": "_awscrt"}
 OPTIONS = [("X utf8", None, "OPTION")]  # there may be no locale to load
 
@@ -89,7 +90,7 @@ analysis = Analysis(
     hiddenimports=["pkgutil", *handlers],  # grpc's extension imports pkgutil
     excludes=UNUSED_MODULES,
 )
-modules = [entry for entry in analysis.pure if not entry[0].startswith(UNUSED_SUBMODULES)]
+modules = list(analysis.pure)
 scripts = [entry for entry in analysis.scripts if not entry[0].startswith("pyi_rth_")]
 files = [entry for entry in analysis.binaries if entry[0] not in LIBRARIES]
 files += [entry for entry in analysis.datas if is_used(entry[0])]

@@ -3,8 +3,6 @@
 import contextlib
 import functools
 import os
-import tempfile
-from pathlib import Path
 from typing import IO
 
 from tfplugin import private_folder
@@ -34,6 +32,9 @@ def of_machine() -> str:
 
 @functools.cache
 def _merged(named: tuple[str, ...]) -> IO[bytes]:
+    import tempfile
+    from pathlib import Path
+
     import certifi
 
     bodies: dict[bytes, None] = {}

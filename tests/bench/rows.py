@@ -153,14 +153,14 @@ def machine(sandbox):
     ours = Folder(sandbox, service, launch.SOURCES["iterative"], MACHINE)
     peer = Folder(sandbox, service, "hashicorp/null", 'resource "null_resource" "it" {}')
     plans = {"muster": ours.plan, "hashicorp/null": peer.plan}
-    return Row("One new machine", plans, [Target("cpu", *plans, 4)])
+    return Row("One new machine", plans, [Target("cpu", *plans, 2.6)])
 
 
 def batch(sandbox):
     hcl = AWS_PROVIDER + DEFINITIONS % {"type": "aws_batch_job_definition", "count": 100}
     peer = Folder(sandbox, sandbox.get(Batch), "hashicorp/aws", hcl).applied()
     plans = {"muster": _definitions(sandbox, 100).plan, "hashicorp/aws": peer.plan}
-    limits = {"cpu": 1 / 3, "memory": 1 / 4, "provider_memory": 1 / 4}
+    limits = {"cpu": 0.22, "memory": 1 / 4, "provider_memory": 1 / 4}
     return Row("100 Batch job definitions", plans, [Target(name, *plans, limit) for name, limit in limits.items()])
 
 

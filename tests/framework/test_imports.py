@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tests.paths import ROOT
-from tfplugin.host.startup import deferred
+from tfplugin.base.imports import called_later, deferred
 
 
 @pytest.fixture(autouse=True)
@@ -27,6 +27,25 @@ def test_a_module_that_is_used_meanwhile_stays_loaded():
     assert vars(sys.modules["colorsys"])["rgb_to_hsv"] is rgb_to_hsv
 
 
+def test_a_function_loads_its_module_when_it_is_first_called():
+    with deferred(given=called_later("colorsys", "rgb_to_hsv")):
+        from colorsys import rgb_to_hsv
+    assert "colorsys" not in sys.modules
+    assert rgb_to_hsv(0, g=1, b=0) == sys.modules["colorsys"].rgb_to_hsv(0, 1, 0)
+
+
+def test_what_a_launch_puts_off_still_works_afterwards():
+    program = """
+from tfplugin.host import startup
+with startup.lean():
+    from tfplugin.host import tls
+from cryptography import x509
+print(x509.Name.from_rfc4514_string("CN=a\\\\,b").rfc4514_string(), x509.RFC822Name("a@example.com").value)
+"""
+    result = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True)
+    assert (result.stdout, result.stderr) == ("CN=a\\,b a@example.com\n", "")
+
+
 def test_a_module_that_is_loaded_already_is_left_alone():
     with deferred("subprocess"):
         assert sys.modules["subprocess"] is subprocess
@@ -40,7 +59,8 @@ import os, sys
 from resources.__main__ import main
 from tfplugin.host import process, server, startup
 def report(folder):
-    print([name for name in startup.UNUSED_AT_START if name in sys.modules], file=sys.stderr, flush=True)
+    unused = (*startup.UNUSED_AT_START, *startup.GIVEN_AT_START)
+    print([name for name in unused if name in sys.modules], file=sys.stderr, flush=True)
     folder.exit()
 process.SocketFolder.sweep = report
 os.environ.update(TF_PLUGIN_MAGIC_COOKIE=server.COOKIE, PLUGIN_CLIENT_CERT="set")

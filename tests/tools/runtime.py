@@ -13,7 +13,7 @@ from pathlib import Path
 from conda import create
 
 MACHINE = platform.machine()
-CONDA = ["python==3.14.8", "openssl==3.6.5", "pip==26.2.1"]
+CONDA = ["python==3.14.8", "libpython==3.14.8", "openssl==3.6.5", "pip==26.2.1"]
 CONDA_LINUX = ["binutils==2.46.1", "libgcc==16.2.0", "libstdcxx==16.2.0"]
 CONDA_LINUX += [f"sysroot_linux-{MACHINE.replace('x86_64', '64')}==2.34"]
 WHEELS_LINUX = [f"--platform={tag}_{MACHINE}" for tag in ("manylinux_2_17", "manylinux2014", "manylinux_2_5")]

@@ -1,11 +1,14 @@
 """Log lines as the host reads them: one JSON object per line on stderr."""
 
 import json
-import logging
 import os
 import time
 
+from tfplugin.base.imports import deferred
 from tfplugin.base.secrets import mask
+
+with deferred("traceback"):  # a tenth of a launch
+    import logging
 
 log = logging.getLogger("provider")
 

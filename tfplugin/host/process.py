@@ -3,9 +3,7 @@
 import contextlib
 import fcntl
 import os
-import shutil
 import sys
-import tempfile
 import time
 from typing import NoReturn
 
@@ -59,21 +57,18 @@ class SocketFolder:
     """A new 0700 folder, which is the channel's only access control. Locked while this process lives."""
 
     def __init__(self) -> None:
-        self.parent = os.environ.get("PLUGIN_UNIX_SOCKET_DIR") or tempfile.gettempdir()
-        whole = os.fsencode(os.path.abspath(self.parent))
-        if len(whole) > LONGEST_PARENT or b"|" in whole or b"\n" in whole:  # the handshake cannot quote those
-            self.parent = "/tmp"
-        self.path = os.path.abspath(tempfile.mkdtemp(prefix=PREFIX, dir=self.parent))
+        self.path = _new_folder()
+        self.parent = os.path.dirname(self.path)
         self.socket = os.path.join(self.path, "socket")
         _try_lock(os.open(self.path, os.O_RDONLY))
         self._bootloader = os.getppid()
-        if BUNDLE:
+        if BUNDLE and not _LAUNCHER:
             os.symlink(BUNDLE, os.path.join(self.path, "bundle"))
 
     def exit(self) -> NoReturn:
         if os.getppid() != self._bootloader:
             _remove_bundle(self.path)  # the bootloader was killed before it could
-        shutil.rmtree(self.path, ignore_errors=True)
+        _remove(self.path)
         os._exit(0)
 
     def sweep(self) -> None:
@@ -83,6 +78,30 @@ class SocketFolder:
                 if name.startswith(PREFIX):
                     with contextlib.suppress(OSError):
                         _remove_if_stale(os.path.join(self.parent, name))
+
+
+def _new_folder() -> str:
+    wanted = (os.environ.get(name) for name in ("PLUGIN_UNIX_SOCKET_DIR", "TMPDIR", "TEMP", "TMP"))
+    for parent in map(os.path.abspath, filter(None, (*wanted, "/tmp", "/var/tmp", os.curdir))):
+        if len(os.fsencode(parent)) <= LONGEST_PARENT and not {"|", "\n"} & set(parent):  # the handshake quotes nothing
+            with contextlib.suppress(OSError):
+                os.mkdir(path := os.path.join(parent, PREFIX + os.urandom(4).hex()), 0o700)
+                return path
+    raise SystemExit(
+        f"Cannot make a folder for the socket. Set TMPDIR to a writable one, of {LONGEST_PARENT} bytes at most."
+    )
+
+
+def _remove(folder: str) -> None:
+    """Most launches leave only their socket, and need not load `shutil`."""
+    with contextlib.suppress(OSError):
+        os.unlink(os.path.join(folder, "socket"))
+    try:
+        os.rmdir(folder)
+    except OSError:
+        import shutil
+
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 def _try_lock(descriptor: int) -> bool:
@@ -100,7 +119,7 @@ def _remove_if_stale(folder: str) -> None:
         settled = time.time() - status.st_mtime > 60  # a new folder is not locked yet
         if status.st_uid == os.getuid() and settled and _try_lock(descriptor):
             _remove_bundle(folder)
-            shutil.rmtree(folder)
+            _remove(folder)
     finally:
         os.close(descriptor)
 
@@ -109,4 +128,4 @@ def _remove_bundle(folder: str) -> None:
     with contextlib.suppress(OSError):
         bundle = os.readlink(os.path.join(folder, "bundle"))
         if os.path.basename(bundle).startswith("_MEI"):
-            shutil.rmtree(bundle)
+            _remove(bundle)

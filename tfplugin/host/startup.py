@@ -5,18 +5,28 @@ unpack_late.py is one more. The program itself turns the collector off before it
 
 import contextlib
 import gc
-import importlib
 import os
+import re
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+from tfplugin.base.imports import called_later, deferred
+
 UNUSED_AT_START = (
-    *("asyncio", "calendar", "hashlib", "hmac", "pkgutil", "socket"),
+    *("asyncio", "calendar", "hashlib", "hmac", "pkgutil", "random", "socket", "traceback"),
     "google.protobuf.internal.python_message",
 )
 """grpc, protobuf and cryptography import these for features that serving does not use."""
+GIVEN_AT_START: Mapping[str, Mapping[str, object]] = {
+    **called_later("cryptography.hazmat.asn1.asn1", "decode_der", "encode_der"),
+    **called_later("email.utils", "parseaddr"),
+    "typing_extensions": {"override": lambda method: method},
+}
+"""The same, where they import names."""
+SLOW_PATTERNS = "cryptography.x509.name"
+"""Its parser of distinguished names, which serving does not use, compiles for a twentieth of a launch."""
 PROTOBUF_SETTINGS = ("PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION",)
 """Users set this for their own programs. It would choose a slow protobuf here, or one that does not exist."""
 ALLOCATIONS_PER_COLLECTION = 50_000
@@ -28,7 +38,7 @@ def lean() -> Iterator[None]:
     """Build the server inside. Leaving out these modules and `grpc.aio` saves a fifth of a launch from source."""
     sys.modules.setdefault("grpc.aio", types.ModuleType("grpc.aio"))
     users_own = {name: os.environ.pop(name) for name in PROTOBUF_SETTINGS if name in os.environ}
-    with deferred(*UNUSED_AT_START):
+    with deferred(*UNUSED_AT_START, given=GIVEN_AT_START), _patterns_deferred(SLOW_PATTERNS):
         yield
     os.environ.update(users_own)
     gc.freeze()  # what is loaded by now lives to the end, so no collection need walk it
@@ -36,27 +46,23 @@ def lean() -> Iterator[None]:
     gc.enable()
 
 
-class _Deferred(types.ModuleType):
+class _Pattern:
+    def __init__(self, pattern: Any, flags: int) -> None:
+        self._source = pattern, flags
+
     def __getattr__(self, attribute: str) -> Any:
-        _withdraw(self)
-        return getattr(importlib.import_module(self.__name__), attribute)
+        return getattr(re.compile(*self._source), attribute)
 
 
 @contextlib.contextmanager
-def deferred(*names: str) -> Iterator[None]:
-    """Code that imports one of these meanwhile gets a stand-in, which loads the module if it is ever read.
+def _patterns_deferred(module: str) -> Iterator[None]:
+    """What `module` compiles meanwhile is compiled when it is used."""
 
-    Later imports get the module itself. Use this before other threads start.
-    """
-    stand_ins = {name: _Deferred(name) for name in names if name not in sys.modules}
-    sys.modules.update(stand_ins)
+    def compile_later(pattern: Any, flags: int = 0) -> Any:
+        return _Pattern(pattern, flags) if sys._getframe(1).f_globals["__name__"] == module else real(pattern, flags)
+
+    real, re.compile = re.compile, compile_later
     try:
         yield
     finally:
-        for stand_in in stand_ins.values():
-            _withdraw(stand_in)
-
-
-def _withdraw(stand_in: _Deferred) -> None:
-    if sys.modules.get(stand_in.__name__) is stand_in:
-        del sys.modules[stand_in.__name__]
+        re.compile = real
