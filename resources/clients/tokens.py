@@ -73,4 +73,5 @@ class TokenSession(requests.Session):
 
 def words(said: object) -> str:
     """What an SDK or a program said, on one line. It is masked first, since a secret that is cut is not known."""
-    return " ".join(re.sub(r"\beyJ[-\w.]{16,}|\bya29\.[-\w.]+", "(sensitive)", mask(str(said))).split())[:800]
+    text = " ".join(re.sub(r"\beyJ[-\w.]{16,}|\bya29\.[-\w.]+", "(sensitive)", mask(str(said))).split())
+    return text if len(text) < 900 else f"{text[:400]} ... {text[-400:]}"

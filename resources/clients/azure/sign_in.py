@@ -83,7 +83,8 @@ class SignIn:
             status = session.answer.status_code if session.answer is not None else 0
             if source.name.startswith(MANAGED) and status == 410:
                 raise failed(Transient, doing, "", "the metadata service is being updated", status) from None
-            unavailable = isinstance(error, Absent | CredentialUnavailableError) and not source.named
+            minor = source.name not in (cli.NAME, MANAGED)  # the default chain passes over any failure of these
+            unavailable = not source.named and (minor or isinstance(error, Absent | CredentialUnavailableError))
             absent = unavailable and not self.source and status != 429
             if not absent and (trouble := session.trouble(doing)):
                 raise trouble from None

@@ -99,7 +99,7 @@ class Sources:
                 return source
         if not flag("ARM_USE_MSI"):
             return None
-        if value("ARM_MSI_ENDPOINT"):
+        if value("ARM_MSI_ENDPOINT") not in ("", value("IDENTITY_ENDPOINT"), value("MSI_ENDPOINT")):
             return Source("ARM_MSI_ENDPOINT", lambda: _IdentityAt(self._session, client), _MANAGED)
         make = functools.partial(identity.ManagedIdentityCredential, client_id=client or None, **self._options)
         return Source(f"{MANAGED} (ARM_USE_MSI)", make, _MANAGED)

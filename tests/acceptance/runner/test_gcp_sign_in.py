@@ -77,7 +77,7 @@ def test_each_variable_as_text_or_path(shell):
     assert shell.fake.accounts.grants == ["key"] * 10
 
 
-def test_the_order_of_the_sources(shell, monkeypatch):
+def test_the_order_of_the_sources(shell):
     key = json.dumps(shell.fake.key)
     default = shell.file(DEFAULT, user(shell.fake))
     variables = {DATA: key, FILE: shell.file("pool", pool(shell)), "GOOGLE_OAUTH_ACCESS_TOKEN": "sandbox-stale"}
@@ -87,6 +87,15 @@ def test_the_order_of_the_sources(shell, monkeypatch):
         assert f"signed in with {name}." in shell.look()
         (shell.home / default).unlink() if name.startswith("gcloud") else shell.set(**{name: None})
     assert "signed in with GOOGLE_CREDENTIALS." in shell.look()
+
+
+def test_the_machines_account_goes_before_the_providers_variables(shell, monkeypatch):
+    """Only the choice is made: the look is replaced, and no token is asked for."""
+    shell.set(GOOGLE_CREDENTIALS=json.dumps(shell.fake.key))
+    monkeypatch.setattr(sign_in, "machine_has_account", lambda _: True)
+    assert sign_in.SignIn().source.name == "GOOGLE_CREDENTIALS"
+    shell.set(NO_GCE_CHECK=None)
+    assert sign_in.SignIn().source == sign_in.MACHINE
 
 
 @pytest.mark.parametrize(("status", "flavor", "has"), [(200, "Google", True), (404, "Google", False), (200, "", False)])
