@@ -72,7 +72,7 @@ def test_given_keys_take_no_stray_token(workspace, service, gateway):
     assert "X-Amz-Security-Token" not in gateway.requests[0].headers
     errors = tf.plan(provider(settings.replace("own-secret", "wrong-secret")) + LOOKUP, fails=True).errors
     assert "denied access (403)" in errors
-    assert "use_user_role" in errors
+    assert "The keys come from the provider block" in errors
 
 
 def test_an_endpoint_made_by_the_same_apply(workspace, service, gateway, standing):
