@@ -43,11 +43,7 @@ $(MESSAGES): $(wildcard proto/*.proto) | .venv/installed
 
 tools: .tools/conda/installed .tools/sandbox/installed $(MESSAGES)
 
-.tools/conda/installed: tests/tools/conda-requirements.txt | .venv/installed
-	$(BIN)/python tests/tools/conda.py $< $(@D)
-	touch $@
-
-.tools/go/installed: tests/tools/conda-go.txt | .venv/installed
+.tools/conda/installed .tools/go/installed .tools/old-linux/installed: .tools/%/installed: tests/tools/%-requirements.txt | .venv/installed
 	$(BIN)/python tests/tools/conda.py $< $(@D)
 	touch $@
 
@@ -84,7 +80,7 @@ format: .venv/installed
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-test: lint tools build
+test: lint tools build .tools/old-linux/installed
 	$(PYTEST) --dist loadfile --ignore tests/pulumi --ignore tests/go
 
 test-pulumi: tools build pulumi-tools

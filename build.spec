@@ -26,11 +26,12 @@ UNUSED_MODULES = [
     # Tools that share the build's environment, and which some library would use if it found them.
     *("pip", "setuptools", "tzdata"),
     # Parts of the SDKs and of Python that the provider never reaches.
-    *("boto3.crt", "boto3.dynamodb", "boto3.ec2", "boto3.s3", "grpc.aio", "s3transfer"),
+    *("grpc.aio", "s3transfer"),
     *("_bz2", "_interpreters", "_interpqueues", "_lzma", "_pydatetime", "_pydecimal", "_zstd", "curses", "doctest"),
     *("multiprocessing", "pydoc", "readline", "sqlite3", "statistics", "tarfile", "tkinter", "unittest", "xmlrpc"),
     *["ctypes"] * (sys.platform == "linux"),  # PyInstaller would load it at each launch
 ]
+UNUSED_SUBMODULES = ("boto3.crt", "boto3.dynamodb", "boto3.ec2", "boto3.s3")  # which its hook insists on
 UNUSED_FILES = re.compile(
     r"botocore/data/.*/(examples|waiters)-\d|.*\.dist-info/|(boto3|grpc|dateutil/zoneinfo)/|.*(\.pyi|py\.typed)$"
 )
@@ -90,7 +91,7 @@ analysis = Analysis(
     hiddenimports=["pkgutil", *handlers],  # grpc's extension imports pkgutil
     excludes=UNUSED_MODULES,
 )
-modules = list(analysis.pure)
+modules = [entry for entry in analysis.pure if not entry[0].startswith(UNUSED_SUBMODULES)]
 scripts = [entry for entry in analysis.scripts if not entry[0].startswith("pyi_rth_")]
 files = [entry for entry in analysis.binaries if entry[0] not in LIBRARIES]
 files += [entry for entry in analysis.datas if is_used(entry[0])]

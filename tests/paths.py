@@ -5,4 +5,6 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 BINARY = ROOT / "dist" / "terraform-provider-muster"
 CONDA_BIN = ROOT / ".tools" / "conda" / "bin"
+RUNTIME = ROOT / ".tools" / "runtime"
+OLD_LINUX = ROOT / ".tools" / "old-linux"
 SANDBOX_PYTHON = ROOT / ".tools" / "sandbox" / "bin" / "python"

@@ -1,11 +1,21 @@
 """`install`, and the advice that it prints."""
 
+import os
 import re
+import shutil
 import subprocess
+import sys
 
+import pytest
+
+from resources import __version__
 from tests.paths import BINARY
 from tests.sandbox.mirror import cli_config
 from tfplugin.tools.mirror import platform
+
+PACKAGE = f"terraform.local/muster/muster/{__version__}/{platform()}"
+EXECUTABLE = f"terraform-provider-muster_v{__version__}"
+unpacked = pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the package is the single file")
 
 
 def install(*arguments, home="/nowhere"):
@@ -40,6 +50,48 @@ def test_the_advice_replaces_a_go_provider(workspace, cli, tmp_path):
     tf.run("init")
     (served,) = tf.schemas()["provider_schemas"].values()
     assert sorted(served["resource_schemas"]) == ["iterative_cml_runner", "iterative_machine"]
+
+
+@unpacked
+def test_it_replaces_an_older_install_whole_and_the_checksum_covers_every_file(workspace, cli, tmp_path):
+    package = tmp_path / "mirror" / PACKAGE
+    package.mkdir(parents=True)
+    shutil.copy(BINARY, package / EXECUTABLE)
+    assert install("--dir", tmp_path / "mirror").returncode == 0
+    tf = workspace(cli=cli, mode="binary", env={"TF_CLI_CONFIG_FILE": cli_config(tmp_path, tmp_path / "mirror")})
+    tf.validate("")
+
+    (package / "_internal" / "libz.so.1").write_bytes(b"another build's")
+    (package / "_internal" / "left-over.so").touch()
+    assert "checksums" in tf.plan(fails=True).errors
+    assert install("--dir", tmp_path / "mirror").returncode == 0
+    tf.plan()
+    assert os.listdir(package.parent) == [platform()]
+
+
+@unpacked
+def test_a_running_provider_is_not_changed_under_its_feet(tmp_path):
+    install("--dir", tmp_path)
+    marker = tmp_path / PACKAGE / "_internal" / "of-another-build"
+    with subprocess.Popen([tmp_path / PACKAGE / EXECUTABLE, "--debug"], stdout=subprocess.PIPE) as provider:
+        try:
+            assert provider.stdout.readline().startswith(b"TF_REATTACH_PROVIDERS=")
+            assert install("--dir", tmp_path).returncode == 0, "the same build changes nothing"
+            marker.touch()
+            assert "Another build is running" in install("--dir", tmp_path).stderr and marker.exists()
+        finally:
+            provider.terminate()
+    assert install("--dir", tmp_path).returncode == 0 and not marker.exists()
+
+
+@unpacked
+def test_a_link_to_the_installed_file_chooses_the_provider_and_a_copy_says_what_it_lacks(tmp_path):
+    install("--dir", tmp_path / "my mirror")
+    installed, link = tmp_path / "my mirror" / PACKAGE / EXECUTABLE, tmp_path / "terraform-provider-iterative"
+    link.symlink_to(installed.relative_to(tmp_path))
+    assert b"as iterative/iterative" in subprocess.check_output([link, "--version"], env={})
+    result = subprocess.run([shutil.copy(installed, tmp_path), "--version"], capture_output=True, text=True)
+    assert result.returncode == 1 and "needs the folder _internal" in result.stderr
 
 
 def test_a_folder_that_cannot_be_written(tmp_path):

@@ -1,17 +1,22 @@
 """Looking into the built binary, and running other code in it."""
 
-import marshal
 import subprocess
 import sys
 
 from PyInstaller.archive.readers import CArchiveReader
 
-from tests.paths import BINARY
+from tests.paths import BINARY, RUNTIME
+
+_COMPILE = """
+import marshal, sys
+sys.stdout.buffer.write(marshal.dumps(compile("import sys; exec(sys.stdin.read())", "inside", "exec")))
+"""
 
 
 def files():
     """What the binary unpacks at each start: name -> (stored size, whether it is compressed)."""
-    return {name: (entry[1], bool(entry[3])) for name, entry in CArchiveReader(str(BINARY)).toc.items()}
+    entries = CArchiveReader(str(BINARY)).toc.items()
+    return {name: (entry[1], bool(entry[3])) for name, entry in entries if name != "tree.zip"}
 
 
 def modules():
@@ -25,7 +30,7 @@ def content(name):
 def interpreter(folder):
     """A copy of the binary that runs the Python code on its standard input. Only its entry script differs."""
     program, script = BINARY.read_bytes(), content("__main__")
-    other = marshal.dumps(compile("import sys; exec(sys.stdin.read())", "inside", "exec"))
+    other = subprocess.check_output([RUNTIME / "bin" / "python", "-I", "-c", _COMPILE])
     assert program.count(script) == 1 and len(other) <= len(script)
     path = folder / "interpreter"
     path.write_bytes(program.replace(script, other.ljust(len(script), b"\0")))

@@ -15,6 +15,8 @@ _NOT_SHIPPED = (
     "testing/*",
     "tools/docs.py",
     "tools/release.py",
+    "tools/notices.py",
+    "tools/launcher.sh",
     "lint.py",
 )
 

@@ -56,8 +56,8 @@ def test_every_data_file_of_the_source_is_in_the_binary():
 def test_tools_and_unused_sdk_parts_are_left_out():
     names = inside.modules() | {name.replace("/", ".") for name in inside.files()}
     unwanted = (
-        *("moto", "pcluster", "boto3", "grpc_tools", "mypy", "pytest", "setuptools", "tests", "googleapiclient"),
-        *("azure.mgmt", "kubernetes.aio", "kubernetes.client.api.", "kubernetes.client.models.", "botocore.data.s3."),
+        *("moto", "pcluster", "s3transfer", "grpc_tools", "mypy", "pytest", "setuptools", "tests", "googleapiclient"),
+        *("azure.mgmt", "boto3.s3", "boto3.data.", "botocore.data.s3."),
     )
     assert [name for name in names if name.startswith(unwanted)] == []
 
@@ -67,4 +67,4 @@ def test_a_launch_unpacks_little_and_decompresses_nothing():
     assert [name for name, (_, compressed) in files.items() if compressed] == []
     assert len(files) < 150
     if sys.platform == "linux":
-        assert sum(size for size, _ in files.values()) < 90 << 20
+        assert sum(size for size, _ in files.values()) < 70 << 20

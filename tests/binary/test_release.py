@@ -2,8 +2,7 @@
 
 import hashlib
 import json
-import platform
-import re
+import os
 import ssl
 import subprocess
 import sys
@@ -16,6 +15,7 @@ from resources.catalog import PROVIDERS
 from tests.harness.launch import SOURCES
 from tests.paths import BINARY, ROOT
 from tests.sandbox import web
+from tests.sandbox.mirror import BinaryMirror, install
 from tfplugin.host import tls
 from tfplugin.tools import release
 from tfplugin.tools.mirror import platform as own_platform
@@ -80,9 +80,24 @@ def test_the_files_are_in_the_registrys_format(mirror, name):
     assert set(sums) == {f"{stem}_{PLATFORM}.zip", f"{stem}_{mirror.other}.zip", f"{stem}_manifest.json"}
     assert sums == {file: hashlib.sha256((folder / file).read_bytes()).hexdigest() for file in sums}
     assert json.loads((folder / f"{stem}_manifest.json").read_text())["metadata"]["protocol_versions"] == ["6.0"]
-    with zipfile.ZipFile(folder / f"{stem}_{PLATFORM}.zip") as archive:
-        assert archive.namelist() == [f"terraform-provider-{name}_v{VERSIONS[name]}"]
-        assert archive.read(archive.namelist()[0]) == BINARY.read_bytes()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the package is the single file")
+def test_an_archive_holds_what_install_lays_out_and_can_install_itself(mirror, sandbox, tmp_path):
+    stem, executable = f"terraform-provider-muster_{__version__}", f"terraform-provider-muster_v{__version__}"
+    with zipfile.ZipFile(mirror.dir / "registry" / "muster" / f"{stem}_{PLATFORM}.zip") as archive:
+        for entry in archive.infolist():
+            os.chmod(archive.extract(entry, tmp_path / "unzipped"), entry.external_attr >> 16)
+    assert sorted(os.listdir(tmp_path / "unzipped")) == ["_internal", executable]
+    install(tmp_path / "unzipped" / executable, tmp_path / "again")
+
+    def contents(folder):
+        files = (path for path in folder.rglob("*") if path.is_file())
+        return {path.relative_to(folder): (path.stat().st_mode, hash(path.read_bytes())) for path in files}
+
+    package = f"{SOURCES['muster']}/{__version__}/{PLATFORM}"
+    assert contents(tmp_path / "unzipped") == contents(sandbox.get(BinaryMirror).dir / package)
+    assert contents(tmp_path / "again") == contents(sandbox.get(BinaryMirror).dir)
 
 
 def test_init_installs_every_name_and_locks_the_published_checksums(mirror, project):
@@ -112,12 +127,6 @@ def test_a_zip_that_is_not_the_published_one_is_refused(mirror, project, monkeyp
     monkeypatch.setitem(mirror.replaced, f"{stem}_{PLATFORM}.zip", other)
     with pytest.raises(AssertionError, match="checksum"):
         project("muster").run("version")  # a workspace runs `init` first
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="glibc")
-def test_the_release_states_the_oldest_glibc(mirror):
-    needed = re.search(r"needs glibc 2\.(\d+) or later", mirror.result.stdout)
-    assert 17 <= int(needed[1]) <= int(platform.libc_ver()[1].split(".")[1])
 
 
 def test_a_second_release_keeps_older_versions_and_gives_the_same_zips(tmp_path):

@@ -8,6 +8,7 @@ import signal
 import ssl
 import stat
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 
@@ -101,6 +102,13 @@ def test_an_unusable_tmpdir(host, tmp_path, folder):
     assert provider.call("GetMetadata").resources
 
 
+@pytest.mark.parametrize("name", ["feature%2Fx@tmp", "a b#c?d", "a|b", "jos\u00e9"])
+def test_any_name_of_a_tmpdir(workspace, name):
+    with tempfile.TemporaryDirectory(prefix=name, dir="/tmp") as folder:
+        workspace(mode="binary", env={"TMPDIR": folder}).validate("")
+        assert not os.listdir(folder)
+
+
 def test_it_exits_when_the_host_dies(host):
     provider = host(BINARY)
     provider.process.stdout.close()
@@ -163,15 +171,17 @@ def test_large_messages_json_values_and_failures_as_diagnostics(host):
     assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z", line["@timestamp"])
 
 
-def test_child_programs_do_not_inherit_the_bundle(workspace, tmp_path):
+@pytest.mark.parametrize("mode", ["binary", "attached-binary"], ids=["installed", "single file"])
+def test_users_own_settings_reach_child_programs_and_only_those(workspace, tmp_path, mode):
     spy = tmp_path / "pcluster"
     spy.write_text(f"#!/bin/sh\nenv > {tmp_path}/seen\necho '{{}}'\n")
     spy.chmod(0o755)
-    tf = workspace(mode="binary", env={"LD_LIBRARY_PATH": "/users/own"})
+    own = {"LD_LIBRARY_PATH": "/users/own", "PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION": "cpp", "PYTHONHOME": "/absent"}
+    tf = workspace(mode=mode, env=own)
     tf.plan(f'provider "muster" {{ pcluster_cli = "{spy}" }}\ndata "muster_list_clusters" "d" {{}}')
     seen = (tmp_path / "seen").read_text()
-    assert "LD_LIBRARY_PATH=/users/own\n" in seen
-    assert "_PYI_" not in seen
+    assert {f"{name}={value}" for name, value in own.items()} <= set(seen.splitlines())
+    assert not re.search("_PYI_|_TFPLUGIN_|_MEI|_internal", seen)
 
 
 def test_a_call_that_the_host_cancels_stops_and_the_others_go_on(host, sandbox, tmp_path):

@@ -11,13 +11,18 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from tests.sandbox.loopback import HOST
 
+NAME = "service.sandbox.test"
+"""For a test that has an /etc/hosts of its own."""
+
 
 class Certificate:
     def __init__(self, sandbox):
         key = ec.generate_private_key(ec.SECP256R1())
         name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "muster sandbox")])
         start = datetime.datetime.now(datetime.UTC) - datetime.timedelta(hours=1)
-        hosts = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(HOST)), x509.DNSName("localhost")])
+        hosts = x509.SubjectAlternativeName(
+            [x509.IPAddress(ipaddress.ip_address(HOST)), *map(x509.DNSName, ("localhost", NAME))]
+        )
         builder = x509.CertificateBuilder(name, name, key.public_key(), 1, start, start + datetime.timedelta(days=30))
         certificate = builder.add_extension(hosts, critical=False).sign(key, hashes.SHA256())
         self.path, key_path = sandbox.dir / "sandbox.crt", sandbox.dir / "sandbox.key"

@@ -51,8 +51,9 @@ def install(program: str, providers: Sequence[Provider], mirror: str) -> list[st
 
 @contextlib.contextmanager
 def _alone_in(mirror: str) -> Iterator[None]:
-    os.makedirs(os.path.join(mirror, "."), exist_ok=True)
-    descriptor = os.open(mirror, os.O_RDONLY)
+    with contextlib.suppress(FileExistsError):
+        os.makedirs(mirror)
+    descriptor = os.open(mirror, os.O_RDONLY | os.O_DIRECTORY)
     try:
         with contextlib.suppress(OSError):  # network filesystems lock no folder
             fcntl.flock(descriptor, fcntl.LOCK_EX)
