@@ -196,7 +196,7 @@ class Kube:
                 status, data, wait, said = session.send(doing, method, target, body)
             warnings.extend((f"Kubernetes warns: {text}", f"The server's answer to: {doing}.") for text in said)
             if not 200 <= status < 300:
-                raise failure(doing, *about, status, data, wait, session.cure)
+                raise failure(doing, *about, status, data, wait, session.stranger)
             answer = parse(data)
             if not isinstance(answer, bytes) and not is_of_the_api(answer):
                 raise Unsure(f"{doing} failed: the answer is not JSON of the API.", NOT_A_SERVER, status=status)

@@ -36,9 +36,15 @@ def is_of_the_api(answer: Object | None) -> bool:
 
 
 def failure(
-    doing: str, kind: Kind | None, name: str | None, status: int, data: bytes, wait: str | None, sign_in: str
+    doing: str,
+    kind: Kind | None,
+    name: str | None,
+    status: int,
+    data: bytes,
+    wait: str | None,
+    stranger: tuple[str, str],
 ) -> CallError:
-    """`sign_in` is the cure if the server does not know who calls."""
+    """`stranger` is the cause and the cure if the server does not know who calls."""
     answer = document(data) or {}
     text = mask(data.decode(errors="replace"))[:300].strip()  # a secret that is cut would no longer be masked
     message, reason = str(answer.get("message") or f"HTTP {status} {text}")[:3000], str(answer.get("reason", ""))
@@ -55,7 +61,7 @@ def failure(
         else:
             cure = NOT_A_SERVER
     elif status == 401 or (status == 403 and 'User "system:anonymous"' in message):
-        cure = sign_in
+        message, cure = f"{message}. {stranger[0]}", stranger[1]
     elif status == 409:
         raised = Conflict
     elif status in (400, 422) and "of type string" in message:

@@ -79,11 +79,13 @@ def _refresh(config: Entry) -> Entry:
     form = {"grant_type": "refresh_token", "refresh_token": config["refresh-token"]}
     status, found = _ask(config, endpoint, form, basic(quote_plus(client), quote_plus(secret)))
     if 400 <= status < 500:  # some issuers take the client only from the form; kubectl tries both, too
-        status, found = _ask(config, endpoint, form | given({"client_id": client, "client_secret": secret}))
+        second = _ask(config, endpoint, form | given({"client_id": client, "client_secret": secret}))
+        if second[0] == 200 or found.get("error") != "invalid_grant":
+            status, found = second
     hide([found.get(key) for key in ("id_token", "refresh_token", "access_token")])
     if status != 200 or "error" in found:
         said = ": ".join(str(found[key]) for key in ("error", "error_description") if key in found) or f"HTTP {status}"
-        raise Problem(f"the OIDC issuer {issuer} did not refresh the token: {said}", _LOG_IN)
+        raise Problem(f"the OIDC issuer {issuer} did not refresh the token ({said}).", _LOG_IN)
     if not found.get("id_token"):
         raise Problem(f"the OIDC issuer {issuer} gave no id_token.", "Log in again, with the scope `openid`.")
     return {

@@ -2,7 +2,6 @@
 
 import json
 import re
-import ssl
 import time
 from typing import NamedTuple
 
@@ -31,11 +30,12 @@ class Answer(NamedTuple):
 class Session:
     """The owner makes a new one when its credentials expire or are refused."""
 
-    cure: str
-    """For a request that the server takes for nobody's."""
+    stranger: tuple[str, str]
+    """The cause and the cure, if the server does not know who calls."""
 
     def __init__(self, target: Target) -> None:
         server = address(target.url, f"The server of {target.source}")
+        server = server._replace(url=server.url.rstrip("/"))
         proxy = proxy_for(server, target.cluster.get("proxy-url", ""))
         lead = f"Cannot sign in to Kubernetes with {target.source}"
         try:
@@ -44,19 +44,17 @@ class Session:
         except Problem as problem:
             cause = problem.summary[:1].lower() + problem.summary[1:]
             raise SignInFailed(f"{lead}: {cause}", problem.detail) from None
-        except ssl.SSLError:
-            cure = "They must be PEM text and belong together, and the key must have no passphrase."
-            raise SignInFailed(f"{lead}: its client certificate and key cannot be loaded.", cure) from None
         authorization = basic(*server.login) if server.login else found.authorization
         headers = given({"Accept": "application/json, */*", "Authorization": authorization})
         self._headers, self._expiry = [*headers.items(), *impersonation(target.user)], found.expiry
         self.warnings = list(filter(None, (target.warning, found.warning)))
         if kind := "password in the server's address" if server.login else found.kind:
-            self.cure = f"The server refused the {kind} of {target.source}. Renew it, and run the command again."
+            cure = "Renew the Kubernetes credentials and run the command again."
+            self.stranger = f"The server refused the {kind} of {target.source}.", cure
         elif server.scheme == "http":
-            self.cure = "A kubeconfig's credentials are not sent to an http:// address. Use https://."
+            self.stranger = "A kubeconfig's credentials are not sent to an http:// address.", "Use https://."
         else:
-            self.cure = f"There are no credentials in {target.source}. Add some."
+            self.stranger = f"There are no credentials in {target.source}.", "Add a token, a certificate or a plugin."
 
     @property
     def expired(self) -> bool:

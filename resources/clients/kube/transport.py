@@ -1,9 +1,10 @@
 """Connections to one server, with a kubeconfig's TLS and proxy. Importing this module loads urllib3."""
 
+import contextlib
 import re
 import ssl
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -94,23 +95,31 @@ class Transport:
 def _tls(cluster: Entry, pair: bytes, *, with_machine: bool = False) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # to Go, an authority need not be a root
+    named = "in the settings" if cluster.get("certificate-authority-data") else cluster.get("certificate-authority")
     if cluster.get("insecure-skip-tls-verify"):
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     else:
-        if named := bool(cluster.get("certificate-authority") or cluster.get("certificate-authority-data")):
-            try:
-                context.load_verify_locations(
-                    cadata=material(cluster, "certificate-authority").decode("ascii", "ignore")
-                )
-            except (ssl.SSLError, ValueError):
-                which = (
-                    "that is given" if cluster.get("certificate-authority-data") else cluster["certificate-authority"]
-                )
-                raise Problem(f"The certificate authority {which} holds no certificate.", "Give PEM text.") from None
+        if named:
+            with _loading(f"the certificate authority {named} holds no certificate.", "Give it as PEM text."):
+                pem = material(cluster, "certificate-authority").decode("ascii", "ignore")
+                context.load_verify_locations(cadata=pem)
         if with_machine or not named:
-            context.load_verify_locations(trust.of_machine())
+            with _loading("one of this machine's authorities is damaged.", "Check SSL_CERT_FILE and SSL_CERT_DIR."):
+                context.load_verify_locations(trust.of_machine())
     if pair:
-        with tempfile.TemporaryDirectory(dir=private_folder()) as folder:  # OpenSSL takes a key only from a file
+        cure = "They must be PEM text and belong together, and the key must have no passphrase."
+        with (
+            _loading("its client certificate and key cannot be loaded.", cure),
+            tempfile.TemporaryDirectory(dir=private_folder()) as folder,  # OpenSSL takes a key only from a file
+        ):
             Path(folder, "pair").write_bytes(pair)
             context.load_cert_chain(Path(folder, "pair"), password="")
     return context
+
+
+@contextlib.contextmanager
+def _loading(summary: str, cure: str) -> Iterator[None]:
+    try:
+        yield
+    except (ssl.SSLError, ValueError):
+        raise Problem(summary, cure) from None

@@ -61,7 +61,7 @@ class Kubernetes:
         for name, text in (files | {"tokens.csv": f"{TOKEN},admin,1,system:masters\n"}).items():
             (self.dir / name).write_text(text)
         self._trust = ssl.create_default_context(cadata=self.ca)
-        tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self.tls = tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         tls.load_cert_chain(self.dir / "tls.crt", self.dir / "tls.key")
 
         self._start_api()

@@ -1,0 +1,191 @@
+"""Each field of a kubeconfig's cluster, and the choice of a context, with the real kubectl as the judge."""
+
+import json
+
+import pytest
+
+from resources.catalog import MUSTER
+from resources.clients.kube import config
+from tests.acceptance.kubeconfig.support import connect, echo, encoded, refusal, whoami
+from tests.sandbox import web
+from tests.sandbox.kubernetes import TOKEN, self_signed
+from tests.sandbox.kubernetes.proxy import Proxy
+from tests.sandbox.loopback import HOST
+from tfplugin import Transient, Unsure
+from tfplugin.testing import Host
+
+NO_AUTHORITY = {"certificate-authority": None}
+PROFILE = "muster_kjob_application_profile"
+
+
+def behind_a_name(home):
+    """Only a proxy can find it."""
+    return {"server": home.cluster.direct_url.replace(HOST, "api.test"), "tls-server-name": HOST}
+
+
+@pytest.mark.parametrize("scheme", ["http", "https", "socks5"])
+def test_a_proxy_with_a_password(home, monkeypatch, scheme):
+    with Proxy(scheme, "ann:p@ss/word", home.cluster.tls) as proxy:
+        url = f"{scheme}://ann:p%40ss%2Fword@{proxy.address}"
+        monkeypatch.setenv("NO_PROXY", "*")
+        home.write(cluster=behind_a_name(home) | {"proxy-url": url})
+        assert home.agreed()["username"] == "admin"
+
+        monkeypatch.setenv("NO_PROXY", "10.0.0.0/8,.api.test")
+        monkeypatch.setenv("HTTPS_PROXY", url.removeprefix("http://"))
+        home.write(cluster=behind_a_name(home))
+        assert home.agreed()["username"] == "admin"
+        assert proxy.asked == ["api.test"] * 4
+
+        home.write()
+        assert home.agreed()["username"] == "admin"
+        assert len(proxy.asked) == 4, "loopback is reached directly"
+
+        home.write(cluster={"proxy-url": f"{scheme}://ann:bad@{proxy.address}"})
+        said = home.refused()
+        assert f"no way to {home.cluster.direct_url} through the proxy {scheme}://{proxy.address}" in said
+        assert "user and password" in said and "bad" not in said
+
+
+@pytest.mark.parametrize("scheme", ["http", "https", "socks5"])
+def test_only_a_request_that_cannot_have_left_counts_as_not_sent(home, scheme):
+    with Proxy(scheme, tls=home.cluster.tls) as proxy, web.Server(lambda _: None, home.cluster.tls) as silent:
+        home.write(cluster={"server": silent.url, "proxy-url": f"{scheme}://{proxy.address}"})
+        assert "no answer" in refusal(kind=Unsure)
+    with pytest.raises(Transient) as raised:
+        whoami(connect())
+    assert not isinstance(raised.value, Unsure)
+
+
+def test_plain_http_gets_no_credentials(home):
+    user = {"token": TOKEN, "as": "ann", "as-groups": ["a", "b"]}
+    acting = [["impersonate-group", "a"], ["impersonate-group", "b"], ["impersonate-user", "ann"]]
+    with web.Server(echo) as server:
+        for cluster in ({"server": server.url}, {"server": f"http://{HOST}:1", "proxy-url": server.url}):
+            home.write(user, cluster)
+            assert home.agreed()["headers"] == acting
+        document = home.write(cluster={"server": server.url.removeprefix("http://")} | NO_AUTHORITY)
+        home.path.write_text(json.dumps(document | {"users": None}))
+        assert home.agreed()["headers"] == []
+        assert whoami(connect(host=server.url, token="meant"))["headers"] == [["authorization", "Bearer meant"]]
+
+
+def test_the_servers_address(home):
+    home.write(cluster={"server": home.cluster.direct_url.removeprefix("https://")})
+    assert whoami(connect())["username"] == "admin"
+    with web.Server(echo, home.cluster.tls) as server:  # `kubectl --raw` drops a prefix, so it cannot judge
+        home.write(cluster={"server": f"{server.url}/k8s/clusters/c-1/?x=y"})
+        assert whoami(connect())["path"].startswith("/k8s/clusters/c-1/apis/")
+
+
+def test_whom_the_client_trusts(home, monkeypatch):
+    home.write(cluster=NO_AUTHORITY)
+    assert "No trusted connection" in home.refused()
+    monkeypatch.setenv("SSL_CERT_FILE", str(home.dir / "ca.crt"))
+    assert home.agreed()["username"] == "admin"
+    other = self_signed("CN=other")[0]
+    home.write(cluster=NO_AUTHORITY | {"certificate-authority-data": encoded(other)})
+    assert "No trusted connection" in home.refused()
+    home.write(cluster=NO_AUTHORITY | {"certificate-authority-data": encoded(f"# Åsa's\n{other}{home.cluster.ca}")})
+    assert home.agreed()["username"] == "admin"
+
+
+@pytest.mark.filterwarnings("ignore:Unverified HTTPS")
+def test_no_verification_is_a_choice(home):
+    home.write(cluster=NO_AUTHORITY | {"insecure-skip-tls-verify": True, "tls-server-name": "other"})
+    assert home.agreed()["username"] == "admin"
+    home.write(cluster={"tls-server-name": "other"})
+    assert whoami(connect(insecure=True))["username"] == "admin"
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ({"insecure-skip-tls-verify": True}, "both a certificate authority and insecure-skip-tls-verify"),
+        (NO_AUTHORITY | {"insecure-skip-tls-verify": "false"}, "wrong type in `insecure-skip-tls-verify`"),
+        ({"tls-server-name": "other"}, "No trusted connection"),
+        ({"certificate-authority": "absent"}, "cannot read the certificate-authority file"),
+        ({"certificate-authority": "token"}, "holds no certificate"),
+        ({"proxy-url": f"ftp://ann:pw@{HOST}:1"}, "proxy-url is not a usable address"),
+        ({"proxy-url": f"http://ann:pw#1@{HOST}:1"}, "Percent-encode"),
+        ({"server": f"https://{HOST}:port"}, "is not a usable address"),
+    ],
+)
+def test_what_kubectl_refuses_names_the_cause(home, entry, message):
+    home.write(cluster=entry)
+    said = home.refused()
+    assert message in said and ":pw" not in said
+
+
+def test_merging(home, monkeypatch):
+    document, near = home.write({"token": "never-used", "as": "ann"}), home.dir / "near"
+    near.mkdir()
+    (near / "token.txt").write_text(TOKEN)
+    (near / "first").write_text("users:\n- name: it\n  user: {tokenFile: token.txt}\n---\n")
+    (near / "empty").touch()
+    paths = [f"{near}/absent", f"{near}/empty", "", f"{near}/first", str(home.path), f"{near}/first"]
+    monkeypatch.setenv("KUBECONFIG", ":".join(paths))
+    assert home.agreed()["username"] == "admin"
+    monkeypatch.setenv("KUBECONFIG", str(home.path))
+    assert whoami(connect(config_paths=paths))["username"] == "admin"
+    document["clusters"].append({"name": "it", "cluster": {"server": home.cluster.url}})
+    home.path.write_text(json.dumps(document))
+    assert "is there twice" in home.refused()
+
+
+def test_a_cluster_and_a_user_by_name(home):
+    document = home.write() | {"current-context": ""}
+    document["users"].append({"name": "ann", "user": {"token": TOKEN, "as": "ann"}})
+    home.path.write_text(json.dumps(document))
+    ours = whoami(connect(config_context_cluster="it", config_context_auth_info="ann"))
+    assert ours == home.kubectl("--cluster=it", "--user=ann") and ours["username"] == "ann"
+    assert "has no user 'anne'. Did you mean" in refusal(connect(config_context="it", config_context_auth_info="anne"))
+    assert "has no current context" in refusal()
+
+
+def test_the_pod_stands_in_for_an_empty_kubeconfig_and_not_for_a_missing_one(home, monkeypatch):
+    (home.dir / "namespace").write_text("pods")
+    monkeypatch.setattr(config, "SERVICE_ACCOUNT", str(home.dir))
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", HOST)
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", home.cluster.direct_url.rpartition(":")[2])
+    assert "there is no file" in refusal()
+    home.path.touch()
+    assert (whoami(connect())["username"], connect().namespace) == ("admin", "pods")
+
+
+def test_the_variables_of_hashicorps_provider_come_last(home, monkeypatch):
+    def look():
+        return Host(MUSTER).look_up(PROFILE, {"name": "absent"}, fails=True)
+
+    monkeypatch.setenv("KUBE_HOST", home.cluster.url)
+    monkeypatch.setenv("KUBE_CLUSTER_CA_CERT_DATA", home.cluster.ca)
+    monkeypatch.setenv("KUBE_TOKEN", TOKEN)
+    assert "there is no file" in refusal()
+    monkeypatch.delenv("KUBECONFIG")
+    assert (whoami(connect())["username"], connect().address) == ("admin", home.cluster.url)
+
+    (home.dir / ".kube").mkdir()
+    home.write({"token": TOKEN, "as": "ann"}, {"certificate-authority": str(home.dir / "ca.crt")})
+    default = home.path.rename(home.dir / ".kube/config")
+    assert (whoami(connect())["username"], connect().address) == ("ann", home.cluster.direct_url)
+    assert "The KUBE_* variables name another cluster" in look().warnings
+
+    monkeypatch.delenv("KUBE_HOST")
+    monkeypatch.delenv("KUBE_TOKEN")
+    monkeypatch.setenv("KUBE_CONFIG_PATHS", f"{default}:{home.path}")
+    assert not look().warnings
+    default.rename(home.path)
+    assert whoami(connect())["username"] == "ann"
+
+
+def test_a_bad_block_fails_at_validate_and_quotes_no_password(workspace):
+    w = workspace()
+    for block, message in (
+        ('proxy_url = "ftp://ann:pw@proxy"', "not a proxy's address"),
+        ('proxy_url = "http://ann:pw/1@proxy"', "not a proxy's address"),
+        ('token = "t"\npassword = "p"', "cannot be set together with token"),
+        ('config_path = "a"\nconfig_paths = ["b"]', "cannot be set together with config_path"),
+    ):
+        hcl = f'provider "muster" {{\nkubernetes {{\n{block}\n}}\n}}\ndata "{PROFILE}" "it" {{ name = "it" }}'
+        errors = w.validate(hcl, fails=True).errors
+        assert message in errors and "pw" not in errors
