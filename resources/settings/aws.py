@@ -12,7 +12,7 @@ class ParallelClusterSettings(Model):
 
     region: str | None = arg(
         "The AWS region of the ParallelCluster API, and of Batch and EMR objects that name none. "
-        "Default: `AWS_REGION`, `AWS_DEFAULT_REGION` or the profile's.",
+        "Default: `AWS_REGION`, `AWS_DEFAULT_REGION`, the profile's, or on EC2 the instance's.",
         default=None,
     )
     profile: str | None = arg("A profile of the shared AWS configuration.", default=None)

@@ -40,12 +40,21 @@ class Aws:
         self.accounts: dict[Role | None, str] = {}
 
     @property
-    def region(self) -> str:
-        """The provider's region. Loads boto3 only if a profile has to tell."""
+    def named_region(self) -> str:
+        """Empty if nothing names one. Loads boto3 only if a profile has to tell."""
         region = self._settings.region or os.environ.get("AWS_REGION") or os.environ.get("AWS_DEFAULT_REGION")
-        if not (region := region or self.setting("region")):
+        return str(region or self.setting("region") or "").strip().lower()
+
+    @property
+    def region(self) -> str:
+        """The provider's region."""
+        if not (region := self.named_region or self._instance_region):
             raise Problem("No AWS region is set.", NO_REGION)
-        return str(region).strip().lower()
+        return region
+
+    @functools.cached_property
+    def _instance_region(self) -> str:
+        return signing_in("Asking the instance metadata service for the region", self._session(None).instance_region)
 
     @property
     def role(self) -> Role | None:
@@ -155,7 +164,7 @@ class Aws:
     def _home(self, region: str) -> str:
         """Where STS is asked: in the provider's region, or with none in that of the call."""
         with contextlib.suppress(Problem, UnknownValue):
-            return self.region
+            return self.named_region or region
         return region
 
     def _new_client(self, name: str, region: str, role: Role | None) -> Any:

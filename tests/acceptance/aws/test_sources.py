@@ -102,7 +102,13 @@ BROKEN = {
     ),
     "bad line": ("Line 2 of the AWS configuration", "hush-pasted-secret", {}, {}),
     "no section": ("Line 1 of the AWS configuration", "", {".aws/credentials": STATIC}, {}),
-    "no program": ("credential_process of the profile default failed: cannot run", PROCESS, {}, {}),
+    "no program": (
+        "credential_process of the profile default failed: cannot run",
+        "credential_process = /absent",
+        {},
+        {},
+    ),
+    "no program for the shell": ("~/helper ended with status 127", PROCESS, {}, {}),
     "no json": ("something other than a JSON object", PROCESS, helper("echo hush-bare"), {}),
     "a list": ("something other than a JSON object", PROCESS, helper("echo '[1]'"), {}),
     "no key": ("Missing required key", PROCESS, helper("""echo '{"Version": 1}'"""), {}),
@@ -153,6 +159,26 @@ def test_a_refusal_to_hand_out_keys_is_passed_on(home, look, cloud, name, what, 
     errors = look(fails=True)
     assert source in errors and "Not you" in errors and expected in errors
     assert not cloud.of(BATCH)
+
+
+@pytest.mark.parametrize(
+    "command", ["HOME/helper a&b", "WORD='a&b'; $HOME/helper $WORD 2>/dev/null", "echo | ~/helper 'a&b' && true"]
+)
+def test_a_credential_process_is_read_as_by_the_aws_cli_or_by_a_shell(home, look, cloud, tmp_path, command):
+    script = printing()["helper"].replace("echo", "[ \"$1\" = 'a&b' ] && echo")
+    home(f"credential_process = {command.replace('HOME/helper a', f'{tmp_path}/helper a')}", {"helper": script})
+    look()
+    assert cloud.of(BATCH)
+
+
+@pytest.mark.parametrize(("zone", "region"), [("eu-north-1b", "eu-north-1"), ("us-west-2-lax-1a", "us-west-2")])
+def test_on_an_instance_its_region_is_the_default(home, look, cloud, monkeypatch, zone, region):
+    home(**INSTANCE, AWS_REGION="", AWS_DEFAULT_REGION="")
+    cloud.instead["/latest/meta-data/placement/availability-zone/"] = web.Response(200, zone.encode())
+    look()
+    assert cloud.of(BATCH)[0].region == region
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    assert "No AWS region is set" in look(fails=True)
 
 
 def test_an_instance_without_a_role(home, look, cloud):

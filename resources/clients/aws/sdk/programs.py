@@ -3,16 +3,19 @@
 import getpass
 import json
 import os
+import re
 import subprocess
+from collections.abc import Mapping
 from typing import Any
 
 from resources.clients.aws import secrets
-from resources.clients.aws.roles import expand
 
 MFA_CURE = (
     "Sign in beforehand, with `aws configure export-credentials --profile NAME --format env`, and use those keys "
     "without the profile. Or use a credential_process that keeps the session."
 )
+_FOR_A_SHELL = re.compile(r"^\w+=|(^|\s)(~|&&|\d?[<>])|;\s|[$`|]")
+"""hashicorp/aws gives every command to a shell, and the AWS CLI none. Only a shell makes sense of these."""
 
 
 class Unusable(Exception):
@@ -24,13 +27,15 @@ class CredentialProcess:
 
     returncode = 0
 
-    def __init__(self, argv: list[str], **_: Any) -> None:
+    def __init__(self, profile: Mapping[str, str], argv: list[str], **_: Any) -> None:
         if not argv:
             raise Unusable("it is empty")
-        self._argv = [expand(argv[0]), *argv[1:]]
+        command = profile["credential_process"]
+        self._argv = ["/bin/sh", "-c", command] if _FOR_A_SHELL.search(command) else argv
+        self._program = next((word for word in argv if "=" not in word), "it")
 
     def communicate(self) -> tuple[bytes, bytes]:
-        program = self._argv[0]
+        program = self._program
         try:
             done = subprocess.run(self._argv, capture_output=True, encoding="utf-8-sig", errors="replace")
         except OSError as error:

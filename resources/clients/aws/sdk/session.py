@@ -10,6 +10,7 @@ import botocore.session
 from botocore import UNSIGNED
 from botocore.config import Config
 from botocore.credentials import Credentials, DeferredRefreshableCredentials, ReadOnlyCredentials
+from botocore.utils import IMDSRegionProvider
 
 from resources import __version__
 from resources.clients import trust
@@ -98,6 +99,11 @@ class Session:
     def own_authorities(self) -> str:
         """AWS_CA_BUNDLE or the profile's ca_bundle, if either is set."""
         return self._core.own_authorities()
+
+    def instance_region(self) -> str:
+        """Empty off EC2. botocore takes a Local Zone for a region."""
+        found = re.match(r"[a-z]+(-[a-z]+)+-\d+", IMDSRegionProvider(self._core).provide() or "")
+        return found[0] if found else ""
 
     def use_keys(self, key: str, secret: str, token: str | None) -> None:
         self._credentials = self._chain.given(Credentials(key, secret, token))

@@ -49,8 +49,7 @@ _SOURCES = {
     "login": Source("the login session of the profile {}", "Run `aws login --profile {}`."),
     "custom-process": Source(
         "the credential_process of the profile {}",
-        "Run it yourself: it must print only a JSON object with Version 1, AccessKeyId and SecretAccessKey. "
-        "No shell reads the command.",
+        "Run it yourself: it must print only a JSON object with Version 1, AccessKeyId and SecretAccessKey.",
     ),
     "config-file": Source("the profile {} of the config file", _KEYS),
     "ec2-credentials-file": Source("AWS_CREDENTIAL_FILE", "Correct that file, or unset the variable."),
@@ -123,7 +122,7 @@ class Chain:
             boto.SSOProvider(**remote, token_provider=SSOTokenProvider(session, profile_name=name)),
             boto.SharedCredentialProvider("", name, ini_parser=lambda _: files.credentials),
             boto.LoginProvider(**remote),
-            boto.ProcessProvider(**both, popen=CredentialProcess),
+            boto.ProcessProvider(**both, popen=functools.partial(CredentialProcess, files.both["profiles"].get(name))),
             boto.ConfigProvider("", name, config_parser=lambda _: files.config),
         ]
         return [self._named(each, name) for each in found]

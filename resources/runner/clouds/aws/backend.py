@@ -162,7 +162,7 @@ class AwsBackend(Backend):
     def search(self, machine_id: str) -> str | None:
         aws, home = self.clients.get(Aws), []
         with contextlib.suppress(Problem):
-            home = [aws.region]
+            home = [aws.named_region] if aws.named_region else []
         if not (home or any(name.startswith("AWS_") for name in os.environ) or aws.setting("profile")):
             return None
         likely = list(dict.fromkeys([*home, *choices.REGIONS.values()]))
