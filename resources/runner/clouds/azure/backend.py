@@ -13,7 +13,6 @@ from resources.runner.clouds import Backend, Boot, Found, Making, Marks, Phase, 
 from resources.runner.clouds.azure import choices, parts
 from resources.runner.clouds.azure.parts import Group, is_deleting
 from resources.runner.clouds.rest import no_zone, snippet, utc
-from resources.runner.identity import LONGEST_ID
 from tfplugin import CallError, NotFound, Problem, Transient, log
 
 SCRIPT_BYTES, CONSOLE_CHARACTERS, DELETE_ATTEMPTS = 65535, 64 * 1024, 3
@@ -58,7 +57,7 @@ class AzureBackend(Backend):
             )
 
     def teardown(self, spec: Spec) -> str:
-        planning = spec.id == LONGEST_ID  # a plan only measures the script, and needs no credentials
+        planning = self.ctx.verb == "plan"  # a plan only measures the script, and needs no credentials
         group = Group(spec.id, "00000000-0000-0000-0000-000000000000" if planning else self._api.subscription)
         return snippet(
             "azure",
