@@ -2,6 +2,8 @@
 # The CLI hashes the package for each plan and starts it three times, so it carries only what the provider can load.
 # tests/binary/test_contents.py fails if the source needs something that is left out here.
 # Run it with the Python of tests/tools/runtime.py, as `make build` does: a build needs the glibc of its parts.
+import gzip
+import json
 import platform
 import re
 import sys
@@ -21,7 +23,7 @@ from tfplugin.tools.package import LAUNCHER, NOTICES
 
 NAME = "terraform-provider-muster"
 # The last four serve botocore's credential chain.
-AWS_SERVICES = "apigateway batch cloudformation ec2 emr-containers signin sso sso-oidc sts"
+AWS_SERVICES = ("apigateway", "batch", "cloudformation", "ec2", "emr-containers", "signin", "sso", "sso-oidc", "sts")
 UNUSED_MODULES = [
     # Tools that share the build's environment, and which some library would use if it found them.
     *("pip", "setuptools", "tzdata"),
@@ -48,8 +50,10 @@ root, work, prefix, linux = Path(SPECPATH), Path(workpath), Path(sys.prefix), sy
 own = [path.relative_to(root) for path in sorted((root / "resources").rglob("*")) if path.is_file()]
 # The catalog names handlers as text, which the analysis cannot follow.
 handlers = [".".join(path.with_suffix("").parts) for path in own if path.suffix == ".py" and path.stem[:2] != "__"]
-latest = botocore.loaders.Loader().determine_latest_version
-aws_models = tuple(f"botocore/data/{name}/{latest(name, 'service-2')}/" for name in AWS_SERVICES.split())
+loader = botocore.loaders.Loader()
+aws_models = tuple(
+    f"botocore/data/{name}/{loader.determine_latest_version(name, 'service-2')}/" for name in AWS_SERVICES
+)
 ZlibArchiveWriter._COMPRESSION_LEVEL = 0  # of the Python modules, which are read in place
 PKG.xformdict["TREE"] = "~"  # a type that the bootloader passes over, and that sorts last, where a zip must be
 
@@ -59,8 +63,28 @@ def is_used(name):
     return not UNUSED_FILES.match(name) and (name.startswith(aws_models) or not is_aws_model)
 
 
+def trimmed(entry):
+    """A launch parses the whole of each AWS file that it reads, and most of that is prose or other services."""
+    name, source, _ = entry
+    if name.endswith("/service-2.json.gz"):
+        model = json.loads(gzip.decompress(Path(source).read_bytes()), object_hook=without_prose)
+        return written(name.removesuffix(".gz"), json.dumps(model, separators=(",", ":")))
+    if name == "botocore/data/endpoints.json":
+        model = json.loads(Path(source).read_bytes())
+        ours = {loader.load_service_model(each, "service-2")["metadata"]["endpointPrefix"] for each in AWS_SERVICES}
+        for partition in model["partitions"]:
+            partition["services"] = {key: value for key, value in partition["services"].items() if key in ours}
+        return written(name, json.dumps(model, separators=(",", ":")))
+    return entry
+
+
+def without_prose(part):
+    return {key: value for key, value in part.items() if not (key == "documentation" and isinstance(value, str))}
+
+
 def written(name, text, kind="DATA"):
-    (path := work / f"{name}{'.py' * (kind == 'PYMODULE')}").write_text(text, "utf-8")
+    (path := work / f"{name}{'.py' * (kind == 'PYMODULE')}").parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(text, "utf-8")
     return name, str(path), kind
 
 
@@ -105,6 +129,7 @@ if linux:
 
 sources = [Path(source) for _, source, kind in (*modules, *files, *glibc) if kind != "SYMLINK" and source != "-"]
 foreign = [path for path in sources if path.is_relative_to(prefix) or not path.is_relative_to(root)]
+files = list(map(trimmed, files))
 files.append(written(NOTICES, notices([*foreign, Path(sys.modules["PyInstaller"].__file__)], prefix)))
 
 if linux:  # on macOS the build signs each library, and the signature comes last

@@ -14,13 +14,19 @@ PREAMBLE = 'import sys, types; sys.modules["grpc.aio"] = types.ModuleType("grpc.
 
 # SDKs import more, and read their data files, when a client is made. None of this sends anything.
 CLIENTS = """
-import botocore.session
-session = botocore.session.Session()
-session.set_credentials("key", "secret")
+import hashlib
+from resources.clients.aws import sdk
+from resources.clients.aws.models import MODELS
+session = sdk.Session(sdk.SharedFiles(None, None), None)
+session.use_keys("key", "secret", None)
 for name in {services!r}:
-    client = session.create_client(name, "us-east-1", config=botocore.config.Config(retries=dict(mode="standard")))
-    client.can_paginate(next(iter(client.meta.method_to_api_mapping)))
-    print(client.meta.endpoint_url)
+    for region in ("us-east-1", "cn-north-1", "us-gov-west-1"):
+        meta = session.client(name, region, signed=True).meta
+        print(meta.endpoint_url, meta.partition)
+    model = MODELS.service(name)
+    shapes = [model.shape_for(each) for each in model.shape_names]
+    rules = [(each.name, each.metadata, each.serialization, list(getattr(each, "members", ()))) for each in shapes]
+    print(hashlib.sha256(repr((model.operation_names, rules)).encode()).hexdigest())
 """
 
 
@@ -41,11 +47,12 @@ def test_an_import_that_the_binary_lacks_is_noticed(run_inside):
     assert "No module named 'pytest'" in run_inside("import pytest").stderr
 
 
-def test_every_aws_client_can_be_made_in_the_binary(run_inside):
+def test_every_aws_client_in_the_binary_is_that_of_the_source(run_inside):
     services = sorted({*source.aws_services(), *CREDENTIAL_SERVICES})
     result = run_inside(CLIENTS.format(services=services))
     assert result.stderr == "", "add the service to AWS_SERVICES in build.spec"
-    assert len(result.stdout.split()) == len(services)
+    whole = [sys.executable, "-c", CLIENTS.format(services=services)]
+    assert result.stdout == subprocess.check_output(whole, cwd=source.ROOT, env={}, text=True), "the trimmed models"
 
 
 def test_every_data_file_of_the_source_is_in_the_binary():
