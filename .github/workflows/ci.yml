@@ -30,30 +30,25 @@ jobs:
           cache-dependency-path: tests/**/go.sum
       - run: ${{ matrix.command }}
 
-  # PyInstaller does not cross-compile. A Linux build needs the glibc of the system that made it, so those
-  # are made on an old one, with glibc 2.28.
+  # PyInstaller does not cross-compile.
   build:
     strategy:
       fail-fast: false
       matrix:
         include:
-          - { platform: linux_amd64, runner: ubuntu-24.04, container: "almalinux:8" }
-          - { platform: linux_arm64, runner: ubuntu-24.04-arm, container: "almalinux:8" }
+          - { platform: linux_amd64, runner: ubuntu-24.04 }
+          - { platform: linux_arm64, runner: ubuntu-24.04-arm }
           - { platform: darwin_amd64, runner: macos-15-intel }
           - { platform: darwin_arm64, runner: macos-15 }
     runs-on: ${{ matrix.runner }}
-    container: ${{ matrix.container }}
     timeout-minutes: 30
     steps:
-      - if: matrix.container
-        run: dnf install --assumeyes binutils findutils git make python3.11
-      - if: ${{ !matrix.container }}
-        uses: actions/setup-python@v5
+      - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
       - uses: actions/checkout@v4
-      - run: make build PYTHON=python3.11
-      - run: TF_ACC=1 .venv/bin/pytest -q tests/binary/test_contents.py
+      - run: make build
+      - run: TF_ACC=1 .venv/bin/pytest -q tests/binary/test_contents.py tests/binary/test_libraries.py
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.platform }}

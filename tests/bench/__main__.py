@@ -78,11 +78,10 @@ def report(row, costs, rounds):
     met = []
     for figure, ours, other, limit in row.targets:
         ratios = [a / b for a, b in zip(values(ours, figure), values(other, figure), strict=True)]
-        met.append((ratio := statistics.median(ratios)) <= limit)
-        print(
-            f"- {figure}, {ours} / {other}: {ratio:.3g} (rounds: {min(ratios):.3g} to {max(ratios):.3g}); "
-            f"at most {limit:.3g}: {'met' if met[-1] else 'MISSED'}"
-        )
+        ratio = statistics.median(ratios)
+        met.append(limit is None or ratio <= limit)
+        verdict = "" if limit is None else f"; at most {limit:.3g}: {'met' if met[-1] else 'MISSED'}"
+        print(f"- {figure}, {ours} / {other}: {ratio:.3g} (rounds: {min(ratios):.3g} to {max(ratios):.3g}){verdict}")
     sys.stdout.flush()
     return all(met)
 

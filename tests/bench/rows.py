@@ -3,21 +3,25 @@
 import functools
 import json
 import os
+import shutil
 import subprocess
 import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+from resources.catalog import PROVIDERS
 from tests.bench.measure import measure
 from tests.harness import launch
-from tests.paths import CONDA_BIN, ROOT
+from tests.paths import BINARY, CONDA_BIN, ROOT
 from tests.sandbox import loopback, web
 from tests.sandbox.batch import Batch
 from tests.sandbox.kubernetes import Kubernetes
 from tests.sandbox.mirror import BinaryMirror, cli_config
+from tfplugin.tools.mirror import executable_name, platform
 
 PEERS = ROOT / ".tools" / "peers"
 NO_CHANGES, CHANGES = 0, 2
+SINGLE = "muster, the single file"
 
 MACHINE = """
 resource "iterative_machine" "it" {
@@ -98,15 +102,27 @@ class NoService:
         return web.Response(400)
 
 
+class SingleFile:
+    """A mirror that holds the built file as it is."""
+
+    def __init__(self, sandbox):
+        folder = sandbox.dir / "single-file"
+        for provider in PROVIDERS:
+            package = folder / provider.full_addresses[0] / provider.version / platform()
+            package.mkdir(parents=True)
+            shutil.copy(BINARY, package / executable_name(provider))
+        self.env = {"TF_CLI_CONFIG_FILE": cli_config(sandbox.dir, folder)}
+
+
 class Folder:
     """A configuration with one provider, which the CLI launches from a mirror, with its own default settings."""
 
-    def __init__(self, sandbox, service, source, hcl):
+    def __init__(self, sandbox, service, source, hcl, installed=BinaryMirror):
         self.service, self.dir = service, Path(tempfile.mkdtemp(dir=sandbox.dir))
         if source.startswith("hashicorp/"):
             mirror = {"TF_CLI_CONFIG_FILE": cli_config(sandbox.dir, PEERS / "plugins")}
         else:
-            mirror = sandbox.get(BinaryMirror).env
+            mirror = sandbox.get(installed).env
         self.env = loopback.environment(self.dir) | service.env | mirror | {"TF_INPUT": "0"}
         required = {source.rpartition("/")[2]: {"source": source}}
         (self.dir / "providers.tf.json").write_text(json.dumps({"terraform": {"required_providers": required}}))
@@ -139,7 +155,8 @@ class Target(NamedTuple):
     figure: str
     ours: str
     other: str
-    limit: float
+    limit: float | None
+    """None only reports the ratio."""
 
 
 class Row(NamedTuple):
@@ -153,7 +170,9 @@ def machine(sandbox):
     ours = Folder(sandbox, service, launch.SOURCES["iterative"], MACHINE)
     peer = Folder(sandbox, service, "hashicorp/null", 'resource "null_resource" "it" {}')
     plans = {"muster": ours.plan, "hashicorp/null": peer.plan}
-    return Row("One new machine", plans, [Target("cpu", *plans, 2.6)])
+    single = Folder(sandbox, service, launch.SOURCES["iterative"], MACHINE, SingleFile)
+    targets = [Target("cpu", *plans, 2.6), Target("cpu", SINGLE, "hashicorp/null", None)]
+    return Row("One new machine", plans | {SINGLE: single.plan}, targets)
 
 
 def batch(sandbox):
@@ -161,7 +180,9 @@ def batch(sandbox):
     peer = Folder(sandbox, sandbox.get(Batch), "hashicorp/aws", hcl).applied()
     plans = {"muster": _definitions(sandbox, 100).plan, "hashicorp/aws": peer.plan}
     limits = {"cpu": 0.22, "memory": 1 / 4, "provider_memory": 1 / 4}
-    return Row("100 Batch job definitions", plans, [Target(name, *plans, limit) for name, limit in limits.items()])
+    targets = [Target(name, *plans, limit) for name, limit in limits.items()]
+    plans[SINGLE] = _definitions(sandbox, 100, SingleFile).plan
+    return Row("100 Batch job definitions", plans, [*targets, Target("cpu", SINGLE, "hashicorp/aws", None)])
 
 
 def kjob(sandbox):
@@ -187,11 +208,11 @@ def scale(sandbox):
     return Row("1,000 Batch job definitions against 100", plans, targets)
 
 
-def _definitions(sandbox, count):
+def _definitions(sandbox, count, installed=BinaryMirror):
     """In an account of their own, so that a listing holds no others."""
     hcl = DEFINITIONS % {"type": "muster_batch_job_definition", "count": count}
-    return Folder(sandbox, Batch(sandbox), launch.SOURCES["muster"], hcl).applied()
+    return Folder(sandbox, Batch(sandbox), launch.SOURCES["muster"], hcl, installed).applied()
 
 
-ROUNDS = {machine: 21, batch: 5, kjob: 3, scale: 3}
+ROUNDS = {machine: 21, batch: 9, kjob: 3, scale: 3}
 """Each row, and how often its plans take turns by default."""
