@@ -8,4 +8,4 @@ from tests.pulumi.project import Project  # noqa: E402
 @pytest.fixture
 def project(sandbox, tmp_path):
     """Makes the test's Project: `project(package, service, ...)`."""
-    return lambda package, *services: Project(tmp_path, package, *services)
+    return lambda package, *services, **options: Project(tmp_path, package, *services, **options)

@@ -30,7 +30,7 @@ class Project:
     A step that takes sections (`resources=`, `variables=`, `outputs=`) first makes them the program.
     """
 
-    def __init__(self, folder, package, *services):
+    def __init__(self, folder, package, *services, program=BINARY):
         assert (TOOLS / "pulumi").exists() and BINARY.exists(), "run `make build pulumi-tools`"
         self.dir, self.backend, home = folder / "project", folder / "backend", folder / "home"
         # `package add` ignores a bridge on PATH, and would ask GitHub for the latest one.
@@ -39,7 +39,7 @@ class Project:
             each.mkdir(parents=True)
         (plugin / BRIDGE).symlink_to(TOOLS / BRIDGE)
         self.provider = folder / f"terraform-provider-{package}"
-        self.provider.symlink_to(BINARY)
+        self.provider.symlink_to(program)
 
         self.env = loopback.environment(folder) | SETTINGS
         for service in services:

@@ -6,6 +6,7 @@ from tests.acceptance.runner import support
 from tests.pulumi.project import imported, resource
 from tests.sandbox import ci
 from tests.sandbox.ec2 import Ec2
+from tests.sandbox.mirror import BinaryMirror
 
 SCRIPT = base64.b64encode(b"export HUB_TOKEN=a-secret-of-the-script\n").decode()
 
@@ -58,6 +59,15 @@ def test_after_a_refresh_a_runner_that_ended_or_stopped_is_made_again(project, e
     assert planned["ended"] == ["create"] and "replace" in planned["stopped"]
     p.destroy()
     assert ec2.holdings("cml-pulumi-stopped") == []
+
+
+def test_a_link_to_an_installed_package_serves_the_bridge(project, sandbox, ec2):
+    (installed,) = sandbox.get(BinaryMirror).dir.glob("**/terraform-provider-muster_v*")
+    p = project("iterative", ec2, program=installed)
+    p.up(resources={"r": runner(ec2, cmlRunnerId="cml-pulumi-installed")})
+    assert ec2.instances("cml-pulumi-installed")
+    p.destroy()
+    assert ec2.holdings("cml-pulumi-installed") == []
 
 
 def test_a_nameless_runner_from_terraform_is_imported_and_not_replaced(project, workspace, ec2):
