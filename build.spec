@@ -18,8 +18,10 @@ from PyInstaller.building.utils import process_collected_binary
 
 sys.path.insert(0, SPECPATH)
 
+from resources.catalog import PROVIDERS
 from tfplugin.tools.notices import notices
 from tfplugin.tools.package import LAUNCHER, NOTICES
+from tfplugin.wire.schema import PREBUILT, provider_schema
 
 NAME = "terraform-provider-muster"
 # The last four serve botocore's credential chain.
@@ -82,9 +84,9 @@ def without_prose(part):
     return {key: value for key, value in part.items() if not (key == "documentation" and isinstance(value, str))}
 
 
-def written(name, text, kind="DATA"):
+def written(name, content, kind="DATA"):
     (path := work / f"{name}{'.py' * (kind == 'PYMODULE')}").parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(text, "utf-8")
+    path.write_bytes(content if isinstance(content, bytes) else content.encode())
     return name, str(path), kind
 
 
@@ -130,6 +132,7 @@ if linux:
 sources = [Path(source) for _, source, kind in (*modules, *files, *glibc) if kind != "SYMLINK" and source != "-"]
 foreign = [path for path in sources if path.is_relative_to(prefix) or not path.is_relative_to(root)]
 files = list(map(trimmed, files))
+files += [written(PREBUILT.format(name=each.name), provider_schema(each)) for each in PROVIDERS]
 files.append(written(NOTICES, notices([*foreign, Path(sys.modules["PyInstaller"].__file__)], prefix)))
 
 if linux:  # on macOS the build signs each library, and the signature comes last

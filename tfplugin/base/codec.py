@@ -94,7 +94,7 @@ def _expect(kind: type, raw: Any) -> Any:
 
 
 def _text(raw: Any) -> str:
-    return whole_text(_expect(str, raw))
+    return raw if type(raw) is str and raw.isascii() else whole_text(_expect(str, raw))
 
 
 def _digits(exact: Decimal) -> str:

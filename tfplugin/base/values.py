@@ -37,6 +37,8 @@ class Dynamic(NamedTuple):
 
 
 def has_unknown(value: Value) -> bool:
+    if value is None or type(value) is str:  # most values
+        return False
     if isinstance(value, dict):
         return any(map(has_unknown, value.values()))
     if isinstance(value, list):

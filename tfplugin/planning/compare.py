@@ -9,6 +9,8 @@ from tfplugin.schema.shape import Attribute, Shape, shape_of
 
 def same(attribute: Attribute, stored: Value, other: Value) -> bool:
     """Whether two values of a field mean the same. Null means empty; an unknown means a change."""
+    if stored is None and other is None:
+        return True
     if has_unknown(other) or has_unknown(stored):
         return False
     if stored == other:

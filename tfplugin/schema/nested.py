@@ -82,7 +82,7 @@ def rewrite(shape: Shape, value: Object, change: Callable[[Attribute, Value], Va
     result = {}
     for name, attribute in shape.attributes.items():
         item = change(attribute, value.get(name))
-        if nested := attribute.nested:
+        if item is not None and (nested := attribute.nested):
             item = map_members(attribute.shape, item, lambda each, s=nested: rewrite(s, each, change))  # type: ignore[misc]
         result[name] = item
     return result

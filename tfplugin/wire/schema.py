@@ -1,9 +1,33 @@
 """The schema tree as protocol messages."""
 
+import os
+import sys
+
 from tfplugin.base.codec import type_json
 from tfplugin.base.mode import Mode
-from tfplugin.schema.shape import Attribute, Shape
+from tfplugin.handlers.kinds import handler_shape
+from tfplugin.handlers.provider import Provider, resolve
+from tfplugin.schema.shape import Attribute, Shape, shape_of
 from tfplugin.wire._pb import tfplugin6_pb2 as pb
+
+PREBUILT = "tfplugin/wire/{name}.schema"
+"""Where a build keeps `provider_schema`, which spares the launch that serves it the import of every handler."""
+
+
+def provider_schema(provider: Provider) -> bytes:
+    """The answer to GetProviderSchema, without the capabilities."""
+    if hasattr(sys, "_MEIPASS") and not Mode.pulumi:
+        with open(os.path.join(sys._MEIPASS, PREBUILT.format(name=provider.name)), "rb") as file:
+            return file.read()
+    message = pb.GetProviderSchema.Response(provider=schema_message(shape_of(provider.config)))
+    for table, schemas in (
+        (provider.resources, message.resource_schemas),
+        (provider.data_sources, message.data_source_schemas),
+    ):
+        for name, reference in table.items():
+            handler = resolve(reference)
+            schemas[name].CopyFrom(schema_message(handler_shape(handler), handler.version))
+    return message.SerializeToString(deterministic=True)
 
 
 def schema_message(shape: Shape, version: int = 0) -> pb.Schema:

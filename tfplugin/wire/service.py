@@ -12,12 +12,11 @@ from tfplugin.calls.guard import diagnose, guard
 from tfplugin.calls.session import Session
 from tfplugin.handlers.context import Link
 from tfplugin.handlers.kinds import handler_shape
-from tfplugin.handlers.provider import resolve
 from tfplugin.planning.validate import validate
 from tfplugin.schema.nested import hide_sensitive, with_blocks
 from tfplugin.schema.shape import Shape, shape_of
 from tfplugin.wire._pb import tfplugin6_pb2 as pb
-from tfplugin.wire.schema import schema_message
+from tfplugin.wire.schema import provider_schema
 
 CAPABILITIES = pb.ServerCapabilities(
     plan_destroy=True, get_provider_schema_optional=True, move_resource_state=True, generate_resource_config=True
@@ -55,14 +54,7 @@ class Service:
         self, request: pb.GetProviderSchema.Request, response: pb.GetProviderSchema.Response
     ) -> Found:
         response.server_capabilities.CopyFrom(CAPABILITIES)
-        response.provider.CopyFrom(schema_message(shape_of(self._provider.config)))
-        for table, schemas in (
-            (self._provider.resources, response.resource_schemas),
-            (self._provider.data_sources, response.data_source_schemas),
-        ):
-            for name, reference in table.items():
-                handler = resolve(reference)
-                schemas[name].CopyFrom(schema_message(handler_shape(handler), handler.version))
+        response.MergeFromString(provider_schema(self._provider))
         return []
 
     def GetResourceIdentitySchemas(self, request: object, response: object) -> Found:
