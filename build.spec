@@ -90,6 +90,10 @@ def written(name, content, kind="DATA"):
     return name, str(path), kind
 
 
+def script(name):
+    return f"_{name}", str(root / "tfplugin" / "host" / f"{name}.py"), "PYSOURCE"
+
+
 def executable(*parts, **options):
     return EXE(*parts, OPTIONS, name=NAME, cdict=defaultdict(bool), strip=True, upx=False, **options)
 
@@ -118,7 +122,7 @@ analysis = Analysis(
     excludes=UNUSED_MODULES,
 )
 modules = [entry for entry in analysis.pure if not entry[0].startswith(UNUSED_SUBMODULES)]
-scripts = [entry for entry in analysis.scripts if not entry[0].startswith("pyi_rth_")]
+scripts = [script("find_directly")] + [entry for entry in analysis.scripts if not entry[0].startswith("pyi_rth_")]
 files = [entry for entry in analysis.binaries if entry[0] not in LIBRARIES]
 files += [entry for entry in analysis.datas if is_used(entry[0])]
 glibc = []
@@ -140,7 +144,7 @@ if linux:  # on macOS the build signs each library, and the signature comes last
     late = {module: [name for name, _, _ in files if name.startswith(start)] for module, start in LATE.items()}
     executable(
         PYZ(modules, [written("_late", f"FILES = {late!r}", "PYMODULE")]),
-        [("_unpack_late", str(root / "tfplugin" / "host" / "unpack_late.py"), "PYSOURCE"), *scripts],
+        [script("unpack_late"), *scripts],
         [entry for entry in files if not any(entry[0] in names for names in late.values())],
         [tree([*files, *glibc, (NAME, program.name, "DATA"), launcher()])],
     )

@@ -37,9 +37,12 @@ def test_a_function_loads_its_module_when_it_is_first_called():
 def test_what_a_launch_puts_off_still_works_afterwards():
     program = """
 from tfplugin.host import startup
-with startup.lean():
+with startup.lean(), startup.keys_only():
     from tfplugin.host import tls
+    identity = tls.self_signed()
 from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat, load_pem_private_key
+load_pem_private_key(identity.key_pem, None).public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH)
 print(x509.Name.from_rfc4514_string("CN=a\\\\,b").rfc4514_string(), x509.RFC822Name("a@example.com").value)
 """
     result = subprocess.run([sys.executable, "-c", program], cwd=ROOT, capture_output=True, text=True)

@@ -98,9 +98,10 @@ def _server(services: "list[grpc.GenericRpcHandler]", socket: str, *, tls: bool)
         server.add_insecure_port(address)
         return server, ""
 
-    from tfplugin.host.tls import self_signed
+    with startup.keys_only():
+        from tfplugin.host.tls import self_signed
 
-    identity = self_signed()
+        identity = self_signed()
     # grpcio cannot verify the host's P-521 certificate, so only the server proves who it is.
     credentials = grpc.ssl_server_credentials([(identity.key_pem, identity.certificate_pem)])
     server.add_secure_port(address, credentials)

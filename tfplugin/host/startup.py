@@ -1,6 +1,6 @@
 """What keeps a launch short. A plan pays for three, so each of these is worth its oddity.
 
-unpack_late.py is one more. The program itself turns the collector off before its first import.
+find_directly.py and unpack_late.py are two more. The program itself turns the collector off before its first import.
 """
 
 import contextlib
@@ -15,7 +15,7 @@ from typing import Any
 from tfplugin.base.imports import called_later, deferred
 
 UNUSED_AT_START = (
-    *("asyncio", "calendar", "hashlib", "hmac", "pkgutil", "random", "socket", "traceback"),
+    *("asyncio", "calendar", "hashlib", "hmac", "inspect", "pkgutil", "random", "socket", "traceback"),
     "google.protobuf.internal.python_message",
 )
 """grpc, protobuf and cryptography import these for features that serving does not use."""
@@ -44,6 +44,14 @@ def lean() -> Iterator[None]:
     gc.freeze()  # what is loaded by now lives to the end, so no collection need walk it
     gc.set_threshold(ALLOCATIONS_PER_COLLECTION)
     gc.enable()
+
+
+def keys_only() -> contextlib.AbstractContextManager[None]:
+    """Make the certificate inside. The rest of cryptography's `serialization` is mostly SSH, a tenth of a launch."""
+    from cryptography.hazmat.primitives import _serialization
+
+    names = {name: value for name, value in vars(_serialization).items() if isinstance(value, type)}
+    return deferred(given={"cryptography.hazmat.primitives.serialization": names})
 
 
 class _Pattern:
