@@ -1,9 +1,9 @@
 """Which authorities may vouch for a server that has none named for it."""
 
+import atexit
 import contextlib
 import functools
 import os
-from typing import IO
 
 from tfplugin import private_folder
 
@@ -21,17 +21,22 @@ _BEGIN, _END = b"-----BEGIN CERTIFICATE-----", b"-----END CERTIFICATE-----"
 
 def authorities() -> str:
     """A PEM file for an SDK's `verify`. As in the clouds' CLIs, REQUESTS_CA_BUNDLE stands alone."""
+    from urllib3.util import ssl_
+
+    vars(ssl_)["VERIFY_X509_STRICT"] = (
+        0  # under Python 3.13 and later it refuses many a company's authority; Go does not
+    )
     return os.environ.get("REQUESTS_CA_BUNDLE", "").strip() or of_machine()
 
 
 def of_machine() -> str:
     """A PEM file of Mozilla's list, the system's, and those that the usual variables name."""
     named = (path.strip() for name in _VARIABLES for path in os.environ.get(name, "").split(os.pathsep))
-    return _merged(tuple(filter(None, named))).name
+    return _merged(tuple(filter(None, named)))
 
 
 @functools.cache
-def _merged(named: tuple[str, ...]) -> IO[bytes]:
+def _merged(named: tuple[str, ...]) -> str:
     import tempfile
     from pathlib import Path
 
@@ -45,4 +50,5 @@ def _merged(named: tuple[str, ...]) -> IO[bytes]:
     merged = tempfile.NamedTemporaryFile(suffix=".pem", dir=private_folder())  # noqa: SIM115
     merged.writelines(_BEGIN + body + _END + b"\n" for body in bodies)
     merged.flush()
-    return merged
+    atexit.register(merged.close)  # and until then it stays, even if two threads have each made one
+    return merged.name

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.binary import inside
 from tests.paths import BINARY
 
 NOBODY = 65534
@@ -34,3 +35,9 @@ def bare(public_dir):
     """Options for `subprocess`: not root, and no environment, so neither a PATH nor a HOME."""
     user = {"user": NOBODY, "group": NOBODY, "extra_groups": []} if os.geteuid() == 0 else {}
     return {"env": {}, "cwd": public_dir, "text": True, "stdout": subprocess.PIPE, **user}
+
+
+@pytest.fixture
+def run_inside(public_dir, bare):
+    interpreter = inside.interpreter(public_dir)
+    return lambda code: subprocess.run([interpreter], input=code, stderr=subprocess.PIPE, **bare)

@@ -3,8 +3,6 @@
 import subprocess
 import sys
 
-import pytest
-
 from tests.binary import inside, source
 
 CREDENTIAL_SERVICES = ["signin", "sso", "sso-oidc", "sts"]
@@ -28,12 +26,6 @@ for name in {services!r}:
     rules = [(each.name, each.metadata, each.serialization, list(getattr(each, "members", ()))) for each in shapes]
     print(hashlib.sha256(repr((model.operation_names, rules)).encode()).hexdigest())
 """
-
-
-@pytest.fixture
-def run_inside(public_dir, bare):
-    interpreter = inside.interpreter(public_dir)
-    return lambda code: subprocess.run([interpreter], input=code, stderr=subprocess.PIPE, **bare)
 
 
 def test_every_import_of_the_source_works_in_the_binary(run_inside):

@@ -3,12 +3,12 @@
 import json
 import platform
 import shutil
-import subprocess
 
 import pytest
 
 from resources import __version__
-from tests.binary.root import ISOLATE, Root
+from tests.binary.root import Root
+from tests.boot.guest import can_isolate
 from tests.harness.launch import SOURCES
 from tests.paths import BINARY
 from tests.sandbox import loopback, web
@@ -18,7 +18,7 @@ from tests.sandbox.mirror import BinaryMirror
 from tfplugin.tools import mirror
 
 pytestmark = pytest.mark.skipif(
-    mirror.platform() != "linux_amd64" or subprocess.run([*ISOLATE, "true"], capture_output=True).returncode,
+    mirror.platform() != "linux_amd64" or not can_isolate(),
     reason="needs Linux on x86-64, and user namespaces",
 )
 

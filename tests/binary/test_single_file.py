@@ -10,6 +10,7 @@ import pytest
 from resources.catalog import MUSTER
 from tests.binary import inside
 from tests.binary.root import ISOLATE
+from tests.boot.guest import can_isolate
 from tests.paths import BINARY
 from tests.sandbox.mirror import cli_config
 from tfplugin.tools import mirror
@@ -38,7 +39,7 @@ def test_threads_that_import_at_once_find_the_files_which_go_at_the_end(public_d
     assert not list(public_dir.glob("_MEI*"))
 
 
-@pytest.mark.skipif(subprocess.run([*ISOLATE, "true"], capture_output=True).returncode, reason="needs user namespaces")
+@pytest.mark.skipif(not can_isolate(), reason="needs user namespaces")
 def test_a_temporary_folder_that_fills_up_is_explained(tmp_path, workspace):
     room = sum(size for name, (size, _) in inside.files().items() if name != "PYZ.pyz") + (2 << 20)
     start = f'mount -t tmpfs -o size={room} none "$TMPDIR" && exec {BINARY}'

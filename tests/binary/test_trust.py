@@ -1,0 +1,72 @@
+"""The binary's own Python and OpenSSL trust what Go and the clouds' CLIs do."""
+
+import datetime
+import ipaddress
+import ssl
+
+import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
+
+from tests.sandbox import web
+from tests.sandbox.loopback import HOST
+
+CALLS = """
+import os
+os.environ.update({env!r})
+from resources.clients import trust
+from resources.clients.aws import sdk
+from resources.clients.http import Http
+from resources.clients.kube.addresses import address
+from resources.clients.kube.transport import Transport
+from resources.clients.tokens import TokenSession
+url = {url!r}
+for call in (
+    lambda: Http(None).call("Calling", "GET", url).status,
+    lambda: TokenSession().get(url).status_code,
+    lambda: sdk.Web(trust.authorities(), 10, 10).send(sdk.Web.request("GET", url))[0],
+    lambda: Transport(address(url, "It"), None, dict(), "").send("Calling", "GET", "/", []).status,
+):
+    try:
+        print(call())
+    except Exception as error:
+        print("untrusted" if "verify failed" in str(error).lower() else repr(error))
+"""
+
+
+@pytest.fixture
+def server(public_dir):
+    """Its authority is like many a company's: no key usage, no key identifiers, and constraints not marked critical."""
+    own, signer = (ec.generate_private_key(ec.SECP256R1()) for _ in range(2))
+    start = datetime.datetime.now(datetime.UTC) - datetime.timedelta(hours=1)
+
+    def issued(name, key, extension):
+        names = (x509.Name.from_rfc4514_string(f"CN={each}") for each in ("authority", name))
+        builder = x509.CertificateBuilder(*names, key.public_key(), 1, start, start + datetime.timedelta(days=1))
+        return builder.add_extension(extension, critical=False).sign(signer, hashes.SHA256()).public_bytes(Encoding.PEM)
+
+    (public_dir / "authorities").mkdir()
+    authority = issued("authority", signer, x509.BasicConstraints(True, None))
+    (public_dir / "authorities" / "ours.pem").write_bytes(b"\xef\xbb\xbf" + authority.replace(b"\n", b"\r\n"))
+    leaf = issued("server", own, x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(HOST))]))
+    (public_dir / "pair").write_bytes(leaf + own.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(public_dir / "pair")
+    with web.Server(lambda _: web.reply(200, {}), context) as started:
+        yield started
+
+
+@pytest.mark.parametrize(
+    ("env", "outcome"),
+    [
+        ({"SSL_CERT_FILE": "authorities/ours.pem"}, "200"),
+        ({"SSL_CERT_DIR": "/absent:authorities"}, "200"),
+        ({}, "untrusted"),
+    ],
+    ids=["file", "folder", "neither"],
+)
+def test_every_client_trusts_a_private_authority_only_once_it_is_named(run_inside, server, env, outcome):
+    result = run_inside(CALLS.format(env=env, url=server.url))
+    assert result.stdout.splitlines() == [outcome] * 4, result.stderr
