@@ -67,6 +67,8 @@ def type_json(cty: CtyType) -> str:
 
 def number(raw: float | str | Decimal) -> int | Decimal:
     """The exact number: an int if it is whole and fits 64 bits, else a Decimal."""
+    if type(raw) is int and raw in _INT64:
+        return raw
     if isinstance(raw, bool) or not isinstance(raw, int | float | str | Decimal):
         raise TypeError(f"expected a number, found {type(raw).__name__}")
     exact = Decimal(raw)
@@ -130,7 +132,7 @@ def _decode(cty: CtyType, raw: Any, walk: _Walk) -> Value:
 
 
 def _decode_msgpack(cty: CtyType, raw: Any) -> Value:
-    if raw is None or isinstance(raw, Unknown):
+    if raw is None or (cty == "string" and type(raw) is str and raw.isascii()) or isinstance(raw, Unknown):
         return raw
     if cty != "dynamic":
         return _decode(cty, raw, _decode_msgpack)
@@ -148,8 +150,8 @@ def _decode_json(cty: CtyType, raw: Any) -> Value:
 
 
 def _encode_msgpack(cty: CtyType, value: Value) -> Any:
-    if value is None:
-        return None
+    if value is None or (cty == "string" and type(value) is str and value.isascii()):
+        return value
     if isinstance(value, Unknown):
         if value.refinements:
             return msgpack.ExtType(_REFINED, msgpack.packb(value.refinements))

@@ -66,6 +66,8 @@ def whole_text(text: str) -> str:
 
 
 def map_unknowns(value: Value, instead: Value) -> Value:
+    if value is None or type(value) is str:
+        return value
     if isinstance(value, dict):
         return {key: map_unknowns(item, instead) for key, item in value.items()}
     if isinstance(value, list):

@@ -88,7 +88,7 @@ def dump(model: Model) -> Object:
         value, shape, before = to_wire(attribute.shape, held[name]), attribute.shape, wire.get(name)
         if value is None and attribute.is_block:
             value = absent(attribute)
-        if shape.model or has_unknown(before) or value != to_wire(shape, from_wire(shape, before)):
+        if shape.model or value == before or has_unknown(before) or value != to_wire(shape, from_wire(shape, before)):
             wire[name] = value
     return wire
 
