@@ -8,22 +8,29 @@ import marshal
 import os
 import sys
 import zlib
-from typing import Any
+
+TYPE_CHECKING = False  # `typing` and what it needs are to be found directly too
+if TYPE_CHECKING:
+    from typing import Any
 
 _MODULE, _PACKAGE = 0, 1
+_HEADER = 2
 _frozen, _machinery = sys.modules["pyimod02_importers"], sys.modules["_frozen_importlib"]
 _archive = _frozen.pyz_archive
 _file = os.open(_archive._filename, os.O_RDONLY)
 
 
 class _Loader(_frozen.PyiFrozenLoader):  # type: ignore[name-defined, misc]
-    def get_code(self, name: str) -> Any:
+    def get_code(self, name: str) -> "Any":
         _, start, size = _archive.toc[name]
-        return marshal.loads(zlib.decompress(os.pread(_file, size, _archive._start_offset + start)))
+        bare = os.pread(
+            _file, size - _HEADER, _archive._start_offset + start + _HEADER
+        )  # so with no checksum to add up
+        return marshal.loads(zlib.decompress(bare, -zlib.MAX_WBITS, size))
 
 
 class _FindDirectly:
-    def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
+    def find_spec(self, name: str, path: object = None, target: object = None) -> "Any":
         kind = _archive.toc.get(name, (None,))[0]
         if kind not in (_MODULE, _PACKAGE):
             return None
