@@ -20,6 +20,7 @@ from tfplugin.base.errors import (
     Unsure,
     show_path,
 )
+from tfplugin.base.imports import patterns_deferred
 from tfplugin.base.logs import log
 from tfplugin.base.mode import private_folder, under_pulumi
 from tfplugin.base.secrets import hide, mask
@@ -95,6 +96,7 @@ __all__ = [
     "mask",
     "matches",
     "output",
+    "patterns_deferred",
     "private_folder",
     "rule",
     "seconds",

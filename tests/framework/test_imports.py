@@ -1,12 +1,13 @@
 """Deferred imports cost nothing until they are used, and change nothing when they are."""
 
+import re
 import subprocess
 import sys
 
 import pytest
 
 from tests.paths import ROOT
-from tfplugin.base.imports import called_later, deferred
+from tfplugin.base.imports import called_later, deferred, patterns_deferred
 
 
 @pytest.fixture(autouse=True)
@@ -32,6 +33,16 @@ def test_a_function_loads_its_module_when_it_is_first_called():
         from colorsys import rgb_to_hsv
     assert "colorsys" not in sys.modules
     assert rgb_to_hsv(0, g=1, b=0) == sys.modules["colorsys"].rgb_to_hsv(0, 1, 0)
+
+
+def test_only_the_named_modules_patterns_are_compiled_at_their_use():
+    with patterns_deferred(__name__):
+        broken, letters = re.compile("("), re.compile("[a-z]+", re.IGNORECASE)
+    with patterns_deferred("another"):
+        assert isinstance(re.compile("a"), re.Pattern)
+    assert letters.findall("Ab 1 c") == ["Ab", "c"]
+    with pytest.raises(re.error):
+        broken.match("")
 
 
 def test_what_a_launch_puts_off_still_works_afterwards():
@@ -62,7 +73,7 @@ import os, sys
 from resources.__main__ import main
 from tfplugin.host import process, server, startup
 def report(folder):
-    unused = (*startup.UNUSED_AT_START, *startup.GIVEN_AT_START)
+    unused = (*startup.UNUSED_AT_START, *startup.GIVEN_AT_START, startup.OLD_BINDINGS)
     print([name for name in unused if name in sys.modules], file=sys.stderr, flush=True)
     folder.exit()
 process.SocketFolder.sweep = report

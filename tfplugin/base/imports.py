@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib
+import re
 import sys
 import types
 from collections.abc import Callable, Iterator, Mapping
@@ -41,6 +42,29 @@ def called_later(module: str, *functions: str) -> dict[str, dict[str, Callable[.
         return getattr(importlib.import_module(module), name)(*args, **options)
 
     return {module: {name: functools.partial(call, name) for name in functions}}
+
+
+class _Pattern:
+    def __init__(self, pattern: Any, flags: int) -> None:
+        self._source = pattern, flags
+
+    def __getattr__(self, attribute: str) -> Any:
+        return getattr(re.compile(*self._source), attribute)
+
+
+@contextlib.contextmanager
+def patterns_deferred(*modules: str) -> Iterator[None]:
+    """What these modules compile meanwhile is compiled when it is used. They must use it only through its methods."""
+
+    def compile_later(pattern: Any, flags: int = 0) -> Any:
+        is_theirs = sys._getframe(1).f_globals.get("__name__") in modules
+        return _Pattern(pattern, flags) if is_theirs else real(pattern, flags)
+
+    real, re.compile = re.compile, compile_later
+    try:
+        yield
+    finally:
+        re.compile = real
 
 
 def _withdraw(stand_in: _Deferred) -> None:

@@ -24,6 +24,12 @@ if TYPE_CHECKING:
 COOKIE = "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2"
 WORKERS = 256
 MAX_MESSAGE = 256 << 20
+OPTIONS = {
+    "grpc.max_receive_message_length": MAX_MESSAGE,
+    "grpc.max_send_message_length": MAX_MESSAGE,
+    "grpc.http2.bdp_probe": 0,  # pings that measure the network
+    "grpc.enable_channelz": 0,
+}
 WATCH_SECONDS = 0.5
 
 
@@ -91,8 +97,7 @@ def _server(services: "list[grpc.GenericRpcHandler]", socket: str, *, tls: bool)
     """The server, not yet started, and its certificate as the handshake has it."""
     import grpc
 
-    limits = [("grpc.max_receive_message_length", MAX_MESSAGE), ("grpc.max_send_message_length", MAX_MESSAGE)]
-    server = grpc.server(ThreadPoolExecutor(WORKERS), services, options=limits)
+    server = grpc.server(ThreadPoolExecutor(WORKERS), services, options=list(OPTIONS.items()))
     address = "unix:/" + "".join(f"%{byte:02x}" for byte in os.fsencode(socket)[1:])  # grpc reads it as a URI
     if not tls:
         server.add_insecure_port(address)

@@ -6,13 +6,11 @@ find_directly.py and unpack_late.py are two more. The program itself turns the c
 import contextlib
 import gc
 import os
-import re
 import sys
 import types
 from collections.abc import Iterator, Mapping
-from typing import Any
 
-from tfplugin.base.imports import called_later, deferred
+from tfplugin.base.imports import called_later, deferred, patterns_deferred
 
 UNUSED_AT_START = (
     *("asyncio", "calendar", "hashlib", "hmac", "inspect", "pkgutil", "random", "socket", "traceback"),
@@ -27,6 +25,7 @@ GIVEN_AT_START: Mapping[str, Mapping[str, object]] = {
 """The same, where they import names."""
 SLOW_PATTERNS = "cryptography.x509.name"
 """Its parser of distinguished names, which serving does not use, compiles for a twentieth of a launch."""
+OLD_BINDINGS = "cryptography.hazmat.backends.openssl.backend"
 PROTOBUF_SETTINGS = ("PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION",)
 """Users set this for their own programs. It would choose a slow protobuf here, or one that does not exist."""
 ALLOCATIONS_PER_COLLECTION = 50_000
@@ -38,7 +37,7 @@ def lean() -> Iterator[None]:
     """Build the server inside. Leaving out these modules and `grpc.aio` saves a fifth of a launch from source."""
     sys.modules.setdefault("grpc.aio", types.ModuleType("grpc.aio"))
     users_own = {name: os.environ.pop(name) for name in PROTOBUF_SETTINGS if name in os.environ}
-    with deferred(*UNUSED_AT_START, given=GIVEN_AT_START), _patterns_deferred(SLOW_PATTERNS):
+    with deferred(*UNUSED_AT_START, given=GIVEN_AT_START), patterns_deferred(SLOW_PATTERNS):
         yield
     os.environ.update(users_own)
     gc.freeze()  # what is loaded by now lives to the end, so no collection need walk it
@@ -51,26 +50,5 @@ def keys_only() -> contextlib.AbstractContextManager[None]:
     from cryptography.hazmat.primitives import _serialization
 
     names = {name: value for name, value in vars(_serialization).items() if isinstance(value, type)}
-    return deferred(given={"cryptography.hazmat.primitives.serialization": names})
-
-
-class _Pattern:
-    def __init__(self, pattern: Any, flags: int) -> None:
-        self._source = pattern, flags
-
-    def __getattr__(self, attribute: str) -> Any:
-        return getattr(re.compile(*self._source), attribute)
-
-
-@contextlib.contextmanager
-def _patterns_deferred(module: str) -> Iterator[None]:
-    """What `module` compiles meanwhile is compiled when it is used."""
-
-    def compile_later(pattern: Any, flags: int = 0) -> Any:
-        return _Pattern(pattern, flags) if sys._getframe(1).f_globals["__name__"] == module else real(pattern, flags)
-
-    real, re.compile = re.compile, compile_later
-    try:
-        yield
-    finally:
-        re.compile = real
+    backend = {"backend": None}  # ECDSA imports it, and asks it only about deterministic signatures
+    return deferred(given={"cryptography.hazmat.primitives.serialization": names, OLD_BINDINGS: backend})
