@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from urllib.parse import urljoin, urlsplit
 
 from resources import __version__
 from resources.clients import Clients, trust
 from resources.clients.failures import failed, kind_of, not_an_answer
-from tfplugin import CallError, Transient, Unsure, log
+from tfplugin import CallError, Sending, Transient, Unsure, log
 
 if TYPE_CHECKING:
     import requests
@@ -123,11 +123,10 @@ class Http:
                 verify=trust.authorities(),
             )
         except (OSError, ValueError) as failure:  # its text quotes the query, or a header
-            code, cause = type(failure).__name__, _first_cause(failure)
+            code, (cause, reason) = type(failure).__name__, first_cause(failure)
             if isinstance(failure, ValueError):
                 raise failed(CallError, doing, code, "the request is malformed", cure=_CURES.get(code, "")) from None
             untrusted = isinstance(failure, SSLError) and hasattr(cause, "verify_code")
-            reason = getattr(cause, "strerror", None) or type(cause).__name__
             if type(failure) is OSError:  # no such REQUESTS_CA_BUNDLE
                 raise failed(CallError, doing, code, str(failure)) from None
             message = f"no answer from {urlsplit(url).hostname}: {reason}"
@@ -135,12 +134,42 @@ class Http:
             raise failed(kind, doing, code, message, cure=_CURES.get(code, "")) from None
 
 
+class Caller(Protocol):
+    """Who has signed in."""
+
+    @property
+    def who(self) -> str: ...
+
+    def headers(self) -> Mapping[str, str]: ...
+
+    def forget(self) -> None: ...
+
+    def is_refused(self, error: CallError) -> bool: ...
+
+
+def call_as(caller: Caller, sending: Sending, call: Callable[..., Reply], *, again: bool = True) -> Reply:
+    """`call` takes `headers`. A token that is not accepted is renewed once, and a refusal says who signed in."""
+    headers = caller.headers()
+    sending()
+    try:
+        return call(headers=headers)
+    except CallError as error:
+        if error.status == 401:
+            caller.forget()
+            if again:
+                return call_as(caller, sending, call, again=False)
+        if caller.is_refused(error):
+            error.detail = f"{error.detail} muster signed in with {caller.who}.".strip()
+        raise
+
+
 def same_origin(one: str, other: str) -> bool:
     """Whether credentials that are meant for the first address may go to the second."""
     return urlsplit(one.lower())[:2] == urlsplit(other.lower())[:2]
 
 
-def _first_cause(error: BaseException) -> BaseException:
+def first_cause(error: BaseException) -> tuple[BaseException, str]:
+    """With a reason that quotes nothing of the request."""
     while cause := error.__cause__ or error.__context__:
         error = cause
-    return error
+    return error, getattr(error, "strerror", None) or type(error).__name__

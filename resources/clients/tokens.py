@@ -10,6 +10,7 @@ import requests
 
 from resources.clients import trust
 from resources.clients.failures import NO_ANSWER, failed, too_many
+from resources.clients.http import first_cause
 from tfplugin import CallError, SignInFailed, Transient, hide, mask
 
 _SECRETS = {
@@ -53,9 +54,7 @@ class TokenSession(requests.Session):
         if cause := self._failure:
             if not isinstance(cause, requests.RequestException):  # no such REQUESTS_CA_BUNDLE
                 return failed(SignInFailed, doing, "", str(cause), cure=trust.CURE)
-            while deeper := cause.__cause__ or cause.__context__:
-                cause = deeper
-            reason = getattr(cause, "strerror", None) or type(cause).__name__
+            cause, reason = first_cause(cause)
             if hasattr(cause, "verify_code"):
                 return failed(CallError, doing, "", f"{self._host} is not trusted: {reason}", cure=trust.CURE)
             return failed(Transient, doing, "", f"no answer from {self._host}: {reason}", cure=NO_ANSWER)

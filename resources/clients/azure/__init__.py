@@ -10,7 +10,7 @@ from resources.clients import Clients
 from resources.clients.azure import environment
 from resources.clients.azure.environment import endpoint
 from resources.clients.failures import failed, not_an_answer
-from resources.clients.http import Http, Reply, same_origin
+from resources.clients.http import Http, Reply, call_as, same_origin
 from tfplugin import CallError, Operation, Pace, Problem, Sending, SignInFailed, Throttled, Transient, hide
 
 if TYPE_CHECKING:
@@ -127,19 +127,10 @@ class Azure:
         if not same_origin(endpoint(), url):
             raise Problem(f"{doing} failed: a link leads away from the Resource Manager's address (ForeignOperation)")
 
-        def attempt(sending: Sending, *, again: bool = True) -> Reply:
-            headers = {"Authorization": f"Bearer {self._caller.bearer()}"}
-            sending()
-            try:
-                reply = self._http.call(doing, method, url, headers=headers, query=query, body=body, error=_failure)
-            except CallError as error:
-                if error.status == 401:
-                    self._caller.forget()
-                    if again:
-                        return attempt(sending, again=False)
-                if error.status in (401, 403) or error.code == "SubscriptionNotFound":
-                    error.detail = f"{error.detail} muster signed in with {self._caller.sign_in.source}.".strip()
-                raise
+        call = functools.partial(self._http.call, doing, method, url, query=query, body=body, error=_failure)
+
+        def attempt(sending: Sending) -> Reply:
+            reply = call_as(self._caller, sending, call)
             started = method == "DELETE" or reply.status == 202 or "Azure-AsyncOperation" in reply.headers
             if not isinstance(reply.json, dict) or not (reply.json or started or may_be_empty):
                 raise not_an_answer(doing, reply.status)
@@ -161,21 +152,28 @@ class _Caller:
 
         return SignIn()
 
+    @property
+    def who(self) -> str:
+        return self.sign_in.source
+
     def forget(self) -> None:
         self._token = None
 
-    def bearer(self) -> str:
+    def is_refused(self, error: CallError) -> bool:
+        return error.status in (401, 403) or error.code == "SubscriptionNotFound"
+
+    def headers(self) -> dict[str, str]:
         with self._lock:
             token = self._token
             if token is None or token.expires_on - time.time() < RENEW_SECONDS:
                 token = self._token = self.sign_in.token()
                 hide(token.token)
-            return token.token
+            return {"Authorization": f"Bearer {token.token}"}
 
     def subscription(self) -> str:
         with self._lock:
             if not self._subscription:
-                self.bearer()
+                self.headers()
                 self._subscription = self.sign_in.default_subscription()
             return self._subscription
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from resources.clients import Clients
 from resources.clients.failures import failed
 from resources.clients.gcp.environment import endpoint
-from resources.clients.http import Http, Reply
+from resources.clients.http import Http, Reply, call_as
 from tfplugin import CallError, Operation, Pace, Sending, Throttled, Transient
 
 if TYPE_CHECKING:
@@ -102,20 +102,11 @@ class Gcp:
             raise failed(CallError, doing, code, message, ended.get("httpErrorStatusCode", 0), _CURES.get(code, ""))
 
     def _send(self, doing: str, method: str, path: str, body: object, query: dict[str, str]) -> dict[str, Any]:
-        def attempt(sending: Sending, *, again: bool = True) -> dict[str, Any]:
-            url, headers = f"{endpoint()}/{path}", self._caller.ask(lambda sign_in: sign_in.headers())
-            sending()
-            try:
-                reply = self._http.call(doing, method, url, headers=headers, query=query, body=body, error=_failure)
-            except CallError as error:
-                if error.status == 401:
-                    self._caller.forget()
-                    if again:
-                        return attempt(sending, again=False)
-                if error.status in (401, 403) and not isinstance(error, Transient):
-                    error.detail = f"{error.detail} muster signed in with {self._caller.who}.".strip()
-                raise
-            return reply.document()
+        url = f"{endpoint()}/{path}"
+        call = functools.partial(self._http.call, doing, method, url, query=query, body=body, error=_failure)
+
+        def attempt(sending: Sending) -> dict[str, Any]:
+            return call_as(self._caller, sending, call).document()
 
         pace, writes = self._caller.pace, method != "GET"
         return self._ctx.retry(lambda: self._ctx.send(doing, attempt, pace, writes=writes), on=Throttled)
@@ -129,6 +120,12 @@ class _Caller:
 
     def forget(self) -> None:
         self._sign_in = None
+
+    def is_refused(self, error: CallError) -> bool:
+        return error.status in (401, 403) and not isinstance(error, Transient)
+
+    def headers(self) -> dict[str, str]:
+        return self.ask(lambda sign_in: sign_in.headers())
 
     def ask(self, use: Callable[["SignIn"], T]) -> T:
         from resources.clients.gcp.sign_in import SignIn
