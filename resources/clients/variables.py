@@ -1,9 +1,13 @@
-"""Credentials as the environment gives them: in a variable, or in a file that one names."""
+"""Credentials as users give them: in an argument, in a variable, or in a file that one names."""
 
 import os
 from pathlib import Path
 
 from tfplugin import SignInFailed
+
+
+def clean(text: str | None) -> str:
+    return (text or "").removeprefix("\ufeff").strip()
 
 
 def value(*names: str) -> str:

@@ -4,6 +4,7 @@ import os
 import time
 from typing import Any
 
+from resources.clients.variables import clean
 from resources.settings.aws import ParallelClusterSettings
 from resources.settings.aws_roles import AssumeRole, RoleSession, WebIdentity
 from tfplugin import Problem, seconds
@@ -92,4 +93,4 @@ def _new_name() -> str:
 
 
 def _text(given: str | None, variable: str = "") -> str:
-    return (given or "").removeprefix("\ufeff").strip() or os.environ.get(variable, "").strip()
+    return clean(given) or os.environ.get(variable, "").strip()

@@ -5,7 +5,8 @@ import contextlib
 import os
 from typing import NamedTuple
 
-from resources.clients.kube.kubeconfig import Entry, Found, Kubeconfig, clean, contents, given, parse
+from resources.clients.kube.kubeconfig import Entry, Found, Kubeconfig, contents, given, parse
+from resources.clients.variables import clean
 from resources.settings.kubernetes import KubernetesSettings
 from tfplugin import Problem, clone, hide
 

@@ -9,7 +9,8 @@ from urllib.parse import quote
 from resources.clients.kube import oidc, plugin
 from resources.clients.kube.addresses import basic
 from resources.clients.kube.config import IMPERSONATION, Target
-from resources.clients.kube.kubeconfig import Entry, clean, contents, material
+from resources.clients.kube.kubeconfig import Entry, contents, material
+from resources.clients.variables import clean
 from tfplugin import Problem, hide
 
 FILE_SECONDS = 50

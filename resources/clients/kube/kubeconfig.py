@@ -101,10 +101,6 @@ def given(values: Entry) -> Entry:
     return {key: value for key, value in values.items() if value}
 
 
-def clean(value: str | None) -> str:
-    return (value or "").removeprefix("\ufeff").strip()
-
-
 def _items(document: Entry, section: str) -> list[Entry]:
     items = document.get(f"{section}s")
     return [item for item in items if isinstance(item, dict)] if isinstance(items, list) else []
