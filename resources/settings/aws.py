@@ -1,7 +1,7 @@
 """The provider's arguments for AWS."""
 
 from resources.settings.aws_roles import AssumeRole, WebIdentity
-from tfplugin import Model, Problem, arg, between, block, each, matches, rule
+from tfplugin import Model, Problem, arg, between, block, both_or_neither, each, matches, rule
 
 _URL = matches(r"\s*((?i:https?)://[^\s/?#@]+[^\s?#]*)?\s*", "an address such as https://example.com/prod")
 _ACCOUNTS = each(matches(r"\s*\d{12}\s*", 'twelve digits in quotes, such as "012345678901"'))
@@ -66,10 +66,8 @@ class ParallelClusterSettings(Model):
 
     @rule
     def whole_key(self) -> None:
-        for key, secret in (("aws_key", "aws_secret"), ("access_key", "secret_key")):
-            if bool(getattr(self, key)) != bool(getattr(self, secret)):
-                missing = secret if getattr(self, key) else key
-                raise Problem("It is missing.", f"Set both {key} and {secret}, or neither.", at=missing)
+        both_or_neither(self, "aws_key", "aws_secret")
+        both_or_neither(self, "access_key", "secret_key")
 
     @rule
     def one_key(self) -> None:

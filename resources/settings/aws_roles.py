@@ -52,5 +52,4 @@ class WebIdentity(RoleSession):
 
     @rule
     def one_token(self) -> None:
-        if self.web_identity_token and self.web_identity_token_file:
-            at_most_one(self, "web_identity_token", "web_identity_token_file")
+        at_most_one(self, "web_identity_token", "web_identity_token_file")

@@ -2,7 +2,7 @@
 
 import re
 
-from tfplugin import Model, Problem, arg, at_most_one, block, matches, rule
+from tfplugin import Model, Problem, arg, at_most_one, block, both_or_neither, matches, rule
 
 _HOST = matches(r"\s*(((?i:https?)://)?[^\s/?#@]+(/[^\s?#]*)?)?\s*", "an address such as https://example.com:6443")
 
@@ -63,9 +63,7 @@ class KubernetesSettings(Model):
 
     @rule
     def whole_certificate(self) -> None:
-        if bool(self.client_certificate) != bool(self.client_key):
-            missing = "client_key" if self.client_certificate else "client_certificate"
-            raise Problem("It is missing.", "Set both client_certificate and client_key, or neither.", at=missing)
+        both_or_neither(self, "client_certificate", "client_key")
 
     @rule
     def one_source_of_tokens(self) -> None:

@@ -63,6 +63,12 @@ def at_most_one(model: Model, *names: str) -> None:
         raise Problem(f"It cannot be set together with {given[0]}.", "Remove one of them.", at=given[1])
 
 
+def both_or_neither(model: Model, one: str, other: str) -> None:
+    missing = [name for name in (one, other) if is_blank(getattr(model, name))]
+    if len(missing) == 1:
+        raise Problem("It is missing.", f"Set both {one} and {other}, or neither.", at=missing[0])
+
+
 def exactly_one(model: Model, *names: str) -> None:
     at_most_one(model, *names)
     if all(is_blank(getattr(model, name)) for name in names):
