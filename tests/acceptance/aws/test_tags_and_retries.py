@@ -4,7 +4,7 @@ import pytest
 
 from resources.catalog import MUSTER
 from tests.acceptance.batch import configs
-from tests.sandbox.batch import Batch, rules
+from tests.sandbox.batch import rules
 from tests.sandbox.emr import Emr
 from tfplugin.base.values import UNKNOWN
 from tfplugin.testing import Host
@@ -14,13 +14,10 @@ IGNORE = {"keys": ["owner"], "key_prefixes": ["scan:", ""]}
 
 
 @pytest.fixture
-def batch(sandbox, monkeypatch):
-    service = sandbox.get(Batch)
-    service.reset()
-    for name, value in service.env.items():
+def batch(batch, monkeypatch):
+    for name, value in batch.env.items():
         monkeypatch.setenv(name, value)
-    yield service
-    service.reset()
+    return batch
 
 
 def teams(**tags):

@@ -1,7 +1,6 @@
 import pytest
 
 from tests.harness import hcl
-from tests.sandbox.kubernetes import Kubernetes
 from tests.unit.kjob_run.support import RECORDED
 
 
@@ -59,7 +58,5 @@ class Lab:
 
 
 @pytest.fixture
-def lab(sandbox):
-    cluster = sandbox.get(Kubernetes)
-    yield Lab(cluster, sandbox.wait)
-    cluster.intercept = None
+def lab(sandbox, cluster):
+    return Lab(cluster, sandbox.wait)

@@ -3,14 +3,6 @@ import os
 import pytest
 
 from tests.acceptance.kubeconfig.support import Home
-from tests.sandbox.kubernetes import Kubernetes
-
-
-@pytest.fixture
-def cluster(sandbox):
-    started = sandbox.get(Kubernetes)
-    yield started
-    started.intercept = None
 
 
 @pytest.fixture
