@@ -41,6 +41,18 @@ def test_each_warning_shows_once_in_a_plan_and_in_an_apply(workspace, home, ns):
     assert proxy.asked and "calling POST" in log and TOKEN not in log and "proxy-password" not in log
 
 
+def test_an_http_proxy_with_a_password_and_kjobs_namespace_under_the_cli(workspace, home, ns):
+    with Proxy("http", "ann:proxy-password") as proxy:
+        document = home.write(cluster={"proxy-url": f"http://ann:proxy-password@{proxy.address}"})
+        document["contexts"][0]["context"]["namespace"] = ns
+        home.path.write_text(json.dumps(document))
+        w = workspace(env={"KUBECONFIG": str(home.path)})
+        w.apply(template(ns, name="unplaced").replace(f'"{ns}"', "null"))
+        (address,) = w.addresses()
+        assert proxy.asked and w.state(address)["namespace"] == "default"
+        w.destroy()
+
+
 def test_oidc_under_the_cli(workspace, home, ns):
     def only_the_issuers(request, forward):
         assert request.headers["Authorization"] == f"Bearer {issuer.issued[-1]}"
