@@ -23,9 +23,8 @@ def authorities() -> str:
     """A PEM file for an SDK's `verify`. As in the clouds' CLIs, REQUESTS_CA_BUNDLE stands alone."""
     from urllib3.util import ssl_
 
-    vars(ssl_)["VERIFY_X509_STRICT"] = (
-        0  # under Python 3.13 and later it refuses many a company's authority; Go does not
-    )
+    # Under Python 3.13 and later it refuses many a company's authority; Go does not.
+    vars(ssl_)["VERIFY_X509_STRICT"] = 0
     return os.environ.get("REQUESTS_CA_BUNDLE", "").strip() or of_machine()
 
 

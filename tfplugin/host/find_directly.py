@@ -23,9 +23,8 @@ _file = os.open(_archive._filename, os.O_RDONLY)
 class _Loader(_frozen.PyiFrozenLoader):  # type: ignore[name-defined, misc]
     def get_code(self, name: str) -> "Any":
         _, start, size = _archive.toc[name]
-        bare = os.pread(
-            _file, size - _HEADER, _archive._start_offset + start + _HEADER
-        )  # so with no checksum to add up
+        # Without zlib's header, there is no checksum to add up.
+        bare = os.pread(_file, size - _HEADER, _archive._start_offset + start + _HEADER)
         return marshal.loads(zlib.decompress(bare, -zlib.MAX_WBITS, size))
 
 

@@ -171,9 +171,8 @@ class Chain:
 
     def _watched(self, keys: boto.Credentials, source: Source) -> boto.Credentials:
         freeze = keys.get_frozen_credentials
-        expires = (
-            isinstance(keys, boto.RefreshableCredentials) and keys.method != "iam-role"
-        )  # EC2's outlive their date
+        # EC2's outlive their date.
+        expires = isinstance(keys, boto.RefreshableCredentials) and keys.method != "iam-role"
 
         def current() -> boto.ReadOnlyCredentials:
             with self._explaining(source):
