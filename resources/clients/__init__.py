@@ -4,6 +4,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from resources.clients.tidy import tidy_environment
 from resources.settings import Settings
 from tfplugin import Model, convert
 
@@ -17,6 +18,7 @@ class Clients:
     """
 
     def __init__(self, config: Model) -> None:
+        tidy_environment()
         self.settings = convert(config, Settings)
         self._made: dict[object, Any] = {}
         self._lock = threading.RLock()

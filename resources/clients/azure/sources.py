@@ -64,16 +64,14 @@ class Sources:
         if proof == "AZURE_CLIENT_SECRET" and _selected("environmentcredential", "prod"):
             yield self._secret(proof, lambda: (tenant, client, value(proof)))
             return
-        blank = proof in ("", "AZURE_FEDERATED_TOKEN_FILE")  # the library takes an empty variable for a value
         chain = identity.DefaultAzureCredential(
-            exclude_environment_credential=(blank and _selected("prod")) or None,
             managed_identity_client_id=client or None,
             process_timeout=cli.SECONDS,
             **self._options,
         )
         for link in chain.credentials:
             kind, make = type(link).__name__, functools.partial(lambda made: made, link)
-            if kind == "EnvironmentCredential" and not blank:
+            if kind == "EnvironmentCredential" and proof not in ("", "AZURE_FEDERATED_TOKEN_FILE"):
                 yield Source(proof, make, _CERTIFICATE if "CERTIFICATE" in proof else CURE)
             elif kind == "WorkloadIdentityCredential":
                 name = "AZURE_FEDERATED_TOKEN_FILE"

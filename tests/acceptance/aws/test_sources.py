@@ -4,10 +4,13 @@ import base64
 import hashlib
 import json
 import os
+import re
 import select
 import subprocess
 import sys
+from pathlib import Path
 
+import botocore
 import pytest
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, utils
@@ -87,6 +90,19 @@ def test_a_source_signs_and_is_masked(home, look, cloud, key, source, config, fi
     assert cloud.order[-1] == (BATCH, key)
     assert "X-Amz-Security-Token: (sensitive)" in errors
     assert source in errors.partition("The keys come from")[2]
+
+
+@pytest.mark.parametrize("blank", ["", " \r"])
+@pytest.mark.parametrize("source", ["environment", "source_profile", "web identity", "container", "instance"])
+def test_a_blank_variable_is_unset_and_a_line_end_is_no_part_of_one(home, look, cloud, source, blank):
+    key, _, config, files, env = WORKING[source]
+    code = "".join(path.read_text() for path in Path(botocore.__file__).parent.glob("*.py"))
+    unused = set(re.findall(r"['\"](AWS_\w+)['\"]", code)) - set(os.environ) | {"AWS_REGION", "AWS_DEFAULT_REGION"}
+    assert {"AWS_CREDENTIAL_FILE", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", "AWS_DEFAULTS_MODE"} < unused
+    saved = {name: f"{text}\r" for name, text in env.items()}
+    home(f"region = eu-west-2\n{config}", files, **dict.fromkeys(unused, blank) | saved, AWS_PAGER="")
+    look()
+    assert cloud.seen[-1][:3] == (BATCH, key, "eu-west-2") and os.environ["AWS_PAGER"] == ""
 
 
 LEAK = '{"SecretAccessKey": "hush-leaked"'
@@ -245,6 +261,35 @@ def test_mfa_without_a_terminal(workspace, cloud, home, tmp_path):
     env = {"AWS_ENDPOINT_URL": cloud.url, "AWS_CONFIG_FILE": str(tmp_path / ".aws/config"), "AWS_ACCESS_KEY_ID": ""}
     errors = workspace(mode="source", env=env).plan(LOOKUP, fails=True).errors
     assert "it needs an MFA code" in errors and "export-credentials" in errors
+
+
+@pytest.mark.parametrize("mode", ["binary", "attached-binary"], ids=["installed", "single file"])
+def test_the_binary_renews_a_login(workspace, cloud, home, tmp_path, mode):
+    home(LOGIN, login(-60))
+    env = {"AWS_CONFIG_FILE": str(tmp_path / ".aws/config"), "AWS_ACCESS_KEY_ID": "", "HOME": str(tmp_path)}
+    workspace(mode=mode, env=env | {"AWS_ENDPOINT_URL": cloud.url}).plan(LOOKUP)
+    assert cloud.order == [("/v1/token", None), (BATCH, "login2")]
+
+
+def test_shared_files_retries_and_a_forbidden_account_under_the_real_cli(workspace, cloud, home, tmp_path):
+    home(files={"config": "[profile p]\nregion = eu-west-2\n", "keys": f"[p]\n{STATIC}"})
+    provider = f"""provider "muster" {{
+      profile                  = "p"
+      shared_config_files      = ["{tmp_path}/config"]
+      shared_credentials_files = ["{tmp_path}/keys"]
+      forbidden_account_ids    = ["222222222222"]
+      max_retries              = 1
+    }}\n"""
+    env = {"AWS_ENDPOINT_URL": cloud.url, "AWS_REGION": "", "AWS_DEFAULT_REGION": "", "TF_LOG": "trace"}
+    tf = workspace(mode="binary", env=env)
+    cloud.instead[BATCH] = lambda _: refusal("ServerException", quote_all(cloud), 500)
+    result = tf.plan(provider + LOOKUP, fails=True)
+    assert [each[:3] for each in cloud.of(BATCH)] == [(BATCH, "static", "eu-west-2")] * 2
+    assert "X-Amz-Security-Token: (sensitive)" in result.errors and "hush" not in result.stdout + result.stderr
+
+    cloud.accounts["static"] = "222222222222"
+    assert "forbidden_account_ids names" in tf.plan(fails=True).errors
+    assert len(cloud.of(BATCH)) == 2
 
 
 FRESH = """

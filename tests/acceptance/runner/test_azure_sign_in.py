@@ -123,6 +123,14 @@ def test_azure_identitys_variables(shell):
     ]
 
 
+def test_a_blank_secret_does_not_hide_a_certificate(shell):
+    shell.set(**AZURE, AZURE_TOKEN_CREDENTIALS="EnvironmentCredential", AZURE_CLIENT_SECRET="")
+    shell.set(AZURE_CLIENT_CERTIFICATE_PATH=shell.file("pfx", shell.fake.entra.pkcs12(" pass word ")) + "\r")
+    shell.set(AZURE_CLIENT_CERTIFICATE_PASSWORD=" pass word \r")
+    assert shell.look() == ""
+    assert shell.fake.entra.grants == [(CLIENT, "certificate")]
+
+
 def test_a_backends_variables_stand_in_only_where_there_is_no_other_identity(shell):
     shell.set(AZURE_SUBSCRIPTION_ID=SUBSCRIPTION, **BACKEND, ARM_USE_CLI="false")
     calls = az(shell)
