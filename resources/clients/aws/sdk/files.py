@@ -30,7 +30,7 @@ class SharedFiles:
 
 def _paths(given: Sequence[str] | None, variable: str, usual: str) -> list[str]:
     named = [path for path in given or () if path.strip()]
-    return [expand(path) for path in named or [os.environ.get(variable, "").strip() or usual]]
+    return [expand(path) for path in named or [os.environ.get(variable, usual)]]
 
 
 def _read(paths: Sequence[str]) -> Sections:

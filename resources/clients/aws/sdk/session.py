@@ -46,7 +46,7 @@ class _Core(botocore.session.Session):
         return (value or "").strip() or None if logical_name == "profile" else value
 
     def own_authorities(self) -> str:
-        return expand(os.environ.get("AWS_CA_BUNDLE", "").strip() or self.get_scoped_config().get("ca_bundle", ""))
+        return expand(os.environ.get("AWS_CA_BUNDLE") or self.get_scoped_config().get("ca_bundle", ""))
 
     def register(self, event_name: str, *args: Any, **options: Any) -> None:
         if not _NEVER_FIRED.match(event_name):

@@ -168,7 +168,7 @@ class AzureBackend(Backend):
     def _read_own(self, ref: Ref) -> dict[str, Any] | None:
         """A stored machine that records no subscription was made in AZURE_SUBSCRIPTION_ID: no other can deny it."""
         held = self._read_group(group := self._group(ref))
-        if not (held or ref.account or self.ctx.importing or os.environ.get("AZURE_SUBSCRIPTION_ID", "").strip()):
+        if not (held or ref.account or self.ctx.importing or os.environ.get("AZURE_SUBSCRIPTION_ID")):
             raise Problem(
                 f"{ref.id} is not in the subscription {group.subscription}, and the state does not say where it is.",
                 "Set AZURE_SUBSCRIPTION_ID to the subscription that it was made in.",
