@@ -27,7 +27,6 @@ from tfplugin import (
     Gone,
     Model,
     NotFound,
-    Plan,
     Problem,
     Timeouts,
     arg,
@@ -131,9 +130,8 @@ class ClusterResource(EmrResource[Cluster]):
         """It stays: a namespace holds only one, so the next apply gives its import id."""
         return False
 
-    def review(self, ctx: Context[Cluster], plan: Plan[Cluster]) -> None:
-        if plan.old and plan.replacing and plan.old.force_destroy:
-            self.review_destroy(ctx, plan.old)
+    def takes_place_of(self, stored: Cluster, new: Cluster) -> bool:
+        return not differs(stored, new, "region", "container_provider")
 
     def review_destroy(self, ctx: Context[Cluster], old: Cluster) -> None:
         if old.force_destroy:

@@ -42,13 +42,6 @@ UNFINISHED = ("starting", "deleting")
 """The `instance_status` of a create or a delete that failed. Only a delete is sure to leave nothing of these."""
 
 
-class Stored(list[Shared]):
-    """The machines of the state that this process has opened."""
-
-    def __init__(self, clients: Clients) -> None:
-        super().__init__()
-
-
 class Handler(Resource[S, Clients]):
     import_form = "ID, CLOUD/ID or CLOUD/REGION/ID"
     runner: ClassVar[bool]
@@ -84,8 +77,8 @@ class Handler(Resource[S, Clients]):
             new.image = None
         new.unread_arguments = [name for name in old.unread_arguments if fields(new)[name].field.unreadable]
 
-    def opened(self, state: S) -> None:
-        self.api.get(Stored).append(state)
+    def takes_place_of(self, stored: S, new: S) -> bool:
+        return not differs(stored, new, *(name for name in record.arguments(new) if name != "image"))
 
     def review(self, ctx: Context[S], plan: Plan[S]) -> None:
         new = plan.new
@@ -99,7 +92,7 @@ class Handler(Resource[S, Clients]):
                 ctx, new, self.cloud(ctx, new), spec_of(new, identity.LONGEST_ID, runner=self.runner), {}
             )
         except Problem as problem:
-            if "edited" in plan.notes or not self._may_be_stored(new):
+            if "edited" in plan.notes or not self._may_be_stored(plan):
                 raise
             detail = f"{problem.detail} The apply will refuse to make it. A destroy is not held up.".strip()
             ctx.warn(problem.summary, detail, at=problem.path)
@@ -227,11 +220,11 @@ class Handler(Resource[S, Clients]):
 
         return ref_of(state)._replace(claim=claim)
 
-    def _may_be_stored(self, new: S) -> bool:
+    def _may_be_stored(self, plan: Plan[S]) -> bool:
         """Whether this create may stand for a stored machine: a destroy begins with a normal plan."""
-        given = [name for name in record.arguments(new) if name != "image"]
-        if any(type(each) is type(new) and not differs(each, new, *given) for each in self.api.get(Stored)):
+        if plan.replaces:
             return True
+        new = plan.new
         return bool(self.runner or if_known(new, "max_lifetime") or if_known(new, "spot"))  # these vanish by themselves
 
     def _check_arguments(self, model: S) -> None:

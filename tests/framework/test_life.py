@@ -113,6 +113,19 @@ def test_a_replacements_notes_reach_its_create_and_its_delete(service, box):
     assert box["remark"] == "emptied for u1"
 
 
+def test_each_way_to_end_an_object_is_reviewed_once(service, box):
+    box.apply(A)
+    box.plan(A | {"size": 2})
+    assert service.ended == []
+    box.plan(None)
+    box.plan({"name": "b"})
+    box.plan(A | {"seed": "1"})
+    box.plan(A, replace=True)
+    box.tainted = True
+    box.apply(A)
+    assert service.ended == [("u1", False)] + [("u1", True)] * 4
+
+
 def test_half_a_character_is_repaired_and_a_misfit_loses_nothing(service, box):
     service.meddle = lambda new: setattr(new, "remark", "cut \ud83d")
     box.apply(A)

@@ -27,6 +27,8 @@ class Service:
         self.calls, self.before, self.after, self._serial = [], {}, {}, itertools.count(1)
         self.meddle, self.seen = lambda new: None, None
         """What a create does last to its model, and the configuration that the last update got."""
+        self.ended = []
+        """Each box whose end a plan has reviewed, and whether that was for a replacement."""
 
     @property
     def boxes(self):
@@ -113,6 +115,12 @@ class BoxResource(Resource[Box, tuple]):
             plan.notes["was"] = plan.old.uid
         elif "was" in plan.notes:
             ctx.warn(f"This replaces {plan.notes['was']}.")
+
+    def takes_place_of(self, stored, new):
+        return stored.name == new.name
+
+    def review_destroy(self, ctx, old):
+        self._service.ended.append((old.uid, ctx.replacing))
 
     def create(self, ctx, new):
         service = self.service

@@ -19,6 +19,7 @@ from tfplugin.schema.model import dump, empty
 from tfplugin.schema.nested import from_aliases, to_aliases, with_defaults
 
 ABANDON_SECONDS = 600
+_REVIEWED = "replacement reviewed"
 
 
 class ResourceCall(Call):
@@ -78,6 +79,11 @@ class ResourceCall(Call):
             plan.settle()
             planned = dump(plan.new)
             replacing.extend(plan.replacing)
+            plan.replaces = (plan.old if replacing else None) if prior is not None else self._displaced(plan.new)
+            if plan.replaces is not None and _REVIEWED not in ctx.notes:  # a replacement is planned twice
+                ctx.replacing, ctx.notes[_REVIEWED] = True, "yes"
+                with contextlib.suppress(UnknownValue):
+                    self.handler.review_destroy(ctx, plan.replaces)
             with contextlib.suppress(UnknownValue):
                 self.handler.review(ctx, plan)
             return planned
@@ -153,9 +159,18 @@ class ResourceCall(Call):
         if failure and self.link.gone:
             with ctx.cleanup(ABANDON_SECONDS):
                 guard(finish)
-        ctx.notes = {}
+        ctx.notes, stored = {}, self.memory.stored[type(self.handler)]
+        while not failure and prior in stored:
+            stored.remove(prior)
         state = compare.fill_unknowns(self.shape, ctx.saved or prior, prior) if failure else None
         return self.answer(ctx, state, failure, prior)
+
+    def _displaced(self, new: Any) -> Any:
+        for stored in list(self.memory.stored[type(self.handler)]):
+            with contextlib.suppress(UnknownValue):
+                if self.handler.takes_place_of(old := self.load(stored), new):
+                    return old
+        return None
 
     def _context(self, verb: str, prior: Object, kept: bytes) -> Context[Any]:
         ctx = self.context(verb, prior, kept)

@@ -13,7 +13,7 @@ from tfplugin.calls.call import Answer
 from tfplugin.calls.lookup import LookupCall
 from tfplugin.calls.resource import ResourceCall
 from tfplugin.handlers.context import Link
-from tfplugin.handlers.kinds import handler_shape
+from tfplugin.handlers.kinds import Resource, handler_shape
 from tfplugin.handlers.memory import Memory
 from tfplugin.handlers.provider import Provider, resolve
 from tfplugin.schema.model import load
@@ -66,6 +66,8 @@ class Session:
         opened = state.upgrade(handler, data, version)
         if self._api is not None:
             handler(self._api).opened(load(handler_shape(handler).python, opened))
+            if handler.takes_place_of is not Resource.takes_place_of:
+                self._memory.stored[handler].append(opened)
         return opened
 
     @contextlib.contextmanager

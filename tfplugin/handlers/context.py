@@ -50,6 +50,8 @@ class Context(Operation, Generic[M]):
     """The request of `once`, in this operation or an earlier one, whose outcome is open."""
     born: float | None = None
     """The Unix time at which the object was made, if that is known."""
+    replacing = False
+    """In `review_destroy`: a new object is to follow."""
     forgotten = False
     """See `Resource.outlives_its_object`."""
     lag: Callable[[], float] = staticmethod(lambda: VISIBLE_SECONDS)

@@ -119,7 +119,17 @@ class Resource(Handler[M, A]):
         """Warn about the finished plan, or refuse it. Reading an unknown value ends the method quietly."""
 
     def review_destroy(self, ctx: Context[M], old: M) -> None:
-        """The same for a planned destroy. Not called for a replacement, nor under Pulumi."""
+        """The same for the end of a stored object: in a destroy, or with `ctx.replacing` in a replacement.
+
+        Pulumi plans no destroy. In a replacement that `-replace` forces, the CLI shows errors and drops warnings.
+        """
+
+    def takes_place_of(self, stored: M, new: M) -> bool:
+        """Whether a planned create stands for this stored object, as when both have one name. Call no service.
+
+        The host does not say that a create replaces a tainted object, or one that `-replace` names.
+        """
+        return False
 
     def locate(self, state: M, import_id: str) -> None:
         """Assign what `read` needs to find the object. Every other field is null or its default."""

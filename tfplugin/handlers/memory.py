@@ -30,6 +30,8 @@ class Memory:
         self._claims: set[Hashable] = set()
         self.made: dict[tuple[type, str | None], tuple[str | None, tuple[str | None, ...]]] = {}
         """By handler and import id: the place and the ids of each object that was created."""
+        self.stored: dict[type, list[Object]] = collections.defaultdict(list)
+        """By handler, if it has `takes_place_of`: the states that the host has opened, less those since deleted."""
 
     def wrote(self, shape: Shape, old: Object | None, new: Object) -> None:
         with self._lock:

@@ -31,6 +31,8 @@ class Plan(Generic[M]):
         self.config: M = load(shape.python, meant)
         """As the user wrote it: None where an argument is unset, even if it has a default."""
         self.notes = notes
+        self.replaces: M | None = None
+        """In `review`: the stored object that this plan ends. For a create, see `Resource.takes_place_of`."""
 
     def changed(self, *names: str) -> bool:
         """Whether any of these fields changes. With no names: anything that reaches the service."""

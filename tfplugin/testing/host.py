@@ -179,13 +179,19 @@ class Instance:
         return outcome
 
     def plan(
-        self, config: Object | None, *, refresh: bool = True, ignore: Collection[str] = (), fails: bool | None = False
+        self,
+        config: Object | None,
+        *,
+        refresh: bool = True,
+        ignore: Collection[str] = (),
+        replace: bool = False,
+        fails: bool | None = False,
     ) -> Outcome:
         """`ignore` is `ignore_changes`. Nothing is stored."""
         before = self.state, self.private, self.tainted
         with self.host.command(fails) as outcome:
             self._refresh(refresh)
-            self._plan(config, ignore, False)
+            self._plan(config, ignore, replace)
         self.state, self.private, self.tainted = before
         return outcome
 
