@@ -8,6 +8,7 @@ from resources.clients.pcluster import Json, Pcluster, Refused
 from resources.parallelcluster.arguments import CLUSTER_NAME, Regional
 from resources.parallelcluster.cluster_model import RemoteCluster
 from resources.parallelcluster.go_format import descending, go_time, log_stream, stack_event, strings
+from resources.parallelcluster.logs import Logged
 from tfplugin import Context, DataSource, Problem, arg, each, matches, output
 
 
@@ -72,7 +73,7 @@ def spell_filters(filters: list[dict[str, str]]) -> list[str]:
     return spelled
 
 
-class FoundCluster(Regional):
+class FoundCluster(Logged):
     """A cluster, with its log streams and stack events."""
 
     cluster_name: str = arg("The cluster.", check=CLUSTER_NAME)
@@ -95,7 +96,8 @@ class ClusterLookup(DataSource[FoundCluster, Clients]):
         state.cluster = _details(found, remote.configuration(found))
         try:
             filters = spell_filters(state.filters or [])
-            streams = api.pages("list-cluster-log-streams", "logStreams", **remote.named, filters=filters)
+            pages = api.pages("list-cluster-log-streams", "logStreams", **remote.named, filters=filters)
+            streams = state.limited(ctx, pages)
         except Refused as refusal:
             if "logging is not enabled" not in refusal.message:
                 raise

@@ -4,9 +4,12 @@ from typing import Literal
 
 from resources.clients.pcluster import Json
 from resources.common.documents import clean, load_mapping, same_yaml
+from resources.parallelcluster import storage
 from resources.parallelcluster.arguments import CLUSTER_NAME, Stack, check_one_region
 from resources.parallelcluster.stacks import Remote
 from tfplugin import NotFound, arg, output, rule
+
+AT = "cluster_configuration"
 
 
 class Cluster(Stack):
@@ -14,7 +17,8 @@ class Cluster(Stack):
 
     Destroying or replacing it deletes its stack, with the EBS, EFS and FSx storage that the cluster
     manages, unless the configuration gives that a `DeletionPolicy`. Only a new name or region
-    replaces it: a change that ParallelCluster cannot make in place is an error.
+    replaces it: a change that ParallelCluster cannot make in place is an error, and so is an update
+    that would delete storage which `allow_storage_deletion` does not name.
     """
 
     cluster_name: str = arg("The name.", replace=True, check=CLUSTER_NAME)
@@ -24,7 +28,8 @@ class Cluster(Stack):
         same=same_yaml,
     )
     plan_check: Literal["warn", "error", "off"] = arg(
-        "Whether a plan dry-runs a new or changed configuration, and whether a refusal fails the plan.",
+        "Whether a plan dry-runs a new or changed configuration, and whether a refusal fails the plan. "
+        "For a replacement, it does so under `warn` too.",
         default="warn",
         local=True,
     )
@@ -40,7 +45,18 @@ class Cluster(Stack):
         local=True,
     )
     deletion_protection: bool = arg(
-        "Refuse to destroy or replace the cluster, unless its creation failed.", default=False, local=True
+        "Refuse to destroy or replace the cluster, unless its creation failed, and to delete its storage in an update.",
+        default=False,
+        local=True,
+    )
+    allow_storage_deletion: set[str] = arg(
+        "The `Name` of each managed `SharedStorage` that an update may delete, with its data. "
+        "It has no effect under `deletion_protection`.",
+        default=set(),
+        local=True,
+    )
+    storage_deleted_on_destroy: list[str] | None = output(
+        "The managed `SharedStorage` whose data a destroy or a replacement deletes.", stable=True
     )
     cluster_status: str = output("Such as `CREATE_COMPLETE` or `UPDATE_FAILED`.")
     cloudformation_stack_status: str = output("The status of its stack.")
@@ -65,6 +81,10 @@ class Cluster(Stack):
         self.head_node_instance_id = head.get("instanceId")
         self.head_node_private_ip, self.head_node_public_ip = head.get("privateIpAddress"), head.get("publicIpAddress")
 
+    def list_storage(self) -> None:
+        doomed = [each.name for each in storage.managed(self.cluster_configuration) if each.loses_data]
+        self.storage_deleted_on_destroy = None if self.cluster_configuration is None else sorted(doomed)
+
     def request(self) -> Json:
         text = clean(self.cluster_configuration)
         return {"clusterName": self.cluster_name, "clusterConfiguration": text, **self.validation()}
@@ -72,6 +92,10 @@ class Cluster(Stack):
 
 class RemoteCluster(Remote):
     kind, key, status_key = "cluster", "clusterName", "clusterStatus"
+    still_bills = (
+        "Its head node and storage, as far as they were made, are kept for you to look at. They still bill, until "
+        "the next apply or destroy removes them."
+    )
 
     def peek(self) -> Json:
         found = super().peek()

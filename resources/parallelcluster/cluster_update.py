@@ -3,8 +3,9 @@
 import contextlib
 
 from resources.clients.pcluster import Json, Refused
-from resources.parallelcluster import cluster_check
-from resources.parallelcluster.cluster_model import Cluster
+from resources.parallelcluster import cluster_check, cluster_losses, health
+from resources.parallelcluster.cluster_check import NO_CHANGES
+from resources.parallelcluster.cluster_model import AT, Cluster
 from resources.parallelcluster.fleet import REQUESTS, Fleet
 from resources.parallelcluster.stacks import STOP_NOTE, Remote, checksum
 from tfplugin import Blind, Cancelled, Context, NotFound, Problem, TimedOut, Unconfirmed, clone, differs
@@ -16,23 +17,30 @@ class Update:
     def __init__(self, ctx: Context[Cluster], remote: Remote, old: Cluster, new: Cluster) -> None:
         self.ctx, self.remote, self.new, self.held = ctx, remote, new, clone(old)
         self.fleet = Fleet(remote.api, remote.name)
+        self.stuck: Problem | None = None
         self.wanted = differs(old, new, "cluster_configuration") or (new.force_update and not old.force_update)
 
     def run(self) -> None:
         self.held.deletion_protection |= self.new.deletion_protection
         self.ctx.save(self.held)
         before = self.remote.settled(self.ctx)
+        if self.wanted or self.held.fleet_restart_pending:
+            health.require_ready(before)
         batch = (before.get("scheduler") or {}).get("type") == "awsbatch"
         stop, start = ("DISABLED", "ENABLED") if batch else ("STOP_REQUESTED", "START_REQUESTED")
         try:
             if self.wanted:
-                self.change(before, self.make_way(before, stop) if self.new.stop_fleet_for_update else "")
+                self.guard_storage(before)
+                self.change(before, stop)
         except (Cancelled, TimedOut, Blind, Unconfirmed):
             self.restart_in_passing(start)
             raise
         except NotFound:
             raise
         except Problem:
+            if self.stuck:
+                self.warn_stopped("It cannot be started until the rollback has been continued.", "Then the next")
+                raise
             try:
                 self.restart(start)
             except Problem as second:
@@ -43,10 +51,47 @@ class Update:
         self.new.stored_configuration_sha256 = self.held.stored_configuration_sha256
         self.new.fleet_restart_pending = False
 
-    def make_way(self, before: Json, stop: str) -> str:
+    def guard_storage(self, before: Json) -> None:
+        """Against what ParallelCluster holds now: the plan may have lacked either text."""
+        if text := self.remote.configuration(before) or self.held.cluster_configuration:
+            self.remote.discretion.texts.append(text)
+            cluster_losses.require_consent(self.held, self.new, text)
+        elif self.new.force_update or NO_CHANGES not in getattr(self.objection(), "message", ""):
+            raise Problem(
+                f"Refusing to update {self.remote.title}: nothing tells whether that would delete its storage.",
+                "Its configuration cannot be read from S3. Restore that access, or apply its present YAML first.",
+                at=AT,
+            )
+
+    def objection(self) -> Refused | None:
+        try:
+            cluster_check.dry_run(self.remote, "update-cluster", self.new.request())
+        except Refused as refusal:
+            return refusal
+        return None
+
+    def change(self, before: Json, stop: str) -> None:
+        """If the dry run takes too long, the update itself is the question: unless forced, it is refused alike."""
+        note = ""
+        if self.new.stop_fleet_for_update:
+            try:
+                objection = self.objection()
+            except cluster_check.CutOff:
+                if not (objection := self.send(before, self.make_way(before, None, stop), forced=False)):
+                    return
+            note = self.make_way(before, objection, stop)
+        if not (refusal := self.send(before, note, forced=self.new.force_update)):
+            return
+        if NO_CHANGES not in refusal.message:
+            raise cluster_check.explain(refusal, before, stopping=self.new.stop_fleet_for_update) from refusal
+        if self.held.cluster_configuration is not None:
+            cluster_losses.warn_unsent(self.ctx, self.remote.title)
+        self.hold(checksum(self.remote.configuration(before) or ""))  # ParallelCluster keeps its old text
+
+    def make_way(self, before: Json, objection: Refused | None, stop: str) -> str:
         """Stop the fleet if the update needs that. Gives the note for the head of the YAML."""
         status, stopped = before.get("computeFleetStatus", ""), None
-        if cluster_check.must_stop_fleet(self.remote, self.new):
+        if objection and cluster_check.needs_stop(objection, before, self.new):
             status = self.fleet.describe()["status"]
             if REQUESTS.get(status, status) != stop:  # a fleet that the user is stopping stays stopped
                 self.record(restart_pending=True)
@@ -58,8 +103,9 @@ class Update:
             self.ctx.warn(summary, "If an apply that was killed stopped it, start it again.")
         return ""
 
-    def change(self, before: Json, note: str) -> None:
-        request: Json = self.new.request() | {"forceUpdate": self.new.force_update or None}
+    def send(self, before: Json, note: str, *, forced: bool) -> Refused | None:
+        """Update, and wait for the outcome."""
+        request: Json = self.new.request() | {"forceUpdate": forced or None}
         digest = checksum(request["clusterConfiguration"])
         request["clusterConfiguration"] = note + request["clusterConfiguration"]
 
@@ -70,19 +116,24 @@ class Update:
             return {} if moved or (changed and checksum(self.remote.configuration(now) or "") == digest) else None
 
         def send() -> Json:
-            return self.remote.api.once("update-cluster", **request)
+            return self.remote.submit("update-cluster", request)
 
         try:
             self.remote.show_findings(self.ctx.once(self.held, send=send, find=find, unique=True))
         except Refused as refusal:
-            if cluster_check.NO_CHANGES not in refusal.message:
-                raise cluster_check.explain(refusal, stopping=self.new.stop_fleet_for_update) from refusal
-            digest = checksum(self.remote.configuration(before) or "")  # ParallelCluster keeps its old text
-        else:
-            if not (found := self.remote.settled(self.ctx))["clusterStatus"].endswith("_COMPLETE"):
-                raise self.remote.failure("UPDATE", found)
+            return refusal
+        if not (found := self.remote.settled(self.ctx))["clusterStatus"].endswith("_COMPLETE"):
+            failure, self.stuck = self.remote.failure("UPDATE", found), health.stuck(found)
+            if self.stuck:
+                failure.detail = f"{failure.detail}\n\n{self.stuck.summary} {self.stuck.detail}".strip()
+            raise failure
+        self.hold(digest)
+        return None
+
+    def hold(self, digest: str) -> None:
         self.held.cluster_configuration, self.held.force_update = self.new.cluster_configuration, self.new.force_update
         self.held.stored_configuration_sha256 = digest
+        self.held.list_storage()
         self.ctx.save(self.held)
 
     def restart(self, start: str) -> None:
@@ -99,10 +150,10 @@ class Update:
                 self.record(restart_pending=False)
             self.warn_stopped("The apply was cut short.")
 
-    def warn_stopped(self, cause: str) -> None:
+    def warn_stopped(self, cause: str, which: str = "The next") -> None:
         if self.held.fleet_restart_pending:
             summary = f"The compute fleet of {self.remote.title} is left stopped."
-            self.ctx.warn(summary, f"{cause} The next apply starts it again.")
+            self.ctx.warn(summary, f"{cause} {which} apply starts it again.")
 
     def record(self, *, restart_pending: bool) -> None:
         self.held.fleet_restart_pending = restart_pending

@@ -3,6 +3,7 @@
 from typing import Any
 
 from resources.clients.pcluster import Json, Pcluster, Refused
+from resources.parallelcluster import health
 from tfplugin import Context, Problem
 
 GOALS = {"START_REQUESTED": "RUNNING", "STOP_REQUESTED": "STOPPED", "ENABLED": "ENABLED", "DISABLED": "DISABLED"}
@@ -11,6 +12,9 @@ REQUESTS = {goal: request for request, goal in GOALS.items()} | {
     "STOPPING": "STOP_REQUESTED",
 }
 """The request that a status answers."""
+
+HEEDED_SECONDS = 120
+"""How long a wait goes on before it asks whether the head node is still there to move the fleet."""
 
 _BUSY = ("_IN_PROGRESS status", "concurrent update")
 
@@ -39,8 +43,14 @@ class Fleet:
         self.api.ctx.until(f"the stack of cluster {self.cluster} to be idle", send)
 
     def wait(self, ctx: Context[Any], request: str) -> Json:
+        ignored = ctx.timer(HEEDED_SECONDS)
+
         def look() -> Json | None:
+            nonlocal ignored
             found = ctx.visible(self.describe)
+            if found["status"] != GOALS[request] and ignored():
+                health.require_ready(self.api.call("describe-cluster", clusterName=self.cluster))
+                ignored = ctx.timer(HEEDED_SECONDS)
             if found["status"] == "PROTECTED":
                 raise Problem(
                     f"The compute fleet of {self.cluster} is PROTECTED: its nodes keep failing to start.",

@@ -5,10 +5,11 @@ from typing import Any, Literal
 from resources.clients import Clients
 from resources.clients.pcluster import Json, Pcluster
 from resources.common.aws import account_of, in_account
+from resources.parallelcluster import health
 from resources.parallelcluster.account import ManagedStacks, account_here
 from resources.parallelcluster.arguments import CLUSTER_NAME, ENDPOINT_DOC, Regional, split_import_id
 from resources.parallelcluster.cluster_model import Cluster, RemoteCluster
-from resources.parallelcluster.fleet import REQUESTS, Fleet
+from resources.parallelcluster.fleet import GOALS, REQUESTS, Fleet
 from resources.parallelcluster.go_format import go_time
 from tfplugin import (
     Context,
@@ -67,6 +68,11 @@ class FleetResource(Resource[FleetStatus, Clients]):
             make_unknown(plan.new, "id")
         plan.replace("cluster_name", under_pulumi())  # there an update cannot change the id
 
+    def review(self, ctx: Context[FleetStatus], plan: Plan[FleetStatus]) -> None:
+        if plan.changed("status_request", "cluster_name", "region") and plan.new.status_request == "STOP_REQUESTED":
+            whose = plan.new.cluster_name if known(plan.new, "cluster_name") else "the cluster"
+            ctx.warn(f"The apply will stop the compute fleet of {whose}.", "Its running jobs end.", at="status_request")
+
     def home(self, state: FleetStatus) -> Place:
         return in_account(account_of(state.cloudformation_stack_arn))
 
@@ -80,10 +86,9 @@ class FleetResource(Resource[FleetStatus, Clients]):
     def create(self, ctx: Context[FleetStatus], new: FleetStatus) -> None:
         api = Pcluster(self.api, ctx, new.region)
         if ctx.recent(Cluster):
-            ctx.visible(lambda: self._identify(api, new))
+            self._move(ctx, api, new, ctx.visible(lambda: self._identify(api, new)))
         else:
-            self._identify(api, new)
-        self._move(ctx, api, new)
+            self._move(ctx, api, new, self._identify(api, new))
 
     def read(self, ctx: Context[FleetStatus], state: FleetStatus) -> None:
         api, before = Pcluster(self.api, ctx, state.region), (state.status, state.last_status_update_time)
@@ -103,8 +108,8 @@ class FleetResource(Resource[FleetStatus, Clients]):
                 raise Problem(error.summary, at="cluster_name") from error
         else:
             new.cloudformation_stack_arn = old.cloudformation_stack_arn
-            self._identify(api := Pcluster(self.api, ctx, new.region), new)
-            self._move(ctx, api, new)
+            api = Pcluster(self.api, ctx, new.region)
+            self._move(ctx, api, new, self._identify(api, new))
 
     def delete(self, ctx: Context[FleetStatus], old: FleetStatus) -> None:
         pass
@@ -121,14 +126,17 @@ class FleetResource(Resource[FleetStatus, Clients]):
         """The Go provider left `cluster_name` null after an import, and `id` behind after a change of name."""
         stored["id"] = stored["cluster_name"] = stored.get("cluster_name") or stored.get("id")
 
-    def _identify(self, api: Pcluster, state: FleetStatus) -> None:
-        """The fleet follows a cluster that this configuration has replaced."""
-        stack = RemoteCluster(api, state.cluster_name).peek()["cloudformationStackArn"]
-        if stack not in self.api.get(ManagedStacks):
+    def _identify(self, api: Pcluster, state: FleetStatus) -> Json:
+        """The fleet follows a cluster that this configuration has replaced. Gives the cluster's description."""
+        cluster = RemoteCluster(api, state.cluster_name).peek()
+        if (stack := cluster["cloudformationStackArn"]) not in self.api.get(ManagedStacks):
             self.require_own(state, place=account_of(stack), ids=(stack,))
         state.cloudformation_stack_arn = stack
+        return cluster
 
-    def _move(self, ctx: Context[FleetStatus], api: Pcluster, new: FleetStatus) -> None:
+    def _move(self, ctx: Context[FleetStatus], api: Pcluster, new: FleetStatus, cluster: Json) -> None:
+        if new.status_request.endswith("_REQUESTED") and cluster.get("computeFleetStatus") != GOALS[new.status_request]:
+            health.require_ready(cluster)
         new.id, new.api_endpoint = new.cluster_name, api.endpoint
         new.take(Fleet(api, new.cluster_name).move(ctx, new.status_request))
 

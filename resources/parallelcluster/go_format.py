@@ -40,5 +40,5 @@ def log_stream(found: Json) -> dict[str, str]:
     return {key: value for key, value in strings(found, _STREAM_TIMES).items() if key != "uploadSequenceToken"}
 
 
-def descending(found: list[Json], key: str) -> list[Any]:
+def descending(found: Iterable[Json], key: str) -> list[Any]:
     return sorted(found, key=lambda each: str(each.get(key)), reverse=True)

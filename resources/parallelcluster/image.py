@@ -1,13 +1,34 @@
 """The image resource."""
 
+import re
+from collections.abc import Iterator
 from typing import Any
 
 from resources.clients.pcluster import Json, Pcluster, Refused
+from resources.common import generated
 from resources.common.aws import account_of
 from resources.common.documents import clean, load_mapping, same_yaml
 from resources.parallelcluster.arguments import IMAGE_ID, Stack, check_one_region, split_import_id
 from resources.parallelcluster.stacks import Remote, StackResource
-from tfplugin import Context, Ids, Importable, Problem, Timeouts, arg, output, rule
+from tfplugin import (
+    Context,
+    Ids,
+    Importable,
+    NotFound,
+    Plan,
+    Problem,
+    Timeouts,
+    arg,
+    exactly_one,
+    matches,
+    output,
+    rule,
+)
+
+_REBUILD = (
+    "To rebuild an image under a cluster, give it image_id_prefix and set create_before_destroy "
+    "(under Pulumi, the prefix is enough): the old AMI then goes last."
+)
 
 
 class Image(Stack, Importable):
@@ -17,7 +38,14 @@ class Image(Stack, Importable):
     dry-runs a build, since even that makes an IAM role.
     """
 
-    image_id: str = arg("The image's name in ParallelCluster.", replace=True, check=IMAGE_ID)
+    image_id: str = arg("The image's name in ParallelCluster.", computed=True, replace=True, check=IMAGE_ID)
+    image_id_prefix: str | None = arg(
+        "Starts a generated name, in place of `image_id`. With `create_before_destroy`, a rebuild then moves the "
+        "clusters to the new AMI before it deletes the old one.",
+        default=None,
+        replace=True,
+        check=matches(r"[a-zA-Z][a-zA-Z0-9-]{0,101}", "up to 102 letters, digits and hyphens, starting with a letter"),
+    )
     image_configuration: str = arg(
         "The build's YAML. Comments, layout and the order of keys make no change.",
         replace=True,
@@ -37,6 +65,10 @@ class Image(Stack, Importable):
     cloudformation_stack_status: str | None = output(
         "The status of the build's stack. Null after a successful build, whose stack removes itself.", stable=True
     )
+
+    @rule
+    def one_name(self) -> None:
+        exactly_one(self, "image_id", "image_id_prefix")
 
     @rule
     def one_region(self) -> None:
@@ -66,19 +98,46 @@ class Image(Stack, Importable):
 
 class RemoteImage(Remote):
     kind, key, status_key = "image", "imageId", "imageBuildStatus"
+    still_bills = (
+        "What its build made, which may be an instance, is kept for you to look at. That still bills, until the next "
+        "apply or destroy removes it."
+    )
 
 
 class ImageResource(StackResource[Image]):
     timeouts = Timeouts(create="3h", delete="3h")
     moves_from = ("aws-parallelcluster_image",)
     import_form = "IMAGE_ID[@REGION]"
+    name_field, document_field = "image_id", "image_configuration"
+    name_advice = f" {_REBUILD}"
 
     @classmethod
     def upgrade(cls, stored: dict[str, Any], version: int) -> None:
         if stored.get("unread_arguments") is None:
             stored["unread_arguments"] = cls.unread(stored)
 
+    def plan(self, ctx: Context[Image], plan: Plan[Image]) -> None:
+        if plan.old:
+            generated.plan_prefix(plan, "image_id_prefix", plan.old.id)
+        super().plan(ctx, plan)
+
+    def review_destroy(self, ctx: Context[Image], old: Image) -> None:
+        """ParallelCluster guards an AMI only while instances run it, and an idle queue has none."""
+        if not old.ami_id:
+            return
+        try:
+            users = ", ".join(sorted(_clusters_using(Pcluster(self.api, ctx, old.region), old.ami_id)))
+        except Problem as problem:
+            ctx.warn(f"Cannot tell whether a cluster uses the AMI {old.ami_id} of image {old.id}.", problem.summary)
+            return
+        if users:
+            ctx.warn(
+                f"The AMI {old.ami_id} of image {old.id} is to be deleted, and these clusters use it: {users}.",
+                f"From then until they have another, their queues that use it can start no node. {_REBUILD}",
+            )
+
     def create(self, ctx: Context[Image], new: Image) -> None:
+        new.image_id = new.image_id or generated.generate(ctx, new.image_id_prefix or "")
         remote = self.remote(ctx, new)
         request = {"imageConfiguration": clean(new.image_configuration), **remote.named, **new.validation()}
         self.build(ctx, new, remote, "build-image", request)
@@ -103,8 +162,16 @@ class ImageResource(StackResource[Image]):
                     raise Problem(refusal.summary, cure, at="force_delete") from refusal
                 raise
 
+        self.review_destroy(ctx, old)  # under -replace and Pulumi, no plan has said it
         ctx.until(f"the build of {remote.title} to end", send)
         remote.wait_deleted()
+
+    def abandon(self, ctx: Context[Image], made: Image, old: Image | None) -> bool:
+        """The next apply would never meet a generated name."""
+        if old is not None or ctx.config.image_id:
+            return False
+        self.delete(ctx, made)
+        return True
 
     def locate(self, state: Image, import_id: str) -> None:
         name, region = split_import_id(import_id, IMAGE_ID)
@@ -114,5 +181,15 @@ class ImageResource(StackResource[Image]):
     def address(self, api: Pcluster, model: Image) -> RemoteImage:
         return RemoteImage(api, model.image_id or model.id)
 
-    def document(self, model: Image) -> str | None:
-        return model.image_configuration
+
+def _clusters_using(api: Pcluster, ami: str) -> Iterator[str]:
+    for name in (each["clusterName"] for each in api.pages("list-clusters", "clusters")):
+        try:
+            text = api.stored_text(api.call("describe-cluster", clusterName=name).get("clusterConfiguration"))
+        except NotFound:
+            continue
+        except Problem as problem:  # such as one of a newer version than the API
+            api.ctx.warn(f"Cannot tell whether the cluster {name} uses the AMI {ami}.", problem.summary)
+            continue
+        if re.search(rf"^[^#\n]*\b{re.escape(ami)}\b", text, re.MULTILINE):
+            yield name

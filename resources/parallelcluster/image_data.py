@@ -1,5 +1,7 @@
 """The image, list_images and list_official_images data sources."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import Any, Literal, TypedDict
 
 from resources.clients import Clients
@@ -7,6 +9,7 @@ from resources.clients.pcluster import Json, Pcluster
 from resources.parallelcluster.arguments import IMAGE_ID, Regional
 from resources.parallelcluster.go_format import blanks, descending, go_time, log_stream, stack_event, strings
 from resources.parallelcluster.image import RemoteImage
+from resources.parallelcluster.logs import Logged
 from tfplugin import Context, DataSource, NotFound, arg, output
 
 
@@ -63,7 +66,7 @@ def _details(found: Json, configuration: str | None) -> Any:
     }
 
 
-class FoundImage(Regional):
+class FoundImage(Logged):
     """A custom image, with its build's log streams and stack events."""
 
     image_id: str = arg("The image's name in ParallelCluster.", check=IMAGE_ID)
@@ -77,14 +80,12 @@ class ImageLookup(DataSource[FoundImage, Clients]):
         remote = RemoteImage(Pcluster(self.api, ctx, state.region), state.image_id)
         found = remote.describe()
 
-        def listed(operation: str, key: str) -> list[Json]:
-            try:
-                return remote.api.pages(operation, key, **remote.named)
-            except NotFound:
-                return []
+        def listed(operation: str, key: str) -> Iterator[Json]:
+            with contextlib.suppress(NotFound):
+                yield from remote.api.pages(operation, key, **remote.named)
 
         state.image = _details(found, remote.configuration(found))
-        streams = listed("list-image-log-streams", "logStreams")
+        streams = state.limited(ctx, listed("list-image-log-streams", "logStreams"))
         state.log_streams = [{**log_stream(stream), "uploadSequenceToken": None} for stream in streams]
         state.stack_events = [stack_event(event) for event in listed("get-image-stack-events", "events")]
 

@@ -14,6 +14,7 @@ from resources.common.aws import in_account
 from resources.common.documents import clean
 from resources.parallelcluster.account import account_here
 from resources.parallelcluster.arguments import Stack, region_in
+from resources.parallelcluster.discretion import Discretion
 from tfplugin import Context, Doubt, Ids, NotFound, Place, Plan, Problem, Resource, known
 
 S = TypeVar("S", bound=Stack)
@@ -32,6 +33,8 @@ class Remote:
     kind: str
     key: str
     status_key: str
+    still_bills: str
+    """Said of a create that has failed, and was not rolled back."""
 
     def __init__(self, api: Pcluster, name: str) -> None:
         self.api, self.ctx, self.name = api, api.ctx, name
@@ -40,6 +43,18 @@ class Remote:
         self.claim: Callable[[Json], None] = lambda found: None
         self.stopped_at: str | None = None
         """After `configuration`: the time in its STOP_NOTE."""
+        self.discretion = Discretion(name)
+
+    def submit(self, operation: str, request: Json) -> Json:
+        """Send a configuration, once. Neither the answer nor a failure repeats its secrets."""
+        self.discretion.texts.append(request[f"{self.kind}Configuration"])
+        try:
+            return self.discretion.answer(self.api.once(operation, **request))
+        except Problem as error:
+            if isinstance(error, Refused):
+                error = Refused(self.discretion.answer(error.answer))
+            error.summary = self.discretion.text(error.summary)
+            raise error from None
 
     def peek(self) -> Json:
         """Whatever has the name."""
@@ -76,7 +91,7 @@ class Remote:
     def failure(self, verb: str, found: Json) -> Problem:
         causes = [f"{each.get('failureCode')}: {each.get('failureReason')}" for each in found.get("failures") or []]
         causes += filter(None, (found.get(f"{of}StatusReason") for of in ("imagebuilderImage", "cloudformationStack")))
-        events = self.failed_events(verb)
+        causes, events = ([self.discretion.text(it) for it in each] for each in (causes, self.failed_events(verb)))
         first = next(iter(events or causes), "ParallelCluster gives no reason.")
         lines = [f"- {cause}" for cause in causes] + (["Failed stack events:"] if events else [])
         detail = "\n".join(lines + [f"- {event}" for event in events])
@@ -109,12 +124,18 @@ class Remote:
 
 
 class StackResource(Resource[S, Clients], Generic[S]):
+    name_field: str
+    document_field: str
+    name_advice = ""
+    """More to say when a name is taken."""
+
     @abstractmethod
     def address(self, api: Pcluster, model: S) -> Remote: ...
 
-    @abstractmethod
     def document(self, model: S) -> str | None:
         """The YAML that the object is built from."""
+        text: str | None = getattr(model, self.document_field)
+        return text
 
     def home(self, state: S) -> Place:
         return in_account(state.account)
@@ -145,6 +166,7 @@ class StackResource(Resource[S, Clients], Generic[S]):
             model.take(found)
 
         remote.claim = claim
+        remote.discretion.texts.append(self.document(model))
         return remote
 
     def plan(self, ctx: Context[S], plan: Plan[S]) -> None:
@@ -153,13 +175,18 @@ class StackResource(Resource[S, Clients], Generic[S]):
         if not known(plan.config, "region") or not plan.config.region:
             plan.keep("region")
 
+    def takes_place_of(self, stored: S, new: S) -> bool:
+        text = self.document(new) if known(new, self.document_field) else None
+        region = (new.region if known(new, "region") else None) or region_in(text) or stored.region
+        return getattr(new, self.name_field) == stored.id and region == stored.region
+
     def import_id(self, state: S) -> str:
         return f"{state.id}@{state.region}" if state.region else state.id
 
     def build(self, ctx: Context[S], new: S, remote: Remote, operation: str, request: Json) -> None:
         """The name is seen to be free first: what appears under it now, from the same document, is ours."""
         new.id, new.region, new.api_endpoint = remote.name, remote.api.region or "", remote.api.endpoint
-        cure = f'Choose another name, or import it with the id "{self.import_id(new)}".'
+        cure = f'Choose another name, or import it with the id "{self.import_id(new)}".{self.name_advice}'
         with contextlib.suppress(NotFound):
             remote.peek()
             raise Problem(f"The {remote.title} already exists.", cure)
@@ -170,7 +197,7 @@ class StackResource(Resource[S, Clients], Generic[S]):
 
         request |= {"rollbackOnFailure": bool(new.rollback_on_failure)}
         try:
-            answer = ctx.once(new, send=lambda: remote.api.once(operation, **request), find=find, unique=True)
+            answer = ctx.once(new, send=lambda: remote.submit(operation, request), find=find, unique=True)
         except Refused as refusal:
             if "already exists" in refusal.message:  # a rival's, or ours if ParallelCluster itself sent twice
                 refusal.detail = cure
@@ -184,7 +211,10 @@ class StackResource(Resource[S, Clients], Generic[S]):
         finally:
             ctx.save(new)
         if not found[remote.status_key].endswith("_COMPLETE"):
-            raise remote.failure("CREATE", found)
+            failure = remote.failure("CREATE", found)
+            if not new.rollback_on_failure:
+                failure.detail = f"{failure.detail}\n\n{remote.still_bills}".strip()
+            raise failure
 
     def refresh(self, remote: Remote, state: S) -> Json:
         found = remote.describe()
@@ -192,4 +222,6 @@ class StackResource(Resource[S, Clients], Generic[S]):
         if (status := found[remote.status_key]) in ("DELETE_IN_PROGRESS", "DELETE_FAILED"):
             cure = "Destroy it again, or apply with -replace to get a new one."
             remote.ctx.warn(f"The {remote.title} is {status}.", cure)
+        elif "CREATE_FAILED" in (found.get("cloudFormationStackStatus"), found.get("cloudformationStackStatus")):
+            remote.ctx.warn(f"The {remote.title} is {status}.", remote.still_bills)
         return found

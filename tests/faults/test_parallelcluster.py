@@ -1,8 +1,6 @@
-from tests.acceptance.parallelcluster.support import cluster, cluster_yaml, fleet, image
+from tests.acceptance.parallelcluster.support import STOP, cluster, cluster_yaml, fleet, image
 from tests.faults import Scenario
 from tests.harness.sites.parallelcluster import ParallelClusterSite
-
-STOP = "stop_fleet_for_update = true"
 
 
 def sized(nodes):

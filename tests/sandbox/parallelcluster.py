@@ -53,5 +53,5 @@ class ParallelCluster:
         return web.call(method, self.url, f"/v3{path}", document)
 
     def steer(self, name, order):
-        """Make a cluster's or an image's next operation `fail`, `hold` it where it is, or let it `run`."""
+        """Make a stack's next operation `fail`, `wedge` its rollback too, `hold` it where it is, or let it `run`."""
         web.call("POST", self.moto.url, f"/sandbox/stacks?name={name}&next={order}")

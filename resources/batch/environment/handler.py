@@ -1,8 +1,6 @@
 """muster_batch_compute_environment."""
 
 import contextlib
-import re
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +8,7 @@ from resources.batch.base import BatchResource, same_object
 from resources.batch.environment import changes
 from resources.batch.environment.model import Compute, Environment
 from resources.clients.aws import batch
+from resources.common import generated
 from resources.common.mapping import Json, from_api, to_api
 from tfplugin import (
     Cancelled,
@@ -55,8 +54,8 @@ class EnvironmentResource(BatchResource[Environment]):
         super().plan(ctx, plan)
         if (old := plan.old) is None:
             return
-        if not old.name_prefix and known(plan.new, "name_prefix"):  # an import cannot learn it
-            plan.replace("name_prefix", not old.name.startswith(plan.new.name_prefix or ""))
+        if not old.name_prefix:
+            generated.plan_prefix(plan, "name_prefix", old.name)
         plan.replace("service_role", changes.role_replaces(old, plan.new))
         plan.replace("compute_resources")  # stands if the whole block is unknown
         before, after, written = old.compute_resources, plan.new.compute_resources, plan.config.compute_resources
@@ -81,8 +80,7 @@ class EnvironmentResource(BatchResource[Environment]):
             _review_instances(ctx, old, before, after)
 
     def create(self, ctx: Context[Environment], new: Environment) -> None:
-        suffix = time.strftime("%Y%m%d%H%M%S", time.gmtime()) + ctx.token[:12]
-        new.id = new.name = new.name or f"{new.name_prefix or _PREFIX}{suffix}"
+        new.id = new.name = new.name or generated.generate(ctx, new.name_prefix or _PREFIX)
         new.arn = self.create_named(ctx, new, "create_compute_environment", changes.create_request(new))
         ctx.save(new)
         found = self.settle(ctx, new)
@@ -138,7 +136,7 @@ class EnvironmentResource(BatchResource[Environment]):
         return found.get("ecsClusterArn"), found.get("uuid")
 
     def is_generated(self, state: Environment) -> bool:
-        return bool(re.fullmatch(rf"{state.name_prefix or _PREFIX}\d{{14}}[0-9a-f]{{12}}", state.name))
+        return generated.is_generated(state.name, state.name_prefix or _PREFIX)
 
     def _send(self, ctx: Context[Environment], state: Environment, request: Json) -> Json:
         request = {"computeEnvironment": state.id, **request}

@@ -1,6 +1,7 @@
 """ParallelCluster, through its API or its CLI."""
 
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from resources.clients import Clients
@@ -41,15 +42,14 @@ class Pcluster:
     def call(self, operation: str, **parameters: Any) -> Json:
         return self.ctx.retry(lambda: self.once(operation, **parameters))
 
-    def pages(self, operation: str, key: str, **parameters: Any) -> list[Json]:
-        """A page can be empty and still have a successor."""
-        found: list[Json] = []
+    def pages(self, operation: str, key: str, **parameters: Any) -> Iterator[Json]:
+        """The items of each page, which is fetched once it is reached. One can be empty and still have a successor."""
         token = None
         while True:
             page = self.call(operation, **parameters, nextToken=token)
-            found += page.get(key) or []
+            yield from page.get(key) or []
             if not (token := page.get("nextToken")):
-                return found
+                return
 
     def stored_text(self, link: Json | None) -> str:
         """The configuration behind a presigned address, which no message may repeat."""

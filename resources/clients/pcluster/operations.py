@@ -98,7 +98,7 @@ def interpret(answer: Json, status: int | None, wait: str | None = None) -> Json
             f"The ParallelCluster API has no such address (404): {message}", "Check the provider's endpoint."
         )
     if status is not None and status >= 500:
-        raise waiting(Unsure(f"The ParallelCluster API failed ({status}): {message}"), wait)
+        raise waiting(Unsure(f"The ParallelCluster API failed ({status}): {message}", status=status), wait)
     if status is None and any(words in message for words in _PASSING):
         raise Unsure(f"pcluster got no answer from AWS: {message}")
     raise Refused(answer | {"message": message})

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.acceptance.parallelcluster.support import Gateway, cluster_yaml, fresh_name, status
+from tests.acceptance.parallelcluster.support import Gateway, cluster, cluster_yaml, fresh_name, status
 from tests.sandbox.parallelcluster import ParallelCluster
 
 
@@ -31,6 +31,17 @@ def name(service):
     service.steer(chosen, "run")
     for path in ("/clusters", "/images/custom"):
         service.call("DELETE", f"{path}/{chosen}")
+
+
+@pytest.fixture
+def held(tf, service, name):
+    """Applies a cluster of 10 nodes, and gives a maker of its later configurations."""
+
+    def config(more="", check="off", **options):
+        return cluster(name, cluster_yaml(service.subnet, **options), more, check)
+
+    tf.apply(config(), replan=False)
+    return config
 
 
 @pytest.fixture(scope="module")

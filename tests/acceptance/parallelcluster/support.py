@@ -12,6 +12,7 @@ from tests.sandbox import web
 from tests.sandbox.loopback import SAFE
 
 CLUSTER, FLEET, IMAGE = "muster_cluster.c", "muster_compute_fleet_status.f", "muster_image.i"
+STOP = "stop_fleet_for_update = true"
 IMAGE_YAML = "Build:\n  InstanceType: c5.large\n  ParentImage: ami-00000000000000001\n"
 
 _serial = itertools.count(1)
@@ -58,6 +59,10 @@ def image(name, text=IMAGE_YAML, more=""):
 
 def status(service, name, key="clusterStatus"):
     return service.call("GET", f"/clusters/{name}").json.get(key)
+
+
+def fleet_status(service, name):
+    return service.call("GET", f"/clusters/{name}/computefleet").json["status"]
 
 
 class Gateway(web.Server):

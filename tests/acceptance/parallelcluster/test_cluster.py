@@ -72,14 +72,16 @@ def test_a_failed_create_is_explained_kept_and_replaced(tf, service, name):
     assert "ClusterCreationFailure: Failed to create the cluster." in errors
     assert f"Failed stack events:\n- {name} CREATE_FAILED: The sandbox was told to fail this." in errors
     assert f'import it with the id "{name}@us-east-1"' in errors
+    assert "Its head node and storage" in errors and "still bill" in errors
     assert tf.tainted(CLUSTER)
-    assert tf.apply().actions == {CLUSTER: "replace"}
+    replaced = tf.apply()
+    assert replaced.actions == {CLUSTER: "replace"} and "still bill" in replaced.warnings
 
     assert "Refusing to destroy" in tf.plan(None, "-destroy", fails=True).errors
     assert "Refusing to replace" in tf.plan(None, f"-replace={CLUSTER}", fails=True).errors
     assert "Refusing to replace" in tf.plan(cluster("other", cluster_yaml(service.subnet)), fails=True).errors
     tf.run("taint", CLUSTER)
-    assert "Refusing to destroy" in tf.apply(cluster(name, cluster_yaml(service.subnet)), fails=True).errors
+    assert "Refusing to replace" in tf.apply(cluster(name, cluster_yaml(service.subnet)), fails=True).errors
     tf.run("untaint", CLUSTER)
     tf.apply()
     service.steer(name, "fail")

@@ -1,15 +1,21 @@
-"""Standing in for aws-tf/aws-parallelcluster, and moving from it to muster."""
+"""Standing in for aws-tf/aws-parallelcluster, and moving from it to muster.
 
+recorded/ holds the schema of its release 1.1.0, and the resources of a state that it wrote against the same server.
+"""
+
+import functools
 import json
+import re
 from pathlib import Path
 
 import pytest
 
 from tests.acceptance.parallelcluster.support import IMAGE_YAML, cluster_yaml
 from tests.harness import compatible
-from tests.harness.hcl import quote
+from tests.harness.hcl import block, quote
 
-GO_SCHEMA = json.loads((Path(__file__).parent / "recorded" / "go_schema.json").read_text())
+RECORDED = Path(__file__).with_name("recorded")
+GO_SCHEMA = json.loads((RECORDED / "go_schema.json").read_text())
 OLD = "aws-parallelcluster"
 
 
@@ -49,3 +55,37 @@ def test_the_go_providers_state_opens_and_moves(workspace, service, standing, na
     tf.assert_no_changes(config(OLD))
     moves = "".join(f"moved {{\n from = {OLD}_{kind}.x\n to = muster_{kind}.x\n}}\n" for kind in arguments)
     assert tf.apply(config("muster") + moves).actions == {f"muster_{kind}.x": "move" for kind in arguments}
+
+
+def test_a_state_that_the_go_provider_wrote_plans_no_change(workspace, sandbox, service):
+    """Its objects are made again by the API alone, and their new ids put in the state."""
+    text = re.sub(r"subnet-\w+", service.subnet, (RECORDED / "go_state.json").read_text())
+    state, config = json.loads(text), ""
+    for resource in state["resources"]:
+        (held,) = (each["attributes"] for each in resource["instances"])
+        schema = GO_SCHEMA["resource_schemas"][resource["type"]]["block"]["attributes"]
+        given = {key: held[key] for key, it in schema.items() if it.get("required") or it.get("optional")}
+        config += block(
+            f'resource "{resource["type"]}" "{resource["name"]}"', **{k: quote(v) for k, v in given.items()}
+        )
+        if "status_request" in held:
+            service.call("PATCH", f"/clusters/{held['id']}/computefleet", {"status": held["status_request"]})
+            continue
+        kind, path, key = ("image", "/images/custom", "Id") if "ami_id" in held else ("cluster", "/clusters", "Name")
+        body = {f"{kind}{key}": held["id"], f"{kind}Configuration": held[f"{kind}_configuration"]}
+        held["cloudformation_stack_arn"] = service.call("POST", path, body).json[kind]["cloudformationStackArn"]
+        found = sandbox.wait(functools.partial(at_rest, service, f"{path}/{held['id']}"))
+        held |= {"ami_id": found["ec2AmiInfo"]["amiId"]} if kind == "image" else {}
+
+    tf = workspace(service, mode="source", providers=[OLD])
+    tf.write(json.dumps(state), "terraform.tfstate")
+    assert not tf.assert_no_changes(config).warnings
+    tf.destroy()
+    assert {
+        service.call("GET", path).status for path in ("/clusters/go-a", "/clusters/go-b", "/images/custom/go-img")
+    } == {404}
+
+
+def at_rest(service, path):
+    found = service.call("GET", path).json
+    return "IN_PROGRESS" not in json.dumps(found) and found

@@ -90,3 +90,18 @@ def test_lists_follow_tokens_and_sort(tf, gateway, standing):
     assert (names[0], standing in names, names[-1]) == ("zzz", True, "aaa")
     official = tf.state("data.muster_list_official_images.d")["official_images"]
     assert [each["os"] for each in official] == ["ubuntu2204", "alinux2023"]
+
+
+def test_a_long_list_of_log_streams(tf, gateway, standing):
+    def page(request):
+        start = int(request.query.get("nextToken", [0])[0])
+        streams = [{"logStreamName": f"node-{n}"} for n in range(start, start + 50)]
+        return web.reply(200, {"logStreams": streams} | ({"nextToken": str(start + 50)} if start < 950 else {}))
+
+    gateway.on("GET .*/logstreams", page)
+    for limit, listed, calls in (("null", 1000, 20), (0, 0, 0), (100, 100, 2)):
+        gateway.requests.clear()
+        lookup = f'data "muster_cluster" "d" {{\n cluster_name = "{standing}"\n max_log_streams = {limit}\n}}'
+        assert ("Set max_log_streams" in tf.apply(lookup, replan=False).warnings) == (limit == "null")
+        assert len(tf.state("data.muster_cluster.d")["log_streams"]) == listed
+        assert len(gateway.seen("GET .*/logstreams")) == calls

@@ -1,4 +1,4 @@
-from tests.acceptance.parallelcluster.support import IMAGE, IMAGE_YAML, image
+from tests.acceptance.parallelcluster.support import CLUSTER, IMAGE, IMAGE_YAML, STOP, cluster, cluster_yaml, image
 from tests.sandbox import web
 
 
@@ -74,3 +74,34 @@ def test_unknown_inputs_and_force_delete(tf, service, name):
     tf.destroy()
     ec2.terminate_instances(InstanceIds=[user])
     assert service.call("GET", f"/images/custom/{name}").status == 404
+
+
+def test_a_rebuild_under_a_cluster(tf, service, gateway, name):
+    def config(text=IMAGE_YAML, naming=f'image_id = "{name}-ami"'):
+        queue = "- Name: q1\n      Image: {CustomAmi: AMI}\n"
+        users = cluster(name, cluster_yaml(service.subnet).replace("- Name: q1\n", queue), STOP)
+        users = users.replace("AMI", f"${{{IMAGE}.ami_id}}").replace(STOP, f'{STOP}\nsuppress_validators = ["ALL"]')
+        return users + image("NAME", text).replace('image_id = "NAME"', naming)
+
+    def exists(ami):
+        return ami in [
+            each["ImageId"] for each in service.moto.client("ec2").describe_images(Owners=["self"])["Images"]
+        ]
+
+    tf.apply(config(), replan=False)
+    old, larger = tf.state(IMAGE)["ami_id"], IMAGE_YAML.replace("c5.large", "c5.xlarge")
+    warnings = tf.plan(config(larger)).warnings
+    assert f"{old} of image {name}-ami is to be deleted, and these clusters use it: {name}." in warnings
+    assert "image_id_prefix" in warnings
+
+    naming = f'image_id_prefix = "{name}-"\nlifecycle {{\n create_before_destroy = true\n}}'
+    assert tf.apply(config(naming=naming)).actions == {IMAGE: "update"}
+    gateway.on("POST", lambda request: service.steer(request.json["imageId"], "fail") or gateway.real(request), times=1)
+    assert "still bills" in tf.apply(config(larger, naming), fails=True).errors
+    assert exists(old)
+    gateway.requests.clear()
+    tf.apply()
+    assert tf.state(IMAGE)["ami_id"] in tf.state(CLUSTER)["cluster_configuration"] and not exists(old)
+    sent = [(each.method, each.path) for each in gateway.requests]
+    assert sent.index(("PUT", f"/v3/clusters/{name}")) < sent.index(("DELETE", f"/v3/images/custom/{name}-ami"))
+    tf.destroy()

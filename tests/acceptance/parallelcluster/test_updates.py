@@ -1,26 +1,7 @@
 """Dry runs at plan, and updates that need the fleet stopped (the Go provider's fault 5)."""
 
-import pytest
-
-from tests.acceptance.parallelcluster.support import CLUSTER, cluster, cluster_yaml, status
+from tests.acceptance.parallelcluster.support import CLUSTER, STOP, cluster, cluster_yaml, fleet_status, status
 from tests.sandbox import web
-
-STOP = "stop_fleet_for_update = true"
-
-
-@pytest.fixture
-def held(tf, service, name):
-    """Applies a cluster of 10 nodes, and gives a maker of its later configurations."""
-
-    def config(more="", check="off", **options):
-        return cluster(name, cluster_yaml(service.subnet, **options), more, check)
-
-    tf.apply(config(), replan=False)
-    return config
-
-
-def fleet_status(service, name):
-    return service.call("GET", f"/clusters/{name}/computefleet").json["status"]
 
 
 def test_a_plan_shows_what_the_update_needs(tf, gateway, held):
@@ -35,6 +16,7 @@ def test_a_plan_shows_what_the_update_needs(tf, gateway, held):
 
     gateway.requests.clear()
     assert not tf.plan(held(nodes=5)).warnings
+    assert "may stop the compute fleet" in tf.plan(held(STOP, nodes=5)).warnings
     assert not tf.plan(held(check="warn")).warnings
     assert not gateway.seen("PUT")
     gateway.on("PUT", lambda _: web.reply(403, {"message": "no"}), times=1)

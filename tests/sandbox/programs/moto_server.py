@@ -1,6 +1,6 @@
 """moto, with what ParallelCluster needs added: moto_server PORT.
 
-POST /sandbox/stacks?name=N&next=fail|hold|run steers a ParallelCluster stack.
+POST /sandbox/stacks?name=N&next=fail|wedge|hold|run steers a ParallelCluster stack.
 POST /sandbox/api?url=U names the server behind API Gateway's /_aws/execute-api/ID/STAGE addresses.
 """
 

@@ -12,10 +12,12 @@ from datetime import UTC, datetime
 
 import boto3
 import yaml
+from moto.cloudformation.exceptions import ValidationError
 from moto.cloudformation.models import CloudFormationBackend
 
 TICK = 0.3
 FAILED = {"CREATE": "CREATE_FAILED", "UPDATE": "UPDATE_ROLLBACK_COMPLETE", "DELETE": "DELETE_FAILED"}
+WEDGED = "UPDATE_ROLLBACK_FAILED"
 FLEET = {"STOP_REQUESTED": "STOPPING", "STOPPING": "STOPPED", "START_REQUESTED": "STARTING", "STARTING": "RUNNING"}
 
 create_stack = CloudFormationBackend.create_stack
@@ -57,6 +59,12 @@ def fleet_table(stack):
     return dynamodb_backends[stack.account_id][stack.region_name].tables.get(f"parallelcluster-{stack.name}")
 
 
+def head_runs(stack):
+    from moto.ec2.models import ec2_backends
+
+    return ec2_backends[stack.account_id][stack.region_name].get_instance(stack.head).state == "running"
+
+
 def put_fleet(stack, status):
     data = {"status": {"S": status}, "lastStatusUpdatedTime": {"S": str(datetime.now(UTC))}}
     item = {"Id": {"S": "COMPUTE_FLEET"}, "Data": {"M": data}}
@@ -72,8 +80,11 @@ class Stacks:
         threading.Thread(target=self.tick, daemon=True).start()
 
     def steer(self, name, order):
-        """`fail` its next operation, `hold` it where it is, or let it `run`."""
+        """`fail` its next operation, `wedge` an update so that its rollback fails too, `hold` it, or let it `run`."""
         self.orders[name] = order
+        for _, stack in list(self.live.values()):
+            if (stack.name, stack.status, order) == (name, WEDGED, "run"):  # as continue-update-rollback does
+                move(stack, FAILED["UPDATE"])
 
     def create(self, backend, name, template, parameters, **options):
         if "parallelcluster:version" not in (options.get("tags") or {}):
@@ -88,6 +99,8 @@ class Stacks:
         stack = backend.get_stack(name)
         if stack.stack_id not in self.live:
             return update_stack(backend, name, template, **options)
+        if stack.status in (WEDGED, "CREATE_FAILED"):
+            raise ValidationError(message=f"Stack:{stack.stack_id} is in {stack.status} state and can not be updated.")
         stack.before = (dict(stack.resource_map.resolved_parameters), stack.tags)
         update_stack(backend, name, hollow(template), **options)
         stack.events.pop()
@@ -116,12 +129,14 @@ class Stacks:
             return
         if phase != "IN_PROGRESS":
             self.move_fleet(stack)
-        elif order == "fail":
+        elif verb == "UPDATE" and not head_runs(stack):
+            return  # it waits for the head node's signal
+        elif order in ("fail", "wedge"):
             del self.orders[stack.name]
             if verb == "UPDATE":
                 stack.resource_map.resolved_parameters, stack.tags = stack.before
                 stack._add_stack_event("UPDATE_FAILED", resource_status_reason="The sandbox was told to fail this.")
-            move(stack, FAILED[verb], "The sandbox was told to fail this.")
+            move(stack, WEDGED if order == "wedge" else FAILED[verb], "The sandbox was told to fail this.")
         elif verb == "UPDATE":
             move(stack, "UPDATE_COMPLETE")
         elif verb == "DELETE":
@@ -173,5 +188,5 @@ class Stacks:
         table = fleet_table(stack)
         for item in list(table.all_items()) if table else []:
             status = item.to_json()["Attributes"]["Data"]["M"]["status"]["S"]
-            if status in FLEET:
+            if status in FLEET and head_runs(stack):
                 put_fleet(stack, FLEET[status])

@@ -1,0 +1,28 @@
+"""The log streams of a lookup. Each node that ever ran leaves several."""
+
+import itertools
+from collections.abc import Iterator
+
+from resources.clients.pcluster import Json
+from resources.parallelcluster.arguments import Regional
+from tfplugin import Operation, arg, between
+
+MANY = 500
+
+
+class Logged(Regional):
+    max_log_streams: int | None = arg(
+        "List no more log streams than this; 0 lists none. Default: all, at one call for each 50.",
+        default=None,
+        check=between(0, 2**31 - 1),
+    )
+
+    def limited(self, ctx: Operation, streams: Iterator[Json]) -> list[Json]:
+        found = list(itertools.islice(streams, self.max_log_streams))
+        if self.max_log_streams is None and len(found) > MANY:
+            ctx.warn(
+                f"This lookup lists {len(found):,} log streams, which slows each plan and swells the state.",
+                "Set max_log_streams: to 0 if you need none of them.",
+                at="max_log_streams",
+            )
+        return found

@@ -1,0 +1,87 @@
+"""What two configurations of a cluster tell about an update, and what may be said of them."""
+
+import pytest
+import yaml
+
+from resources.parallelcluster import queues, storage
+from resources.parallelcluster.discretion import Discretion
+from tests.acceptance.parallelcluster.support import cluster_yaml
+
+BASE = cluster_yaml("subnet-1", scheduling="\n  SlurmSettings: {QueueUpdateStrategy: TERMINATE}")
+
+
+def disk(kind, **settings):
+    entry = {"Name": "d", "MountDir": "/d", "StorageType": kind, f"{kind}Settings": settings}
+    return BASE + yaml.dump({"SharedStorage": [entry]})
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "ends"),
+    [
+        ("MaxCount: 10", "MaxCount: 11", False),
+        ("MaxCount: 10", "MaxCount: 12\n          MinCount: 2", False),
+        ("MaxCount: 10", "MaxCount: 10\n        - {Name: cr2, InstanceType: c5.large}", False),
+        ("Name: q1", "Name: q1\n      CustomSlurmSettings: {MaxTime: 60}", False),
+        ("[subnet-1]", "[subnet-1, subnet-2]\n        AdditionalSecurityGroups: [sg-1]", False),
+        ("MaxCount: 10", "MaxCount: 9", True),
+        ("MaxCount: 10", "MinCount: 1", True),
+        ("Name: cr1", "Name: cr2", True),
+        ("Name: q1", "Name: q2", True),
+        ("Name: q1", "Name: q1\n      CapacityType: SPOT", True),
+        ("[subnet-1]", "[subnet-2]", True),
+    ],
+)
+def test_which_edits_terminate_nodes(old, new, ends):
+    edited = BASE.replace(old, new)
+    assert queues.terminated(BASE, edited) == ["q1"] * ends
+    assert queues.terminated(BASE, edited.replace("TERMINATE", "DRAIN")) == []
+
+
+def test_only_some_mounts_need_new_nodes():
+    assert queues.terminated(BASE, disk("Efs", FileSystemId="fs-1")) == []
+    assert queues.terminated(BASE, disk("Efs")) == queues.terminated(BASE, disk("Ebs", VolumeId="vol-1")) == ["q1"]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "lost"),
+    [
+        (disk("Efs"), disk("Efs", Encrypted=False, ThroughputMode="provisioned"), (False, False)),
+        (disk("Efs"), disk("Efs", Encrypted=True), (False, True)),
+        (disk("Efs"), disk("Efs", Encrypted=True, DeletionPolicy="Retain"), (False, True)),
+        (disk("Efs", DeletionPolicy="Retain"), disk("Efs", Encrypted=True), (False, True)),
+        (disk("Ebs"), disk("Ebs").replace("SubnetId: subnet-1", "SubnetId: subnet-2"), (False, True)),
+        (disk("Ebs"), disk("Ebs").replace("Name: d\n", "Name: D\n"), (True, True)),
+        (disk("FsxLustre"), disk("FsxLustre").replace("[subnet-1]", "[subnet-1, subnet-2]"), (True, True)),
+        (disk("FsxOntap", VolumeId="fsvol-1"), BASE, (False, False)),
+        (disk("Ebs"), "\ufeff" + disk("Ebs").replace("/d", "/e").replace("\n", "\r\n"), (False, False)),
+        (disk("Ebs"), "SharedStorage: 7\nScheduling: [x]", (True, True)),
+    ],
+)
+def test_which_edits_lose_data_unforced_and_forced(before, after, lost):
+    found = [any(it.storage.loses_data for it in storage.endings(before, after, forced=each)) for each in (False, True)]
+    assert tuple(found) == lost
+
+
+def test_a_message_keeps_its_own_words_and_loses_the_users():
+    discretion = Discretion("my-cluster")
+    secrets = {"Args": ["pin", "two\nlines", 4711], "Script": "https://me:pw1@host/a?sig=abc"}
+    free = {"CustomSlurmSettings": [{"MaxCount": 123456}], "Tags": [{"Key": "nodes", "Value": "my-cluster"}]}
+    discretion.texts += [None, BASE + yaml.dump(secrets | free)]
+    public = "The nodes of my-cluster, in q1 on c5.large in subnet-1, stop spinning."
+    assert discretion.text(public) == public
+    assert discretion.text("['pin', 'two\\nlines'] 4711 me:pw1 sig=abc 123456") == (
+        "['(a value of Args)', '(a value of Args)'] (a value of Args) (a value of Script) (a value of Script) "
+        "(a value of CustomSlurmSettings)"
+    )
+
+
+def test_a_change_shows_a_value_only_by_its_key_and_its_form():
+    def shown(parameter, value):
+        change = {"parameter": parameter, "currentValue": "-", "requestedValue": value}
+        (found,) = Discretion("c").answer({"changeSet": [change]})["changeSet"]
+        return found["parameter"], found["requestedValue"]
+
+    place = "Scheduling.SlurmQueues[q1].Networking.SubnetIds"
+    assert shown(place, "['subnet-1', 'subnet-2']") == (place, "['subnet-1', 'subnet-2']")
+    assert shown(place, "['subnet-1', 'hunter2']") == (place, "(hidden)")
+    assert shown("Tags[a.b].Value", "10") == ("Tags[...].Value", "(hidden)")
