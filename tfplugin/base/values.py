@@ -55,7 +55,7 @@ def without_unknowns(value: Value) -> Value:
 
 def is_blank(value: Value) -> bool:
     """Null, or an empty string or collection. Zero and false are not blank."""
-    return value is None or (isinstance(value, str | list | dict) and not value)
+    return value is None or (isinstance(value, str | list | set | dict) and not value)
 
 
 def whole_text(text: str) -> str:

@@ -54,6 +54,7 @@ class ResourceCall(Call):
                 self._skip(ctx, str(unknown))
                 return prior
             if ctx.forgotten and (ctx.importing or not self.handler.outlives_its_object):
+                self._forget(prior)
                 return None
             fresh = to_aliases(self.shape, with_defaults(self.shape, without_unknowns(dump(state))))
             if ctx.importing and UNREAD in fresh:
@@ -159,11 +160,17 @@ class ResourceCall(Call):
         if failure and self.link.gone:
             with ctx.cleanup(ABANDON_SECONDS):
                 guard(finish)
-        ctx.notes, stored = {}, self.memory.stored[type(self.handler)]
-        while not failure and prior in stored:
-            stored.remove(prior)
+        ctx.notes = {}
+        if not failure:
+            self._forget(prior)
         state = compare.fill_unknowns(self.shape, ctx.saved or prior, prior) if failure else None
         return self.answer(ctx, state, failure, prior)
+
+    def _forget(self, prior: Object) -> None:
+        """No create takes the place of an object that has gone."""
+        stored = self.memory.stored[type(self.handler)]
+        while prior in stored:
+            stored.remove(prior)
 
     def _displaced(self, new: Any) -> Any:
         for stored in list(self.memory.stored[type(self.handler)]):
