@@ -2,13 +2,14 @@
 
 import contextlib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 from resources.clients.aws import batch
-from resources.common.aws import AwsResource, T, account_of
+from resources.common.aws import AwsResource, T, account_of, courtesy, is_denied
+from resources.common.kube_names import dns_label
 from resources.common.mapping import Json
-from tfplugin import CallError, Context, Ids, NotFound, Problem, TimedOut, matches
+from tfplugin import CallError, Cancelled, Context, Ids, NotFound, Plan, Problem, TimedOut, clone, differs, matches
 
 STALE_SECONDS = 10
 """For how long Batch may show an object as it was before a change."""
@@ -16,6 +17,12 @@ DELETING_SECONDS = 120
 """For how long a refresh waits to learn the outcome of a delete that is under way."""
 
 NAME = matches(r"[\w-]{1,128}", "up to 128 letters, digits, hyphens and underscores")
+
+
+def check_namespace(name: str) -> None:
+    dns_label(name)
+    if name == "default" or name.startswith("kube-"):
+        raise Problem(f"Batch runs no pods in {name}.", "Use a namespace other than default and kube-*.")
 
 
 def same_object(a: str, b: str) -> bool:
@@ -30,7 +37,7 @@ class BatchResource(AwsResource[T]):
 
     def key(self, state: T) -> str:
         """The ARN or the name by which Batch is asked."""
-        return state.id or str(getattr(state, "name"))  # noqa: B009
+        return state.id or str(getattr(state, "name") or "")  # noqa: B009
 
     def ids_of(self, found: Json) -> Ids:
         """The counterpart of `ids`. For most kinds Batch gives none: an ARN is only a name."""
@@ -70,6 +77,18 @@ class BatchResource(AwsResource[T]):
                 return ctx.until(f"{self._title(state)} to go", look, seconds=DELETING_SECONDS)
             ctx.warn(self._condition(found), "It cannot be changed. Once it has gone, an apply makes it anew.")
         return found
+
+    def require_free_name(self, ctx: Context[T], plan: Plan[T]) -> None:
+        """In `review`: a replacement must not destroy the old object only to find its new name taken."""
+        if not (plan.old and plan.replacing):
+            return
+        wanted, found = clone(plan.config), None
+        with courtesy("look for the new name"):
+            self.service(ctx, wanted)
+            if self.key(wanted) and differs(plan.old, wanted, "name", "region"):
+                found = self.describe(ctx, wanted)
+        if found and found.get("status") != "DELETING":
+            raise self._taken(self.key(wanted), found[self.kind.arn])
 
     def create_named(self, ctx: Context[T], new: T, operation: str, request: Json) -> str:
         """Gives the ARN. Batch takes no token: ours is what appears now, as it was asked for, under a free name."""
@@ -148,6 +167,20 @@ class BatchResource(AwsResource[T]):
                 return
             raise
 
+    @contextlib.contextmanager
+    def disabled(self, ctx: Context[T], state: T, found: Json, operation: str, address: Json) -> Iterator[None]:
+        """Batch deletes only what is disabled. If the delete then fails, the object has work to go on with."""
+        enabled = found.get("state") != "DISABLED"
+        if enabled:
+            self.change(ctx, state, operation, address | {"state": "DISABLED"})
+        try:
+            yield
+        except (Problem, Cancelled):
+            if enabled:
+                with ctx.cleanup(), contextlib.suppress(Problem):
+                    self.service(ctx, state).once(operation, **address, state="ENABLED")
+            raise
+
     def await_removal(self, ctx: Context[T], state: T) -> None:
         caught_up, deleting = ctx.timer(STALE_SECONDS), False
 
@@ -165,7 +198,7 @@ class BatchResource(AwsResource[T]):
         try:
             queues = batch.describe(self.service(ctx, state), batch.QUEUE)
         except CallError as error:
-            if error.status != 403 or "AccessDenied" not in error.code:
+            if not is_denied(error):
                 raise
             return []
         return [queue for queue in queues if queue.get("status") != "DELETED" and uses(queue)]

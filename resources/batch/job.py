@@ -6,6 +6,7 @@ from typing import ClassVar, Literal
 from resources.batch import properties
 from resources.batch.attempts import AttemptTimeout, Retries
 from resources.batch.base import NAME, same_object
+from resources.batch.consumables import Needs
 from resources.batch.properties import document
 from resources.clients import Clients
 from resources.clients.aws import batch
@@ -100,6 +101,9 @@ class Job(Run, AwsObject, in_place=("tags",)):
     dependency: list[Dependency] = block("What the job waits for.", max_items=20)
     retry_strategy: Retries | None = block("Overrides the definition's.", as_list=True, unreadable=True)
     timeout: AttemptTimeout | None = block("Overrides the definition's.", as_list=True, unreadable=True)
+    consumable_resource_properties_override: Needs | None = block(
+        "Overrides the definition's.", as_list=True, unreadable=True
+    )
     status: str | None = output("From `SUBMITTED` to `SUCCEEDED` or `FAILED`.")
     status_reason: str | None = output("Why it has that status.")
     exit_code: int | None = output("The container's exit code. Null for an array or a multi-node job.")
@@ -182,7 +186,9 @@ class JobResource(RunResource[Job]):
             return Progress("succeeded")
         if job["status"] == "FAILED":
             return Progress("failed", job.get("statusReason", ""), _failure(job, container))
-        phase: Literal["stopping", "live"] = "stopping" if job.get("isTerminated") else "live"
+        if _will_never_run(job):
+            return Progress("failed", job.get("statusReason", ""))
+        phase: Literal["stopping", "live"] = "stopping" if batch.is_ending(job) else "live"
         return Progress(phase, ": ".join(filter(None, (job["status"], job.get("statusReason")))))
 
     def cancel(self, ctx: Context[Job], state: Job) -> None:
@@ -211,6 +217,13 @@ class JobResource(RunResource[Job]):
             if not batch.says(error, "does not exist", "not found"):
                 raise
         return None
+
+
+def _will_never_run(job: Json) -> bool:
+    """Whether it was ended while it waited for other jobs. It will never run, but stays PENDING until they end."""
+    children = job.get("arrayProperties", {}).get("statusSummary", {})
+    waiting = job["status"] == "PENDING" and any(each.get("jobId") for each in job.get("dependsOn", []))
+    return waiting and batch.is_ending(job) and not (children.get("STARTING") or children.get("RUNNING"))
 
 
 def _main_container(job: Json) -> Json:

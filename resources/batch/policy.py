@@ -6,9 +6,10 @@ from typing import ClassVar
 
 from resources.batch.base import NAME, BatchResource
 from resources.clients.aws import batch
-from resources.common.aws import AwsObject
+from resources.common.aws import AwsObject, courtesy
 from resources.common.mapping import Json, Names, from_api, to_api
-from tfplugin import Context, Model, NotFound, Problem, Timeouts, arg, between, block, differs, matches, output, rule
+from resources.common.untracked import warn_of_dropped
+from tfplugin import Context, Model, Plan, Problem, Timeouts, arg, between, block, differs, matches, output, rule
 
 
 class Share(Model):
@@ -66,6 +67,12 @@ class PolicyResource(BatchResource[Policy]):
     moves_from = ("aws_batch_scheduling_policy",)
     import_form = "ARN"
 
+    def review(self, ctx: Context[Policy], plan: Plan[Policy]) -> None:
+        self.require_free_name(ctx, plan)
+        with courtesy("read the policy"):
+            if plan.replaces and self.find(ctx, plan.replaces).get("quotaSharePolicy"):
+                warn_of_dropped(ctx, "The new scheduling policy", ["quotaSharePolicy"])
+
     def create(self, ctx: Context[Policy], new: Policy) -> None:
         request = to_api(new) | {"fairsharePolicy": _shares(new)}
         new.id = new.arn = self.create_named(ctx, new, "create_scheduling_policy", request)
@@ -93,14 +100,11 @@ class PolicyResource(BatchResource[Policy]):
         self.remove(ctx, old, "delete_scheduling_policy", {"arn": arn}, "in use")
 
     def describe(self, ctx: Context[Policy], state: Policy) -> Json:
-        """Takes a name too, which the describe call does not."""
-        if (key := self.key(state)).startswith("arn:"):
-            return super().describe(ctx, state)
-        service = self.service(ctx, state)
-        for each in service.pages("list_scheduling_policies", "schedulingPolicies"):
-            if each["arn"].endswith(f"/{key}"):
-                return batch.find(service, self.kind, each["arn"])
-        raise NotFound(f"The scheduling policy {key} does not exist.")
+        """Takes a name too, which the describe call does not. A listing would need a permission of its own."""
+        service, key = self.service(ctx, state), self.key(state)
+        if not key.startswith("arn:"):
+            key = f"arn:{service.meta.partition}:batch:{service.region}:{service.account()}:scheduling-policy/{key}"
+        return batch.find(service, self.kind, key)
 
 
 def _shares(policy: Policy) -> Json:

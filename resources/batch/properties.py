@@ -73,6 +73,8 @@ def meaning(value: Any, key: str = "") -> Any:
         return None
     if isinstance(value, Bare):
         return value.text
+    if key == "consumableresource":  # a name or an ARN
+        return str(value).rpartition("/")[2]
     return str(value).lower() if isinstance(value, bool) or key in _CHOICES else str(value)
 
 

@@ -1,12 +1,15 @@
 """muster_batch_job_queue."""
 
+import itertools
 from typing import ClassVar, Literal
 
-from resources.batch.base import NAME, BatchResource, same_object
+from resources.batch.base import NAME, STALE_SECONDS, BatchResource, same_object
 from resources.clients.aws import batch
-from resources.common.aws import AwsObject
+from resources.common.aws import AwsObject, courtesy, is_denied
 from resources.common.mapping import Json, Names, from_api, to_api
+from resources.common.untracked import warn_of_dropped
 from tfplugin import (
+    CallError,
     Context,
     Model,
     Plan,
@@ -23,6 +26,9 @@ from tfplugin import (
 )
 
 _ENDS_JOBS = "Batch terminates every job in a queue that is deleted, running ones included."
+_UNCHECKED = "With the permission batch:ListJobs, the provider would refuse to delete a queue that has live jobs."
+_CURE = "Let them finish or end them, or apply force_destroy = true first."
+_NAMED_JOBS = 10
 
 
 class Slot(Model):
@@ -54,7 +60,8 @@ def _same_limits(a: list[TimeLimit], b: list[TimeLimit]) -> bool:
 class Queue(AwsObject):
     """Holds jobs until one of its compute environments can run them.
 
-    Destroying or replacing a queue terminates its jobs.
+    Batch terminates the jobs of a queue that is deleted. So it is destroyed or replaced only while it has no live
+    job, unless `force_destroy` is set.
     """
 
     API_NAMES: ClassVar[Names] = {
@@ -71,6 +78,17 @@ class Queue(AwsObject):
         "A fair-share policy; without one, jobs run first in, first out. One policy can be swapped for another. "
         "Adding or removing it replaces the queue.",
         default=None,
+    )
+    job_queue_type: Literal["ECS", "ECS_FARGATE", "ECS_MANAGED_INSTANCES", "EKS"] = arg(
+        "What the queue's environments are. Default: what Batch finds them to be.",
+        computed=True,
+        replace_if=lambda old, new: old is not None,
+    )
+    force_destroy: bool = arg(
+        "Destroy or replace the queue even while it has live jobs, which Batch then terminates. "
+        "It must have been applied before.",
+        default=False,
+        local=True,
     )
     compute_environment_order: list[Slot] = block("Where jobs run: all EC2 and Spot, or all Fargate.", same=_same_slots)
     compute_environments: list[str] | None = arg(
@@ -104,12 +122,26 @@ class QueueResource(BatchResource[Queue]):
             plan.replace("scheduling_policy_arn", will_have != bool(plan.old.scheduling_policy_arn))
 
     def review(self, ctx: Context[Queue], plan: Plan[Queue]) -> None:
-        if plan.old and (causes := plan.replacing):
-            detail = f"Batch cannot make this change of {' and '.join(causes)} in place. {_ENDS_JOBS}"
-            ctx.warn(f"The job queue {plan.old.name} will be replaced, and its jobs will be terminated.", detail)
+        self.require_free_name(ctx, plan)
+        with courtesy("read the queue"):
+            if plan.replaces and self.find(ctx, plan.replaces).get("serviceEnvironmentOrder"):
+                warn_of_dropped(ctx, "The new job queue", ["serviceEnvironmentOrder"])
+
+    def takes_place_of(self, stored: Queue, new: Queue) -> bool:
+        return not differs(stored, new, "name", "region")
 
     def review_destroy(self, ctx: Context[Queue], old: Queue) -> None:
-        ctx.warn(f"The job queue {old.name} will be destroyed, and its jobs will be terminated.", _ENDS_JOBS)
+        """Live jobs fail only the apply: by then they may have ended, as those of this configuration will have."""
+        fate = f"The job queue {old.name} will be {'replaced' if ctx.replacing else 'destroyed'}"
+        if old.force_destroy:
+            ctx.warn(f"{fate}, and its jobs will be terminated.", f"{_ENDS_JOBS} force_destroy allows that.")
+            return
+        with courtesy("list the queue's jobs"):
+            if (jobs := self._live_jobs(ctx, old)) is None:
+                ctx.warn(f"{fate}, and its jobs will be terminated.", f"{_ENDS_JOBS} {_UNCHECKED}")
+            elif jobs:
+                detail = f"The apply fails, and leaves the queue, unless this plan ends them too. {_CURE}"
+                ctx.warn(f"{fate}, but it has live jobs: {jobs}.", detail)
 
     def create(self, ctx: Context[Queue], new: Queue) -> None:
         request = to_api(new) | {"computeEnvironmentOrder": _order(new)}
@@ -142,12 +174,40 @@ class QueueResource(BatchResource[Queue]):
 
     def delete(self, ctx: Context[Queue], old: Queue) -> None:
         found = self.settle(ctx, old)
-        arn = found["jobQueueArn"]
         if found.get("status") != "DELETING":
-            if found["state"] != "DISABLED":
-                self.change(ctx, old, "update_job_queue", {"jobQueue": arn, "state": "DISABLED"})
-            self.remove(ctx, old, "delete_job_queue", {"jobQueue": arn})
+            address = {"jobQueue": found["jobQueueArn"]}
+            self._require_idle(ctx, old)
+            with self.disabled(ctx, old, found, "update_job_queue", address):
+                self._require_idle(ctx, old)  # until now, it took jobs
+                self.remove(ctx, old, "delete_job_queue", address)
         self.await_removal(ctx, old)
+
+    def _require_idle(self, ctx: Context[Queue], old: Queue) -> None:
+        """A listing may still show a job that this apply has just ended."""
+        caught_up = ctx.timer(min(STALE_SECONDS, ctx.remaining / 4))
+
+        def look() -> bool | None:
+            if (jobs := self._live_jobs(ctx, old)) is None:
+                ctx.warn(f"The job queue {old.name} was not checked for live jobs.", _UNCHECKED)
+            elif jobs and caught_up():
+                raise Problem(f"The job queue {old.name} has live jobs: {jobs}.", f"{_ENDS_JOBS} {_CURE}")
+            return None if jobs else True
+
+        if not old.force_destroy:
+            ctx.until(f"the jobs of the queue {old.name}", look)
+
+    def _live_jobs(self, ctx: Context[Queue], old: Queue) -> str | None:
+        """The first few, by name. None if the caller may not list them."""
+        try:
+            jobs = list(itertools.islice(batch.live_jobs(self.service(ctx, old), self.key(old)), _NAMED_JOBS + 1))
+        except CallError as error:
+            if batch.says(error, "does not exist", "not found"):
+                return ""
+            if is_denied(error):
+                return None
+            raise
+        names = [f"{job['jobName']} ({job['jobId']})" for job in jobs[:_NAMED_JOBS]]
+        return ", ".join(names) + (" and more" if len(jobs) > _NAMED_JOBS else "")
 
 
 def _slots(queue: Queue) -> list[Slot]:

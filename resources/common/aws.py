@@ -6,7 +6,7 @@ tell whether the configuration has that value or none. Give such an argument tha
 """
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, TypeVar
 
 from resources.clients import Clients
@@ -15,16 +15,19 @@ from resources.common.mapping import Names
 from resources.common.tags import Tagged, Tags
 from tfplugin import (
     Attribute,
+    CallError,
     Context,
     DataSource,
     Model,
     Operation,
     Place,
     Plan,
+    Problem,
     Resource,
     UnknownValue,
     arg,
     is_blank,
+    log,
     matches,
     output,
 )
@@ -43,6 +46,20 @@ def account_of(arn: str | None) -> str | None:
 
 def in_account(account: str | None) -> Place:
     return Place("AWS account", account)
+
+
+def is_denied(error: CallError) -> bool:
+    """For a call that hashicorp/aws does not make, and that a role which sufficed for it may therefore lack."""
+    return "AccessDenied" in error.code
+
+
+@contextlib.contextmanager
+def courtesy(doing: str) -> Iterator[None]:
+    """For a look that only informs a plan: if it cannot be made, the plan goes on without it."""
+    try:
+        yield
+    except (Problem, UnknownValue) as error:
+        log.info("could not %s: %s", doing, error)
 
 
 def split_import_id(import_id: str) -> tuple[str, str | None]:

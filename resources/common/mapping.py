@@ -9,10 +9,11 @@ field that the API does not have; it inherits those of its bases. `local` fields
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from tfplugin import Attribute, Model, Shape, fields, is_blank, known
+from tfplugin import Attribute, Model, Shape, UnknownValue, fields, is_blank, known
 
 Names = dict[str, str | None]
 Json = dict[str, Any]
+UNKNOWN = "(known after apply)"
 
 
 def to_api(model: Model, *only: str, skip: Collection[str] = (), written: Model | None = None) -> Json:
@@ -21,10 +22,28 @@ def to_api(model: Model, *only: str, skip: Collection[str] = (), written: Model 
     `written` is the same part of the configuration. With it, a false that is only a default is left out too.
     """
     found = {}
-    for each, key in _mapped(type(model), only, skip):
+    for each, key in mapped(type(model), only, skip):
         value, own = (None if each.is_output else getattr(it, each.name, None) for it in (model, written))
-        if not (written and own is None and value is False and each.has_default):
-            found[key] = _to_api(each.shape, value, own)
+        implied = written and own is None and value is False and each.has_default
+        if not implied and not is_blank(sent := _to_api(each.shape, value, own)):
+            found[key] = sent
+    return found
+
+
+def outline(model: Model, *only: str) -> Json:
+    """Like `to_api`, for a plan: UNKNOWN stands for each value that is not known yet."""
+    found: Json = {}
+    for each, key in mapped(type(model), only):
+        try:
+            value = None if each.is_output else getattr(model, each.name)
+            if isinstance(value, Model):
+                found[key] = outline(value)
+            elif each.is_block and value:
+                found[key] = [outline(item) for item in value]
+            else:
+                found[key] = _to_api(each.shape, value)
+        except UnknownValue:
+            found[key] = UNKNOWN
     return {key: value for key, value in found.items() if not is_blank(value)}
 
 
@@ -33,7 +52,7 @@ def from_api(model: Model, answer: Mapping[str, Any], *only: str, skip: Collecti
 
     A block that sends nothing stays when the answer has nothing. A time becomes RFC 3339 text.
     """
-    for each, key in _mapped(type(model), only, skip):
+    for each, key in mapped(type(model), only, skip):
         value = answer.get(key)
         if is_blank(value) and each.is_block and _is_idle(model, each):
             continue
@@ -45,7 +64,10 @@ def camel(name: str) -> str:
     return first + "".join(word.capitalize() for word in rest)
 
 
-def _mapped(model: type[Model], only: Collection[str], skip: Collection[str]) -> Iterator[tuple[Attribute, str]]:
+def mapped(
+    model: type[Model], only: Collection[str] = (), skip: Collection[str] = ()
+) -> Iterator[tuple[Attribute, str]]:
+    """Each field that the API has, with its name there."""
     names: Names = {}
     for base in reversed(model.__mro__):
         names |= vars(base).get("API_NAMES", {})

@@ -1,7 +1,9 @@
 import pytest
 
+from resources.catalog import MUSTER
 from tests.sandbox.batch import Batch
 from tests.sandbox.kubernetes import Kubernetes
+from tfplugin.testing import Host
 
 
 @pytest.fixture
@@ -10,6 +12,18 @@ def batch(sandbox):
     service.reset()
     yield service
     service.reset()
+
+
+@pytest.fixture
+def manage(monkeypatch):
+    """`manage(service, address)` gives a resource whose commands run in this process."""
+
+    def make(service, address, **settings):
+        for name, value in service.env.items():
+            monkeypatch.setenv(name, value)
+        return Host(MUSTER, **settings).manage(address.partition(".")[0])
+
+    return make
 
 
 @pytest.fixture

@@ -5,11 +5,13 @@ import json
 
 from resources.batch import properties
 from resources.batch.base import BatchResource
+from resources.batch.definition import revisions
 from resources.batch.definition.model import DOCUMENTS, PLAIN, REVISED, Definition
 from resources.batch.definition.pod import Pod, forget_defaults, newly_root
 from resources.clients.aws import batch
-from resources.common.aws import account_of, in_account
+from resources.common.aws import account_of, courtesy, in_account
 from resources.common.mapping import Json, camel, from_api, to_api
+from resources.common.untracked import warn_of_dropped
 from tfplugin import (
     CallError,
     Context,
@@ -59,13 +61,23 @@ class DefinitionResource(BatchResource[Definition]):
             if (pod := _pod(plan.new)) and (written := _pod(plan.config)):
                 forget_defaults(pod, written)
                 self._recover_root(ctx, plan.old, pod)
+        revised = False
         for name in REVISED if plan.changed(*REVISED) else ():
-            if known(plan.config, name) and _meaning(plan.old, name) == _meaning(plan.new, name):
+            if known(plan.config, name) and revisions.of_model(plan.old, name) == revisions.of_model(plan.new, name):
                 plan.keep(name)
             else:
-                make_unknown(plan.new, "id", "arn", "revision")
-                if under_pulumi():
-                    plan.new.id = plan.old.arn_prefix
+                revised = True
+        if revised and not self._is_registered(ctx, plan.old, plan):
+            make_unknown(plan.new, "id", "arn", "revision")
+            if under_pulumi():
+                plan.new.id = plan.old.arn_prefix
+
+    def review(self, ctx: Context[Definition], plan: Plan[Definition]) -> None:
+        """Of a revision that someone else registered, neither the state nor the configuration need have all."""
+        if plan.old and not ctx.born and (plan.replacing or not known(plan.new, "arn")):
+            with courtesy("read the revision"):
+                lost = revisions.dropped(self.refresh(ctx, plan.old), plan.new)
+                warn_of_dropped(ctx, f"The revision that follows {plan.old.name}:{plan.old.revision}", lost)
 
     def create(self, ctx: Context[Definition], new: Definition) -> None:
         self._register(ctx, None, new)
@@ -124,6 +136,14 @@ class DefinitionResource(BatchResource[Definition]):
             return False
         self._deregister(ctx, made, made.arn)
         return True
+
+    def _is_registered(self, ctx: Context[Definition], old: Definition, plan: Plan[Definition]) -> bool:
+        """Whether the configuration only catches up with a revision that someone else registered."""
+        if ctx.born or not old.arn or not known(plan.config, *REVISED):
+            return False
+        with contextlib.suppress(UnknownValue, NotFound):
+            return revisions.of_answer(self.refresh(ctx, old)) == revisions.of_model(plan.new, *REVISED)
+        return False
 
     def _recover_root(self, ctx: Context[Definition], old: Definition, wanted: Pod) -> None:
         """hashicorp/aws sends the id 0 whether or not it is configured, so a moved state leaves it out."""
@@ -186,9 +206,9 @@ class DefinitionResource(BatchResource[Definition]):
         return sorted(found, key=lambda each: each["revision"])
 
     def _registered(self, ctx: Context[Definition], pending: Definition) -> Json | None:
-        keys, wanted = [camel(name) for name in REVISED], _meaning(pending, *REVISED)
+        wanted = revisions.of_model(pending, *REVISED)
         for each in self._active(ctx, pending):
-            alike = _comparable({key: each.get(key) for key in keys}) == wanted
+            alike = revisions.of_answer(each) == wanted
             same_tags = self.tags.visible(each.get("tags")) == self.tags.visible(pending.tags_all)
             if each["revision"] >= pending.revision and alike and same_tags:
                 self.require_own(pending, place=account_of(each["jobDefinitionArn"]))
@@ -221,20 +241,3 @@ def _identify(state: Definition, found: Json) -> None:
 
 def _pod(state: Definition) -> Pod | None:
     return state.eks_properties.pod_properties if state.eks_properties else None
-
-
-def _meaning(state: Definition, *names: str) -> Json:
-    parts: Json = {}
-    for name in names:
-        text = getattr(state, name) if name in DOCUMENTS else None
-        parts |= {camel(name): properties.parse(text)} if text else to_api(state, name)
-    return _comparable(parts)
-
-
-def _comparable(revision: Json) -> Json:
-    meant: Json = properties.meaning(revision)
-    meant.get("platformcapabilities", []).sort()
-    pod = meant.get("eksproperties", {}).get("podproperties", {})
-    for container in pod.get("containers", []) + pod.get("initcontainers", []):
-        container.get("env", []).sort(key=str)  # the block is a set
-    return meant

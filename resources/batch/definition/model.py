@@ -4,6 +4,7 @@ from typing import ClassVar, Literal
 
 from resources.batch.attempts import AttemptTimeout, Retries
 from resources.batch.base import NAME
+from resources.batch.consumables import Needs
 from resources.batch.definition.pod import EksProperties
 from resources.batch.properties import document
 from resources.common.aws import AwsObject
@@ -24,6 +25,7 @@ PLAIN = (
     "retry_strategy",
     "timeout",
     "eks_properties",
+    "consumable_resource_properties",
 )
 REVISED = (*PLAIN, *DOCUMENTS)
 """What a revision is made of."""
@@ -54,6 +56,7 @@ class Definition(AwsObject):
     )
     retry_strategy: Retries | None = block("When to try a failed job again.", as_list=True)
     timeout: AttemptTimeout | None = block("How long a job may run.", as_list=True)
+    consumable_resource_properties: Needs | None = block("Licences and the like that a job holds.", as_list=True)
     deregister_on_new_revision: bool = arg(
         "Deregister the previous revision. If false, earlier revisions stay, even after a destroy.",
         default=True,

@@ -2,18 +2,38 @@
 
 from typing import ClassVar, Literal
 
+from resources.batch.base import check_namespace
+from resources.common.kube_names import valid_annotations
 from resources.common.mapping import Names
-from tfplugin import Model, arg, between, block, known, known_part, make_unknown
+from tfplugin import Model, Problem, arg, between, block, known, known_part, length, make_unknown, rule
+
+_ID = between(0, 2**31 - 1)
 
 
 class Variable(Model):
     name: str = arg("The variable's name.")
-    value: str = arg("Its value.")
+    value: str = arg("Its value.", default="")
 
 
 class Quantities(Model):
     limits: dict[str, str] = arg("The most `cpu`, `memory` and `nvidia.com/gpu` to use.", default={})
     requests: dict[str, str] = arg("How much of them to reserve.", default={})
+
+
+class Seccomp(Model):
+    type: Literal["RuntimeDefault", "Localhost", "Unconfined"] = arg("The runtime's profile, one of the node, or none.")
+    localhost_profile: str = arg("For `Localhost`: its path in the node's folder of profiles.", default="")
+
+    @rule
+    def path_fits_type(self) -> None:
+        if (self.type == "Localhost") != bool(self.localhost_profile):
+            cure = "Set it for the type Localhost, and for no other."
+            raise Problem(f"It does not fit the type {self.type}.", cure, at="localhost_profile")
+
+
+class Capabilities(Model):
+    add: list[str] = arg("Those to add to the usual ones, without `CAP_`.", default=[], check=length(0, 64))
+    drop: list[str] = arg("Those to take away, or `ALL`.", default=[], check=length(0, 64))
 
 
 class Security(Model):
@@ -25,12 +45,23 @@ class Security(Model):
     run_as_group: int | None = arg("A group id. Default: the image's.", default=None, check=between(0))
     run_as_non_root: bool = arg("Refuse to run as user 0.", default=False)
     run_as_user: int | None = arg("A user id. Default: the image's.", default=None, check=between(0))
+    capabilities: Capabilities | None = block("Linux capabilities.", as_list=True)
+    seccomp_profile: Seccomp | None = block("Limits system calls.", as_list=True)
+
+
+class PodSecurity(Model):
+    fs_group: int | None = arg("A further group, which also owns the volumes.", default=None, check=_ID)
+    run_as_group: int | None = arg("A group id. Default: the image's.", default=None, check=_ID)
+    run_as_non_root: bool = arg("Refuse to run as user 0.", default=False)
+    run_as_user: int | None = arg("A user id. Default: the image's.", default=None, check=_ID)
+    seccomp_profile: Seccomp | None = block("Limits system calls.", as_list=True)
 
 
 class Mount(Model):
     name: str = arg("One of the pod's volumes.")
     mount_path: str = arg("Where to mount it.")
     read_only: bool = arg("Mount it read-only.", default=False)
+    sub_path: str = arg("A folder of the volume to mount, in place of its root.", default="")
 
 
 class Container(Model):
@@ -53,10 +84,12 @@ class PullSecret(Model):
 
 class Metadata(Model):
     labels: dict[str, str] = arg("Labels for the pod.", default={})
+    annotations: dict[str, str] = arg("Annotations for the pod.", default={}, check=valid_annotations)
+    namespace: str | None = arg("Default: the compute environment's.", default=None, check=check_namespace)
 
 
 class EmptyDir(Model):
-    size_limit: str = arg("Such as `1Gi`.")
+    size_limit: str = arg("Such as `1Gi`. Default: no limit.", default="")
     medium: str = arg("`Memory` for a tmpfs; else the node's disk.", default="")
 
 
@@ -69,11 +102,17 @@ class SecretVolume(Model):
     optional: bool = arg("Start even if it does not exist.", default=False)
 
 
+class Claim(Model):
+    claim_name: str = arg("A PersistentVolumeClaim in the pod's namespace.")
+    read_only: bool = arg("Mount it read-only.", default=False)
+
+
 class Volume(Model):
     name: str = arg("What `volume_mounts` call it.", default="Default")
     empty_dir: EmptyDir | None = block("Scratch space that ends with the pod.", as_list=True)
     host_path: HostPath | None = block("A path of the node.", as_list=True)
     secret: SecretVolume | None = block("The keys of a secret, as files.", as_list=True)
+    persistent_volume_claim: Claim | None = block("Storage that outlives the pod.", as_list=True)
 
 
 class Pod(Model):
@@ -92,6 +131,7 @@ class Pod(Model):
     init_containers: list[Container] = block("Run to their end first, in this order.", max_items=10)
     image_pull_secret: list[PullSecret] = block("Credentials for private registries.")
     metadata: Metadata | None = block("The pod's metadata.", as_list=True)
+    security_context: PodSecurity | None = block("For the containers that do not say otherwise.", as_list=True)
     volumes: list[Volume] = block("Volumes that containers may mount.")
 
     @property

@@ -1,21 +1,28 @@
 """What a change of a compute environment takes: a plain update, an infrastructure update or a replacement."""
 
-from resources.batch.environment.model import INSTANCE_FIELDS, Compute, Environment
-from resources.common.mapping import Json, to_api
+import contextlib
+
+from resources.batch.environment.compute import INSTANCE_FIELDS, Compute
+from resources.batch.environment.managed import FIXED
+from resources.batch.environment.model import Environment
+from resources.common import untracked
+from resources.common.mapping import to_api
 from tfplugin import UnknownValue, clone, differs, known
 
-_CLEARED: dict[str, Json] = {
-    "bid_percentage": {"bidPercentage": 100},
-    "ec2_key_pair": {"ec2KeyPair": ""},
-    "image_id": {"imageId": ""},
-    "instance_role": {"instanceRole": ""},
-    "instance_type": {"instanceTypes": []},
-    "launch_template": {"launchTemplate": {"launchTemplateId": ""}},
-    "placement_group": {"placementGroup": ""},
-    "security_group_ids": {"securityGroupIds": []},
-    "tags": {"tags": {}},
-}
-"""An update keeps what it is not sent."""
+
+def compared(
+    old: Environment, new: Environment, written: Environment, live: Environment
+) -> tuple[Environment, Environment]:
+    """The two sides of a change. To spell out what Batch already has, though the state does not, is none."""
+    old, new = clone(old), clone(new)
+    untracked.complete(old, new, live)
+    with contextlib.suppress(UnknownValue):
+        before, after, held = old.compute_resources, new.compute_resources, live.compute_resources
+        if before and after and held and written.compute_resources:
+            with contextlib.suppress(UnknownValue):
+                _align_images(before, after, written.compute_resources, held)
+            _align_types(before, after, held)
+    return old, new
 
 
 def is_linked(role: str | None) -> bool:
@@ -23,13 +30,12 @@ def is_linked(role: str | None) -> bool:
 
 
 def role_replaces(old: Environment, new: Environment) -> bool:
-    """A role that is not known yet is being made, and so is not the service-linked one."""
-    return is_linked(old.service_role) != (known(new, "service_role") and is_linked(new.service_role))
+    return known(new, "service_role") and is_linked(old.service_role) != is_linked(new.service_role)
 
 
 def rebuilt(old: Compute, new: Compute) -> list[str]:
     """The changed fields that need new instances. An unknown value counts as changed."""
-    if old.is_fargate:
+    if not old.is_ec2:
         return []
     names = [name for name in (*INSTANCE_FIELDS, "type", "subnets", "security_group_ids") if differs(old, new, name)]
     if known(new, "ec2_configuration") and not new.ec2_configuration and "ec2_configuration" in names:
@@ -37,68 +43,73 @@ def rebuilt(old: Compute, new: Compute) -> list[str]:
     return names
 
 
-def obstacle(role: str | None, old: Compute, new: Compute) -> str | None:
-    """Why Batch would refuse an infrastructure update."""
+def obstacle(role: str | None, *sides: Compute) -> str | None:
+    """Why Batch would refuse an infrastructure update, by what is known."""
     if not is_linked(role):
         return "the environment does not use Batch's service-linked role"
+    if any(known(each, "allocation_strategy") and each.allocation_strategy in (None, "BEST_FIT") for each in sides):
+        return "the allocation strategy is, or was, BEST_FIT"
+    return None
+
+
+def replacement_cause(old: Environment, new: Environment) -> str | None:
+    """An unknown value is a cause only where Batch could not update the instances: see `assumed`."""
+    if not (before := old.compute_resources):
+        return None
     try:
-        if {old.allocation_strategy, new.allocation_strategy} & {None, "BEST_FIT"}:
-            return "the allocation strategy is, or was, BEST_FIT"
+        after = new.compute_resources
     except UnknownValue:
-        return "the allocation strategy is not known yet"
-    return None
-
-
-def replacement_cause(role: str | None, old: Compute, new: Compute) -> str | None:
-    if differs(old, new, "spot_iam_fleet_role"):
+        reason = before.is_ec2 and obstacle(old.service_role, before)
+        return f"It is not known yet, and Batch cannot change it in place, because {reason}." if reason else None
+    if not after:
+        return None
+    reason = obstacle(old.service_role, before, after) if before.is_ec2 else None
+    if differs(before, after, "spot_iam_fleet_role") and (reason or known(after, "spot_iam_fleet_role")):
         return "Batch cannot change spot_iam_fleet_role."
-    if differs(old, new, "type") and (old.is_fargate or not known(new, "type") or new.is_fargate):
+    if differs(before, after, "type") and known(after, "type") and not (before.is_ec2 and after.is_ec2):
         return "Batch can change the type only between EC2 and SPOT."
-    if (names := rebuilt(old, new)) and (reason := obstacle(role, old, new)):
+    if reason and (names := rebuilt(before, after)):
         return f"Batch cannot change {', '.join(names)} in place, because {reason}."
-    return None
+    if before.capacity_tags and known(after, "capacity_tags") and not after.capacity_tags:
+        return "Batch cannot remove the last of capacity_tags."
+    return _fixed_for_ecs(before, after)
+
+
+def assumed(old: Environment, new: Environment) -> list[str]:
+    """The unknown values that an update is planned for, although they may turn out to need a replacement."""
+    names = [] if known(new, "service_role") else ["service_role"]
+    try:
+        after = new.compute_resources
+    except UnknownValue:
+        return [*names, "compute_resources"]
+    deciding = ("type", "allocation_strategy", "spot_iam_fleet_role")
+    return names + [name for name in deciding if old.compute_resources and after and not known(after, name)]
 
 
 def wants_newest_image(old: Compute, new: Compute) -> bool:
     return new.update_to_latest_image_version and not old.update_to_latest_image_version
 
 
-def create_request(new: Environment) -> Json:
-    new = clone(new)
-    request = to_api(new, skip=("update_policy",))
-    if compute := new.compute_resources:
-        _name_images(new, compute)
-        unset = [name for name in ("bid_percentage", "desired_vcpus") if not getattr(compute, name)]
-        if 0 < (compute.desired_vcpus or 0) < compute.min_vcpus:
-            unset.append("desired_vcpus")
-        request["computeResources"] = to_api(compute, skip=[*unset, "min_vcpus"] if compute.is_fargate else unset)
-    return request
+def _fixed_for_ecs(old: Compute, new: Compute) -> str | None:
+    with contextlib.suppress(UnknownValue):
+        if (before := old.managed_instances_provider) and (after := new.managed_instances_provider):
+            was, will = before.instance_launch_template, after.instance_launch_template
+            for name in FIXED:
+                if known(will, name) and (getattr(was, name) or None) != (getattr(will, name) or None):
+                    return f"Batch cannot change {name}."
+    return None
 
 
-def update_request(old: Environment, new: Environment, running: int) -> Json:
-    """Only what changes. `running` is the desired vCPUs that Batch has scaled to."""
-    request: Json = {}
-    new = clone(new)
-    for name in ("state", "service_role", "unmanaged_vcpus", "update_policy"):
-        if differs(old, new, name):
-            request |= to_api(new, name)
-    if not (old.compute_resources and new.compute_resources):
-        return request
-    before, after = old.compute_resources, new.compute_resources
-    infrastructure = rebuilt(before, after)
-    _name_images(new, after)
-    changes: Json = {}
-    for name in {"min_vcpus", "max_vcpus", "subnets", "security_group_ids", *infrastructure}:
-        if differs(before, after, name):
-            changes |= _CLEARED[name] if name in _CLEARED and not getattr(after, name) else to_api(after, name)
-    if differs(before, after, "desired_vcpus") and (after.desired_vcpus or 0) > max(running, after.min_vcpus - 1):
-        changes["desiredvCpus"] = after.desired_vcpus
-    refreshes = wants_newest_image(before, after) and not obstacle(old.service_role, before, after)
-    if refreshes or (infrastructure and after.update_to_latest_image_version):
-        changes["updateToLatestImageVersion"] = True
-    return request | ({"computeResources": changes} if changes else {})
+def _align_images(before: Compute, after: Compute, written: Compute, held: Compute) -> None:
+    wanted, live = ([to_api(image) for image in each.ec2_configuration] for each in (written, held))
+    same = len(live) == len(wanted) and all(a.items() >= b.items() for a, b in zip(live, wanted, strict=True))
+    if same and not before.ec2_configuration:
+        after.ec2_configuration = []
 
 
-def _name_images(environment: Environment, compute: Compute) -> None:
-    for image in compute.ec2_configuration:
-        image.image_type = image.image_type or ("EKS_AL2023" if environment.eks_configuration else "ECS_AL2023")
+def _align_types(before: Compute, after: Compute, held: Compute) -> None:
+    """Put the stored types in the argument that the configuration uses. Only Batch knows a set's order."""
+    if known(after, "instance_type") and not after.instance_type and before.instance_type:
+        before.instance_type, before.ordered_instance_types = set(), held.ordered_instance_types
+    elif before.ordered_instance_types and not after.ordered_instance_types:
+        before.instance_type, before.ordered_instance_types = set(before.ordered_instance_types), []

@@ -5,25 +5,13 @@ from collections.abc import Callable
 from typing import Any
 
 from resources.batch.base import BatchResource, same_object
-from resources.batch.environment import changes
-from resources.batch.environment.model import Compute, Environment
+from resources.batch.environment import changes, requests, review
+from resources.batch.environment.model import Environment
 from resources.clients.aws import batch
 from resources.common import generated
-from resources.common.mapping import Json, from_api, to_api
-from tfplugin import (
-    Cancelled,
-    Context,
-    Ids,
-    Plan,
-    Problem,
-    Timeouts,
-    UnknownValue,
-    clone,
-    differs,
-    known,
-    log,
-    make_unknown,
-)
+from resources.common.aws import courtesy
+from resources.common.mapping import Json, camel
+from tfplugin import Context, Ids, NotFound, Plan, Timeouts, UnknownValue, differs, make_unknown
 
 _PREFIX = "terraform-"
 _UNDER_A_QUEUE = (
@@ -38,6 +26,7 @@ class EnvironmentResource(BatchResource[Environment]):
     timeouts = Timeouts(create="20m", update="1h", delete="20m")
     moves_from = ("aws_batch_compute_environment",)
     import_form = "NAME or ARN"
+    _found: Json | None = None
 
     @classmethod
     def move(cls, stored: dict[str, Any], source_type: str, version: int) -> None:
@@ -46,9 +35,8 @@ class EnvironmentResource(BatchResource[Environment]):
         stored["ecs_cluster_arn"] = None  # no proof: that provider stores whichever has the name
         super().move(stored, source_type, version)
         for compute in stored.get("compute_resources") or []:
-            images = compute.get("ec2_configuration") or []
-            if [(each.get("image_type"), each.get("image_id_override")) for each in images] == [("ECS_AL2", None)]:
-                compute["ec2_configuration"] = []  # Batch's default for years, and so most likely not configured
+            if not _names_its_image(compute):
+                compute["ec2_configuration"] = []
 
     def plan(self, ctx: Context[Environment], plan: Plan[Environment]) -> None:
         super().plan(ctx, plan)
@@ -57,70 +45,76 @@ class EnvironmentResource(BatchResource[Environment]):
         if not old.name_prefix:
             generated.plan_prefix(plan, "name_prefix", old.name)
         plan.replace("service_role", changes.role_replaces(old, plan.new))
-        plan.replace("compute_resources")  # stands if the whole block is unknown
-        before, after, written = old.compute_resources, plan.new.compute_resources, plan.config.compute_resources
-        if before and after and written:
-            _plan_template_version(before, after, written)
-            cause = changes.replacement_cause(old.service_role, *self._compared(ctx, old, before, after, written))
-            plan.replace("compute_resources", cause is not None)
+        if plan.changed("compute_resources"):
+            _plan_template_version(old, plan.new, plan.config)
+            sides = changes.compared(old, plan.new, plan.config, self._live(ctx, old))
+            plan.replace("compute_resources", changes.replacement_cause(*sides) is not None)
 
     def review(self, ctx: Context[Environment], plan: Plan[Environment]) -> None:
-        if (old := plan.old) is None or not plan.changed():
-            return
-        if plan.replacing and (queues := self._queue_names(ctx, old)):
-            summary = f"The compute environment {old.name} will be replaced, but these job queues use it: {queues}."
-            ctx.warn(summary, f"Batch deletes no environment that a queue uses. {_UNDER_A_QUEUE}")
-        before, after, written = old.compute_resources, plan.new.compute_resources, plan.config.compute_resources
-        if not (before and after and written):
-            return
-        before, after = self._compared(ctx, old, before, after, written)
-        if cause := changes.replacement_cause(old.service_role, before, after):
-            ctx.warn(f"The compute environment {old.name} cannot be updated in place.", cause, at="compute_resources")
-        if not plan.replacing:
-            _review_instances(ctx, old, before, after)
+        self.require_free_name(ctx, plan)
+        old, new, written = plan.old, plan.new, plan.config
+        steps: list[Callable[[], None]] = [lambda: review.order(ctx, new)]
+        if plan.changed("update_policy"):
+            steps.append(lambda: review.idle_policy(ctx, new))
+        if ended := plan.replaces:
+            steps += [
+                lambda: self._review_replacement(ctx, ended, plan),
+                lambda: review.replacement(ctx, ended, written, self._live(ctx, ended), self._found or {}),
+            ]
+        elif old and plan.changed("compute_resources", "service_role"):
+            steps += [
+                lambda: review.assumptions(ctx, old, new),
+                lambda: review.leftovers(ctx, old, new, self._live(ctx, old)),
+                lambda: review.instances(ctx, *changes.compared(old, new, written, self._live(ctx, old)), written),
+            ]
+        for step in steps:
+            with courtesy("finish a check of the plan"):
+                step()
+
+    def takes_place_of(self, stored: Environment, new: Environment) -> bool:
+        return not differs(stored, new, "name", "region")
+
+    def review_destroy(self, ctx: Context[Environment], old: Environment) -> None:
+        if old.type == "MANAGED":
+            fate = "replaced" if ctx.replacing else "destroyed"
+            detail = "That holds too for those of a queue which has moved to another environment."
+            ctx.warn(f"The compute environment {old.name} will be {fate}, and jobs that run on it will end.", detail)
 
     def create(self, ctx: Context[Environment], new: Environment) -> None:
         new.id = new.name = new.name or generated.generate(ctx, new.name_prefix or _PREFIX)
-        new.arn = self.create_named(ctx, new, "create_compute_environment", changes.create_request(new))
+        new.arn = self.create_named(ctx, new, "create_compute_environment", requests.for_create(new))
         ctx.save(new)
         found = self.settle(ctx, new)
-        if found.get("status") == "VALID" and new.update_policy:  # only an update takes it
-            found = self._send(ctx, new, to_api(new, "update_policy"))
+        if found.get("status") == "VALID" and (policy := requests.for_policy(new, new.state)):
+            found = self._send(ctx, new, policy)
         self._conclude(ctx, new, found)
 
     def read(self, ctx: Context[Environment], state: Environment) -> None:
         found = self.refresh_past_delete(ctx, state)
-        _assign(state, found, importing=ctx.importing)
+        requests.assign(state, found, importing=ctx.importing)
         self.tags.read(state, found.get("tags"))
         self.warn_if_invalid(ctx, found)
 
     def update(self, ctx: Context[Environment], old: Environment, new: Environment) -> None:
         found = self.find(ctx, old)
         self.tags.update(self.service(ctx, old), old.arn, old, new)
-        held, wanted, live = clone(old), clone(new), found.get("computeResources", {})
-        if held.compute_resources and wanted.compute_resources and (written := ctx.config.compute_resources):
-            pair = self._compared(ctx, old, held.compute_resources, wanted.compute_resources, written)
-            held.compute_resources, wanted.compute_resources = pair
-        if request := changes.update_request(held, wanted, live.get("desiredvCpus", 0)):
-            self._conclude(ctx, new, self._send(ctx, old, request))
+        before, after = changes.compared(old, new, ctx.config, requests.as_answered(old, found))
+        policy = requests.for_policy(after, found["state"]) if differs(before, after, "update_policy") else {}
+        rest = requests.for_update(before, after, found.get("computeResources", {}).get("desiredvCpus", 0))
+        for request in filter(None, (policy, rest)):  # in this order, the new policy governs the rest
+            found = self._send(ctx, old, request)
+        if policy or rest:
+            self._conclude(ctx, new, found)
         else:
-            _assign(new, found)
+            requests.assign(new, found)
 
     def delete(self, ctx: Context[Environment], old: Environment) -> None:
-        found = self.settle(ctx, old)
+        found, address = self.settle(ctx, old), {"computeEnvironment": old.id}
         self.warn_if_invalid(ctx, found)
         if found.get("status") != "DELETING":
             self.require_unused(ctx, old, old.id, _uses(found["computeEnvironmentArn"]), _UNDER_A_QUEUE)
-            enabled = found.get("state") != "DISABLED"
-            if enabled:
-                self._send(ctx, old, {"state": "DISABLED"})
-            try:
-                request = {"computeEnvironment": old.id}
-                self.remove(ctx, old, "delete_compute_environment", request, "jobqueue relationship")
-            except (Problem, Cancelled):
-                if enabled:
-                    self._enable_again(ctx, old)
-                raise
+            with self.disabled(ctx, old, found, "update_compute_environment", address):
+                self.remove(ctx, old, "delete_compute_environment", address, "jobqueue relationship")
         self.await_removal(ctx, old)
 
     def abandon(self, ctx: Context[Environment], made: Environment, old: Environment | None) -> bool:
@@ -143,83 +137,47 @@ class EnvironmentResource(BatchResource[Environment]):
         return self.change(ctx, state, "update_compute_environment", request)
 
     def _conclude(self, ctx: Context[Environment], new: Environment, found: Json) -> None:
-        _assign(new, found)
+        requests.assign(new, found)
         ctx.save(new)
         self.require_valid(found)
 
-    def _enable_again(self, ctx: Context[Environment], old: Environment) -> None:
-        """An environment that could not be deleted may still have queues to serve."""
-        with ctx.cleanup(), contextlib.suppress(Problem):
-            self.service(ctx, old).once("update_compute_environment", computeEnvironment=old.id, state="ENABLED")
+    def _live(self, ctx: Context[Environment], old: Environment) -> Environment:
+        """For a plan, which asks once. It goes by the state while the provider's settings are unknown."""
+        with contextlib.suppress(UnknownValue, NotFound):
+            self._found = self._found or self.find(ctx, old)
+        return requests.as_answered(old, self._found) if self._found else old
 
-    def _compared(
-        self, ctx: Context[Environment], old: Environment, before: Compute, after: Compute, written: Compute
-    ) -> tuple[Compute, Compute]:
-        """The two sides of a change. Blocks that only spell out the image which Batch had chosen are none."""
-        if before.ec2_configuration or not known(written, "ec2_configuration") or not written.ec2_configuration:
-            return before, after
-        live = self.find(ctx, old).get("computeResources", {}).get("ec2Configuration", [])
-        wanted = [to_api(image) for image in written.ec2_configuration]
-        if len(live) == len(wanted) and all(a.items() >= b.items() for a, b in zip(live, wanted, strict=True)):
-            after = clone(after)
-            after.ec2_configuration = []
-        return before, after
+    def _review_replacement(self, ctx: Context[Environment], old: Environment, plan: Plan[Environment]) -> None:
+        if "compute_resources" in plan.replacing:
+            cause = changes.replacement_cause(*changes.compared(old, plan.new, plan.config, self._live(ctx, old)))
+            summary = f"The compute environment {old.name} cannot be updated in place."
+            ctx.warn(summary, cause or "", at="compute_resources")
+        if queues := ", ".join(sorted(each["jobQueueName"] for each in self.queues_using(ctx, old, _uses(old.arn)))):
+            summary = f"The compute environment {old.name} will be replaced, but these job queues use it: {queues}."
+            ctx.warn(summary, f"Batch deletes no environment that a queue uses. {_UNDER_A_QUEUE}")
 
-    def _queue_names(self, ctx: Context[Environment], old: Environment) -> str:
-        try:
-            return ", ".join(sorted(queue["jobQueueName"] for queue in self.queues_using(ctx, old, _uses(old.arn))))
-        except Problem as problem:
-            log.info("could not list the job queues: %s", problem.summary)
-            return ""
+
+def _names_its_image(compute: Json) -> bool:
+    """A guess: hashicorp/aws stores Batch's default image as it does a configured one, and a move sees only that.
+
+    Who has a launch template has user data for one Linux, and most likely named it when Batch's default was another.
+    """
+    images = [
+        {camel(key): value for key, value in each.items() if value} for each in compute.get("ec2_configuration") or []
+    ]
+    if images not in requests.DEFAULT_IMAGES:
+        return True
+    return bool(compute.get("launch_template")) and images[0]["imageType"].endswith("AL2023")
 
 
 def _uses(arn: str) -> Callable[[Json], bool]:
     return lambda queue: any(same_object(each["computeEnvironment"], arn) for each in queue["computeEnvironmentOrder"])
 
 
-def _plan_template_version(before: Compute, after: Compute, written: Compute) -> None:
+def _plan_template_version(*sides: Environment) -> None:
     """A version that Batch chose for one template means nothing for another."""
     with contextlib.suppress(UnknownValue):
-        old, new = before.launch_template, after.launch_template
-        unset = written.launch_template and written.launch_template.version is None
+        old, new, written = (each.compute_resources and each.compute_resources.launch_template for each in sides)
+        unset = written and written.version is None
         if old and new and unset and differs(old, new, "launch_template_id", "launch_template_name"):
             make_unknown(new, "version")
-
-
-def _review_instances(ctx: Context[Environment], old: Environment, before: Compute, after: Compute) -> None:
-    names = changes.rebuilt(before, after)
-    if changes.wants_newest_image(before, after):
-        if reason := changes.obstacle(old.service_role, before, after):
-            ctx.warn("update_to_latest_image_version has no effect.", f"Batch cannot update the image: {reason}.")
-        else:
-            names.append("update_to_latest_image_version")
-    if names:
-        detail = f"That follows from {', '.join(names)}. Running jobs get the time that update_policy allows."
-        ctx.warn(f"Batch will replace the instances of the compute environment {old.name}.", detail)
-    if not after.ec2_configuration and any(image.image_id_override for image in before.ec2_configuration):
-        detail = 'To go back to Batch\'s image, keep an ec2_configuration block with image_id_override = "".'
-        ctx.warn(f"The compute environment {old.name} keeps its custom image.", detail)
-
-
-def _assign(state: Environment, found: Json, *, importing: bool = False) -> None:
-    """Take the service's values, but not those that it owns while the configuration leaves them unset."""
-    stored = clone(state)
-    from_api(state, found, skip=("compute_resources", "update_policy"))
-    state.id, state.name_prefix = state.name, stored.name_prefix
-    if importing or stored.update_policy:
-        from_api(state, found, "update_policy")
-    state.compute_resources = None
-    if state.type == "MANAGED":
-        from_api(state, found, "compute_resources")
-    if (before := stored.compute_resources) and (after := state.compute_resources):
-        after.update_to_latest_image_version = before.update_to_latest_image_version
-        if before.desired_vcpus is not None:
-            after.desired_vcpus = before.desired_vcpus
-        if not before.ec2_configuration:
-            after.ec2_configuration = []
-    if state.compute_resources and (template := state.compute_resources.launch_template):
-        by_name = before and before.launch_template and before.launch_template.launch_template_name
-        if template.launch_template_id and template.launch_template_name:
-            setattr(template, "launch_template_id" if by_name else "launch_template_name", "")
-        elif not template.launch_template_id and not template.launch_template_name:
-            state.compute_resources.launch_template = None

@@ -2,132 +2,31 @@
 
 from typing import ClassVar, Literal
 
-from resources.batch.base import NAME, same_object
+from resources.batch.base import NAME, check_namespace, same_object
+from resources.batch.environment.compute import Compute
 from resources.common.aws import AwsObject
 from resources.common.mapping import Names
-from tfplugin import Model, Problem, arg, at_most_one, between, block, exactly_one, length, matches, output, rule
+from tfplugin import Model, Problem, arg, at_most_one, between, block, matches, output, rule
 
-INSTANCE_FIELDS = (
-    "allocation_strategy",
-    "bid_percentage",
-    "ec2_configuration",
-    "ec2_key_pair",
-    "image_id",
-    "instance_role",
-    "instance_type",
-    "launch_template",
-    "placement_group",
-    "tags",
-)
-"""Those that describe EC2 instances. Changing one is an infrastructure update."""
-
-Strategy = Literal[
-    "BEST_FIT",
-    "BEST_FIT_PROGRESSIVE",
-    "BEST_FIT_PROGRESSIVE_ORDERED",
-    "SPOT_CAPACITY_OPTIMIZED",
-    "SPOT_PRICE_CAPACITY_OPTIMIZED",
-    "SPOT_CAPACITY_OPTIMIZED_PRIORITIZED",
-]
+_PREFIX = matches(r"[\w-]{1,102}", "up to 102 letters, digits, hyphens and underscores")
 
 
-class Image(Model):
-    image_type: str = arg("Such as `ECS_AL2023` or `EKS_AL2023_NVIDIA`. Default: Amazon Linux 2023.", computed=True)
-    image_id_override: str = arg('An AMI to use for this type. To take it back, set `""`.', computed=True)
-    image_kubernetes_version: str = arg("The Kubernetes version of an EKS image.", computed=True)
-
-
-class LaunchTemplate(Model):
-    launch_template_id: str = arg("The template's id.", default="")
-    launch_template_name: str = arg("The template's name, instead of its id.", default="")
-    version: str = arg(
-        "A number, `$Latest` or `$Default`. Batch resolves the last two only at a create or an infrastructure update.",
-        computed=True,
+class AccessEntry(Model):
+    desired_state: Literal["ENABLED", "DISABLED", "INHERIT_FROM_CLUSTER"] = arg(
+        "Batch acts only once all environments on the cluster agree.", default="INHERIT_FROM_CLUSTER"
     )
-
-    @rule
-    def one_template(self) -> None:
-        exactly_one(self, "launch_template_id", "launch_template_name")
-
-
-class Compute(Model):
-    API_NAMES: ClassVar[Names] = {
-        "min_vcpus": "minvCpus",
-        "max_vcpus": "maxvCpus",
-        "desired_vcpus": "desiredvCpus",
-        "instance_type": "instanceTypes",
-        "update_to_latest_image_version": None,
-    }
-
-    type: Literal["EC2", "SPOT", "FARGATE", "FARGATE_SPOT"] = arg("What jobs run on.")
-    max_vcpus: int = arg("The most vCPUs to run.", check=between(0))
-    min_vcpus: int = arg("The vCPUs to keep even without jobs.", default=0, check=between(0))
-    desired_vcpus: int = arg(
-        "The vCPUs to start with. Batch then scales by itself, which is no drift and is not recorded here. "
-        "A new value is sent only if it is above what is running.",
-        computed=True,
-        check=between(0),
-        same=lambda stored, wanted: wanted == 0,
-    )
-    subnets: set[str] = arg("Subnet ids, all of one VPC.", check=length(1))
-    security_group_ids: set[str] = arg("Needed unless the launch template has some.", default=set())
-    allocation_strategy: Strategy | None = arg(
-        "How instance types are chosen. Default: `BEST_FIT`, which rules out infrastructure updates.",
-        default=None,
-        implied="BEST_FIT",
-    )
-    instance_type: set[str] = arg("Types, families or `optimal`. They are sent in alphabetical order.", default=set())
-    instance_role: str = arg("The ARN or name of the instances' profile.", default="", same=same_object)
-    bid_percentage: int = arg(
-        "The highest Spot price, as a percentage of the On-Demand price. 0 acts as 100.",
-        default=0,
-        check=between(0, 100),
-        same=lambda a, b: (a or 100) == (b or 100),
-    )
-    spot_iam_fleet_role: str = arg("The role for Spot with `BEST_FIT`.", default="", replace=True, same=same_object)
-    ec2_key_pair: str = arg("A key pair for SSH.", default="")
-    image_id: str = arg("An AMI. AWS prefers `ec2_configuration`.", default="")
-    placement_group: str = arg("A placement group, for multi-node jobs.", default="")
-    tags: dict[str, str] = arg("Tags for the instances. `default_tags` are not added.", default={})
-    update_to_latest_image_version: bool = arg(
-        "Move to Batch's newest AMI at each infrastructure update. Turning it on starts one.", default=False
-    )
-    ec2_configuration: list[Image] = block(
-        "Chooses the AMI. Without a block, Batch keeps what it has.", key="image_type", max_items=2
-    )
-    launch_template: LaunchTemplate | None = block("A launch template for the instances.", as_list=True)
-
-    @property
-    def is_fargate(self) -> bool:
-        return self.type.startswith("FARGATE")
-
-    @rule
-    def ordered_limits(self) -> None:
-        if self.min_vcpus > self.max_vcpus:
-            raise Problem(f"It is above max_vcpus ({self.max_vcpus}).", "Lower it.", at="min_vcpus")
-
-    @rule
-    def desired_within_limit(self) -> None:
-        if (self.desired_vcpus or 0) > self.max_vcpus:
-            raise Problem(f"It is above max_vcpus ({self.max_vcpus}).", "Lower it.", at="desired_vcpus")
-
-    @rule
-    def fargate_has_no_instances(self) -> None:
-        others = ("min_vcpus", "desired_vcpus", "spot_iam_fleet_role", "update_to_latest_image_version")
-        for name in (*INSTANCE_FIELDS, *others) if self.is_fargate else ():
-            if getattr(self, name):
-                raise Problem(f"It does not apply to {self.type}.", "Remove it.", at=name)
-
-    @rule
-    def fargate_network(self) -> None:
-        for name, most in (("security_group_ids", 5), ("subnets", 16)) if self.is_fargate else ():
-            if not 0 < (count := len(getattr(self, name))) <= most:
-                raise Problem(f"It has {count} elements.", f"Fargate takes 1 to {most}.", at=name)
 
 
 class Eks(Model):
-    eks_cluster_arn: str = arg("The EKS cluster's ARN.")
-    kubernetes_namespace: str = arg("The namespace that Batch runs pods in.")
+    UNTRACKED: ClassVar[tuple[str, ...]] = ("access_entry",)
+
+    eks_cluster_arn: str = arg("The EKS cluster's ARN.", replace=True)
+    kubernetes_namespace: str = arg("The namespace that Batch runs pods in.", replace=True, check=check_namespace)
+    access_entry: AccessEntry | None = block("Whether Batch keeps an EKS access entry for itself.", as_list=True)
+
+
+class Ecs(Model):
+    container_insights: Literal["ENABLED", "ENHANCED", "DISABLED"] = arg("Metrics in CloudWatch.", default="DISABLED")
 
 
 class UpdatePolicy(Model):
@@ -149,16 +48,19 @@ class Environment(AwsObject):
         "unmanaged_vcpus": "unmanagedvCpus",
         "name_prefix": None,
         "compute_environment_name": None,
+        "compute_environment_name_prefix": None,
     }
+    UNTRACKED: ClassVar[tuple[str, ...]] = ("update_policy", "ecs_settings")
 
     name: str = arg("Its name, which is also its `id`. Default: a new one.", computed=True, replace=True, check=NAME)
     name_prefix: str = arg(
         "Starts a generated name. With `create_before_destroy`, this lets an environment be replaced under a queue.",
         computed=True,
         replace=True,
-        check=matches(r"[\w-]{1,102}", "up to 102 letters, digits, hyphens and underscores"),
+        check=_PREFIX,
     )
     compute_environment_name: str = arg("", computed=True, check=NAME, alias_of="name")
+    compute_environment_name_prefix: str = arg("", computed=True, check=_PREFIX, alias_of="name_prefix")
     type: Literal["MANAGED", "UNMANAGED"] = arg("Whether Batch provides the compute, or you do.", replace=True)
     state: Literal["ENABLED", "DISABLED"] = arg("A disabled environment starts no jobs.", default="ENABLED")
     service_role: str = arg(
@@ -169,15 +71,21 @@ class Environment(AwsObject):
     )
     unmanaged_vcpus: int = arg("An unmanaged environment's size, for fair shares.", computed=True, check=between(0))
     compute_resources: Compute | None = block("The compute of a managed environment.", as_list=True)
-    eks_configuration: Eks | None = block("Runs jobs on an EKS cluster.", as_list=True, replace=True)
+    eks_configuration: Eks | None = block("Runs jobs on an EKS cluster.", as_list=True)
+    ecs_settings: Ecs | None = block("Settings of the ECS cluster behind it.", as_list=True)
     update_policy: UpdatePolicy | None = block(
-        "What an infrastructure update does to running jobs. Without a block, Batch keeps what it has.", as_list=True
+        "What an infrastructure update of `EC2` or `SPOT` does to running jobs. Removing it restores the defaults.",
+        as_list=True,
     )
     arn: str = output("The environment's ARN.", stable=True)
     ecs_cluster_arn: str | None = output("The ECS cluster behind it.", stable=True)
     uuid: str | None = output("Batch's own identifier for it.")
     status: str = output("`VALID` or `INVALID`, once it is at rest.")
     status_reason: str | None = output("Why it has that status.")
+
+    @property
+    def is_ec2(self) -> bool:
+        return bool(self.compute_resources and self.compute_resources.is_ec2)
 
     @rule
     def one_name(self) -> None:
@@ -190,3 +98,10 @@ class Environment(AwsObject):
         for name, kind in (("compute_resources", "MANAGED"), ("unmanaged_vcpus", "UNMANAGED")):
             if self.type != kind and getattr(self, name) is not None:
                 raise Problem(f"It is only for the type {kind}.", "Remove it.", at=name)
+
+    @rule
+    def eks_has_a_strategy(self) -> None:
+        compute = self.compute_resources
+        if self.eks_configuration and compute and compute.is_ec2 and not compute.allocation_strategy:
+            at = ("compute_resources", 0, "allocation_strategy")
+            raise Problem("An environment on EKS needs it.", "Set it, as to BEST_FIT_PROGRESSIVE.", at=at)

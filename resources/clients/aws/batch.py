@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from resources.clients import Clients
@@ -14,6 +14,8 @@ Json = dict[str, Any]
 MAX_KEYS = 100
 LIST_AFTER_READS, CALLS_PER_PAGE, MAX_PAGES = 10, 2, 20
 LISTING_SECONDS = 30
+LIVE = ("SUBMITTED", "PENDING", "RUNNABLE", "STARTING", "RUNNING")
+"""In a job's order, so that a listing of each in turn misses none that moves on meanwhile."""
 
 
 class Kind(NamedTuple):
@@ -57,6 +59,17 @@ def describe(service: Service, kind: Kind, **parameters: Any) -> list[Json]:
 def find(service: Service, kind: Kind, key: str) -> Json:
     """The live object with this name or ARN, from a call of its own."""
     return _live(kind, key, _named(service, kind, [key]).get(key))
+
+
+def live_jobs(service: Service, queue: str) -> Iterator[Json]:
+    """Summaries of those that have not ended, and that nobody has asked to."""
+    for status in LIVE:
+        for page in service.each_page("list_jobs", jobQueue=queue, jobStatus=status):
+            yield from (job for job in page["jobSummaryList"] if not is_ending(job))
+
+
+def is_ending(job: Json) -> bool:
+    return bool(job.get("isTerminated") or job.get("isCancelled"))
 
 
 def says(error: CallError, *phrases: str) -> bool:

@@ -75,6 +75,9 @@ class RunResource(Resource[R, Clients]):
     def upgrade(cls, stored: dict[str, Any], version: int) -> None:
         if stored.get("unread_arguments") is None:
             stored["unread_arguments"] = [] if stored.get("request_id") else cls.unread(stored)
+        elif not stored.get("request_id"):  # an import could not read those that later releases added, either
+            added = {name for name in cls.unread(stored) if name not in stored}
+            stored["unread_arguments"] = sorted({*stored["unread_arguments"], *added})
 
     def lag(self, state: R) -> float:
         return 0 if self.outcome(state) else super().lag(state)
@@ -97,6 +100,11 @@ class RunResource(Resource[R, Clients]):
             if known(new, *inputs(new)):
                 plan.notes["earlier"] = "same inputs"
                 new.interrupted = False  # an apply that lacks the note plans otherwise, and the host stops it
+
+    def review_destroy(self, ctx: Context[R], old: R) -> None:
+        if old.id and not self.outcome(old) and not ctx.forgotten:
+            fate = "replaces" if ctx.replacing else "destroys"
+            ctx.warn(f"The run {old.id} has not ended, and will be cancelled.", f"This plan {fate} it.")
 
     def create(self, ctx: Context[R], new: R) -> None:
         if (earlier := self._unseen.take(new)) and self._keeps(ctx, earlier, new):

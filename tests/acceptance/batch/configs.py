@@ -1,9 +1,11 @@
 """Pieces of configuration, and objects made behind the provider's back."""
 
 from tests.harness.hcl import block, resource
+from tests.sandbox.restjson import Refusal
 
 ENVIRONMENT, QUEUE = "muster_batch_compute_environment.it", "muster_batch_job_queue.it"
 DEFINITION, POLICY, JOB = "muster_batch_job_definition.it", "muster_batch_scheduling_policy.it", "muster_batch_job.it"
+DENIED = [Refusal("AccessDeniedException", "not authorized to perform it", 403)] * 100
 OWN_ROLE = 'service_role = "arn:aws:iam::123456789012:role/batch"'
 
 

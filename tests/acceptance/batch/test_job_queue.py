@@ -44,7 +44,7 @@ def test_life_cycle(tf, batch):
     assert tf.plan().actions == {QUEUE: "update"}
     batch.get(MAIN)["status"] = "DELETED"
     assert tf.apply().actions == {QUEUE: "create"}
-    assert "main will be destroyed, and its jobs will be terminated" in tf.destroy().warnings
+    assert not tf.destroy().warnings
     assert MAIN not in batch.holdings()
 
 
@@ -64,14 +64,10 @@ def test_a_policy_is_swapped_in_place_but_added_or_removed_by_replacing(tf, batc
         return policy(first, name=name) + queue(scheduling_policy_arn=f"{POLICY}.arn")
 
     tf.apply(queue(), replan=False)
-    result = tf.apply(hcl('"first"'))
-    assert result.actions[QUEUE] == "replace"
-    assert "main will be replaced, and its jobs will be terminated" in result.warnings
+    assert tf.apply(hcl('"first"')).actions[QUEUE] == "replace"
     assert tf.apply(hcl('"teams"')).actions == {POLICY: "replace", QUEUE: "update"}
     assert batch.get(MAIN)["schedulingPolicyArn"] == batch.arn(TEAMS)
-    result = tf.plan(policy() + queue())
-    assert result.actions == {QUEUE: "replace"}
-    assert "jobs will be terminated" in result.warnings
+    assert tf.plan(policy() + queue()).actions == {QUEUE: "replace"}
 
 
 def test_a_refused_create_leaves_nothing(tf):
@@ -106,6 +102,13 @@ def test_life_cycle_of_a_policy(tf, batch):
     batch.client().create_scheduling_policy(name="teams")
     tf.forget(POLICY)
     assert "named teams already exists" in tf.apply(fails=True).errors
+
+
+def test_a_policy_needs_no_permission_to_list(tf, batch):
+    batch.fail("create_scheduling_policy", "lost")
+    tf.apply(policy())
+    tf.destroy()
+    assert not batch.sent("list_scheduling_policies") and TEAMS not in batch.holdings()
 
 
 def test_an_imported_weight_is_the_one_that_was_written(tf, batch):

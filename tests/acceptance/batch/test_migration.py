@@ -28,14 +28,23 @@ def test_the_schema_has_no_gap(tf):
     assert gaps(reference, tf.schemas()["provider_schemas"][SOURCES["muster"]], rename=("aws_", "muster_")) == []
 
 
-def test_the_image_that_batch_chose_is_not_taken_for_a_configured_one():
-    def moved(override):
-        images = [{"image_type": "ECS_AL2", "image_id_override": override, "image_kubernetes_version": ""}]
-        stored = {"id": "old", "compute_environment_name": "old", "compute_resources": [{"ec2_configuration": images}]}
-        EnvironmentResource.move(stored, "aws_batch_compute_environment", 0)
-        return stored["name"], len(stored["compute_resources"][0]["ec2_configuration"])
-
-    assert (moved(""), moved("ami-1")) == (("old", 0), ("old", 1))
+@pytest.mark.parametrize(
+    ("kind", "override", "templates", "kept"),
+    [
+        ("ECS_AL2", "", [{}], False),
+        ("ECS_AL2023", "", [], False),
+        ("EKS_AL2023", "", [], False),
+        ("ECS_AL2023", "", [{}], True),
+        ("ECS_AL2023", "ami-1", [], True),
+        ("ECS_AL2023_NVIDIA", "", [], True),
+    ],
+)
+def test_the_image_that_batch_chose_is_not_taken_for_a_configured_one(kind, override, templates, kept):
+    images = [{"image_type": kind, "image_id_override": override, "image_kubernetes_version": ""}]
+    compute = {"ec2_configuration": images, "launch_template": templates}
+    stored = {"id": "old", "compute_environment_name": "old", "compute_resources": [compute]}
+    EnvironmentResource.move(stored, "aws_batch_compute_environment", 0)
+    assert (stored["name"], bool(compute["ec2_configuration"])) == ("old", kept)
 
 
 @pytest.mark.parametrize(("cli", "day"), [("terraform", 1), ("tofu", 1), ("terraform", 2)])

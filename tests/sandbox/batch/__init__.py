@@ -7,14 +7,14 @@ import uuid
 
 from tests.sandbox.aws import ACCOUNT
 from tests.sandbox.batch import rules
+from tests.sandbox.batch.jobs import Jobs
 from tests.sandbox.batch.rules import refuse
 from tests.sandbox.restjson import RestJson
 
 LINKED_ROLE = f"arn:aws:iam::{ACCOUNT}:role/aws-service-role/batch.amazonaws.com/AWSServiceRoleForBatch"
-LIVE = ["SUBMITTED", "PENDING", "RUNNABLE", "STARTING", "RUNNING"]
 
 
-class Batch(RestJson):
+class Batch(Jobs, RestJson):
     """A job succeeds, unless its command is `false` or `sleep infinity`.
 
     An environment with a subnet whose id contains "missing" turns INVALID.
@@ -54,12 +54,8 @@ class Batch(RestJson):
             self._advance()
             return next(it for arn, it in self.objects.items() if arn.endswith(f":{resource}"))
 
-    def jobs(self):
-        with self.lock:
-            self._advance()
-            return [it for it in self.objects.values() if "jobId" in it]
-
-    def create_compute_environment(self, computeEnvironmentName, serviceRole=LINKED_ROLE, **rest):
+    def create_compute_environment(self, computeEnvironmentName, serviceRole="", **rest):
+        serviceRole = serviceRole or LINKED_ROLE
         rules.check_environment(rest)
         arn = self._claim("compute-environment", computeEnvironmentName, rest)
         names = {"computeEnvironmentName": computeEnvironmentName, "computeEnvironmentArn": arn}
@@ -92,7 +88,9 @@ class Batch(RestJson):
         return self.page("computeEnvironments", self._describe("compute-environment", computeEnvironments), **page)
 
     def create_job_queue(self, jobQueueName, **rest):
-        self._check_queue(rest, needs_environments=True)
+        kind = self._check_queue(rest, needs_environments=True)
+        if rest.setdefault("jobQueueType", kind) != kind:
+            refuse(f"The compute environments are of the type {kind}.")
         arn = self._claim("job-queue", jobQueueName, rest)
         names = {"jobQueueName": jobQueueName, "jobQueueArn": arn}
         self.objects[arn] = {"state": "ENABLED", "tags": {}, "jobStateTimeLimitActions": [], **rest, **names}
@@ -128,9 +126,9 @@ class Batch(RestJson):
         self.objects[arn] = {"name": name, "arn": arn, "tags": {}, "fairsharePolicy": shares, **rest}
         return {"name": name, "arn": arn}
 
-    def update_scheduling_policy(self, arn, fairsharePolicy):
+    def update_scheduling_policy(self, arn, fairsharePolicy=None):
         policy = self._live("scheduling-policy", arn)[1]
-        policy["fairsharePolicy"] = rules.shares(policy["fairsharePolicy"], fairsharePolicy)
+        policy["fairsharePolicy"] = rules.shares(policy["fairsharePolicy"], fairsharePolicy or {})
 
     def delete_scheduling_policy(self, arn):
         self._live("scheduling-policy", arn)
@@ -148,7 +146,7 @@ class Batch(RestJson):
 
     def register_job_definition(self, jobDefinitionName, **rest):
         rules.check_name_and_tags(jobDefinitionName, rest)
-        definition = rules.registered(rest)
+        definition = rules.registered(rest, self.arn("consumable-resource"))
         revision = 1 + max((it["revision"] for it in self._revisions(jobDefinitionName)), default=0)
         arn = self.arn(f"job-definition/{jobDefinitionName}:{revision}")
         names = {"jobDefinitionName": jobDefinitionName, "jobDefinitionArn": arn, "revision": revision}
@@ -168,41 +166,6 @@ class Batch(RestJson):
         found = self._describe("job-definition", jobDefinitions)
         found = [it for it in found if jobDefinitionName in (None, it["jobDefinitionName"])]
         return self.page("jobDefinitions", [it for it in found if status in (None, it["status"])], **page)
-
-    def submit_job(self, jobName, jobQueue, jobDefinition, **rest):
-        rules.check_name_and_tags(jobName, rest)
-        queue_arn, queue = self._live("job-queue", jobQueue)
-        key = self._resolve("job-definition", jobDefinition)
-        named = (it for it in reversed(self._all("job-definition")) if it["status"] == "ACTIVE")
-        definition = next((it for it in named if key in (arn := it["jobDefinitionArn"], arn.rpartition(":")[0])), None)
-        if definition is None:
-            refuse(f"JobDefinition {jobDefinition} does not exist.")
-        for dependency in rest.get("dependsOn", []):
-            if "jobId" in dependency:
-                self._live("job", dependency["jobId"])
-        job = rules.submitted(queue, definition, rest)
-        arn = self.arn(f"job/{(job_id := str(uuid.uuid4()))}")
-        names = {"jobName": jobName, "jobId": job_id, "jobArn": arn}
-        self._remember(arn)
-        self.objects[arn] = {**job, **names, "jobQueue": queue_arn, "status": "SUBMITTED", "createdAt": _now()}
-        self._due[arn] = time.monotonic() + self.delay
-        return names
-
-    def describe_jobs(self, jobs):
-        return {"jobs": self._describe("job", jobs)}
-
-    def list_jobs(self, jobQueue, filters, **page):
-        arn, ((name, (wanted,)),) = self._live("job-queue", jobQueue)[0], [(f["name"], f["values"]) for f in filters]
-        assert name == "JOB_NAME", "the sandbox has no other filter"
-        jobs = [it for it in self._describe("job", None) if (it["jobQueue"], it["jobName"]) == (arn, wanted)]
-        summaries = [{key: it[key] for key in ("jobId", "jobName", "status")} for it in reversed(jobs)]
-        return self.page("jobSummaryList", summaries, **page)
-
-    def terminate_job(self, jobId, reason):
-        arn, job = self._live("job", jobId)
-        if job["status"] in LIVE:
-            job |= {"isTerminated": True, "statusReason": reason}
-            self._due[arn] = time.monotonic() + self.delay
 
     def tag_resource(self, resourceArn, tags):
         tagged = self._live("", resourceArn)[1]
@@ -277,9 +240,10 @@ class Batch(RestJson):
             slot["computeEnvironment"], environment = self._live("compute-environment", slot["computeEnvironment"])
             if environment["status"] != "VALID":
                 refuse(f"Compute Environment {slot['computeEnvironment']} is not valid.")
-            kinds.add(rules.is_fargate(environment))
+            kinds.add(rules.queue_type(environment))
         if needs_environments and len(kinds) != 1:
-            refuse("A job queue needs compute environments, either all Fargate or all EC2.")
+            refuse("A job queue needs compute environments, all of one kind.")
+        return next(iter(kinds), None)
 
     def _pass_through(self, arn, status):
         self.objects[arn] |= {"status": status, "statusReason": status.capitalize()}
@@ -301,24 +265,3 @@ class Batch(RestJson):
                     }
                 else:
                     it |= {"status": "VALID", "statusReason": "Healthy"}
-
-    def _step(self, job):
-        """Move a job on by one state. Returns whether it will move again by itself."""
-        before = [self.objects.get(job["jobArn"].replace(job["jobId"], d.get("jobId", "-"))) for d in job["dependsOn"]]
-        awaited = {each["status"] for each in before if each}
-        command = job.get("container", {}).get("command")
-        if job.get("isTerminated") or "FAILED" in awaited:
-            job |= {"status": "FAILED", "stoppedAt": _now()}
-            job.setdefault("statusReason", "Dependent Job failed")
-        elif job["status"] != "RUNNING":
-            if job["status"] != "PENDING" or awaited <= {"SUCCEEDED"}:
-                job["status"] = LIVE[LIVE.index(job["status"]) + 1]
-                job["startedAt"] = _now() if job["status"] == "RUNNING" else 0
-            return True
-        elif command != ["sleep", "infinity"]:
-            rules.finish(job, exit_code=int(command == ["false"]), at=_now())
-        return False
-
-
-def _now():
-    return int(time.time() * 1000)

@@ -6,8 +6,8 @@ import struct
 
 from tests.sandbox.restjson import Refusal
 
-_SCALING = {"minvCpus", "maxvCpus", "desiredvCpus"}
-_FARGATE_KEYS = {"type", "maxvCpus", "subnets", "securityGroupIds"}
+_SCALING = {"minvCpus", "maxvCpus", "desiredvCpus", "scalingPolicy"}
+_BY_ECS, _BY_ECS_KEYS = "ECS_MANAGED_INSTANCES", {"managedInstancesProvider", "capacityTags"}
 
 
 def refuse(message, status=400):
@@ -21,64 +21,115 @@ def check_name_and_tags(name, request):
         refuse("Give 1 to 50 tags.")
 
 
-def is_fargate(environment):
-    return environment.get("computeResources", {}).get("type", "").startswith("FARGATE")
+def compute_type(environment):
+    return environment.get("computeResources", {}).get("type", "")
+
+
+def is_ec2(environment):
+    return compute_type(environment) in ("EC2", "SPOT")
+
+
+def queue_type(environment):
+    kinds = {"FARGATE": "ECS_FARGATE", "FARGATE_SPOT": "ECS_FARGATE", _BY_ECS: _BY_ECS}
+    return "EKS" if "eksConfiguration" in environment else kinds.get(compute_type(environment), "ECS")
 
 
 def check_environment(environment):
     resources = environment.get("computeResources")
     if environment["type"] == "UNMANAGED":
         return
-    if not resources or not resources.get("subnets") or "unmanagedvCpus" in environment:
-        refuse("A managed environment needs computeResources with subnets, and takes no unmanagedvCpus.")
-    if is_fargate(environment):
-        if extra := resources.keys() - _FARGATE_KEYS:
-            refuse(f"{min(extra)} is not applicable for Fargate.")
-        return
-    if missing := [key for key in ("minvCpus", "instanceTypes", "instanceRole") if resources.get(key) in (None, [])]:
+    if not resources or "unmanagedvCpus" in environment:
+        refuse("A managed environment needs computeResources, and takes no unmanagedvCpus.")
+    kind = resources["type"]
+    if not resources.get("managedInstancesProvider" if kind == _BY_ECS else "subnets"):
+        refuse(f"{kind} needs subnets, or else a managedInstancesProvider.")
+    foreign = resources.keys() & _BY_ECS_KEYS if is_ec2(environment) else resources.keys() - _keys(kind) - {"type"}
+    if foreign:
+        refuse(f"{min(foreign)} is not applicable for {kind}.")
+    if is_ec2(environment):
+        _check_instances(resources, "eksConfiguration" in environment)
+
+
+def _keys(kind):
+    return {"maxvCpus", *(_BY_ECS_KEYS if kind == _BY_ECS else ("subnets", "securityGroupIds"))}
+
+
+def _check_instances(resources, on_eks):
+    strategy, spot = resources.get("allocationStrategy", "BEST_FIT"), resources["type"] == "SPOT"
+    required = ["minvCpus", "instanceTypes", "instanceRole"]
+    required += ["allocationStrategy"] * on_eks + ["spotIamFleetRole"] * (spot and strategy == "BEST_FIT")
+    required += ["securityGroupIds"] * ("launchTemplate" not in resources)
+    if missing := [key for key in required if resources.get(key) in (None, [])]:
         refuse(f"{missing[0]} is required.")
+    if strategy.endswith("ORDERED") if spot else strategy.startswith("SPOT"):
+        refuse(f"{strategy} is not available for {resources['type']}.")
     if not resources["minvCpus"] <= resources.get("desiredvCpus", resources["minvCpus"]) <= resources["maxvCpus"]:
         refuse("desiredvCpus should be between minvCpus and maxvCpus.")
-    if {"launchTemplateId", "launchTemplateName"} <= resources.get("launchTemplate", {}).keys():
-        refuse("Give launchTemplateId or launchTemplateName, not both.")
+    if resources.get("scalingPolicy", {}).get("minScaleDownDelayMinutes", 0) not in (0, *range(20, 10081)):
+        refuse("minScaleDownDelayMinutes is out of range.")
+    template = resources.get("launchTemplate", {})
+    for each in (template, *template.get("overrides", [])):
+        if {"launchTemplateId", "launchTemplateName"} <= each.keys():
+            refuse("Give launchTemplateId or launchTemplateName, not both.")
 
 
 def fill_environment(environment):
     resources = environment.get("computeResources")
-    if resources and not is_fargate(environment):
+    if is_ec2(environment):
         resources.setdefault("desiredvCpus", resources["minvCpus"])
         default = "EKS_AL2023" if "eksConfiguration" in environment else "ECS_AL2023"
         for image in resources.setdefault("ec2Configuration", [{"imageType": default}]):
             image["batchImageStatus"] = "LATEST"
+        if resources.get("scalingPolicy") == {"minScaleDownDelayMinutes": 0}:
+            del resources["scalingPolicy"]
+    elif compute_type(environment) == _BY_ECS:
+        provider = resources["managedInstancesProvider"]
+        provider.setdefault("infrastructureOptimization", {"scaleInAfter": 300})
+        provider["instanceLaunchTemplate"].setdefault("monitoring", "BASIC")
+    if entry := environment.get("eksConfiguration", {}).get("accessEntry"):
+        entry["status"] = "ACTIVE" if entry["desiredState"] == "ENABLED" else "INACTIVE"
 
 
 def updated_environment(environment, changes, linked_role):
-    updated, wanted = copy.deepcopy(environment), dict(changes.get("computeResources", {}))
-    resources, linked = updated.get("computeResources", {}), environment["serviceRole"] == linked_role
+    if not changes.keys() & {"state", "computeResources", "serviceRole", "unmanagedvCpus"}:
+        refuse("One of [state | compute-resources | service-role | unmanaged-vcpus] is required.")
+    updated, changes = copy.deepcopy(environment), copy.deepcopy(changes)
+    wanted, resources = changes.pop("computeResources", {}), updated.get("computeResources", {})
+    linked = environment["serviceRole"] == linked_role
     if "serviceRole" in changes and linked != (changes["serviceRole"] == linked_role):
         refuse("The service role cannot change between a custom role and the service-linked role.")
     if wanted.get("desiredvCpus", float("inf")) < resources.get("desiredvCpus", 0):
         refuse("Manually scaling down compute environment is not supported.")
-    if is_fargate(environment):
-        if extra := wanted.keys() - (_FARGATE_KEYS - {"type"}):
-            refuse(f"{min(extra)} cannot be updated for Fargate.")
+    if not is_ec2(environment):
+        if extra := wanted.keys() - _keys(compute_type(environment)):
+            refuse(f"{min(extra)} cannot be updated for {compute_type(environment)}.")
         wanted = {key: value for key, value in wanted.items() if value != []}
+        changes.pop("updatePolicy", None)
     elif extra := wanted.keys() - _SCALING:
         if not linked or resources.get("allocationStrategy", "BEST_FIT") == "BEST_FIT":
             refuse(f"{min(extra)} can be updated only with the service-linked role and without BEST_FIT.")
-        if wanted.get("type", "").startswith("FARGATE"):
-            refuse("The type cannot change from EC2 to Fargate.")
+        if wanted.get("type", "EC2") not in ("EC2", "SPOT"):
+            refuse("The type can change only between EC2 and SPOT.")
     wanted.pop("updateToLatestImageVersion", None)
+    _merge(resources.get("managedInstancesProvider"), wanted.pop("managedInstancesProvider", {}))
     for key, value in wanted.items():
         resources[key] = value
         if value == "" or (key == "launchTemplate" and "" in value.values()):
             del resources[key]
     if "desiredvCpus" in resources and "desiredvCpus" not in wanted:
         resources["desiredvCpus"] = min(max(resources["desiredvCpus"], resources["minvCpus"]), resources["maxvCpus"])
-    updated |= {key: value for key, value in changes.items() if key != "computeResources"}
+    _merge(updated, changes)
     check_environment(updated)
     fill_environment(updated)
     return updated
+
+
+def _merge(held, changes):
+    for key, value in changes.items():
+        if isinstance(value, dict):
+            _merge(held.setdefault(key, {}), value)
+        else:
+            held[key] = value
 
 
 def shares(held, changes):
@@ -91,8 +142,8 @@ def shares(held, changes):
     return policy
 
 
-def registered(request):
-    """The definition as a describe call will show it."""
+def registered(request, prefix):
+    """The definition as a describe call will show it. `prefix` starts a consumable resource's ARN."""
     definition = {"tags": {}, "parameters": {}, **request}
     kinds = [key for key in request if key.endswith("Properties") and key != "consumableResourceProperties"]
     if len(kinds) != 1 or (kinds == ["nodeProperties"]) != (request["type"] == "multinode"):
@@ -101,6 +152,9 @@ def registered(request):
         refuse("attemptDurationSeconds must be at least 60.")
     for rule in request.get("retryStrategy", {}).get("evaluateOnExit", []):
         rule["action"] = rule["action"].lower()
+    for need in request.get("consumableResourceProperties", {}).get("consumableResourceList", []):
+        if not need["consumableResource"].startswith("arn:"):
+            need["consumableResource"] = f"{prefix}/{need['consumableResource']}"
     ranges = request.get("nodeProperties", {}).get("nodeRangeProperties", [])
     containers = [request.get("containerProperties"), *(each.get("container") for each in ranges)]
     for container in filter(None, containers):

@@ -1,0 +1,242 @@
+"""The `compute_resources` block, and what Batch refuses in it."""
+
+import itertools
+from typing import ClassVar, Literal
+
+from resources.batch.base import same_object
+from resources.batch.environment.managed import ManagedInstances
+from resources.common.mapping import Names
+from resources.common.tags import check_tags
+from tfplugin import Model, Problem, arg, at_most_one, between, block, exactly_one, length, rule
+
+INSTANCE_FIELDS = (
+    "allocation_strategy",
+    "bid_percentage",
+    "ec2_configuration",
+    "ec2_key_pair",
+    "image_id",
+    "instance_role",
+    "instance_type",
+    "launch_template",
+    "ordered_instance_types",
+    "placement_group",
+    "tags",
+)
+"""Those that describe EC2 instances. Changing one is an infrastructure update."""
+ORDERED = ("BEST_FIT_PROGRESSIVE_ORDERED", "SPOT_CAPACITY_OPTIMIZED_PRIORITIZED")
+_BUNDLES = {"optimal", "default_x86_64", "default_arm64"}
+
+Strategy = Literal[
+    "BEST_FIT",
+    "BEST_FIT_PROGRESSIVE",
+    "BEST_FIT_PROGRESSIVE_ORDERED",
+    "SPOT_CAPACITY_OPTIMIZED",
+    "SPOT_PRICE_CAPACITY_OPTIMIZED",
+    "SPOT_CAPACITY_OPTIMIZED_PRIORITIZED",
+]
+Userdata = Literal["EKS_BOOTSTRAP_SH", "EKS_NODEADM"]
+
+
+class Image(Model):
+    image_type: str = arg("Such as `ECS_AL2023` or `EKS_AL2023_NVIDIA`. Default: Amazon Linux 2023.", computed=True)
+    image_id_override: str = arg('An AMI to use for this type. To take it back, set `""`.', computed=True)
+    image_kubernetes_version: str = arg("The Kubernetes version of an EKS image.", computed=True)
+
+
+class TemplateReference(Model):
+    launch_template_id: str = arg("The template's id.", default="")
+    launch_template_name: str = arg("The template's name, instead of its id.", default="")
+
+    @rule
+    def one_template(self) -> None:
+        exactly_one(self, "launch_template_id", "launch_template_name")
+
+
+class Override(TemplateReference):
+    target_instance_types: set[str] = arg("The types or families that get this template.", check=length(1))
+    version: str = arg("A number, `$Latest` or `$Default`.", default="$Default")
+    userdata_type: Userdata | None = arg(
+        "How a custom EKS image joins its cluster.", default=None, implied="EKS_BOOTSTRAP_SH"
+    )
+
+
+class LaunchTemplate(TemplateReference):
+    UNTRACKED: ClassVar[tuple[str, ...]] = ("overrides",)
+
+    version: str = arg(
+        "A number, `$Latest` or `$Default`. Batch resolves the last two only at a create or an infrastructure update.",
+        computed=True,
+    )
+    userdata_type: Userdata = arg(
+        "How a custom EKS image joins its cluster: `EKS_NODEADM` for Amazon Linux 2023.",
+        computed=True,
+        implied="EKS_BOOTSTRAP_SH",
+    )
+    overrides: list[Override] = block("Other templates for some instance types.", unordered=True, max_items=10)
+
+    @rule
+    def distinct_targets(self) -> None:
+        for a, b in itertools.combinations(self.targets, 2):
+            if _overlap(a, b):
+                raise Problem(f"The targets {a} and {b} overlap.", "Remove one.", at="overrides")
+
+    @property
+    def targets(self) -> list[str]:
+        return sorted(target for each in self.overrides for target in each.target_instance_types)
+
+
+def _check_delay(minutes: int) -> None:
+    if minutes and not 20 <= minutes <= 10080:
+        raise Problem(f"{minutes} is out of range.", "Use a number from 20 to 10080, or 0 for no delay.")
+
+
+class Scaling(Model):
+    min_scale_down_delay_minutes: int = arg(
+        "How long an idle instance is kept, and billed: 0, or 20 to 10080.", default=0, check=_check_delay
+    )
+
+
+class Compute(Model):
+    API_NAMES: ClassVar[Names] = {
+        "min_vcpus": "minvCpus",
+        "max_vcpus": "maxvCpus",
+        "desired_vcpus": "desiredvCpus",
+        "instance_type": "instanceTypes",
+        "ordered_instance_types": "instanceTypes",
+        "update_to_latest_image_version": None,
+    }
+    UNTRACKED: ClassVar[tuple[str, ...]] = ("scaling_policy",)
+
+    type: Literal["EC2", "SPOT", "FARGATE", "FARGATE_SPOT", "ECS_MANAGED_INSTANCES"] = arg("What jobs run on.")
+    max_vcpus: int = arg("The most vCPUs to run.", check=between(0))
+    min_vcpus: int = arg("The vCPUs to keep even without jobs.", default=0, check=between(0))
+    desired_vcpus: int = arg(
+        "The vCPUs to start with. Batch then scales by itself, which is no drift and is not recorded here. "
+        "A new value is sent only if it is above what is running.",
+        computed=True,
+        check=between(0),
+        same=lambda stored, wanted: wanted == 0,
+    )
+    subnets: set[str] = arg("Subnet ids, all of one VPC. Needed, except for `ECS_MANAGED_INSTANCES`.", default=set())
+    security_group_ids: set[str] = arg("Needed unless the launch template has some.", default=set())
+    allocation_strategy: Strategy | None = arg(
+        "How instance types are chosen. Default: `BEST_FIT`, which rules out infrastructure updates.",
+        default=None,
+        implied="BEST_FIT",
+    )
+    instance_type: set[str] = arg("Types, families or `optimal`, in no order.", default=set())
+    ordered_instance_types: list[str] = arg(
+        f"In place of `instance_type`, for `{ORDERED[0]}` and `{ORDERED[1]}`: the preferred type first.", default=[]
+    )
+    instance_role: str = arg("The ARN or name of the instances' profile.", default="", same=same_object)
+    bid_percentage: int = arg(
+        "The highest Spot price, as a percentage of the On-Demand price. 0 acts as 100.",
+        default=0,
+        check=between(0, 100),
+        same=lambda a, b: (a or 100) == (b or 100),
+    )
+    spot_iam_fleet_role: str = arg("The role for Spot with `BEST_FIT`.", default="", replace=True, same=same_object)
+    ec2_key_pair: str = arg("A key pair for SSH.", default="")
+    image_id: str = arg("An AMI. AWS prefers `ec2_configuration`.", default="")
+    placement_group: str = arg("A placement group, for multi-node jobs.", default="")
+    tags: dict[str, str] = arg("Tags for the instances. `default_tags` are not added.", default={})
+    capacity_tags: dict[str, str] = arg(
+        "The same for `ECS_MANAGED_INSTANCES`. Removing the last one replaces the environment.",
+        default={},
+        check=check_tags,
+    )
+    update_to_latest_image_version: bool = arg(
+        "Move to Batch's newest AMI at each infrastructure update. Turning it on starts one.", default=False
+    )
+    ec2_configuration: list[Image] = block(
+        "Chooses the AMI. Without a block, Batch keeps what it has.", key="image_type", max_items=2
+    )
+    launch_template: LaunchTemplate | None = block("A launch template for the instances.", as_list=True)
+    scaling_policy: Scaling | None = block("When instances end.", as_list=True)
+    managed_instances_provider: ManagedInstances | None = block("For `ECS_MANAGED_INSTANCES`.", as_list=True)
+
+    @property
+    def is_ec2(self) -> bool:
+        """Whether Batch itself runs instances."""
+        return self.type in ("EC2", "SPOT")
+
+    @rule
+    def ordered_limits(self) -> None:
+        if self.min_vcpus > self.max_vcpus:
+            raise Problem(f"It is above max_vcpus ({self.max_vcpus}).", "Lower it.", at="min_vcpus")
+
+    @rule
+    def desired_within_limit(self) -> None:
+        if (self.desired_vcpus or 0) > self.max_vcpus:
+            raise Problem(f"It is above max_vcpus ({self.max_vcpus}).", "Lower it.", at="desired_vcpus")
+
+    @rule
+    def fields_fit_type(self) -> None:
+        others = ("min_vcpus", "desired_vcpus", "spot_iam_fleet_role", "update_to_latest_image_version")
+        foreign = [] if self.is_ec2 else [*INSTANCE_FIELDS, *others, "scaling_policy"]
+        if self.type == "ECS_MANAGED_INSTANCES":
+            foreign += ["subnets", "security_group_ids"]
+        else:
+            foreign += ["managed_instances_provider", "capacity_tags"]
+        for name in foreign:
+            if getattr(self, name):
+                raise Problem(f"It does not apply to {self.type}.", "Remove it.", at=name)
+
+    @rule
+    def has_a_place(self) -> None:
+        self._require("managed_instances_provider" if self.type == "ECS_MANAGED_INSTANCES" else "subnets")
+
+    @rule
+    def fargate_network(self) -> None:
+        for name, most in (("security_group_ids", 5), ("subnets", 16)) if self.type.startswith("FARGATE") else ():
+            if not 0 < (count := len(getattr(self, name))) <= most:
+                raise Problem(f"It has {count} elements.", f"Fargate takes 1 to {most}.", at=name)
+
+    @rule
+    def has_instance_types(self) -> None:
+        at_most_one(self, "instance_type", "ordered_instance_types")
+        if self.is_ec2 and not self.ordered_instance_types:
+            self._require("instance_type")
+
+    @rule
+    def has_a_profile(self) -> None:
+        if self.is_ec2:
+            self._require("instance_role")
+
+    @rule
+    def has_security_groups(self) -> None:
+        if self.is_ec2 and not self.launch_template:
+            self._require("security_group_ids", "Set it, or give a launch_template that has some.")
+
+    @rule
+    def strategy_fits_type(self) -> None:
+        strategy = self.allocation_strategy or "BEST_FIT"
+        only_for = "SPOT" if strategy.startswith("SPOT") else "EC2" if strategy in ORDERED else None
+        if self.is_ec2 and only_for not in (None, self.type):
+            cure = "Choose another strategy, or that type."
+            raise Problem(f"{strategy} is only for the type {only_for}.", cure, at="allocation_strategy")
+        if self.type == "SPOT" and strategy == "BEST_FIT":
+            self._require("spot_iam_fleet_role", "Set it, or choose an allocation_strategy other than BEST_FIT.")
+
+    @rule
+    def order_is_heeded(self) -> None:
+        if self.is_ec2 and self.ordered_instance_types and self.allocation_strategy not in ORDERED:
+            cure = f"Use instance_type, or the strategy {' or '.join(ORDERED)}."
+            raise Problem("The allocation strategy takes no order.", cure, at="ordered_instance_types")
+
+    @rule
+    def overrides_have_instances(self) -> None:
+        types = {*self.instance_type, *self.ordered_instance_types}
+        for target in self.launch_template.targets if self.launch_template else ():
+            if target in _BUNDLES or not (types & _BUNDLES or any(_overlap(target, each) for each in types)):
+                cure = "Name a type or a family that the environment has."
+                raise Problem(f"An override cannot have the target {target[:80]}.", cure, at="launch_template")
+
+    def _require(self, name: str, cure: str = "Set it.") -> None:
+        if not getattr(self, name):
+            raise Problem(f"The type {self.type} needs it.", cure, at=name)
+
+
+def _overlap(a: str, b: str) -> bool:
+    """Whether two instance types or families have a type in common."""
+    return a in (b, b.partition(".")[0]) or b == a.partition(".")[0]

@@ -1,0 +1,98 @@
+"""What the plan of a compute environment warns of."""
+
+from resources.batch.environment import changes
+from resources.batch.environment.compute import ORDERED, Compute
+from resources.batch.environment.model import Environment, UpdatePolicy
+from resources.common import untracked
+from resources.common.mapping import Json
+from tfplugin import Operation, known
+
+_NEVER_UNSET = ("storage_configuration", "capacity_reservations", "infrastructure_optimization")
+
+
+def order(ctx: Operation, new: Environment) -> None:
+    compute = new.compute_resources
+    if compute and compute.allocation_strategy in ORDERED and len(compute.instance_type) > 1:
+        ctx.warn(
+            f"instance_type is a set, so {compute.allocation_strategy} does not get the order that you wrote.",
+            "Rename it to ordered_instance_types. As it is, the types are sent in alphabetical order.",
+            at=("compute_resources", 0, "instance_type"),
+        )
+
+
+def idle_policy(ctx: Operation, new: Environment) -> None:
+    if new.update_policy and not new.is_ec2:
+        ctx.warn("update_policy has no effect.", "Batch takes it only for EC2 and SPOT.", at="update_policy")
+
+
+def replacement(ctx: Operation, old: Environment, written: Environment, live: Environment, found: Json) -> None:
+    """The settings that the new environment lacks, of those that the plan does not show."""
+    names = [path for path in untracked.omitted(live, written) if path in untracked.omitted(live, old)]
+    names += ["context"] if found.get("context") else []
+    held, wanted = live.compute_resources, written.compute_resources
+    if held and wanted and _has_own_image(held) and not wanted.ec2_configuration:
+        names.append("compute_resources.ec2_configuration")
+    untracked.warn_of_dropped(ctx, f"The compute environment that replaces {old.name}", names)
+
+
+def assumptions(ctx: Operation, old: Environment, new: Environment) -> None:
+    if names := changes.assumed(old, new):
+        ctx.warn(
+            f"The compute environment {old.name} is planned as an update, but {' and '.join(names)} is not known yet.",
+            "If Batch cannot change to the value in place, the CLI stops with an inconsistent final plan. "
+            "The environment is then untouched, and the next plan shows its replacement.",
+        )
+
+
+def leftovers(ctx: Operation, old: Environment, new: Environment, live: Environment) -> None:
+    """Removed blocks that take more with them than the plan shows, or less."""
+    gone = [path.rpartition(".")[2] for path in untracked.omitted(old, new)]
+    if kept := [name for name in gone if name in _NEVER_UNSET]:
+        detail = "Batch has no value that unsets it. Set the one that you want, or apply with -replace."
+        ctx.warn(f"The compute environment {old.name} keeps its {' and '.join(kept)}.", detail)
+    before, after = old.compute_resources, new.compute_resources
+    if before and after and not after.ec2_configuration and _has_own_image(before):
+        detail = 'To go back to Batch\'s image, keep an ec2_configuration block with image_id_override = "".'
+        ctx.warn(f"The compute environment {old.name} keeps its custom image.", detail)
+    if after and not after.launch_template:
+        unseen = [path for path in untracked.omitted(live, old) if path.endswith("overrides")]
+        untracked.warn_of_dropped(ctx, f"The compute environment {old.name}", unseen)
+
+
+def instances(ctx: Operation, old: Environment, new: Environment, written: Environment) -> None:
+    """`old` and `new` are as `changes.compared` gives them."""
+    if not (before := old.compute_resources) or not before.is_ec2:
+        return
+    names, sure = ["compute_resources"], False
+    if "compute_resources" not in changes.assumed(old, new) and (after := new.compute_resources):
+        names = changes.rebuilt(before, after) + _newest_image(ctx, old, before, after)
+        sure = any(known(after, name) for name in names)
+    if names:
+        summary = f"Batch {'will' if sure else 'may'} replace the instances of the compute environment {old.name}"
+        fate, cause = _fate_of_jobs(new), f"That follows from {', '.join(names)}."
+        if "update_policy" in untracked.omitted(new, written):
+            cause += " Batch holds an update policy that the configuration does not have: add a block to change it."
+        ctx.warn(f"{summary}, and {fate}.", cause)
+
+
+def _newest_image(ctx: Operation, old: Environment, before: Compute, after: Compute) -> list[str]:
+    name = "update_to_latest_image_version"
+    if known(after, name) and not changes.wants_newest_image(before, after):
+        return []
+    if reason := changes.obstacle(old.service_role, before, after):
+        ctx.warn(f"{name} has no effect.", f"Batch cannot update the image: {reason}.")
+        return []
+    return [name]
+
+
+def _fate_of_jobs(new: Environment) -> str:
+    if not known(new, "update_policy"):
+        return "terminate running jobs as update_policy says"
+    policy = new.update_policy or UpdatePolicy()
+    if policy.terminate_jobs_on_update:
+        return "terminate running jobs at once"
+    return f"terminate the jobs that still run after {policy.job_execution_timeout_minutes} minutes"
+
+
+def _has_own_image(compute: Compute) -> bool:
+    return any(image.image_id_override for image in compute.ec2_configuration)
