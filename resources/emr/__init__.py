@@ -7,5 +7,5 @@ RESOURCES: dict[str, str] = {
     "emrcontainers_virtual_cluster": "resources.emr.virtual_cluster:ClusterResource",
 }
 DATA_SOURCES: dict[str, str] = {
-    "emrcontainers_virtual_cluster": "resources.emr.virtual_cluster:ClusterLookup",
+    "emrcontainers_virtual_cluster": "resources.emr.cluster_lookup:ClusterLookup",
 }

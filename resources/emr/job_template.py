@@ -4,13 +4,13 @@ import contextlib
 import re
 from typing import ClassVar, Literal
 
-from resources.common.aws import AwsObject
+from resources.common.aws import AwsObject, courtesy
 from resources.common.mapping import Json, Names, from_api, to_api
 from resources.common.tags import check_tags
+from resources.common.untracked import warn_of_dropped
 from resources.emr.jobs import JobDriver, without_defaults
 from resources.emr.service import TEMPLATE, EmrResource, absence, check_name
 from tfplugin import (
-    CallError,
     Context,
     Model,
     NotFound,
@@ -102,7 +102,10 @@ class TemplateData(Model):
 
 
 class Template(AwsObject):
-    """Stores the values of a job run, with parameters for those that vary. Only its tags change in place."""
+    """Stores the values of a job run, with parameters for those that vary.
+
+    EMR changes nothing of a template. A change of `tags` replaces it too; one of `default_tags` alone does not.
+    """
 
     name: str = arg("The name. It need not be unique.", replace=True, check=check_name)
     job_template_data: TemplateData = block("What runs made from the template get.", as_list=True, replace=True)
@@ -123,6 +126,8 @@ class TemplateResource(EmrResource[Template]):
 
     def plan(self, ctx: Context[Template], plan: Plan[Template]) -> None:
         super().plan(ctx, plan)
+        if plan.old and plan.changed("tags_all"):
+            _plan_tags(ctx, plan)
         if plan.old and plan.changed("job_template_data") and known(plan.config, "job_template_data"):
             plan.replace("job_template_data", _essence(plan.old) != _essence(plan.new))
 
@@ -146,17 +151,20 @@ class TemplateResource(EmrResource[Template]):
         from_api(state, found, skip=skip)
         if held and _essence(held) == _essence(state):  # the service keeps no empty block
             state.job_template_data = held.job_template_data
-        self.tags.read(state, found.get("tags"))
+        tags = found.get("tags", {})
+        if held:  # another's tag could be removed only by a replacement
+            tags = {key: value for key, value in tags.items() if key in (held.tags_all or {}) or key in held.tags}
+        self.tags.read(state, tags)
 
     def update(self, ctx: Context[Template], old: Template, new: Template) -> None:
-        try:
-            super().update(ctx, old, new)
-        except CallError as error:
-            if error.code == "ValidationException":
-                error.detail = "If the service does not retag templates, replace this one with `apply -replace`."
-            raise
+        """Only the spelling has changed."""
+        self.describe(ctx, old)
 
     def review(self, ctx: Context[Template], plan: Plan[Template]) -> None:
+        with courtesy("read the template"):
+            if plan.replaces and _nests_deeper(self.describe(ctx, plan.replaces)):
+                deep = "applicationConfiguration.configurations.configurations"
+                warn_of_dropped(ctx, f"The job template that replaces {plan.replaces.id}", [deep])
         held, wanted = _arguments(plan.old) if plan.old else [], _arguments(plan.new)
         if held != wanted and sorted(held) == sorted(set(wanted)):
             ctx.warn(
@@ -170,6 +178,22 @@ class TemplateResource(EmrResource[Template]):
         self.describe(ctx, old)
         with contextlib.suppress(NotFound), absence():  # as it is after an answer that was lost
             self.service(ctx, old).call("delete_job_template", id=old.id)
+
+
+def _plan_tags(ctx: Context[Template], plan: Plan[Template]) -> None:
+    """A new template has a new id, which starts its runs again: too much for a provider's default tag."""
+    if plan.changed("tags"):
+        plan.replace("tags")
+        return
+    if known(plan.new, "tags_all"):
+        detail = "EMR cannot retag a template. To give it today's default_tags, apply with -replace."
+        ctx.warn("A job template keeps the default tags that it was made with.", detail)
+    plan.keep("tags_all")
+
+
+def _nests_deeper(found: Json) -> bool:
+    files = found["jobTemplateData"].get("configurationOverrides", {}).get("applicationConfiguration", [])
+    return any(part.get("configurations") for file in files for part in file.get("configurations", []))
 
 
 def _essence(template: Template) -> Json:

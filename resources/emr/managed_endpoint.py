@@ -1,7 +1,8 @@
 """muster_emrcontainers_managed_endpoint."""
 
-from resources.common.aws import AwsObject
+from resources.common.aws import AwsObject, courtesy
 from resources.common.mapping import from_api, to_api
+from resources.common.untracked import warn_of_dropped
 from resources.emr.jobs import (
     OVERRIDES_DOC,
     check_overrides,
@@ -22,11 +23,11 @@ from resources.emr.service import (
     reason,
     terminate,
 )
-from tfplugin import Context, Gone, Model, Plan, Timeouts, arg, length, make_unknown, output
+from tfplugin import Context, Gone, Importable, Model, Plan, Timeouts, arg, between, length, make_unknown, output
 
 _OUTPUTS = (
     *("arn", "state", "state_details", "failure_reason", "created_at"),
-    *("server_url", "security_group", "subnet_ids", "certificate_authority"),
+    *("server_url", "auth_proxy_url", "security_group", "subnet_ids", "certificate_authority"),
 )
 
 
@@ -35,7 +36,7 @@ class Certificate(Model):
     certificate_data: str | None = output("The certificate, in base64.")
 
 
-class Endpoint(AwsObject):
+class Endpoint(AwsObject, Importable):
     """A gateway through which notebooks, such as EMR Studio's, reach a virtual cluster.
 
     Only its tags change in place. One that has failed is replaced.
@@ -49,11 +50,15 @@ class Endpoint(AwsObject):
     configuration_overrides: str | None = arg(
         OVERRIDES_DOC, default=None, implied="{}", same=same_overrides, check=check_overrides, replace=True
     )
+    session_idle_timeout_in_minutes: int | None = arg(
+        "When an idle session ends.", default=None, check=between(0), replace=True, unreadable=True
+    )
     state: str = output("`CREATING`, `ACTIVE` or `TERMINATED_WITH_ERRORS`.")
     state_details: str | None = output("More about the state.")
     failure_reason: str | None = output("Why it failed, such as `USER_ERROR`.")
     created_at: str = output("When it was made, in RFC 3339 form.", stable=True)
     server_url: str | None = output("The gateway's address.", stable=True)
+    auth_proxy_url: str | None = output("The address of its authentication proxy.", stable=True)
     security_group: str | None = output("The security group of its load balancer.", stable=True)
     subnet_ids: list[str] = output("The subnets of its load balancer.", stable=True)
     certificate_authority: Certificate | None = output("The certificate that EMR made for it.", stable=True)
@@ -71,6 +76,11 @@ class EndpointResource(EmrResource[Endpoint]):
             make_unknown(plan.new, "state")
             plan.replace("state")
         plan_overrides(plan)
+
+    def review(self, ctx: Context[Endpoint], plan: Plan[Endpoint]) -> None:
+        with courtesy("read the endpoint"):
+            if plan.replaces and self.describe(ctx, plan.replaces).get("certificateArn"):
+                warn_of_dropped(ctx, f"The managed endpoint that replaces {plan.replaces.id}", ["certificateArn"])
 
     def create(self, ctx: Context[Endpoint], new: Endpoint) -> None:
         request = to_api(new, skip=("configuration_overrides",))

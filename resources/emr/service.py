@@ -8,7 +8,7 @@ from typing import ClassVar, NamedTuple
 from resources.clients.aws import Service
 from resources.common.aws import AwsObject, AwsResource, T
 from resources.common.mapping import Json
-from tfplugin import CallError, Context, Doubt, NotFound, Operation, Problem, Unconfirmed, matches
+from tfplugin import CallError, Context, Doubt, Gone, NotFound, Operation, Problem, Unconfirmed, matches
 
 SERVICE = "emr-containers"
 CLOCK_SKEW = 300
@@ -84,6 +84,12 @@ def describe(service: Service, kind: Kind, **ids: str) -> Json:
     with absence():
         found: Json = service.call(f"describe_{kind.noun}", **ids)[kind.key]
         return found
+
+
+def existing(cluster: Json) -> Json:
+    if cluster["state"] in GOING:
+        raise Gone(f"The virtual cluster {cluster['id']} is {cluster['state']}.")
+    return cluster
 
 
 def reason(found: Json) -> str:

@@ -1,11 +1,11 @@
-"""muster_emrcontainers_virtual_cluster, and its data source."""
+"""muster_emrcontainers_virtual_cluster."""
 
 import contextlib
 from typing import ClassVar, Literal
 
-from resources.common.aws import AwsDataSource, AwsObject, Regional
-from resources.common.mapping import Json, Names, from_api, to_api
-from resources.common.tags import Tags
+from resources.common import untracked
+from resources.common.aws import AwsObject, courtesy, is_denied
+from resources.common.mapping import Json, from_api, to_api
 from resources.emr.service import (
     BROKEN,
     CLUSTER,
@@ -17,27 +17,33 @@ from resources.emr.service import (
     cancel_run,
     check_id,
     check_name,
-    describe,
+    existing,
     reason,
     terminate,
 )
 from tfplugin import (
     CallError,
     Context,
-    Gone,
     Model,
     NotFound,
+    Plan,
     Problem,
     Timeouts,
     arg,
     between,
     block,
+    clone,
     differs,
+    known,
     matches,
     output,
 )
 
+GRANT_SECONDS = 120
+"""For how long EMR may be refused an access to the namespace that has just been granted."""
+
 _STARTING = ["SUBMITTED", "BOOTSTRAPPING"]
+_CURE = "Let them finish or end them, or apply force_destroy = true first."
 
 
 class EksInfo(Model):
@@ -45,6 +51,11 @@ class EksInfo(Model):
         "The Kubernetes namespace. It can hold one virtual cluster.",
         default="default",
         check=matches(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", "up to 63 lower-case letters, digits and inner hyphens"),
+    )
+    node_label: str = arg(
+        "Runs jobs only on the nodes that have this label.",
+        computed=True,
+        check=matches(r"[a-z0-9]([-a-z0-9]{0,62}[a-z0-9])?", "up to 64 lower-case letters, digits and inner hyphens"),
     )
 
 
@@ -59,18 +70,23 @@ class ContainerProvider(Model):
 
 
 class Scheduler(Model):
-    max_concurrent_job_runs: int | None = arg("How many runs go at once.", default=None, check=between(1, 1000))
+    max_concurrent_job_runs: int | None = arg(
+        "How many runs go at once. Default: 1000.", default=None, implied=1000, check=between(1, 1000)
+    )
     max_in_queue_job_runs: int | None = arg("How many runs may wait.", default=None, check=between(1, 1000))
 
 
 class Cluster(AwsObject):
     """Registers a namespace of an EKS cluster with EMR, so that jobs can run in it."""
 
+    UNTRACKED: ClassVar[tuple[str, ...]] = ("scheduler_configuration",)
+
     name: str = arg("The name. It need not be unique.", replace=True, check=check_name)
     container_provider: ContainerProvider = block("Where jobs run.", as_list=True, replace=True)
     security_configuration_id: str | None = arg(
         "An EMR security configuration.", computed=True, replace=True, check=check_id
     )
+    session_enabled: bool = arg("Allow interactive sessions.", computed=True, replace=True, implied=False)
     scheduler_configuration: Scheduler | None = block(
         "Limits on job runs. Without this block, limits set elsewhere are left alone.", as_list=True
     )
@@ -89,18 +105,30 @@ class ClusterResource(EmrResource[Cluster]):
     import_form = "VIRTUAL_CLUSTER_ID"
     timeouts = Timeouts(create="20m", delete="90m")
 
+    def review(self, ctx: Context[Cluster], plan: Plan[Cluster]) -> None:
+        if not (old := plan.replaces):
+            return
+        wanted, other = clone(plan.config), None
+        with courtesy("read the virtual cluster"):
+            from_api(live := clone(old), self.describe(ctx, old))
+            untracked.warn_of_dropped(ctx, f"The virtual cluster that replaces {old.id}", _dropped(live, wanted))
+        with courtesy("look at the new namespace"):
+            self.service(ctx, wanted)
+            other = self._holder(ctx, wanted) if _place(wanted) != _place(old) else None
+        if other and other["state"] not in GOING:
+            raise _taken(wanted, other)
+
     def create(self, ctx: Context[Cluster], new: Cluster) -> None:
-        new.security_configuration_id = new.security_configuration_id or None  # or it would cost a read
+        place = new.container_provider.info.eks_info
+        for model, name in ((new, "security_configuration_id"), (new, "session_enabled"), (place, "node_label")):
+            setattr(model, name, getattr(model, name))  # left unknown, they would cost a read
         try:
-            self.make(ctx, new, to_api(new))
+            self._make_once_granted(ctx, new)
         except CallError as error:
-            if "Unauthorized to perform" in error.message:
-                error.detail = "Give EMR access to the namespace: `eksctl create iamidentitymapping --service-name "
-                error.detail += f"{SERVICE}`, or an EKS access entry."
             if "already exists" not in error.message:
                 raise
-            self._await_namespace(ctx, new)
-            self.make(ctx, new, to_api(new))
+            self._await_namespace(ctx, new, error)
+            self._make_once_granted(ctx, new)
 
         def status() -> tuple[str, str]:
             found = ctx.visible(lambda: self.describe(ctx, new))
@@ -110,9 +138,10 @@ class ClusterResource(EmrResource[Cluster]):
         ctx.wait(f"the virtual cluster {new.id}", status, {"RUNNING"}, _STARTING)
 
     def read(self, ctx: Context[Cluster], state: Cluster) -> None:
-        found = _existing(self.describe(ctx, state))
-        limited = state.scheduler_configuration or ctx.importing
-        from_api(state, found, skip=() if limited else ("scheduler_configuration",))
+        found = existing(self.describe(ctx, state))
+        stored = None if ctx.importing else clone(state)
+        from_api(state, found)
+        untracked.conceal(state, stored)
         self.tags.read(state, found.get("tags"))
         if state.state in ("ARRESTED", BROKEN):
             ctx.warn(
@@ -131,104 +160,119 @@ class ClusterResource(EmrResource[Cluster]):
         return False
 
     def takes_place_of(self, stored: Cluster, new: Cluster) -> bool:
-        return not differs(stored, new, "region", "container_provider")
+        return _place(stored) == _place(new)
 
     def review_destroy(self, ctx: Context[Cluster], old: Cluster) -> None:
         if old.force_destroy:
             ctx.warn(f"The live job runs and the endpoints of the virtual cluster {old.id} will be ended.")
+            return
+        with courtesy("list the runs and endpoints"):
+            if names := _names(*self._occupants(ctx, old)):
+                detail = f"The apply fails, and leaves it, unless this plan ends them too. {_CURE}"
+                ctx.warn(f"The virtual cluster {old.id} is in use: {names}.", detail)
 
     def delete(self, ctx: Context[Cluster], old: Cluster) -> None:
         if self.describe(ctx, old)["state"] not in GOING:
             self._empty(ctx, old)
         terminate(ctx, self.service(ctx, old), CLUSTER, id=old.id)
 
-    def _empty(self, ctx: Context[Cluster], old: Cluster) -> None:
-        service, within = self.service(ctx, old), {"virtualClusterId": old.id}
+    def _make_once_granted(self, ctx: Context[Cluster], new: Cluster) -> None:
+        def unauthorized(error: CallError) -> bool:
+            return "Unauthorized to perform" in error.message
+
+        try:
+            ctx.retry(lambda: self.make(ctx, new, to_api(new)), on=CallError, when=unauthorized, seconds=GRANT_SECONDS)
+        except CallError as error:
+            if unauthorized(error):
+                error.detail = "Give EMR access to the namespace: `eksctl create iamidentitymapping --service-name "
+                error.detail += f"{SERVICE}`, or an EKS access entry."
+            raise
+
+    def _occupants(self, ctx: Context[Cluster], old: Cluster) -> tuple[list[Json], list[Json]]:
+        """The runs and the endpoints that have not ended."""
 
         def listed(operation: str, key: str, *states: str) -> list[Json]:
             try:
-                return service.pages(operation, key, states=states, **within)
+                return self.service(ctx, old).pages(operation, key, states=states, virtualClusterId=old.id)
             except CallError as error:
-                if error.status != 404 and error.code not in ("AccessDeniedException", "ResourceNotFoundException"):
+                if error.status != 404 and error.code != "ResourceNotFoundException" and not is_denied(error):
                     raise
-                return []  # a role that sufficed for hashicorp/aws may not list them: the service then decides
+                return []  # the service then decides
 
-        def occupants() -> tuple[list[Json], list[Json]]:
-            return (
-                listed("list_job_runs", "jobRuns", *LIVE_RUN, "CANCEL_PENDING"),
-                listed("list_managed_endpoints", "endpoints", "CREATING", "ACTIVE", "TERMINATING"),
-            )
+        return (
+            listed("list_job_runs", "jobRuns", *LIVE_RUN, "CANCEL_PENDING"),
+            listed("list_managed_endpoints", "endpoints", "CREATING", "ACTIVE", "TERMINATING"),
+        )
 
-        runs, endpoints = occupants()
+    def _empty(self, ctx: Context[Cluster], old: Cluster) -> None:
+        service, within = self.service(ctx, old), {"virtualClusterId": old.id}
+        runs, endpoints = self._occupants(ctx, old)
         if not (runs or endpoints):
             return
-        live = [run["id"] for run in runs if run["state"] in LIVE_RUN]
-        active = [endpoint["id"] for endpoint in endpoints if endpoint["state"] not in GOING]
-        if (live or active) and not old.force_destroy:
-            names = [f"job run {each}" for each in live] + [f"endpoint {each}" for each in active]
-            more = f" and {len(names) - 10} more" if len(names) > 10 else ""
-            raise Problem(
-                f"The virtual cluster is in use: {', '.join(names[:10])}{more}.",
-                "Let them finish or end them, or apply force_destroy = true first.",
-            )
-        for run in live:
+        if (names := _names(runs, endpoints)) and not old.force_destroy:
+            raise Problem(f"The virtual cluster is in use: {names}.", _CURE)
+        for run in (each for each in runs if each["state"] in LIVE_RUN):
             with contextlib.suppress(NotFound):
-                cancel_run(service, id=run, **within)
-        for endpoint in active:
+                cancel_run(service, id=run["id"], **within)
+        for endpoint in (each for each in endpoints if each["state"] not in GOING):
             with contextlib.suppress(NotFound):
-                terminate(ctx, service, ENDPOINT, id=endpoint, **within)
-        ctx.until(f"the runs and endpoints of {old.id} to end", lambda: not any(occupants()) or None)
+                terminate(ctx, service, ENDPOINT, id=endpoint["id"], **within)
+        ctx.until(f"the runs and endpoints of {old.id} to end", lambda: not any(self._occupants(ctx, old)) or None)
 
-    def _await_namespace(self, ctx: Context[Cluster], new: Cluster) -> None:
+    def _holder(self, ctx: Context[Cluster], new: Cluster) -> Json | None:
+        """The virtual cluster that has the namespace."""
+        _, cluster, namespace = _place(new)
+        query = {"containerProviderId": cluster, "states": [*_STARTING, "RUNNING", "ARRESTED", "TERMINATING"]}
+        listed: list[Json] = self.service(ctx, new).pages("list_virtual_clusters", "virtualClusters", **query)
+        for other in listed:
+            if other["containerProvider"].get("info", {}).get("eksInfo", {}).get("namespace") == namespace:
+                return other
+        return None
+
+    def _await_namespace(self, ctx: Context[Cluster], new: Cluster, refusal: CallError) -> None:
         """Wait for a virtual cluster that is leaving the namespace. One that stays is a Problem."""
-        provider, service = new.container_provider, self.service(ctx, new)
-        namespace = provider.info.eks_info.namespace
 
         def free() -> bool | None:
-            states = [*_STARTING, "RUNNING", "ARRESTED", "TERMINATING"]
-            for other in service.pages(
-                "list_virtual_clusters", "virtualClusters", containerProviderId=provider.id, states=states
-            ):
-                if other["containerProvider"].get("info", {}).get("eksInfo", {}).get("namespace") != namespace:
-                    continue
-                if other["state"] in GOING:
-                    return None
-                raise Problem(
-                    f'The namespace "{namespace}" of {provider.id} already has the virtual cluster {other["id"]}.',
-                    f'Import it with the id "{other["id"]}", or use another namespace. '
-                    "A replacement in the same namespace cannot use create_before_destroy.",
-                    at="container_provider",
-                )
-            return True
+            try:
+                other = self._holder(ctx, new)
+            except CallError as error:
+                if is_denied(error):
+                    raise Problem(refusal.summary, "Import that one, or use another namespace.") from error
+                raise
+            if other and other["state"] not in GOING:
+                raise _taken(new, other)
+            return None if other else True
 
-        ctx.until(f'the namespace "{namespace}" to be free', free)
+        ctx.until(f'the namespace "{_place(new)[2]}" to be free', free)
 
 
-class FoundCluster(Regional):
-    """Looks up a virtual cluster by its id."""
-
-    API_NAMES: ClassVar[Names] = {"virtual_cluster_id": "id"}
-
-    virtual_cluster_id: str = arg("The id.", check=check_id)
-    tags: dict[str, str] = arg("Its tags.", computed=True, settable=False)
-    arn: str = output("The ARN.")
-    name: str = output("The name.")
-    state: str = output("`RUNNING` or `ARRESTED`.")
-    created_at: str = output("When it was made, such as `2026-01-31 09:30:00 +0000 UTC`.")
-    container_provider: ContainerProvider = output("The EKS cluster and the namespace.", as_list=True)
+def _place(cluster: Cluster) -> tuple[str, str, str]:
+    provider = cluster.container_provider
+    return cluster.region.lower(), provider.id, provider.info.eks_info.namespace
 
 
-class ClusterLookup(AwsDataSource[FoundCluster]):
-    service_name = SERVICE
+def _taken(new: Cluster, other: Json) -> Problem:
+    _, cluster, namespace = _place(new)
+    return Problem(
+        f'The namespace "{namespace}" of {cluster} already has the virtual cluster {other["id"]}.',
+        f'Import it with the id "{other["id"]}", or use another namespace. '
+        "A replacement in the same namespace cannot use create_before_destroy.",
+        at="container_provider",
+    )
 
-    def read(self, ctx: Context[FoundCluster], state: FoundCluster) -> None:
-        found = _existing(describe(self.service(ctx, state), CLUSTER, id=state.virtual_cluster_id))
-        from_api(state, found)
-        state.id, state.tags = found["id"], Tags(self.api).visible(found.get("tags"))
-        state.created_at = state.created_at.replace("T", " ").replace("Z", " +0000 UTC")  # as hashicorp/aws has it
+
+def _names(runs: list[Json], endpoints: list[Json]) -> str:
+    """The first few of those that nobody has asked to end."""
+    names = [f"job run {each['id']}" for each in runs if each["state"] in LIVE_RUN]
+    names += [f"endpoint {each['id']}" for each in endpoints if each["state"] not in GOING]
+    return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
 
 
-def _existing(found: Json) -> Json:
-    if found["state"] in GOING:
-        raise Gone(f"The virtual cluster {found['id']} is {found['state']}.")
-    return found
+def _dropped(live: Cluster, written: Cluster) -> list[str]:
+    pairs: list[tuple[Model, Model, str]] = [
+        (live, written, "security_configuration_id"),
+        (live, written, "session_enabled"),
+        (live.container_provider.info.eks_info, written.container_provider.info.eks_info, "node_label"),
+    ]
+    chosen = [name for held, own, name in pairs if getattr(held, name) and known(own, name) and not getattr(own, name)]
+    return untracked.omitted(live, written) + chosen

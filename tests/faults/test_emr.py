@@ -22,7 +22,7 @@ def inside(resource, *lines):
 SCENARIOS = [
     Scenario("cluster", c.cluster(TAGS), c.cluster(OTHER_TAGS, LIMIT)),
     Scenario("busy-cluster", c.cluster("force_destroy = true"), steps=["delete"], meanwhile=with_work_of_others),
-    Scenario("template", c.template(more=TAGS), c.template(more=OTHER_TAGS)),
+    Scenario("template", c.template(more=TAGS), steps=["create", "delete"]),
     Scenario("endpoint", inside(c.endpoint, TAGS), inside(c.endpoint, OTHER_TAGS), prepare=EmrSite.with_cluster),
     Scenario("run", inside(c.run), steps=["create"], prepare=EmrSite.with_cluster),
     Scenario(

@@ -261,7 +261,7 @@ SAMPLES = [
     Sample("muster_batch_scheduling_policy", BatchSite, policy, ("fair_share_policy", "tags")),
     Sample("muster_batch_job", BatchSite, job, ("tags",), BatchSite.with_queue_and_definition),
     Sample("muster_emrcontainers_virtual_cluster", EmrSite, virtual_cluster, ("tags", "scheduler_configuration")),
-    Sample("muster_emrcontainers_job_template", EmrSite, job_template, ("tags",)),
+    Sample("muster_emrcontainers_job_template", EmrSite, job_template),
     Sample(
         "muster_emrcontainers_managed_endpoint",
         EmrSite,

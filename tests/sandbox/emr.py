@@ -39,9 +39,6 @@ class Emr(RestJson):
     def __init__(self, sandbox):
         super().__init__(sandbox)
         self.reset()
-        # The model's pattern leaves out templates, which are taken here to accept tags like the rest.
-        for name in ("TagResource", "UntagResource", "ListTagsForResource"):
-            self.model.operation_model(name).input_shape.members["resourceArn"].metadata.pop("pattern", None)
 
     def reset(self):
         with self.lock:
@@ -70,9 +67,9 @@ class Emr(RestJson):
                 raise invalid("Namespace is required")
             if namespace.startswith("forbidden"):
                 raise invalid(f"Unauthorized to perform read namespace on {namespace}")
-            if any(each["containerProvider"] == provider for each in self._live("virtualclusters")):
+            if any(_place(each) == _place(request) for each in self._live("virtualclusters")):
                 raise invalid("A virtual cluster already exists in the given namespace")
-            return request | {"state": "RUNNING"}
+            return request | {"state": "RUNNING", **_limits(request.get("schedulerConfiguration", {}))}
 
         return self._create("virtualclusters", clientToken, request, build)
 
@@ -85,7 +82,7 @@ class Emr(RestJson):
 
     def update_virtual_cluster(self, id, clientToken, schedulerConfiguration):
         cluster = self._running(id)
-        cluster["schedulerConfiguration"] = schedulerConfiguration
+        cluster |= _limits(schedulerConfiguration)
         return {"virtualCluster": cluster}
 
     def delete_virtual_cluster(self, id):
@@ -117,7 +114,8 @@ class Emr(RestJson):
             self._running(request["virtualClusterId"])
             if request["type"] != "JUPYTER_ENTERPRISE_GATEWAY":
                 raise invalid(f"Endpoint type {request['type']} is not supported")
-            return _with_defaults(request) | {"state": "CREATING"}
+            shown = {key: value for key, value in request.items() if key != "sessionIdleTimeoutInMinutes"}
+            return _with_defaults(shown) | {"state": "CREATING"}
 
         return self._create("endpoints", clientToken, request, build, "virtualClusterId")
 
@@ -233,6 +231,14 @@ class Emr(RestJson):
             found.update(serverUrl=f"https://{found['id']}.invalid:18888", securityGroup="sg-1", subnetIds=["subnet-1"])
             found["certificateAuthority"] = {"certificateData": "c2FuZGJveA=="}
         return seen
+
+
+def _place(cluster):
+    return cluster["containerProvider"]["id"], cluster["containerProvider"]["info"]["eksInfo"]["namespace"]
+
+
+def _limits(given):
+    return {"schedulerConfiguration": {"maxConcurrentJobRuns": 1000} | given}
 
 
 def _check_driver(driver):

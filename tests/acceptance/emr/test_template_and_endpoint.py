@@ -1,7 +1,7 @@
 import json
 
-from tests.acceptance.emr.configs import ENDPOINT, TEMPLATE, endpoint, template
-from tests.harness.hcl import nested
+from tests.acceptance.emr.configs import ENDPOINT, ROLE, TEMPLATE, endpoint, template
+from tests.harness.hcl import default_tags, nested
 from tests.sandbox.emr import invalid
 
 ARGUMENTS = ["--out", "s3://lake/b", "--in", "s3://lake/a", "--retries", "3", "--shards", "3"]
@@ -43,9 +43,8 @@ def test_template_life_cycle(tf, emr):
         "monitoringConfiguration": {"cloudWatchMonitoringConfiguration": {"logGroupName": "/emr/nightly"}},
     }
 
-    emr.fail("untag_resource", invalid("resourceArn does not match"))
-    assert "-replace" in tf.apply(config('{ b = "2" }'), fails=True).errors
-    assert tf.apply().actions == {TEMPLATE: "update"}
+    assert tf.apply(config('{ b = "2" }')).actions == {TEMPLATE: "replace"}
+    (held,) = emr.named("jobtemplates", "nightly")
     assert held["tags"] == {"b": "2"}
 
     tf.forget(TEMPLATE)
@@ -71,6 +70,43 @@ def test_a_template_is_replaced_only_for_a_change_of_its_own(tf, emr):
     emr.fail("delete_job_template", "lost")
     tf.destroy()
     assert not emr.holdings()
+
+
+def test_only_its_own_tags_replace_a_template(tf, emr):
+    tf.apply(default_tags('{ owner = "a" }') + template(), replan=False)
+    (held,) = emr.named("jobtemplates", "nightly")
+    held["tags"]["scanned"] = "yes"
+    assert "keeps the default tags" in tf.assert_no_changes(default_tags('{ owner = "b" }') + template()).warnings
+    tf.assert_no_changes(default_tags("{ owner = timestamp() }") + template())
+    assert tf.state(TEMPLATE)["tags_all"] == {"owner": "a"}
+
+
+def test_a_replacement_names_what_it_has_no_argument_for(manage, emr, cluster_id):
+    job = {"executionRoleArn": ROLE, "releaseLabel": "emr-7.2.0-latest"}
+    deep = [
+        {
+            "classification": "a",
+            "configurations": [{"classification": "b", "configurations": [{"classification": "c"}]}],
+        }
+    ]
+    data = job | {"jobDriver": {"sparkSqlJobDriver": {"entryPoint": "q.sql"}}}
+    data["configurationOverrides"] = {"applicationConfiguration": deep}
+    certificate = "arn:aws:acm:us-east-1:123456789012:certificate/1"
+    job |= {"virtualClusterId": cluster_id, "type": "JUPYTER_ENTERPRISE_GATEWAY", "certificateArn": certificate}
+    for address, made, name in (
+        (TEMPLATE, emr.client().create_job_template(name="a", jobTemplateData=data), "configurations.configurations"),
+        (ENDPOINT, emr.client().create_managed_endpoint(name="a", **job), "certificateArn"),
+    ):
+        (it := manage(emr, address)).import_(made["arn"])
+        assert name in it.plan(it.generated() | {"name": "b"}).warnings
+
+
+def test_an_endpoints_idle_timeout_is_sent_and_after_an_import_recorded(manage, emr, cluster_id):
+    config = {"name": "a", "virtual_cluster_id": cluster_id, "execution_role_arn": ROLE, "release_label": "emr-7.2.0"}
+    (it := manage(emr, ENDPOINT)).apply(timed := config | {"session_idle_timeout_in_minutes": 30})
+    assert emr.sent("create_managed_endpoint")[0]["sessionIdleTimeoutInMinutes"] == 30
+    it.import_(it["arn"])
+    assert (it.apply(timed).action, it.plan(timed).action, it.plan(config).action) == ("update", None, "replace")
 
 
 def test_endpoint_life_cycle(tf, emr, cluster_id):

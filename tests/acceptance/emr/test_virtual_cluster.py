@@ -1,6 +1,7 @@
 from tests.acceptance.emr.configs import CLUSTER, EXPIRED, ROLE, cluster, provider_in
 from tests.harness.hcl import default_tags, nested
 from tests.sandbox.aws import Moto
+from tests.sandbox.emr import invalid
 from tests.sandbox.restjson import Refusal
 
 LOOKUP = f'data "muster_emrcontainers_virtual_cluster" "it" {{ virtual_cluster_id = {CLUSTER}.id }}\n'
@@ -12,7 +13,7 @@ def test_life_cycle(tf, emr):
     assert held["tags"] == {"owner": "a", "team": "data", "old": "x"}
     found = tf.state(f"data.{CLUSTER}")
     assert (found["arn"], found["state"], found["tags"]) == (held["arn"], "RUNNING", held["tags"])
-    assert found["container_provider"] == tf.state(CLUSTER)["container_provider"]
+    assert found["container_provider"][0]["info"] == [{"eks_info": [{"namespace": "spark-jobs"}]}]
     assert found["created_at"] == held["createdAt"].strftime("%Y-%m-%d %H:%M:%S +0000 UTC")
 
     held["tags"]["stray"] = "1"
@@ -26,7 +27,7 @@ def test_life_cycle(tf, emr):
     tf.import_(CLUSTER, held["arn"])
     tf.assert_no_changes()
     tf.apply(cluster())
-    assert (held["schedulerConfiguration"], held["tags"]) == ({}, {})
+    assert (held["schedulerConfiguration"], held["tags"]) == ({"maxConcurrentJobRuns": 1000}, {})
 
     assert tf.apply(cluster(namespace="other")).actions == {CLUSTER: "replace"}
     assert held["state"] == "TERMINATED"
@@ -79,7 +80,8 @@ def test_destroy_ends_the_work_of_others_only_when_forced(tf, emr):
     emr.finish(emr.objects["jobruns"][done])
     gateway = emr.client().create_managed_endpoint(name="theirs", type="JUPYTER_ENTERPRISE_GATEWAY", **job)["id"]
 
-    assert f"in use: job run {live[0]}, job run {live[1]}, endpoint {gateway}." in tf.destroy(fails=True).errors
+    refused, named = tf.destroy(fails=True), f"in use: job run {live[0]}, job run {live[1]}, endpoint {gateway}."
+    assert named in refused.warnings and named in refused.errors
     assert len(emr.holdings()) == 4
     tf.apply(cluster("force_destroy = true"), replan=False)
     assert "will be ended" in tf.destroy().warnings
@@ -89,7 +91,7 @@ def test_destroy_ends_the_work_of_others_only_when_forced(tf, emr):
 
 def test_a_destroy_needs_no_right_to_list_and_polls_only_until_the_end(tf, emr):
     tf.apply(cluster(), replan=False)
-    emr.fail("list_job_runs", Refusal("AccessDeniedException", "Not authorized to list", 403))
+    emr.fail("list_job_runs", *[Refusal("AccessDeniedException", "Not authorized to list", 403)] * 2)
     tf.destroy()
     calls = [call.operation for call in emr.calls]
     assert calls[calls.index("delete_virtual_cluster") + 1 :] == ["describe_virtual_cluster"] * 2
@@ -100,6 +102,43 @@ def test_an_arrested_cluster_warns_and_stays(tf, emr):
     (held,) = emr.named("virtualclusters", "spark")
     held.update(state="ARRESTED", schedulerConfiguration={"maxInQueueJobRuns": 5})
     assert "is ARRESTED" in tf.assert_no_changes().warnings
+
+
+def spark(namespace="jobs", label=None, **more):
+    info = [{"eks_info": [{"namespace": namespace, "node_label": label}]}]
+    return {"name": "spark", "container_provider": [{"id": "analytics", "type": "EKS", "info": info}], **more}
+
+
+def test_access_that_has_just_been_granted_is_waited_for(manage, emr):
+    emr.fail("create_virtual_cluster", *[invalid("Unauthorized to perform read namespace on jobs")] * 3)
+    (it := manage(emr, CLUSTER)).apply(spark())
+    assert emr.holdings() == [it["arn"]]
+
+
+def test_one_limit_alone_settles(manage, emr):
+    (it := manage(emr, CLUSTER)).apply(limited := spark(scheduler_configuration=[{"max_in_queue_job_runs": 5}]))
+    assert it.plan(limited).action is None
+    it.apply(spark())
+    it.import_(it["id"])
+    assert it.plan(spark()).action is None
+
+
+def test_settings_that_the_configuration_omits_stay_until_a_replacement_names_them(manage, emr):
+    whole = spark(label="gpu", session_enabled=True)
+    (it := manage(emr, CLUSTER)).apply(whole)
+    (held,) = emr.named("virtualclusters", "spark")
+    assert (held["containerProvider"]["info"]["eksInfo"]["nodeLabel"], held["sessionEnabled"]) == ("gpu", True)
+    held["schedulerConfiguration"]["maxConcurrentJobRuns"] = 3
+    del it.state["session_enabled"], it["container_provider"][0]["info"][0]["eks_info"][0]["node_label"]
+    it.open(it.state)
+    assert [it.plan(each).action for each in (spark(), whole, spark(label="cpu"))] == [None, None, "replace"]
+    assert "settings: scheduler_configuration, session_enabled, node_label." in it.plan(spark("other")).warnings
+
+
+def test_a_new_namespace_that_is_taken_fails_the_plan(manage, emr, cluster_id):
+    (it := manage(emr, CLUSTER)).apply(spark())
+    assert f"already has the virtual cluster {cluster_id}" in it.plan(spark("given"), fails=True).errors
+    assert it.plan(spark() | {"name": "renamed"}).action == "replace"
 
 
 def test_against_moto(workspace, sandbox):
