@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from resources.batch.base import NAME, BatchResource
 from resources.clients.aws import batch
@@ -66,6 +66,13 @@ class PolicyResource(BatchResource[Policy]):
     timeouts = Timeouts(delete="10m")
     moves_from = ("aws_batch_scheduling_policy",)
     import_form = "ARN"
+
+    @classmethod
+    def move(cls, stored: dict[str, Any], source_type: str, version: int) -> None:
+        zeros = {"compute_reservation": 0, "share_decay_seconds": 0, "share_distribution": []}
+        if stored.get("fair_share_policy") == [zeros]:  # what that provider stores for a policy with no block
+            stored["fair_share_policy"] = []
+        super().move(stored, source_type, version)
 
     def review(self, ctx: Context[Policy], plan: Plan[Policy]) -> None:
         self.require_free_name(ctx, plan)

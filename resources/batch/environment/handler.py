@@ -160,14 +160,15 @@ class EnvironmentResource(BatchResource[Environment]):
 def _names_its_image(compute: Json) -> bool:
     """A guess: hashicorp/aws stores Batch's default image as it does a configured one, and a move sees only that.
 
-    Who has a launch template has user data for one Linux, and most likely named it when Batch's default was another.
+    Whoever pins a launch template's version has user data for one Linux, and most likely pins that too.
     """
     images = [
         {camel(key): value for key, value in each.items() if value} for each in compute.get("ec2_configuration") or []
     ]
     if images not in requests.DEFAULT_IMAGES:
         return True
-    return bool(compute.get("launch_template")) and images[0]["imageType"].endswith("AL2023")
+    pinned = any(str(each.get("version")).isdecimal() for each in compute.get("launch_template") or [])
+    return pinned and images[0]["imageType"].endswith("AL2023")
 
 
 def _uses(arn: str) -> Callable[[Json], bool]:

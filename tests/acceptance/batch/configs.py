@@ -5,6 +5,7 @@ from tests.sandbox.restjson import Refusal
 
 ENVIRONMENT, QUEUE = "muster_batch_compute_environment.it", "muster_batch_job_queue.it"
 DEFINITION, POLICY, JOB = "muster_batch_job_definition.it", "muster_batch_scheduling_policy.it", "muster_batch_job.it"
+NETWORK = {"subnets": ["subnet-1"], "security_group_ids": ["sg-1"]}
 DENIED = [Refusal("AccessDeniedException", "not authorized to perform it", 403)] * 100
 OWN_ROLE = 'service_role = "arn:aws:iam::123456789012:role/batch"'
 
@@ -21,6 +22,13 @@ def environment(*lines, inner=(), name='"pool"', **resources):
     }
     compute = block("compute_resources", *inner, **usual | resources)
     return resource(ENVIRONMENT, *lines, compute, name=name, type='"MANAGED"')
+
+
+def pool(outer=(), **compute):
+    """An environment as plain values."""
+    usual = {"type": "EC2", "allocation_strategy": "BEST_FIT_PROGRESSIVE", "instance_type": ["m5"], "max_vcpus": 16}
+    resources = usual | NETWORK | {"instance_role": "ecsInstanceRole"} | compute
+    return {"name": "pool", "type": "MANAGED", "compute_resources": [resources], **dict(outer)}
 
 
 def queue(*lines, on='"pool"', **arguments):

@@ -2,24 +2,17 @@
 
 import pytest
 
-from tests.acceptance.batch.configs import ENVIRONMENT, environment, later, writes
+from tests.acceptance.batch.configs import ENVIRONMENT, NETWORK, environment, later, pool, writes
 from tests.sandbox.batch import LINKED_ROLE
 from tfplugin.testing import UNKNOWN
 
 POOL, OWN = "compute-environment/pool", {"service_role": "arn:aws:iam::123456789012:role/batch"}
-NETWORK = {"subnets": ["subnet-1"], "security_group_ids": ["sg-1"]}
 NO_INSTANCES = {"allocation_strategy": None, "instance_type": None, "instance_role": None}
 ORDERED = "BEST_FIT_PROGRESSIVE_ORDERED"
 KILLING = {"update_policy": [{"terminate_jobs_on_update": True}]}
 EKS = {"eks_cluster_arn": "arn:aws:eks:us-east-1:123456789012:cluster/ml", "kubernetes_namespace": "batch"}
 TEMPLATE = {"launch_template_name": "disk", "version": "1"}
 OVERRIDE = {"launch_template_id": "lt-1", "target_instance_types": ["m5.large"]}
-
-
-def pool(outer=(), **compute):
-    usual = {"type": "EC2", "allocation_strategy": "BEST_FIT_PROGRESSIVE", "instance_type": ["m5"], "max_vcpus": 16}
-    resources = usual | NETWORK | {"instance_role": "ecsInstanceRole"} | compute
-    return {"name": "pool", "type": "MANAGED", "compute_resources": [resources], **dict(outer)}
 
 
 def by_ecs(tags=None, provider=(), **template):

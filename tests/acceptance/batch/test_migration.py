@@ -7,7 +7,17 @@ from pathlib import Path
 import pytest
 
 from resources.batch.environment.handler import EnvironmentResource
-from tests.acceptance.batch.configs import ENVIRONMENT, OWN_ROLE, environment, writes
+from resources.batch.policy import PolicyResource
+from tests.acceptance.batch.configs import (
+    DEFINITION,
+    ENVIRONMENT,
+    OWN_ROLE,
+    POLICY,
+    definition,
+    environment,
+    pool,
+    writes,
+)
 from tests.harness.compatible import gaps
 from tests.harness.hcl import block
 from tests.harness.launch import SOURCES
@@ -31,10 +41,11 @@ def test_the_schema_has_no_gap(tf):
 @pytest.mark.parametrize(
     ("kind", "override", "templates", "kept"),
     [
-        ("ECS_AL2", "", [{}], False),
+        ("ECS_AL2", "", [{"version": "1"}], False),
         ("ECS_AL2023", "", [], False),
         ("EKS_AL2023", "", [], False),
-        ("ECS_AL2023", "", [{}], True),
+        ("ECS_AL2023", "", [{"version": "$Latest"}], False),
+        ("ECS_AL2023", "", [{"version": "1"}], True),
         ("ECS_AL2023", "ami-1", [], True),
         ("ECS_AL2023_NVIDIA", "", [], True),
     ],
@@ -45,6 +56,32 @@ def test_the_image_that_batch_chose_is_not_taken_for_a_configured_one(kind, over
     stored = {"id": "old", "compute_environment_name": "old", "compute_resources": [compute]}
     EnvironmentResource.move(stored, "aws_batch_compute_environment", 0)
     assert (stored["name"], bool(compute["ec2_configuration"])) == ("old", kept)
+
+
+def moved(it, handler, stored):
+    handler.move(stored, handler.moves_from[0], 0)
+    it.open(stored)
+    return it
+
+
+def test_defaults_that_the_peer_stored_plan_no_change(manage, batch):
+    """The blocks are as its release 6.46 stores them for a configuration that has none."""
+    (policy := manage(batch, POLICY)).apply(named := {"name": "teams"})
+    zeros = [{"compute_reservation": 0, "share_decay_seconds": 0, "share_distribution": []}]
+    assert moved(policy, PolicyResource, policy.state | {"fair_share_policy": zeros}).plan(named).action is None
+
+    (it := manage(batch, ENVIRONMENT)).apply(pool())
+    it["compute_resources"][0]["ec2_configuration"] = [
+        {"image_id_override": "", "image_kubernetes_version": "", "image_type": "ECS_AL2023"}
+    ]
+    assert moved(it, EnvironmentResource, it.state).plan(pool()).action is None
+
+
+def test_a_block_that_the_peer_did_not_store_registers_no_revision(tf, batch):
+    tf.apply(definition(), replan=False)
+    since = len(batch.calls)
+    assert tf.apply(definition(block("retry_strategy"), block("timeout"))).actions == {DEFINITION: "update"}
+    assert writes(batch, since) == []
 
 
 @pytest.mark.parametrize(("cli", "day"), [("terraform", 1), ("tofu", 1), ("terraform", 2)])
