@@ -222,7 +222,7 @@ class Handler(Resource[S, Clients]):
 
     def _may_be_stored(self, plan: Plan[S]) -> bool:
         """Whether this create may stand for a stored machine: a destroy begins with a normal plan."""
-        if plan.replaces:
+        if plan.replaces or plan.restores:
             return True
         new = plan.new
         return bool(self.runner or if_known(new, "max_lifetime") or if_known(new, "spot"))  # these vanish by themselves

@@ -55,6 +55,7 @@ class ResourceCall(Call):
                 return prior
             if ctx.forgotten and (ctx.importing or not self.handler.outlives_its_object):
                 self._forget(prior)
+                self.memory.vanished[type(self.handler)].append(prior)
                 return None
             fresh = to_aliases(self.shape, with_defaults(self.shape, without_unknowns(dump(state))))
             if ctx.importing and UNREAD in fresh:
@@ -80,7 +81,11 @@ class ResourceCall(Call):
             plan.settle()
             planned = dump(plan.new)
             replacing.extend(plan.replacing)
-            plan.replaces = (plan.old if replacing else None) if prior is not None else self._displaced(plan.new)
+            if prior is None:
+                plan.replaces = self._displaced(plan.new, self.memory.stored)
+                plan.restores = self._displaced(plan.new, self.memory.vanished) is not None
+            elif replacing:
+                plan.replaces = plan.old
             if plan.replaces is not None and _REVIEWED not in ctx.notes:  # a replacement is planned twice
                 ctx.replacing, ctx.notes[_REVIEWED] = True, "yes"
                 with contextlib.suppress(UnknownValue):
@@ -167,13 +172,13 @@ class ResourceCall(Call):
         return self.answer(ctx, state, failure, prior)
 
     def _forget(self, prior: Object) -> None:
-        """No create takes the place of an object that has gone."""
+        """No create replaces an object that has gone."""
         stored = self.memory.stored[type(self.handler)]
         while prior in stored:
             stored.remove(prior)
 
-    def _displaced(self, new: Any) -> Any:
-        for stored in list(self.memory.stored[type(self.handler)]):
+    def _displaced(self, new: Any, among: dict[type, list[Object]]) -> Any:
+        for stored in list(among[type(self.handler)]):
             with contextlib.suppress(UnknownValue):
                 if self.handler.takes_place_of(old := self.load(stored), new):
                     return old

@@ -32,6 +32,8 @@ class Memory:
         """By handler and import id: the place and the ids of each object that was created."""
         self.stored: dict[type, list[Object]] = collections.defaultdict(list)
         """By handler, if it has `takes_place_of`: the states that the host has opened, less those since deleted."""
+        self.vanished: dict[type, list[Object]] = collections.defaultdict(list)
+        """Those that a refresh has found gone."""
 
     def wrote(self, shape: Shape, old: Object | None, new: Object) -> None:
         with self._lock:

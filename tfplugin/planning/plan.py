@@ -33,6 +33,8 @@ class Plan(Generic[M]):
         self.notes = notes
         self.replaces: M | None = None
         """In `review`: the stored object that this plan ends. For a create, see `Resource.takes_place_of`."""
+        self.restores = False
+        """In `review`: this create stands for a stored object that the refresh found gone."""
 
     def changed(self, *names: str) -> bool:
         """Whether any of these fields changes. With no names: anything that reaches the service."""
