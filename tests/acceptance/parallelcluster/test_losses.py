@@ -190,4 +190,4 @@ def test_a_value_that_may_be_secret_is_not_printed(tf, service, name, hook):
     refused = tf.apply(config("tok-new", nodes=5), fails=True)
     invalid = tf.plan(config(f"tok-{hook}", ""))  # the validator says nothing of an address that it has just seen
     assert "(a value of Script)" in invalid.warnings
-    assert "tok-" not in said + refused.stdout + invalid.stdout
+    assert "tok-" not in said + refused.errors + refused.warnings + invalid.warnings
