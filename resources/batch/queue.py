@@ -201,7 +201,7 @@ class QueueResource(BatchResource[Queue]):
         try:
             jobs = list(itertools.islice(batch.live_jobs(self.service(ctx, old), self.key(old)), _NAMED_JOBS + 1))
         except CallError as error:
-            if batch.says(error, "does not exist", "not found"):
+            if error.code == "ClientException" and batch.says(error, "does not exist", "not found"):
                 return ""
             if is_denied(error):
                 return None

@@ -1,5 +1,7 @@
 """What the plan of a compute environment warns of."""
 
+from collections.abc import Iterator
+
 from resources.batch.environment import changes
 from resources.batch.environment.compute import ORDERED, Compute
 from resources.batch.environment.model import Environment, UpdatePolicy
@@ -30,8 +32,8 @@ def replacement(ctx: Operation, old: Environment, written: Environment, live: En
     names = [path for path in untracked.omitted(live, written) if path in untracked.omitted(live, old)]
     names += ["context"] if found.get("context") else []
     held, wanted = live.compute_resources, written.compute_resources
-    if held and wanted and _has_own_image(held) and not wanted.ec2_configuration:
-        names.append("compute_resources.ec2_configuration")
+    if held and wanted:
+        names += [f"compute_resources.{name}" for name in _chosen_earlier(held, wanted)]
     untracked.warn_of_dropped(ctx, f"The compute environment that replaces {old.name}", names)
 
 
@@ -73,6 +75,22 @@ def instances(ctx: Operation, old: Environment, new: Environment, written: Envir
         if "update_policy" in untracked.omitted(new, written):
             cause += " Batch holds an update policy that the configuration does not have: add a block to change it."
         ctx.warn(f"{summary}, and {fate}.", cause)
+
+
+def _chosen_earlier(held: Compute, wanted: Compute) -> Iterator[str]:
+    """What Batch kept when the configuration stopped naming it, or never did, and would not choose today."""
+    other_linux = any(image.image_type not in ("ECS_AL2023", "EKS_AL2023") for image in held.ec2_configuration)
+    if (other_linux or _has_own_image(held)) and not wanted.ec2_configuration:
+        yield "ec2_configuration"
+    before, after = held.launch_template, wanted.launch_template
+    if (
+        before
+        and after
+        and before.userdata_type == "EKS_NODEADM"
+        and known(after, "userdata_type")
+        and not after.userdata_type
+    ):
+        yield "launch_template.userdata_type"
 
 
 def _newest_image(ctx: Operation, old: Environment, before: Compute, after: Compute) -> list[str]:

@@ -148,8 +148,10 @@ def test_what_an_earlier_release_did_not_store_is_kept_or_named(it, batch):
     assert (template["version"], template["userdataType"], len(template["overrides"])) == ("2", "EKS_NODEADM", 1)
     overrides = "compute_resources.launch_template.overrides"
     assert f"these settings: {overrides}." in it.plan(pool({"eks_configuration": [EKS]})).warnings
+    resources(batch)["ec2Configuration"] = [{"imageType": "EKS_AL2"}]
     warnings = it.plan(bare() | {"name": "other"}).warnings
-    assert all(name in warnings for name in (overrides, "scaling_policy", "access_entry", "ecs_settings"))
+    lost = (overrides, "scaling_policy", "access_entry", "ecs_settings", "userdata_type", "ec2_configuration")
+    assert [name for name in lost if name not in warnings] == []
 
 
 def test_spelling_out_what_batch_has_replaces_nothing(it, batch):
