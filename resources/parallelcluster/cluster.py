@@ -114,7 +114,6 @@ class ClusterResource(StackResource[Cluster]):
                 f"The cluster that replaces {replaced.id} could not be checked.",
                 "It is not known until the apply, which may destroy this one and then fail to make the next. "
                 "To have it checked, apply what it depends on first, with -target.",
-                at=AT,
             )
 
 

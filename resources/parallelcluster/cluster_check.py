@@ -114,7 +114,7 @@ def warn_may_stop(remote: Remote, new: Cluster) -> None:
     """In place of a dry run's verdict."""
     if new.stop_fleet_for_update:
         detail = "stop_fleet_for_update is set, and no dry run has told whether it must. Running jobs would end."
-        remote.ctx.warn(f"The apply may stop the compute fleet of {remote.title}.", detail, at=AT)
+        remote.ctx.warn(f"The apply may stop the compute fleet of {remote.title}.", detail)
 
 
 def _check_update(remote: Remote, new: Cluster) -> None:
@@ -132,15 +132,15 @@ def _check_update(remote: Remote, new: Cluster) -> None:
                 warn_unsent(remote.ctx, remote.title)
         elif new.force_update and kinds:
             detail = f"Jobs may end, and the head node may be replaced.\n{refusal.detail}"
-            warn(f"force_update overrides ParallelCluster's objections for {remote.title}.", detail, at=AT)
+            warn(f"force_update overrides ParallelCluster's objections for {remote.title}.", detail)
         elif not (new.stop_fleet_for_update and kinds == {"fleet"}):
             raise explain(refusal, found, stopping=new.stop_fleet_for_update) from refusal
         if new.stop_fleet_for_update and needs_stop(refusal, found, new):
             detail = f"stop_fleet_for_update is set. Running jobs will end.\n{refusal.detail}"
-            warn(f"The apply will stop the compute fleet of {remote.title}, then start it again.", detail, at=AT)
+            warn(f"The apply will stop the compute fleet of {remote.title}, then start it again.", detail)
     remote.show_findings(answer)
     if changes := _change_set(answer):
-        warn(f"The {remote.title} will be updated.", changes, at=AT)
+        warn(f"The {remote.title} will be updated.", changes)
 
 
 def _answer(remote: Remote, operation: str, request: Json) -> Json:
@@ -163,7 +163,7 @@ def _report(remote: Remote, new: Cluster, problem: Problem) -> None:
     if new.plan_check == "error":
         raise problem
     summary = f"The apply of {remote.title} may fail. {problem.summary}"
-    remote.ctx.warn(summary, f"{problem.detail}\n\nThis comes from a check at plan; see plan_check.".strip(), at=AT)
+    remote.ctx.warn(summary, f"{problem.detail}\n\nThis comes from a check at plan; see plan_check.".strip())
 
 
 def _change_set(answer: Json) -> str:

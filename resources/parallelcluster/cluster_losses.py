@@ -63,16 +63,14 @@ def review_update(ctx: Operation, old: Cluster, new: Cluster) -> None:
             f"{cause}. Running jobs may end, if it has QueueUpdateStrategy: TERMINATE"
             f"{' or stop_fleet_for_update stops the compute fleet' if stops else ''}. "
             "The apply refuses to delete storage that allow_storage_deletion does not name.",
-            at=AT,
         )
         return
     if endings := require_consent(old, new, before):
-        ctx.warn(f"The update takes shared storage from {title}.", "\n".join(map(str, endings)), at=AT)
+        ctx.warn(f"The update takes shared storage from {title}.", "\n".join(map(str, endings)))
     if names := queues.terminated(before, new.cluster_configuration):
         ctx.warn(
             f"The update ends running jobs in these queues of {title}: {', '.join(names)}.",
             "QueueUpdateStrategy is TERMINATE, so their nodes are terminated at once. DRAIN lets the jobs finish.",
-            at=AT,
         )
     if not new.force_update and queues.only_reordered(before, new.cluster_configuration):
         warn_unsent(ctx, title)
@@ -84,5 +82,4 @@ def warn_unsent(ctx: Operation, title: str) -> None:
         "ParallelCluster sees no change in it, and keeps its present configuration until the next real update. That is "
         "so for QueueUpdateStrategy, and for the order of queues, of which the first is Slurm's default. To send it "
         "now, set force_update = true for one apply.",
-        at=AT,
     )

@@ -10,6 +10,7 @@ from resources.parallelcluster.stacks import Remote
 from tfplugin import NotFound, arg, output, rule
 
 AT = "cluster_configuration"
+"""For errors. No warning points at it, since the CLI would quote its source, secrets and all, in each plan."""
 
 
 class Cluster(Stack):

@@ -185,9 +185,10 @@ def test_a_value_that_may_be_secret_is_not_printed(tf, service, name, hook):
         return cluster(name, text, more, "warn").replace(quote(text), f"sensitive({quote(text)})")
 
     tf.apply(config("tok-old"), replan=False)
-    said = tf.plan(config("tok-new", nodes=20)).warnings
+    planned = tf.plan(config("tok-new", nodes=20))
+    said = planned.warnings
     assert f"{hook}.Args: (hidden) -> (hidden)" in said and "MaxCount: 10 -> 20" in said
     refused = tf.apply(config("tok-new", nodes=5), fails=True)
     invalid = tf.plan(config(f"tok-{hook}", ""))  # the validator says nothing of an address that it has just seen
     assert "(a value of Script)" in invalid.warnings
-    assert "tok-" not in said + refused.errors + refused.warnings + invalid.warnings
+    assert "tok-" not in planned.stdout + invalid.stdout + refused.errors + refused.warnings
