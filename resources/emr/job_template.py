@@ -153,7 +153,8 @@ class TemplateResource(EmrResource[Template]):
             state.job_template_data = held.job_template_data
         tags = found.get("tags", {})
         if held:  # another's tag could be removed only by a replacement
-            tags = {key: value for key, value in tags.items() if key in (held.tags_all or {}) or key in held.tags}
+            ours = {*(held.tags or ()), *(held.tags_all or ())}
+            tags = {key: value for key, value in tags.items() if key in ours}
         self.tags.read(state, tags)
 
     def update(self, ctx: Context[Template], old: Template, new: Template) -> None:
