@@ -3,6 +3,7 @@
 import pytest
 
 from tests.acceptance.batch.configs import ENVIRONMENT, NETWORK, environment, later, pool, writes
+from tests.harness.hcl import document
 from tests.sandbox.batch import LINKED_ROLE
 from tfplugin.testing import UNKNOWN
 
@@ -182,6 +183,24 @@ def test_instances_that_ecs_manages(it, batch):
     for fixed in (by_ecs(), by_ecs({"team": "ml"}, capacity_option_type="SPOT"), pool()):
         planned = it.plan(fixed)
         assert planned.action == "replace" and "cannot be updated in place" in planned.warnings
+
+
+def test_the_cli_accepts_each_plan(workspace, batch, cli):
+    """Each apply ends with a plan that must be empty."""
+    tf = workspace(batch, cli=cli)
+    ordered = pool(KILLING, allocation_strategy=ORDERED, instance_type=None, ordered_instance_types=["r7i", "c5"])
+    sized = by_ecs({"team": "ml"}, storage_configuration=[{"storage_size_gib": 200}], capacity_reservations=[{}])
+    for config, action in (
+        (bare(), "create"),
+        (full(), "update"),
+        (bare(), "update"),
+        (ordered, "replace"),
+        (pool(), "update"),
+        (by_ecs(), "replace"),
+        (sized, "update"),
+    ):
+        tf.write(document(ENVIRONMENT, config), "main.tf.json")
+        assert tf.apply().actions == {ENVIRONMENT: action}
 
 
 def with_overrides(*targets):

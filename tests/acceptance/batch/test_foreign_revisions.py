@@ -6,6 +6,7 @@ import json
 import pytest
 
 from tests.acceptance.batch.configs import DEFINITION
+from tests.harness.hcl import block, document
 from tfplugin.testing import UNKNOWN
 
 SECCOMP = {"type": "Localhost", "localhostProfile": "jobs.json"}
@@ -90,6 +91,15 @@ def test_the_plan_names_each_setting_that_a_revision_drops(it, image, upgraded):
     assert sorted(".".join(path.split(".")[-2:]) for path in named.rstrip(".").split(", ")) == sorted(
         ".".join(path.split(".")[-2:]) for path in LOST
     )
+
+
+def test_the_cli_generates_every_setting_and_shows_what_is_dropped(it, tf, batch):
+    tf.plan(block("import", to=DEFINITION, id='"pod:1"'), "-generate-config-out=it.tf")
+    assert tf.apply().actions == {DEFINITION: "import"}
+    (tf.dir / "it.tf").unlink()
+    tf.write(document(DEFINITION, lean("app:2")), "it.tf.json")
+    warnings = tf.apply().warnings
+    assert [path for path in LOST if path not in warnings] == []
 
 
 def test_catching_up_with_the_revision_registers_none(it, batch):
