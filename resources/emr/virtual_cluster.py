@@ -248,7 +248,7 @@ class ClusterResource(EmrResource[Cluster]):
 
 def _place(cluster: Cluster) -> tuple[str, str, str]:
     provider = cluster.container_provider
-    return cluster.region.lower(), provider.id, provider.info.eks_info.namespace
+    return (cluster.region or "").lower(), provider.id, provider.info.eks_info.namespace
 
 
 def _taken(new: Cluster, other: Json) -> Problem:

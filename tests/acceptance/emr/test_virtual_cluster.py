@@ -1,8 +1,9 @@
 from tests.acceptance.emr.configs import CLUSTER, EXPIRED, ROLE, cluster, provider_in
-from tests.harness.hcl import default_tags, nested
+from tests.harness.hcl import default_tags, document, nested
 from tests.sandbox.aws import Moto
 from tests.sandbox.emr import invalid
 from tests.sandbox.restjson import Refusal
+from tfplugin.testing import UNKNOWN
 
 LOOKUP = f'data "muster_emrcontainers_virtual_cluster" "it" {{ virtual_cluster_id = {CLUSTER}.id }}\n'
 
@@ -139,6 +140,20 @@ def test_a_new_namespace_that_is_taken_fails_the_plan(manage, emr, cluster_id):
     (it := manage(emr, CLUSTER)).apply(spark())
     assert f"already has the virtual cluster {cluster_id}" in it.plan(spark("given"), fails=True).errors
     assert it.plan(spark() | {"name": "renamed"}).action == "replace"
+
+
+def test_a_replacement_is_planned_while_the_providers_region_is_unknown(manage, emr):
+    (it := manage(emr, CLUSTER)).apply(spark())
+    it.host.settings["region"] = UNKNOWN
+    assert it.plan(spark(), replace=True, refresh=False).action == "replace"
+
+
+def test_a_node_label_and_sessions_under_the_cli(tf, emr):
+    tf.write(document(CLUSTER, spark(label="gpu", session_enabled=True)), "main.tf.json")
+    emr.fail("create_virtual_cluster", invalid("Unauthorized to perform read namespace on jobs"))
+    tf.apply()
+    (held,) = emr.named("virtualclusters", "spark")
+    assert (held["containerProvider"]["info"]["eksInfo"]["nodeLabel"], held["sessionEnabled"]) == ("gpu", True)
 
 
 def test_against_moto(workspace, sandbox):
