@@ -54,8 +54,8 @@ class ResourceCall(Call):
                 self._skip(ctx, str(unknown))
                 return prior
             if ctx.forgotten and (ctx.importing or not self.handler.outlives_its_object):
-                self._forget(prior)
-                self.memory.vanished[type(self.handler)].append(prior)
+                if self._forget(prior):
+                    self.memory.vanished[type(self.handler)].append(prior)
                 return None
             fresh = to_aliases(self.shape, with_defaults(self.shape, without_unknowns(dump(state))))
             if ctx.importing and UNREAD in fresh:
@@ -171,11 +171,13 @@ class ResourceCall(Call):
         state = compare.fill_unknowns(self.shape, ctx.saved or prior, prior) if failure else None
         return self.answer(ctx, state, failure, prior)
 
-    def _forget(self, prior: Object) -> None:
-        """No create replaces an object that has gone."""
+    def _forget(self, prior: Object) -> bool:
+        """No create replaces an object that has gone. False if none would have."""
         stored = self.memory.stored[type(self.handler)]
+        held = prior in stored
         while prior in stored:
             stored.remove(prior)
+        return held
 
     def _displaced(self, new: Any, among: dict[type, list[Object]]) -> Any:
         for stored in list(among[type(self.handler)]):
