@@ -8,7 +8,7 @@ from resources.batch.base import NAME, BatchResource
 from resources.clients.aws import batch
 from resources.common.aws import AwsObject, courtesy
 from resources.common.mapping import Json, Names, from_api, to_api
-from resources.common.untracked import warn_of_dropped
+from resources.common.untracked import warn_of_unserved
 from tfplugin import Context, Model, Plan, Problem, Timeouts, arg, between, block, differs, matches, output, rule
 
 
@@ -78,7 +78,7 @@ class PolicyResource(BatchResource[Policy]):
         self.require_free_name(ctx, plan)
         with courtesy("read the policy"):
             if plan.replaces and self.find(ctx, plan.replaces).get("quotaSharePolicy"):
-                warn_of_dropped(ctx, "The new scheduling policy", ["quotaSharePolicy"])
+                warn_of_unserved(ctx, "The new scheduling policy", "quotaSharePolicy")
 
     def create(self, ctx: Context[Policy], new: Policy) -> None:
         request = to_api(new) | {"fairsharePolicy": _shares(new)}

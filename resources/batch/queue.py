@@ -7,7 +7,7 @@ from resources.batch.base import NAME, STALE_SECONDS, BatchResource, same_object
 from resources.clients.aws import batch
 from resources.common.aws import AwsObject, courtesy, is_denied
 from resources.common.mapping import Json, Names, from_api, to_api
-from resources.common.untracked import warn_of_dropped
+from resources.common.untracked import warn_of_unserved
 from tfplugin import (
     CallError,
     Context,
@@ -125,7 +125,7 @@ class QueueResource(BatchResource[Queue]):
         self.require_free_name(ctx, plan)
         with courtesy("read the queue"):
             if plan.replaces and self.find(ctx, plan.replaces).get("serviceEnvironmentOrder"):
-                warn_of_dropped(ctx, "The new job queue", ["serviceEnvironmentOrder"])
+                warn_of_unserved(ctx, "The new job queue", "serviceEnvironmentOrder")
 
     def takes_place_of(self, stored: Queue, new: Queue) -> bool:
         return not differs(stored, new, "name", "region")

@@ -55,6 +55,12 @@ def warn_of_dropped(ctx: Operation, successor: str, settings: list[str]) -> None
         ctx.warn(f"{successor} will not have these settings: {', '.join(settings[:20])}{more}.", detail)
 
 
+def warn_of_unserved(ctx: Operation, successor: str, field: str) -> None:
+    """For a field of the API that no argument sets."""
+    detail = "The provider has no argument for it. To keep it, do not replace the object."
+    ctx.warn(f"{successor} will not have these settings: {field}.", detail)
+
+
 def _walk(lead: Model, *others: Model | None) -> Iterator[tuple[tuple[str, ...], tuple[Any, ...]]]:
     """The path of each such block, with the models that hold it on each side. Stops at an unknown block."""
     for name, attribute in fields(lead).items():

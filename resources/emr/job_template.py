@@ -7,7 +7,7 @@ from typing import ClassVar, Literal
 from resources.common.aws import AwsObject, courtesy
 from resources.common.mapping import Json, Names, from_api, to_api
 from resources.common.tags import check_tags
-from resources.common.untracked import warn_of_dropped
+from resources.common.untracked import warn_of_unserved
 from resources.emr.jobs import JobDriver, without_defaults
 from resources.emr.service import TEMPLATE, EmrResource, absence, check_name
 from tfplugin import (
@@ -165,7 +165,7 @@ class TemplateResource(EmrResource[Template]):
         with courtesy("read the template"):
             if plan.replaces and _nests_deeper(self.describe(ctx, plan.replaces)):
                 deep = "applicationConfiguration.configurations.configurations"
-                warn_of_dropped(ctx, f"The job template that replaces {plan.replaces.id}", [deep])
+                warn_of_unserved(ctx, f"The job template that replaces {plan.replaces.id}", deep)
         held, wanted = _arguments(plan.old) if plan.old else [], _arguments(plan.new)
         if held != wanted and sorted(held) == sorted(set(wanted)):
             ctx.warn(

@@ -2,7 +2,7 @@
 
 from resources.common.aws import AwsObject, courtesy
 from resources.common.mapping import from_api, to_api
-from resources.common.untracked import warn_of_dropped
+from resources.common.untracked import warn_of_unserved
 from resources.emr.jobs import (
     OVERRIDES_DOC,
     check_overrides,
@@ -80,7 +80,7 @@ class EndpointResource(EmrResource[Endpoint]):
     def review(self, ctx: Context[Endpoint], plan: Plan[Endpoint]) -> None:
         with courtesy("read the endpoint"):
             if plan.replaces and self.describe(ctx, plan.replaces).get("certificateArn"):
-                warn_of_dropped(ctx, f"The managed endpoint that replaces {plan.replaces.id}", ["certificateArn"])
+                warn_of_unserved(ctx, f"The managed endpoint that replaces {plan.replaces.id}", "certificateArn")
 
     def create(self, ctx: Context[Endpoint], new: Endpoint) -> None:
         request = to_api(new, skip=("configuration_overrides",))

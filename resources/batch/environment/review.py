@@ -29,12 +29,14 @@ def idle_policy(ctx: Operation, new: Environment) -> None:
 
 def replacement(ctx: Operation, old: Environment, written: Environment, live: Environment, found: Json) -> None:
     """The settings that the new environment lacks, of those that the plan does not show."""
-    names = [path for path in untracked.omitted(live, written) if path in untracked.omitted(live, old)]
-    names += ["context"] if found.get("context") else []
+    successor, unseen = f"The compute environment that replaces {old.name}", untracked.omitted(live, old)
+    if found.get("context"):
+        untracked.warn_of_unserved(ctx, successor, "context")
+    names = [path for path in untracked.omitted(live, written) if path in unseen]
     held, wanted = live.compute_resources, written.compute_resources
     if held and wanted:
         names += [f"compute_resources.{name}" for name in _chosen_earlier(held, wanted)]
-    untracked.warn_of_dropped(ctx, f"The compute environment that replaces {old.name}", names)
+    untracked.warn_of_dropped(ctx, successor, names)
 
 
 def assumptions(ctx: Operation, old: Environment, new: Environment) -> None:

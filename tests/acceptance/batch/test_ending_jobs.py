@@ -127,7 +127,8 @@ def test_a_replacement_names_the_quota_policy_that_it_drops(manage, batch):
         batch.client().create_scheduling_policy(name="a", quotaSharePolicy=quotas)["arn"]
     )
     assert it.plan({"name": "a"}).action is None
-    assert "will not have these settings: quotaSharePolicy" in it.plan({"name": "b"}).warnings
+    warnings = it.plan({"name": "b"}).warnings
+    assert "will not have these settings: quotaSharePolicy" in warnings and "has no argument for it" in warnings
 
 
 def test_a_queues_type_is_batchs_unless_it_is_set(manage, batch):
