@@ -80,15 +80,19 @@ def assign(state: Environment, found: Json, *, importing: bool = False) -> None:
 
 
 def _respell(after: Compute, before: Compute | None) -> None:
-    if before.ordered_instance_types if before else after.allocation_strategy in ORDERED:
-        after.instance_type = set()
-    else:
-        after.ordered_instance_types = []
     if before:
+        ordered, names_images = bool(before.ordered_instance_types), bool(before.ec2_configuration)
         after.update_to_latest_image_version = before.update_to_latest_image_version
         if before.desired_vcpus is not None:
             after.desired_vcpus = before.desired_vcpus
-    if not before.ec2_configuration if before else list(map(to_api, after.ec2_configuration)) in DEFAULT_IMAGES:
+    else:
+        ordered = after.allocation_strategy in ORDERED
+        names_images = [to_api(image) for image in after.ec2_configuration] not in DEFAULT_IMAGES
+    if ordered:
+        after.instance_type = set()
+    else:
+        after.ordered_instance_types = []
+    if not names_images:
         after.ec2_configuration = []
     by_name = {each.launch_template_name for each in _templates(before)}
     for each in _templates(after):
