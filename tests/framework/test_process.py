@@ -18,6 +18,7 @@ import pytest
 
 from tests.framework.lab import Settings, Things
 from tests.harness.launch import script
+from tests.harness.processes import has_ended
 from tests.paths import BINARY
 from tfplugin.base import codec
 from tfplugin.handlers.kinds import handler_shape
@@ -214,4 +215,4 @@ def test_no_child_program_outlives_a_killed_cli(workspace, sandbox, tmp_path, se
     child = psutil.Process(int(pid.read_text()))
     tf.kill()
     assert cli.wait(60) == -signal.SIGKILL
-    sandbox.wait(lambda: not child.is_running() or child.status() == "zombie", seconds=60)
+    sandbox.wait(lambda: has_ended(child), seconds=60)

@@ -8,6 +8,7 @@ import time
 import psutil
 import pytest
 
+from tests.harness.processes import kill
 from tests.harness.sites.aws import BatchSite
 from tests.pulumi.project import resource
 from tests.sandbox.batch import Batch
@@ -89,5 +90,4 @@ def test_a_pulumi_that_is_cut_off_leaves_no_run_and_no_machine(project, sandbox,
         sandbox.wait(lambda: site.runs() == [True] and not ec2.holdings("cml-cut"), seconds=120)
     finally:
         for each in family:  # the bridge outlives a killed Pulumi
-            if each.is_running():
-                each.kill()
+            kill(each)

@@ -9,6 +9,7 @@ import pytest
 from tests.acceptance.runner.azure_gcp import on_azure  # noqa: F401
 from tests.acceptance.runner.support import MACHINE, RUNNER, machine, runner
 from tests.harness import hcl
+from tests.harness.processes import has_ended
 from tests.sandbox import azure, web
 from tests.sandbox.ec2 import failure
 from tests.sandbox.fakecloud import CALLER, Refusal
@@ -92,7 +93,7 @@ def test_a_cli_that_is_cut_off_leaves_no_machine(workspace, sandbox, ec2, cut, n
     if nohup:
         pending.clear()
     cli.wait(120)
-    sandbox.wait(lambda: not any(each.is_running() and each.status() != "zombie" for each in family))
+    sandbox.wait(lambda: all(map(has_ended, family)))
     assert len(ec2.holdings("cml-cut")) == len(w.addresses()) == nohup
     w.destroy()
 
