@@ -6,7 +6,6 @@ import sys
 
 import psutil
 
-from tests.harness.processes import has_ended
 from tests.paths import ROOT
 from tests.sandbox import loopback
 
@@ -42,4 +41,4 @@ def test_the_printed_environment_serves_every_family(sandbox, tmp_path):
         finally:
             servers.terminate()
     assert children
-    sandbox.wait(lambda: all(map(has_ended, children)), seconds=60)
+    assert not [child for child in children if child.is_running()]
