@@ -5,6 +5,7 @@ from typing import Any
 
 from tfplugin.base import codec, secrets
 from tfplugin.base.errors import Diagnostic, Key, Path
+from tfplugin.base.logs import log
 from tfplugin.base.values import Object, whole_text
 from tfplugin.calls import state
 from tfplugin.calls.call import Answer
@@ -188,6 +189,8 @@ def _path(path: Path) -> pb.AttributePath:
 
 def _diagnostics(found: Found) -> Iterable[pb.Diagnostic]:
     for each in found:
+        if each.error:  # a program that runs the CLI may show only summaries, and the log
+            log.error("%s\n%s", each.summary, each.detail)
         yield pb.Diagnostic(
             severity=pb.Diagnostic.ERROR if each.error else pb.Diagnostic.WARNING,
             summary=whole_text(secrets.mask(each.summary)),
