@@ -18,7 +18,13 @@ if TYPE_CHECKING:
 
     from resources.clients.azure.sign_in import SignIn
 
-VERSIONS = {"Microsoft.Compute": "2024-11-01", "Microsoft.Network": "2024-05-01", "": "2021-04-01"}
+VERSIONS = {
+    "microsoft.authorization": "2022-04-01",
+    "microsoft.compute": "2024-11-01",
+    "microsoft.managedidentity": "2023-01-31",
+    "microsoft.network": "2024-05-01",
+    "": "2021-04-01",
+}
 RENEW_SECONDS, BUSY_SECONDS = 300, 60
 MISSING = ("ResourceGroupNotFound", "ResourceNotFound", "NotFound")
 """Not every 404: a wrong subscription gives one too."""
@@ -35,7 +41,9 @@ _CURES = {
 
 
 def api_version(path: str) -> str:
-    return VERSIONS[path.partition("/providers/")[2].partition("/")[0]]
+    """That of the last provider in the path: a role's assignment lies below its scope."""
+    _, below, rest = path.lower().rpartition("/providers/")
+    return VERSIONS[rest.partition("/")[0] if below else ""]
 
 
 def client_secret() -> tuple[str, str, str] | None:
@@ -76,9 +84,9 @@ class Azure:
                 return None
             raise
 
-    def items(self, doing: str, path: str) -> list[dict[str, Any]]:
+    def items(self, doing: str, path: str, **query: str) -> list[dict[str, Any]]:
         """Every page of a listing."""
-        page, found = self.call(doing, "GET", path).document(), []
+        page, found = self.call(doing, "GET", path, **query).document(), []
         while True:
             found += page["value"]
             if not page.get("nextLink"):
@@ -87,27 +95,28 @@ class Azure:
 
     def finish(self, started: Reply) -> None:
         """Wait for the long-running operation that a call started, if any, and raise its failure."""
+        what = f"Azure to finish {started.doing[:1].lower()}{started.doing[1:]}"
+        if isinstance(ended := self._ctx.until(what, lambda: self.outcome(started)), CallError):
+            raise ended
+
+    def outcome(self, started: Reply) -> Reply | CallError | None:
+        """One look at that operation: None while it runs. Only the failure of the look itself is raised."""
         monitor = started.headers.get("Azure-AsyncOperation")
         url = monitor or (started.headers.get("Location") if started.status == 202 else None)
         if not url:
-            return
-
-        def look() -> Reply | CallError | None:
-            try:
-                reply = self._send(started.doing, "GET", url, may_be_empty=not monitor)
-            except CallError as error:  # without a monitor, the operation's failure is the answer's status
-                if monitor or isinstance(error, Transient | SignInFailed) or error.status == 401:
-                    raise
-                return error
-            running = reply.json.get("status") not in ("Succeeded", "Failed", "Canceled") if monitor else False
-            return None if running or (reply.status == 202 and not monitor) else reply
-
-        ended = self._ctx.until(f"Azure to finish {started.doing[:1].lower()}{started.doing[1:]}", look)
-        if isinstance(ended, CallError):
-            raise ended
-        if monitor and ended.json["status"] != "Succeeded":
-            code, message = _reason(ended)
-            raise failed(CallError, started.doing, code or ended.json["status"], message, ended.status)
+            return started
+        try:
+            reply = self._send(started.doing, "GET", url, may_be_empty=not monitor)
+        except CallError as error:  # without a monitor, the operation's failure is the answer's status
+            if monitor or isinstance(error, Transient | SignInFailed) or error.status == 401:
+                raise
+            return error
+        if not monitor:
+            return None if reply.status == 202 else reply
+        if (status := reply.json.get("status")) in ("Failed", "Canceled"):
+            code, message = _reason(reply)
+            return failed(CallError, started.doing, code or status, message, reply.status)
+        return reply if status == "Succeeded" else None
 
     def download(self, doing: str, signed_url: str) -> str:
         """A blob whose address carries its own signature. The caller's token stays away from it."""

@@ -1,4 +1,4 @@
-"""Compute Engine over plain REST, with tokens from google-auth."""
+"""Compute Engine and IAM over plain REST, with tokens from google-auth."""
 
 import functools
 import threading
@@ -20,7 +20,7 @@ BUSY_SECONDS = 120
 
 _KINDS = {"rateLimitExceeded": Throttled, "userRateLimitExceeded": Throttled, "resourceNotReady": Transient}
 _CURES = {
-    "accessNotConfigured": "Enable the API once: `gcloud services enable compute.googleapis.com`.",
+    "accessNotConfigured": "Enable the API once: `gcloud services enable compute.googleapis.com iam.googleapis.com`.",
     "authError": "Renew the Google Cloud credentials and run the command again.",
     "QUOTA_EXCEEDED": "Ask for a higher quota, or choose another region or type.",
 }
@@ -33,7 +33,14 @@ class Started(NamedTuple):
 
 def is_missing(error: CallError, path: str) -> bool:
     """Not for every 404: a wrong project gives one too."""
-    return error.code in ("notFound", "RESOURCE_NOT_FOUND") and f"'{_project_of(path)}'" not in error.message
+    return (
+        error.code in ("notFound", "RESOURCE_NOT_FOUND", "NOT_FOUND") and f"'{_project_of(path)}'" not in error.message
+    )
+
+
+def is_forbidden(error: CallError) -> bool:
+    """Not for every 403: a rate limit gives one too."""
+    return error.status == 403 and not isinstance(error, Transient)
 
 
 def own_key() -> dict[str, Any]:
@@ -45,10 +52,11 @@ def own_key() -> dict[str, Any]:
 
 
 class Gcp:
-    """Compute Engine, for one operation. Paths start with `projects/`."""
+    """One API, `compute` or `iam`, for one operation. Paths start with `projects/`."""
 
-    def __init__(self, clients: Clients, ctx: Operation) -> None:
+    def __init__(self, clients: Clients, ctx: Operation, api: str = "compute") -> None:
         self._ctx, self._http, self._caller = ctx, clients.get(Http), clients.get(_Caller)
+        self._root = endpoint(api)
 
     @functools.cached_property
     def project(self) -> str:
@@ -72,6 +80,10 @@ class Gcp:
             if is_missing(error, path):
                 return None
             raise
+
+    def post(self, doing: str, path: str, body: object) -> dict[str, Any]:
+        """For a call that is no operation, and does no harm if it is repeated."""
+        return self._ctx.retry(lambda: self._send(doing, "POST", path, body, {}))
 
     def starter(self, doing: str, method: str, path: str, body: object = None) -> Callable[[], Started]:
         """What sends the request for an operation. Its id makes a repeat harmless."""
@@ -102,7 +114,7 @@ class Gcp:
             raise failed(CallError, doing, code, message, ended.get("httpErrorStatusCode", 0), _CURES.get(code, ""))
 
     def _send(self, doing: str, method: str, path: str, body: object, query: dict[str, str]) -> dict[str, Any]:
-        url = f"{endpoint()}/{path}"
+        url = f"{self._root}/{path}"
         call = functools.partial(self._http.call, doing, method, url, query=query, body=body, error=_failure)
 
         def attempt(sending: Sending) -> dict[str, Any]:
@@ -143,7 +155,8 @@ def _project_of(path: str) -> str:
 def _failure(reply: Reply) -> CallError:
     try:
         error = reply.json["error"]
-        code, message = (error.get("errors") or [{}])[0].get("reason", ""), error.get("message", "")
+        code = (error.get("errors") or [{}])[0].get("reason") or error.get("status", "")
+        message = error.get("message", "")
     except (CallError, AttributeError, KeyError, TypeError):
         code = message = ""
     return reply.error(code, message, _CURES.get(code, ""), _KINDS.get(code))

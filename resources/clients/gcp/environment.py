@@ -35,7 +35,9 @@ class Source(NamedTuple):
     token: str = ""
 
 
-def endpoint() -> str:
+def endpoint(api: str = "compute") -> str:
+    if api == "iam":  # gcloud's override of this one has no version
+        return f"{value('CLOUDSDK_API_ENDPOINT_OVERRIDES_IAM').rstrip('/') or 'https://iam.googleapis.com'}/v1"
     return value("CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE").rstrip("/") or "https://compute.googleapis.com/compute/v1"
 
 

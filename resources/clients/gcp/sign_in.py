@@ -21,7 +21,7 @@ from resources.clients.tokens import TokenSession, words
 from resources.clients.variables import value
 from tfplugin import Problem, SignInFailed, Transient, hide, log
 
-COMPUTE, PLATFORM = (f"https://www.googleapis.com/auth/{name}" for name in ("compute", "cloud-platform"))
+PLATFORM = "https://www.googleapis.com/auth/cloud-platform"
 MACHINE = Source("the service account of this machine", "machine")
 
 _CURES = {
@@ -90,7 +90,7 @@ class SignIn:
             return _User(None, refresh_handler=gcloud.token)
         if source.key is None:
             try:
-                own, self._inferred = _auth.default(scopes=[COMPUTE], request=self._ask)
+                own, self._inferred = _auth.default(scopes=[PLATFORM], request=self._ask)
             except DefaultCredentialsError:
                 raise _NoSource("No Google Cloud credentials were found.", CURE) from None
             return own
@@ -99,7 +99,7 @@ class SignIn:
         own, self._inferred = _auth.load_credentials_from_dict(source.key, request=self._ask)
         if source.key["type"] == "authorized_user" and source.key.get("token_uri"):
             own = own.with_token_uri(source.key["token_uri"])
-        return _scoped(own, [PLATFORM if source.key["type"] == "external_account" else COMPUTE])
+        return _scoped(own, [PLATFORM])
 
     @functools.cached_property
     def _credentials(self) -> Any:
@@ -108,7 +108,7 @@ class SignIn:
         *delegates, account = (f"projects/-/serviceAccounts/{each}" for each in self.acts_as)
         host = value("CLOUDSDK_API_ENDPOINT_OVERRIDES_IAMCREDENTIALS").rstrip("/")
         override = f"{host}/v1/{account}:generateAccessToken" if host else None
-        return _Impersonated(self._own, self.acts_as[-1], [COMPUTE], delegates, iam_endpoint_override=override)
+        return _Impersonated(self._own, self.acts_as[-1], [PLATFORM], delegates, iam_endpoint_override=override)
 
     def _ask(self, *args: Any, **options: Any) -> Any:
         answer = self._transport(*args, **{"timeout": (CONNECT_SECONDS, READ_SECONDS)} | options)
