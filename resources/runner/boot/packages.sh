@@ -1,0 +1,64 @@
+# What a VM needs before it can run jobs.
+
+muster_install_packages() {
+  local extra
+  muster_apt update
+  muster_apt install git build-essential acpid
+  command -v docker >/dev/null && return
+  muster_apt install docker.io
+  for extra in docker-buildx amazon-ecr-credential-helper; do # not every distribution has them
+    if apt-cache show "$extra" >/dev/null 2>&1; then muster_apt install "$extra"; fi
+  done
+}
+
+muster_install_gpu() {
+  local list=/etc/apt/sources.list.d/nvidia-container-toolkit.list key=/usr/share/keyrings/nvidia-container.asc
+  if ! command -v nvidia-smi >/dev/null; then
+    muster_apt install ubuntu-drivers-common
+    muster_retry muster_with_apt ubuntu-drivers install
+  fi
+  if ! command -v nvidia-ctk >/dev/null; then
+    muster_retry muster_download https://nvidia.github.io/libnvidia-container/gpgkey "$key"
+    echo "deb [signed-by=$key] https://nvidia.github.io/libnvidia-container/stable/deb/\$(ARCH) /" >"$list"
+    muster_apt update
+    muster_apt install nvidia-container-toolkit
+    nvidia-ctk runtime configure --runtime=docker
+    systemctl restart docker
+  fi
+}
+
+# Azure's A10 needs the driver that a VM extension installs beside this script, perhaps with a reboot.
+muster_await_extension() {
+  [[ -d /var/lib/waagent ]] && grep -qs 0x2236 /sys/bus/pci/devices/*/device || return 0
+  muster_step "waiting for Azure's GPU driver"
+  touch "$muster_dir/may-reboot"
+  until nvidia-smi >/dev/null 2>&1; do sleep 10; done
+  rm "$muster_dir/may-reboot"
+}
+
+muster_set_up() {
+  local gpu
+  gpu=$(grep -ls 0x10de /sys/bus/pci/devices/*/vendor || true)
+  # An upgrade would restart cml.service, and so end the machine in the middle of a job.
+  systemctl mask --now --no-reload apt-daily.timer apt-daily-upgrade.timer || true
+  mkdir -p /etc/needrestart/conf.d
+  echo "\$nrconf{override_rc}{qr(^cml)} = 0;" >/etc/needrestart/conf.d/muster.conf
+  muster_await_extension
+  if [[ ! -e /var/log/cml_stack.log ]]; then
+    muster_step "installing packages"
+    muster_install_packages
+    muster_step "installing the GPU driver"
+    [[ -z $gpu ]] || muster_install_gpu
+    echo OK >/var/log/cml_stack.log
+  fi
+  muster_step "loading the GPU driver"
+  if [[ $gpu ]] && ! { modprobe nvidia && nvidia-smi; }; then
+    [[ ! -e $muster_dir/rebooted ]] || exit 1
+    touch "$muster_dir/rebooted" "$muster_dir/may-reboot"
+    muster_say "rebooting for the GPU driver"
+    systemctl reboot || { rm "$muster_dir/may-reboot" && exit 1; }
+    exit 0
+  fi
+  muster_install_cml
+  ln -sf "$muster_dir/bin/cml" /usr/local/bin/cml
+}
