@@ -1,0 +1,100 @@
+"""GitLab, on its own host or below a path."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+from urllib.parse import quote, unquote
+
+from resources.clients.http import Reply
+from resources.runner.boot import Agent
+from resources.runner.ci.service import Grant, Listed, Registrar, Wanted, filler, text_in
+from tfplugin import CallError, Problem, Transient, hide
+
+RELEASE = "https://gitlab-runner-downloads.s3.amazonaws.com/latest"
+_USE_NATIVE = 'Set agent = "native", or leave it out.'
+
+
+class GitLab(Registrar):
+    rights = (
+        "The token needs the scope `api` (or `read_api`, `create_runner` and `manage_runner`) and the role Maintainer, "
+        "and the instance must let that role make runners. A job's token will not do."
+    )
+    agent_tells_contact = False
+
+    def named(self, name: str) -> list[Listed]:
+        return [each for each in self.pages(f"{self._project}/runners", {"type": "project_type"}) if each.name == name]
+
+    def url_of(self, runner_id: str) -> str:
+        return f"{self._root}/api/v4/runners/{runner_id}"
+
+    def listed(self, runner: Mapping[str, Any]) -> Listed:
+        online = runner.get("status") == "online" or bool(runner.get("online"))
+        return Listed(str(runner.get("id")), str(runner.get("description")), online)
+
+    def check_for_cml(self) -> None:
+        if self._root.count("/") > 2:
+            summary = f"CML's runner cannot take jobs from a GitLab below a path, as {self._root} is."
+            raise Problem(summary, _USE_NATIVE, at="agent")
+        if "runners_token" not in self._read_project().document():
+            raise Problem(
+                f"CML's runner needs the registration token of {self.repo}, and GitLab does not show one.",
+                f"Such tokens are off by default since GitLab 17.0, and only a Maintainer sees them. {_USE_NATIVE}",
+                at="agent",
+            )
+
+    @classmethod
+    def outline(cls, repo: str, wanted: Wanted) -> Agent:
+        return _agent(repo, wanted, filler(80))
+
+    def registrar(self, wanted: Wanted) -> Callable[[], Grant]:
+        body = {
+            "runner_type": "project_type",
+            "project_id": int(text_in(self.ctx.retry(self._read_project), "id")),
+            "description": wanted.name,
+            "tag_list": list(wanted.labels),
+            "locked": True,
+            "run_untagged": True,
+            "access_level": "not_protected",
+        }
+
+        def register() -> Grant:
+            reply = self.call("Registering a runner", "POST", f"{self._root}/api/v4/user/runners", body=body)
+            hide(token := text_in(reply, "token"))
+            return Grant(_agent(self._root, wanted, token), text_in(reply, "id"))
+
+        return register
+
+    def _read_project(self) -> Reply:
+        return self.call("Reading the project", "GET", self._project)
+
+    @property
+    def _project(self) -> str:
+        return f"{self._root}/api/v4/projects/{quote(unquote(self.repo[len(self._root) + 1 :]), safe='')}"
+
+    @functools.cached_property
+    def _root(self) -> str:
+        """The repository's address does not set apart the path that GitLab is installed below."""
+        parts = self.repo.split("/")
+        roots = ["/".join(parts[:end]) for end in range(3, max(4, len(parts) - 1))]
+        for root in roots if len(roots) > 1 else ():
+            try:
+                version = self.call("Looking for GitLab", "GET", f"{root}/api/v4/version")
+            except CallError as error:
+                if isinstance(error, Transient) or error.status in (0, 401):
+                    raise
+                continue
+            with contextlib.suppress(CallError):
+                if "version" in version.document():
+                    return root
+        return roots[0]
+
+
+def _agent(root: str, wanted: Wanted, token: str) -> Agent:
+    arguments = [
+        f"--name={wanted.name}",
+        f"--wait-timeout={max(0, wanted.idle_seconds)}",
+        f"--max-builds={int(wanted.single)}",
+        *(f"--docker-volumes={volume}" for volume in wanted.volumes),
+    ]
+    return Agent("gitlab", token, arguments, RELEASE, root)

@@ -1,0 +1,123 @@
+"""One runner's entry at its CI service: making it, watching it, and removing it."""
+
+from collections.abc import Callable
+from typing import Literal
+
+from resources.runner.boot import Agent
+from resources.runner.ci.service import Grant, Listed, Registrar, Service, Wanted
+from resources.runner.clouds import Making
+from tfplugin import CallError, Problem, Transient, log
+
+BUSY_SECONDS = 60
+"""For how long GitHub may go on calling the runner of a deleted machine busy."""
+
+Status = Literal["online", "offline", "removed"]
+
+
+class Registration:
+    def __init__(self, service: Service, name: str, runner_id: str | None, *, native: bool) -> None:
+        self.service, self.name, self.id, self.native = service, name, runner_id or "", native
+        self._ctx, self._seen = service.ctx, False
+        self.failure = ""
+        """Why the last look failed, if it did."""
+
+    def check_for_cml(self) -> None:
+        """Only a certain failure counts: the machine may reach what this process cannot."""
+        try:
+            if not self.service.pace.held:
+                self.service.check_for_cml()
+                self.service.named(self.name)
+        except CallError as error:
+            if error.status == 401:
+                raise self._refused(error) from None
+            if error.status in (403, 404) and not isinstance(error, Transient):
+                self._ctx.warn(f"The runner will probably not start. {error.summary}", self.service.rights, at="token")
+            log.info("%s", error.summary)
+
+    def free_name(self) -> None:
+        """For an id that the user chose. A machine that has ended may have left its entry."""
+        try:
+            for each in self._ctx.retry(lambda: self.service.named(self.name)):
+                if each.online:
+                    summary = f"{self.service.repo} has a runner named {self.name}, and lists it as online."
+                    raise Problem(summary, "Choose another id, or remove that runner.", at="id")
+                self._remove(each.id)
+        except CallError as error:
+            if self.native:
+                raise self._refused(error) from None
+            log.info("%s", error.summary)
+
+    def prepare(self, wanted: Wanted) -> Callable[[], Grant]:
+        """Makes nothing yet."""
+        assert isinstance(self.service, Registrar)
+        try:
+            return self.service.registrar(wanted)
+        except CallError as error:
+            raise self._refused(error) from None
+
+    def register(self, send: Callable[[], Grant], making: Making) -> Agent:
+        def forget_lost() -> None:
+            """A credential is shown once, so an entry whose answer was lost is of no use."""
+            for each in self.service.named(self.name):
+                self.service.remove(each.id)
+
+        try:
+            agent, self.id = making.once(send, forget_lost)
+        except CallError as error:
+            raise self._refused(error) from None
+        return agent
+
+    def status(self) -> Status | None:
+        """None if the service is closed to this process. `removed`: it has been listed, and is no more."""
+        if self.service.pace.held:  # the console may tell meanwhile, so nothing waits for the service
+            return "offline"
+        self.failure = ""
+        try:
+            found = self._look()
+        except CallError as error:
+            self.failure = error.summary
+            return "offline" if isinstance(error, Transient) and (error.status or self.native) else None
+        if not found:
+            return "removed" if self._seen else "offline"
+        self.id, self._seen = found[0].id, True
+        return "online" if found[0].online else "offline"
+
+    def is_listed(self) -> bool:
+        try:
+            return bool(self._look())
+        except CallError as error:
+            log.info("%s", error.summary)
+            return False
+
+    def remove(self, *, even_online: bool) -> None:
+        """Without an id, an entry that is online may be another machine's, unless ours was just deleted."""
+        if self.id and self._remove(self.id):
+            return
+        for each in self._ctx.retry(lambda: self.service.named(self.name)):  # or says why the id was not found
+            if not self.id and (even_online or not each.online):
+                self._remove(each.id)
+
+    def _look(self) -> list[Listed]:
+        if not self.id:
+            return self.service.named(self.name)
+        return [found] if (found := self.service.find(self.id)) else []
+
+    def _remove(self, runner_id: str) -> bool:
+        def may_pass(error: CallError) -> bool:
+            return isinstance(error, Transient) or error.status == 422
+
+        return self._ctx.retry(
+            lambda: self.service.remove(runner_id), on=CallError, when=may_pass, seconds=BUSY_SECONDS
+        )
+
+    def _refused(self, error: CallError) -> Problem:
+        if error.status == 401:
+            summary = f"{self.service.repo} refuses the token: {error.message} (HTTP 401)"
+            return Problem(summary, f"Give a token that is valid. {self.service.rights}", at="token")
+        if error.status in (403, 404) and not isinstance(error, Transient):
+            old = 'A server from before 2023 needs agent = "cml".'
+            return Problem(error.summary, f"Check `repo`. {self.service.rights} {old}", at="token")
+        if not error.status:
+            cure = 'If only the machine can reach the service, set agent = "cml".'
+            return Problem(error.summary, f"{error.detail} {cure}".strip(), at="repo")
+        return error
