@@ -10,7 +10,7 @@ Failures are Problems whose *summary* holds the cause, because CML shows nothing
 import contextlib
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
 
 from resources.clients import Clients
@@ -20,8 +20,9 @@ T = TypeVar("T")
 
 _BACKENDS = {"aws": "AwsBackend", "azure": "AzureBackend", "gcp": "GcpBackend", "kubernetes": "KubernetesBackend"}
 CLOUDS = tuple(_BACKENDS)
+DEFAULT_DISK_GB = 35
 
-Phase = Literal["starting", "running", "stopped", "remains", "ended"]
+Phase = Literal["starting", "running", "stopped", "remains", "ended", "failed"]
 
 
 class Marks(NamedTuple):
@@ -68,7 +69,7 @@ class Spec(NamedTuple):
     instance_gpu: str = ""
     """Lower case; `tesla` has become `v100`. Empty if `instance_type` is generic and names the GPU itself."""
     image: str = ""
-    disk_gb: int = 35
+    disk_gb: int = DEFAULT_DISK_GB
     """To be raised to the image's minimum."""
     spot: bool = False
     spot_price: float | None = None
@@ -80,25 +81,38 @@ class Spec(NamedTuple):
     """Seconds from the launch."""
     forward_credentials: bool = False
     """The user lets the machine hold the caller's keys, in order to remove itself."""
+    manual_removal: bool = False
+    """The user will remove the machine, if it cannot do so itself."""
+    opens_ssh: bool = True
+    """Whether port 22 is open, where the network is muster's own."""
     aws_security_group: str = ""
     aws_subnet_id: str = ""
     azure_subnet_id: str = ""
     gcp_subnet_id: str = ""
     node_selector: Mapping[str, str] = {}
-    """As written: the default `accelerator=infer` is the backend's to add."""
+    pod_labels: Mapping[str, str] = {}
+    pod_annotations: Mapping[str, str] = {}
+    tolerations: Sequence[Mapping[str, Any]] = ()
 
     @property
     def removes_itself(self) -> bool:
         return self.runner or self.max_lifetime is not None
+
+    @property
+    def needs_right(self) -> bool:
+        """Whether the backend must see to it that the machine's identity may delete the machine."""
+        return self.removes_itself and not (self.forward_credentials or self.manual_removal)
 
 
 class Boot(NamedTuple):
     """What the machine is given. Never log it."""
 
     script: str
-    """The whole user data, or in a container the text for `bash`. On a VM it holds the runner's token."""
+    """The whole user data, or in a container the text for `bash`. On a VM it holds the runner's credential."""
     secrets: Mapping[str, str] = {}
     """Only for a container: environment variables, to be kept in a Secret that the Job owns."""
+    at_shutdown: str = ""
+    """Only with `Backend.native_deadline`: a script for the cloud to run when the machine shuts down."""
     ssh_public: str = ""
     """One OpenSSH line, without a line end, for the user `ubuntu`. Generated keys are Ed25519."""
     record: str = ""
@@ -115,7 +129,8 @@ class Found(NamedTuple):
     - stopped: powered off but still there. It stays in the state; a runner is then replaced.
     - remains: the machine is gone, but parts that cost money are not. It stays in the state, and is replaced.
     - ended: finished or being deleted, and nothing will be left. It leaves the state.
-    The last three fail a create at once, unless the log shows that the runner was ready.
+    - failed: only in a create: it runs, but the cloud could not make it usable.
+    The last four fail a create at once, unless the log shows that the runner was ready.
     """
     ip: str | None = None
     """The public address, else the private one."""
@@ -158,6 +173,10 @@ class Backend(ABC):
     native_deadline: ClassVar[bool] = False
     """The cloud itself enforces `max_lifetime`. If not, even a plain machine gets a timer that runs `teardown`,
     and its `Boot.script` is a multipart document for cloud-init."""
+    removal_seconds: ClassVar[int] = 0
+    """For how long the machine repeats `teardown`, if it is still there, before it powers off."""
+    poll_seconds: ClassVar[float] = 5
+    """The longest pause between two looks at a new machine."""
 
     def __init__(self, clients: Clients, ctx: Context[Any]) -> None:
         self.clients, self.ctx = clients, ctx
@@ -184,16 +203,19 @@ class Backend(ABC):
     def check(self, spec: Spec, script: str) -> None:
         """Refuse a new machine (Problem with `at=` the attribute) or warn about it (`ctx.warn`).
 
-        Offline and cheap: types, retired types, the forms of image and permission set, metadata, a missing
-        identity for `teardown`, and whether `script` (as large as `Boot.script` with its secrets) fits.
+        Offline and cheap: types, retired types, the forms of image and permission set, metadata, and
+        whether `script` (as large as `Boot.script` with its secrets) fits.
         """
 
+    @abstractmethod
+    def is_arm(self, spec: Spec) -> bool:
+        """Offline and cheap."""
+
     def teardown(self, spec: Spec) -> str:
-        """Bash by which the machine removes itself; "" for a container. Offline and cheap.
+        """Bash by which the machine removes itself; "" if it need not, or has no means to. Offline and cheap.
 
         It runs as root in a shell of its own, perhaps before any package is installed (count on curl,
-        python3 and openssl), with `credentials` in its environment. If it exits non-zero it is tried again
-        a few times. Either way the machine then powers off.
+        python3 and openssl), with `credentials` in its environment.
         """
         return ""
 

@@ -19,6 +19,16 @@ def no_zone(machine: str, reasons: Mapping[str, str], cure: str = "") -> Problem
     return Problem(f"No zone could start {machine}. {listed}", f"{cure}Try later, or choose another region or type.")
 
 
+def cannot_remove(machine: str, lacking: str, cure: str) -> Problem:
+    """The summary holds the way out, since a CI log may show nothing else."""
+    return Problem(
+        f"{machine} could not remove itself, and would be billed after its end: {lacking.rstrip('.')}. "
+        "Grant that, or set manual_removal = true (MUSTER_MANUAL_REMOVAL=true) and remove it yourself.",
+        f"{cure} With forward_credentials = true, it removes itself with your own keys instead.",
+        at="manual_removal",
+    )
+
+
 def utc(timestamp: str | None) -> str | None:
     import datetime
 

@@ -1,10 +1,11 @@
 """What the backends share: reading their type tables, size limits, and the tags that muster reserves."""
 
+import re
 from collections.abc import Mapping
 from typing import NamedTuple, TypeVar
 
 from resources.runner.clouds import Spec
-from tfplugin import Problem
+from tfplugin import Operation, Problem
 
 T = TypeVar("T")
 
@@ -26,6 +27,12 @@ def is_generic(instance_type: str) -> bool:
     return instance_type.lower().partition("+")[0] in SIZES
 
 
+def gpu_model(name: str) -> str:
+    """`t4` for `nvidia-tesla-t4`, as the CML CLI's help spells it. A name that is not known stays."""
+    known = re.fullmatch(r"(?:nvidia-)?(?:tesla-)?(k80|p4|p100|v100|t4|l4|a10|a100|h100)(?:g|-80gb)?", name)
+    return known[1] if known else name
+
+
 def choose(table: Mapping[str, T | Retired], spec: Spec, cloud: str) -> T | None:
     """The entry for a generic type (keys are `m`, `m+t4`...), or None if the type is the cloud's own name.
 
@@ -33,7 +40,8 @@ def choose(table: Mapping[str, T | Retired], spec: Spec, cloud: str) -> T | None
     """
     if not is_generic(spec.instance_type):
         return None
-    name = "+".join(filter(None, (spec.instance_type, spec.instance_gpu)))
+    size, _, gpu = spec.instance_type.partition("+")
+    name = "+".join(filter(None, (size, gpu_model(gpu or spec.instance_gpu))))
     at = "instance_gpu" if spec.instance_gpu else "instance_type"
     if name not in table:
         offered = ", ".join(key for key, entry in table.items() if not isinstance(entry, Retired))
@@ -49,6 +57,19 @@ def retired(name: str, successor: str, cloud: str, at: str = "instance_type") ->
         "Prices differ, so the choice is yours: change instance_type or instance_gpu.",
         at=at,
     )
+
+
+def warn_of_other_gpu(ctx: Operation, spec: Spec, own: str) -> None:
+    """For a native type with GPUs of its own. `own` holds their model's name, if that is known."""
+    if spec.instance_gpu and gpu_model(spec.instance_gpu) not in re.split(r"[\s_]", own.lower()):
+        summary = f"{spec.instance_type} comes with its own GPU, so instance_gpu {spec.instance_gpu[:80]!r} is ignored."
+        ctx.warn(summary, "Remove instance_gpu.", at="instance_gpu")
+
+
+def warn_of_default_image(ctx: Operation, spec: Spec) -> None:
+    if not spec.image:
+        summary = f"The driver of the default image probably does not suit the GPU of {spec.instance_type}."
+        ctx.warn(summary, "Set image to one that the cloud recommends for that type.", at="image")
 
 
 def check_size(size: int, limit: int, cloud: str) -> None:

@@ -63,12 +63,12 @@ class AwsBackend(Backend):
             self.ctx.warn(
                 "On AWS a machine removes itself without keys, so none are forwarded.", at="forward_credentials"
             )
-        if spec.runner and choices.architecture(kind) == "arm64":
-            self.ctx.warn(
-                f"{kind} is an ARM type, and CML 0.20 downloads only x86-64 agents.",
-                "Set cml_version to a build of CML that supports ARM, or choose another type.",
-                at="instance_type",
-            )
+        tables.warn_of_other_gpu(self.ctx, spec, choices.gpu_of(kind))
+        if kind.startswith(("g6f.", "gr6f.")):  # a part of a GPU needs the GRID driver
+            tables.warn_of_default_image(self.ctx, spec)
+
+    def is_arm(self, spec: Spec) -> bool:
+        return choices.architecture(choices.instance_type(spec)) == "arm64"
 
     def create(self, spec: Spec, boot: Boot, making: Making) -> None:
         ec2, kind = self._ec2(spec.region), choices.instance_type(spec)
@@ -80,7 +80,7 @@ class AwsBackend(Backend):
         self._vpc = None if group else subnets[0]["VpcId"]
         reasons = []
         for subnet in subnets:
-            answer = _launch(ec2, making, request, subnet, group)
+            answer = _launch(ec2, making, request, subnet, group, spec.opens_ssh)
             if not isinstance(answer, CallError):
                 break
             reasons.append(f"{subnet['AvailabilityZone']}: {answer.message} ({answer.code})")
@@ -206,13 +206,13 @@ class AwsBackend(Backend):
 
 
 def _launch(
-    ec2: Service, making: Making, request: dict[str, Any], subnet: Any, group: str | None
+    ec2: Service, making: Making, request: dict[str, Any], subnet: Any, group: str | None, ssh: bool
 ) -> Instance | CallError:
     """Gives the refusal if another zone may do."""
 
     def attempt() -> Instance | CallError:
         # With one token, EC2 starts one instance however often the request is sent. So a refusal is certain.
-        token, groups = os.urandom(16).hex(), [group or network.shared_group(ec2, subnet["VpcId"])]
+        token, groups = os.urandom(16).hex(), [group or network.shared_group(ec2, subnet["VpcId"], ssh=ssh)]
         own = {"SubnetId": subnet["SubnetId"], "SecurityGroupIds": groups, "ClientToken": token}
 
         def send() -> Instance | CallError:

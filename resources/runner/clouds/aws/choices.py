@@ -8,7 +8,7 @@ from tfplugin import Problem
 
 REGIONS = {"us-east": "us-east-1", "us-west": "us-west-1", "eu-north": "eu-north-1", "eu-west": "eu-west-1"}
 TYPES: dict[str, str | Retired] = {
-    "s": "t2.micro",
+    "s": "t3.micro",
     "m": "m5.2xlarge",
     "l": "m5.8xlarge",
     "xl": "m5.16xlarge",
@@ -54,9 +54,9 @@ def instance_type(spec: Spec) -> str:
     family = name.partition(".")[0]
     if family in _SUCCESSORS:
         raise tables.retired(name, _SUCCESSORS[family], "AWS")
-    if spec.instance_gpu not in ("", _GPUS.get(family)):
+    if spec.instance_gpu and not has_gpu(name):
         raise Problem(
-            f"{name} does not come with the GPU {spec.instance_gpu!r}, and EC2 cannot attach one.",
+            f"{name} has no GPU, and EC2 cannot attach the GPU {spec.instance_gpu[:80]!r}.",
             "Remove instance_gpu, or use a generic type such as m.",
             at="instance_gpu",
         )
@@ -68,5 +68,13 @@ def architecture(name: str) -> str:
     return "arm64" if re.match(r"a1\.|[a-z]+\d+g|p6e-gb", name) else "x86_64"
 
 
+def gpu_of(name: str) -> str:
+    return _GPUS.get(name.partition(".")[0], "")
+
+
+def has_gpu(name: str) -> bool:
+    return bool(re.match(r"(g|gr|p)\d", name))
+
+
 def has_nvidia_gpu(name: str) -> bool:
-    return bool(re.match(r"(g|gr|p)\d", name)) and not name.startswith("g4ad.")
+    return has_gpu(name) and not name.startswith("g4ad.")

@@ -6,7 +6,7 @@ from resources.clients.aws import Service
 from resources.runner.clouds import Spec
 from tfplugin import CallError, Problem, log
 
-SHARED_GROUP = "muster-ssh"
+SHARED_GROUPS = {"muster-ssh": "SSH to CML runners and machines", "muster-closed": "CI runners with no open port"}
 RELEASE_SECONDS = 60
 """For how long the interface of a terminated instance may hold its group."""
 DENIED = ("UnauthorizedOperation", "AccessDenied", "AccessDeniedException")
@@ -53,14 +53,15 @@ def choose(ec2: Service, spec: Spec, zone: str, instance_type: str) -> tuple[lis
     return [by_zone[name] for name in offered if name in by_zone], group["GroupId"] if group else None
 
 
-def shared_group(ec2: Service, vpc: str) -> str:
-    """The VPC's group for SSH, made if need be. Other creates may be making it at the same time."""
+def shared_group(ec2: Service, vpc: str, *, ssh: bool) -> str:
+    """The VPC's group, made if need be. Other creates may be making it at the same time."""
+    name = "muster-ssh" if ssh else "muster-closed"
 
     def ensure() -> str:
         try:
-            found = _groups(ec2, {"group-name": SHARED_GROUP, "vpc-id": vpc})
-            group = found[0] if found else _new_group(ec2, vpc)
-            if not group.get("IpPermissions"):
+            found = _groups(ec2, {"group-name": name, "vpc-id": vpc})
+            group = found[0] if found else _new_group(ec2, vpc, name)
+            if ssh and not group.get("IpPermissions"):
                 ec2.call("authorize_security_group_ingress", GroupId=group["GroupId"], IpPermissions=[_SSH])
         except CallError as error:
             if error.code in ("InvalidGroup.Duplicate", "InvalidGroup.NotFound", "InvalidPermission.Duplicate"):
@@ -74,19 +75,20 @@ def shared_group(ec2: Service, vpc: str) -> str:
 def may_share_group(instance: dict[str, Any]) -> bool:
     """EC2 lists a terminated instance without its groups and its VPC."""
     names = [group["GroupName"] for group in instance.get("SecurityGroups", [])]
-    return not names or SHARED_GROUP in names
+    return not names or not SHARED_GROUPS.keys().isdisjoint(names)
 
 
 def release_group(ec2: Service, vpc: str | None) -> None:
-    """Left behind, the shared group would keep its VPC from being deleted. EC2 refuses while it is in use.
+    """Left behind, a shared group would keep its VPC from being deleted. EC2 refuses while it is in use.
 
     Without a VPC, those of the whole region are tried.
     """
-    for group in _groups(ec2, {"group-name": SHARED_GROUP, "vpc-id": vpc, "tag:Id": SHARED_GROUP}):
-        _release(ec2, group["GroupId"])
+    for name in SHARED_GROUPS:
+        for group in _groups(ec2, {"group-name": name, "vpc-id": vpc, "tag:Id": name}):
+            _release(ec2, name, group["GroupId"])
 
 
-def _release(ec2: Service, group: str) -> None:
+def _release(ec2: Service, name: str, group: str) -> None:
     def is_held_by_nobody(error: CallError) -> bool:
         if error.code not in _IN_USE:
             return False
@@ -100,20 +102,20 @@ def _release(ec2: Service, group: str) -> None:
         ec2.ctx.retry(delete, on=CallError, when=is_held_by_nobody, seconds=RELEASE_SECONDS)
     except CallError as error:
         if is_held_by_nobody(error):
-            summary = f"The shared security group {SHARED_GROUP} ({group}) stays: something still holds it."
+            summary = f"The shared security group {name} ({group}) stays: something still holds it."
             ec2.ctx.warn(summary, "It costs nothing, but its VPC cannot be deleted before it is.")
         elif error.code not in (*DENIED, *_IN_USE, "InvalidGroup.NotFound"):
             raise
         log.debug("the shared group stays: %s", error.summary)
 
 
-def _new_group(ec2: Service, vpc: str) -> dict[str, Any]:
+def _new_group(ec2: Service, vpc: str, name: str) -> dict[str, Any]:
     return ec2.call(
         "create_security_group",
-        GroupName=SHARED_GROUP,
-        Description="SSH to CML runners and machines",
+        GroupName=name,
+        Description=SHARED_GROUPS[name],
         VpcId=vpc,
-        TagSpecifications=[{"ResourceType": "security-group", "Tags": [{"Key": "Id", "Value": SHARED_GROUP}]}],
+        TagSpecifications=[{"ResourceType": "security-group", "Tags": [{"Key": "Id", "Value": name}]}],
     )
 
 

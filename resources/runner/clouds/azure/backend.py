@@ -10,7 +10,7 @@ from resources.clients import azure
 from resources.clients.azure import environment
 from resources.clients.http import Reply
 from resources.runner.clouds import Backend, Boot, Found, Making, Marks, Phase, Ref, Spec, tables
-from resources.runner.clouds.azure import choices, parts
+from resources.runner.clouds.azure import choices, parts, removal
 from resources.runner.clouds.azure.parts import Group, is_deleting
 from resources.runner.clouds.rest import no_zone, snippet, utc
 from tfplugin import CallError, NotFound, Problem, Transient, log
@@ -33,6 +33,12 @@ _PHASES: Mapping[str, Phase] = {
 
 class AzureBackend(Backend):
     place = "Azure subscription"
+    removal_seconds = 900  # a new role may take ten minutes to count, and a VM that is off is billed all the same
+    poll_seconds = 15  # reading a VM and asking for its log share 36 calls, and 12 more each minute
+
+    _log_url: str | None = None
+    _driver: Reply | None = None
+    """The extension that this create has started, until it has succeeded."""
 
     @functools.cached_property
     def _api(self) -> azure.Azure:
@@ -47,16 +53,18 @@ class AzureBackend(Backend):
         tables.check_size(len(script.encode()), SCRIPT_BYTES, choices.CLOUD)
         if spec.spot and choices.is_burstable(size):
             raise Problem(f"Azure has no Spot VMs of the size {size}.", "Use another type, or no spot.", at="spot")
-        if not choices.identities(spec.permission_set) and spec.removes_itself and not spec.forward_credentials:
-            self.ctx.warn(
-                "This machine cannot delete itself, and Azure bills it even when it has powered off: "
-                "set instance_permission_set to a managed identity that may delete resource groups.",
-                "Or set forward_credentials = true to put your own client secret on the machine, "
-                "or destroy it when it is done.",
-                at="instance_permission_set",
-            )
+        if not tables.is_generic(spec.instance_type):
+            tables.warn_of_other_gpu(self.ctx, spec, size)
+        if choices.lacks_default_image(size):
+            tables.warn_of_default_image(self.ctx, spec)
+
+    def is_arm(self, spec: Spec) -> bool:
+        return choices.is_arm(choices.size(spec))
 
     def teardown(self, spec: Spec) -> str:
+        identities = choices.identities(spec.permission_set) or ["own"] * spec.needs_right
+        if not (identities or spec.forward_credentials):
+            return ""
         planning = self.ctx.verb == "plan"  # a plan only measures the script, and needs no credentials
         group = Group(spec.id, "00000000-0000-0000-0000-000000000000" if planning else self._api.subscription)
         return snippet(
@@ -66,7 +74,7 @@ class AzureBackend(Backend):
             contents=f"{group.path}/resources?api-version={azure.api_version(group.path)}",
             own=group.own,
             machine=f"{group.machine}?api-version={azure.api_version(group.machine)}",
-            identities=" ".join(choices.identities(spec.permission_set)),
+            identities=" ".join(identities),
         )
 
     def credentials(self, spec: Spec) -> Mapping[str, str]:
@@ -103,13 +111,15 @@ class AzureBackend(Backend):
         body = {"location": earlier.get("location", common["location"]), "tags": tags | tables.record_tags(boot.record)}
         making.once(lambda: self._api.once(f"Creating resourceGroups/{spec.id}", "PUT", group.path, body))
         making.accepted()
-        for path, part in () if spec.azure_subnet_id else parts.network(group).items():
+        right = removal.Removal(self._api, self.ctx, group, spec, shared=bool(earlier))
+        right.arrange()
+        for path, part in () if spec.azure_subnet_id else parts.network(group, spec).items():
             self._put(path, common | part)
-        self._place(spec, boot, common)
+        self._place(spec, boot, common, right)
         if choices.needs_grid_driver(spec):
             driver = {"publisher": "Microsoft.HpcCompute", "type": "NvidiaGpuDriverLinux", "typeHandlerVersion": "1.6"}
             extension = common | {"properties": driver | {"autoUpgradeMinorVersion": True}}
-            self._start("Adding the GPU driver", f"{group.machine}/extensions/gpu-driver", extension)
+            self._driver = self._start("Adding the GPU driver", f"{group.machine}/extensions/gpu-driver", extension)
 
     def find(self, ref: Ref) -> Found:
         group = self._group(ref)
@@ -124,7 +134,7 @@ class AzureBackend(Backend):
         statuses = machine["properties"].get("instanceView", {}).get("statuses", [])
         power = next((each["code"] for each in statuses if each["code"].startswith("PowerState/")), "")
         failed = machine["properties"].get("provisioningState") == "Failed"
-        return Found(
+        found = Found(
             _PHASES.get(power.removeprefix("PowerState/"), "stopped" if failed else "starting"),
             self._address(group),
             marks.created,
@@ -132,17 +142,23 @@ class AzureBackend(Backend):
             marks,
             group.subscription,
         )
+        return self._with_driver(found, self._driver) if self._driver and found.phase == "running" else found
 
     def console(self, ref: Ref) -> str | None:
         doing, machine = "Reading the serial console", self._group(ref).machine
         try:
-            links = self._api.once(doing, "POST", f"{machine}/retrieveBootDiagnosticsData").json
-            url = links.get("serialConsoleLogBlobUri")
+            if not self._log_url:
+                links = self._api.once(doing, "POST", f"{machine}/retrieveBootDiagnosticsData").json
+                self._log_url = links.get("serialConsoleLogBlobUri")
             # The log is a page blob, padded with zeros.
-            return self._api.download(doing, url).replace("\0", "")[-CONSOLE_CHARACTERS:] if url else ""
+            text = self._api.download(doing, self._log_url) if self._log_url else ""
+            return text.replace("\0", "")[-CONSOLE_CHARACTERS:]
         except CallError as error:
             log.info("%s", error.summary)
-            return None if error.status == 403 else ""
+            if error.status != 403:
+                return ""
+            lapsed, self._log_url = self._log_url, None  # an address lasts two hours
+            return "" if lapsed else None
 
     def delete(self, ref: Ref) -> None:
         """A replica may deny a group that exists, so the order is sent whatever the look shows."""
@@ -161,6 +177,14 @@ class AzureBackend(Backend):
             return None
         machine = self._api.find("Reading the VM", Group(machine_id, self._api.subscription).machine)
         return str(machine["location"]) if machine else None
+
+    def _with_driver(self, found: Found, started: Reply) -> Found:
+        if (outcome := self._api.outcome(started)) is None:
+            return found._replace(phase="starting", reason="Azure is installing the GPU driver")
+        if isinstance(outcome, CallError):
+            return found._replace(phase="failed", reason=outcome.summary)
+        self._driver = None
+        return found
 
     def _group(self, ref: Ref) -> Group:
         return Group(ref.id, ref.account or self._api.subscription)
@@ -208,6 +232,7 @@ class AzureBackend(Backend):
                     raise
                 left += [] if error.code in azure.MISSING else [error.summary]
         if held:
+            removal.revoke(self._api, group)
             tags = {key: value for key, value in _tags(held).items() if not key.startswith(tables.RESERVED)}
             self._put(group.path, {"location": held["location"], "tags": tags | {VACATED: "true"}})
         detail = " ".join(["The machine was deleted. Delete the group once nothing in it is needed.", *left])
@@ -266,7 +291,7 @@ class AzureBackend(Backend):
     def _put(self, path: str, body: Mapping[str, object]) -> None:
         self._api.finish(self._start(f"Creating {'/'.join(path.split('/')[-2:])}", path, body))
 
-    def _place(self, spec: Spec, boot: Boot, common: Mapping[str, object]) -> None:
+    def _place(self, spec: Spec, boot: Boot, common: Mapping[str, object], right: removal.Removal) -> None:
         group, zones = Group(spec.id, self._api.subscription), list(ZONES)
         disk_gb = max(spec.disk_gb, choices.GPU_IMAGE_GB if choices.image(spec) == choices.GPU_IMAGE else 0)
         reasons: dict[str, str] = {}
@@ -274,7 +299,10 @@ class AzureBackend(Backend):
             for path, body in parts.interface(group, spec.azure_subnet_id).items():  # a failed VM takes them with it
                 self._put(path, {**common, **body})
             try:
-                self._put(group.machine, {**common, **parts.machine(group, spec, boot, zones[0], disk_gb)})
+                body = {**common, **parts.machine(group, spec, boot, zones[0], disk_gb)}
+                started = self._start(f"Creating virtualMachines/{spec.id}", group.machine, body)
+                right.grant(started.json)
+                self._api.finish(started)
                 return
             except CallError as error:
                 least = re.search(r"disk in the VM image: (\d+) GB", error.message)

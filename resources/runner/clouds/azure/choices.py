@@ -12,11 +12,12 @@ MOST_TAGS = 41
 """Azure allows 50, and muster's own take up to 9."""
 
 REGIONS = {"us-east": "eastus", "us-west": "westus2", "eu-north": "northeurope", "eu-west": "westeurope"}
+# As of 2026-09-24, by Microsoft's list of retirements and capacity restrictions.
 TYPES: Mapping[str, str | Retired] = {
-    "s": "Standard_B1s",
-    "m": "Standard_F8s_v2",
-    "l": "Standard_F32s_v2",
-    "xl": "Standard_F64s_v2",
+    "s": "Standard_B2ts_v2",
+    "m": "Standard_D8ls_v5",
+    "l": "Standard_D32ls_v5",
+    "xl": "Standard_D64ls_v5",
     "m+t4": "Standard_NC4as_T4_v3",
     "l+t4": "Standard_NC64as_T4_v3",
     "m+a10": "Standard_NV36ads_A10_v5",
@@ -37,7 +38,7 @@ TYPES: Mapping[str, str | Retired] = {
 _RETIRED = {
     r"NC(6|12|24r?)(_Promo)?|NC(6|12|24r?)s_v2|ND(6|12|24r?)s": "Standard_NC4as_T4_v3",
     r"NC(6|12|24r?)s_v3": "Standard_NC24ads_A100_v4",
-    r"NV(6|12|24)(_Promo)?": "Standard_NV36ads_A10_v5",
+    r"NV(6|12|24)(_Promo)?|NV(12|24|48)s_v3|NV(4|8|16|32)as_v4": "Standard_NV36ads_A10_v5",
 }
 GPU_IMAGE, GPU_IMAGE_GB = "microsoft-dsvm:ubuntu-hpc:2404:latest", 64
 _GROUP = r"/subscriptions/[-0-9a-f]{36}/resourceGroups/[-\w.()]+/providers"
@@ -61,9 +62,9 @@ def size(spec: Spec) -> str:
     for pattern, successor in _RETIRED.items():
         if _is(name, f"({pattern})$"):
             raise tables.retired(name, successor, CLOUD)
-    if spec.instance_gpu and spec.instance_gpu not in name.lower().split("_")[2:]:
+    if spec.instance_gpu and not _is(name, "N[CDGV]"):
         raise Problem(
-            f"Azure cannot attach the GPU {spec.instance_gpu[:80]!r} to {name}: a size comes with its own.",
+            f"Azure cannot attach the GPU {spec.instance_gpu[:80]!r} to {name}, which has none.",
             "Remove instance_gpu, or use it with m, l or xl.",
             at="instance_gpu",
         )
@@ -79,10 +80,19 @@ def is_burstable(name: str) -> bool:
     return _is(name, r"B\d+[lm]?s$")
 
 
+def is_arm(name: str) -> bool:
+    return _is(name, r"[A-Z]+[-\d]+[a-z]*p[a-z]*_|ND.*_GB\d00_")
+
+
+def lacks_default_image(name: str) -> bool:
+    """Azure builds the images for these GPUs apart."""
+    return _is(name, r"N.*_(RTXPRO|MI\d00|GB\d00)")
+
+
 def image(spec: Spec) -> str:
     if spec.image:
         return spec.image
-    if _is(size(spec), r"[A-Z]+[-\d]+[a-z]*p[a-z]*_"):  # `p` marks Arm
+    if is_arm(size(spec)):
         return "Canonical:ubuntu-24_04-lts:server-arm64:latest"
     return GPU_IMAGE if _is(size(spec), "N[CD]") else "Canonical:ubuntu-24_04-lts:server:latest"
 

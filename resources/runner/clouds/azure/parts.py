@@ -40,7 +40,7 @@ def is_deleting(resource: dict[str, Any]) -> bool:
     return bool(resource.get("properties", {}).get("provisioningState") == "Deleting")
 
 
-def network(group: Group) -> dict[str, dict[str, Any]]:
+def network(group: Group, spec: Spec) -> dict[str, dict[str, Any]]:
     ssh = {
         "priority": 100,
         "direction": "Inbound",
@@ -53,7 +53,7 @@ def network(group: Group) -> dict[str, dict[str, Any]]:
     }
     subnet = {"addressPrefix": "10.0.0.0/24", "networkSecurityGroup": {"id": group.firewall}}
     return {
-        group.firewall: {"properties": {"securityRules": [{"name": "ssh", "properties": ssh}]}},
+        group.firewall: {"properties": {"securityRules": [{"name": "ssh", "properties": ssh}] * spec.opens_ssh}},
         group.network: {
             "properties": {
                 "addressSpace": {"addressPrefixes": ["10.0.0.0/16"]},
@@ -106,4 +106,6 @@ def machine(group: Group, spec: Spec, boot: Boot, zone: str, disk_gb: int) -> di
         body["zones"] = [zone]
     if identities := choices.identities(spec.permission_set):
         body["identity"] = {"type": "UserAssigned", "userAssignedIdentities": {each: {} for each in identities}}
+    elif spec.needs_right:  # beside the user's, this one would become the default for jobs
+        body["identity"] = {"type": "SystemAssigned"}
     return body

@@ -13,17 +13,15 @@ token_of() {
       --data-urlencode "client_id=$AZURE_CLIENT_ID" --data-urlencode client_secret@- \
       --data-urlencode "scope=$api/.default" "$AZURE_AUTHORITY_HOST/$AZURE_TENANT_ID/oauth2/v2.0/token"
   else
+    local which=(--data-urlencode "msi_res_id=$1")
+    [ "$1" != own ] || which=()
     fetch --noproxy '*' --header 'Metadata: true' --get --data api-version=2018-02-01 \
-      --data-urlencode "resource=$api/" --data-urlencode "msi_res_id=$1" \
+      --data-urlencode "resource=$api/" "${which[@]}" \
       "${AZURE_POD_IDENTITY_AUTHORITY_HOST:-http://169.254.169.254}/metadata/identity/oauth2/token"
   fi | access_token
 }
 
 read -ra sources <<<"$identities ${AZURE_CLIENT_SECRET:+forwarded}"
-if [ ${#sources[@]} = 0 ]; then
-  echo 'This machine has no identity with which to delete itself.' >&2
-  exit 0
-fi
 # Fails unless the page on stdin lists only this machine's parts. Prints the address of the next.
 only_ours() {
   python3 -c 'import json, re, sys

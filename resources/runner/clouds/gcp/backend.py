@@ -2,22 +2,25 @@
 
 import contextlib
 import functools
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from resources.clients import gcp
 from resources.clients.gcp import environment
 from resources.runner.clouds import Backend, Boot, Found, Making, Marks, Phase, Ref, Spec, tables
-from resources.runner.clouds.gcp import choices
+from resources.runner.clouds.gcp import choices, removal, shared
 from resources.runner.clouds.gcp.choices import CLOUD
 from resources.runner.clouds.rest import no_zone, snippet, utc
-from tfplugin import CallError, NotFound, Problem, Transient, log
+from tfplugin import CallError, NotFound, Problem, log
 
-NETWORK, FIREWALL = "iterative", "iterative-ssh"
 SCRIPT_BYTES, CONSOLE_BYTES = 256 * 1024, 64 * 1024
 SHORTEST_LIFE, LONGEST_LIFE = 30, 120 * 24 * 3600
 
-_NO_CAPACITY = ("RESOURCE_POOL_EXHAUSTED", "STOCKOUT")
+_ANOTHER_ZONE = (
+    r"RESOURCE_POOL_EXHAUSTED|STOCKOUT|UNSUPPORTED_OPERATION.*preempt"
+    r"|does not exist in zone|acceleratorTypes/.*not found"
+)
 _PHASES: Mapping[str, Phase] = {
     "PENDING": "starting",
     "PROVISIONING": "starting",
@@ -30,6 +33,7 @@ _PHASES: Mapping[str, Phase] = {
 class GcpBackend(Backend):
     place = "Google Cloud project"
     native_deadline = True
+    removal_seconds = 420  # a new binding may take seven minutes to count
 
     _zone: str | None = None
     """Where the machine was made, or last seen."""
@@ -53,23 +57,27 @@ class GcpBackend(Backend):
             raise Problem(f"{CLOUD} takes no bid for a Spot VM.", "Remove spot_price.", at="spot_price")
         if spec.max_lifetime is not None and not SHORTEST_LIFE <= spec.max_lifetime <= LONGEST_LIFE:
             raise Problem(f"{CLOUD} takes a lifetime from 30 seconds to 120 days.", at="max_lifetime")
-        if (machine := choices.shape(spec).machine) in choices.SPOT_ONLY and not spec.spot:
-            self.ctx.warn(f"{CLOUD} does not sell {machine} on demand.", "Set spot = true, or use xl+h100.", at="spot")
-        account = choices.account(spec.permission_set)
-        if spec.runner and not spec.forward_credentials and not (account and account.reaches_compute):
-            cure = (
-                "add compute-rw to the scopes in instance_permission_set"
-                if account
-                else "set instance_permission_set to a service account that has compute.instances.delete"
+        shape = choices.shape(spec)
+        if shape.machine in choices.SPOT_ONLY and not spec.spot:
+            cure = "Set spot = true, or use xl+h100."
+            self.ctx.warn(f"{CLOUD} does not sell {shape.machine} on demand.", cure, at="spot")
+        if shape.own_gpu and not tables.is_generic(spec.instance_type):
+            named = spec._replace(
+                instance_gpu=spec.instance_type.partition("+")[2].partition("*")[0] or spec.instance_gpu
             )
-            self.ctx.warn(
-                f"This runner cannot delete itself, so its disk stays billed after it powers off: {cure}.",
-                "Or set forward_credentials = true to put your own key on the machine, or destroy it when it is done.",
-                at="instance_permission_set",
-            )
+            tables.warn_of_other_gpu(self.ctx, named, shape.own_gpu)
+        if shape.machine in choices.PART_OF_A_GPU:
+            tables.warn_of_default_image(self.ctx, spec)
+        removal.check(spec)
+
+    def is_arm(self, spec: Spec) -> bool:
+        return choices.shape(spec).is_arm
 
     def teardown(self, spec: Spec) -> str:
-        account = "yes" if spec.permission_set else ""
+        given = choices.account(spec.permission_set)
+        account = "yes" * (given.reaches_compute if given else spec.needs_right)
+        if not (account or spec.forward_credentials):
+            return ""
         return snippet("gcp", api=environment.endpoint(), name=spec.id, account=account)
 
     def credentials(self, spec: Spec) -> Mapping[str, str]:
@@ -84,22 +92,29 @@ class GcpBackend(Backend):
         return {f"GCP_{name.upper()}": str(value) for name, value in wanted.items()}
 
     def create(self, spec: Spec, boot: Boot, making: Making) -> None:
-        image = self._image(spec)
+        image, right = self._image(spec), removal.Removal(self.clients, self.ctx, self._api, spec)
         reasons: dict[str, str] = {}
         interface = None
         for zone in choices.zones(spec.region):
             if missing := self._missing(choices.shape(spec), zone):
                 reasons[zone] = f"it does not offer {missing}"
                 continue
-            interface = interface or self._interface(spec)
+            if not interface:
+                right.arrange(zone)
+                interface = shared.interface(self._api, spec)
             making.begin(self._api.project)
+            instance = _instance(spec, boot, zone, image, interface, right.account)
             try:
-                self._insert(making, zone, _instance(spec, boot, zone, image, interface))
-                return
+                right.launch(functools.partial(self._insert, making, zone, instance))
             except CallError as error:
-                if not any(code in error.code for code in _NO_CAPACITY):
+                if not re.search(_ANOTHER_ZONE, f"{error.code} {error.message}"):
                     raise
+                if "preempt" in error.message:  # that instance was made
+                    self._remove(f"Deleting the instance {spec.id}", self._path(Ref(spec.id, zone), zone))
                 reasons[zone] = f"{error.message} ({error.code})"
+                continue
+            right.grant(self._path(Ref(spec.id, zone), zone))
+            return
         pinned = f"Use the region {spec.region.rpartition('-')[0]} to try all of its zones. "
         raise no_zone(choices.shape(spec).machine, reasons, pinned if spec.region in reasons else "")
 
@@ -126,15 +141,15 @@ class GcpBackend(Backend):
             return str(self._api.once("Reading the serial port", path, start=f"-{CONSOLE_BYTES}").get("contents", ""))
         except CallError as error:
             log.info("%s", error.summary)
-            return None if error.status == 403 and not isinstance(error, Transient) else ""
+            return None if gcp.is_forbidden(error) else ""
 
     def delete(self, ref: Ref) -> None:
         if inserting := self._inserting:  # until it ends, the instance cannot be deleted
             with contextlib.suppress(CallError):
                 self._finish(*inserting)
-        self._locate(ref)
+        instance = self._locate(ref)
         removed = bool(self._zone) and self._remove(f"Deleting the instance {ref.id}", self._path(ref, str(self._zone)))
-        for path in self._old_firewalls(ref):
+        for path in self._old_firewalls(ref, likely=bool(instance and not _marks(instance).record)):
             self._remove(f"Deleting the firewall rule {path.rpartition('/')[2]}", path)
         if not removed:
             raise NotFound(f"{CLOUD} has no instance {ref.id}.")
@@ -167,10 +182,11 @@ class GcpBackend(Backend):
                 return instance
         return None
 
-    def _old_firewalls(self, ref: Ref) -> list[str]:
-        """The two rules that the Go provider made for each machine."""
+    def _old_firewalls(self, ref: Ref, *, likely: bool = False) -> list[str]:
+        """The two rules that the Go provider made for each machine. `likely` decides if the caller may not look."""
         paths = [f"projects/{self._project(ref)}/global/firewalls/{ref.id}-{way}" for way in ("ingress", "egress")]
-        return [path for path in paths if self._api.find("Reading a firewall rule", path)]
+        seen = {path: shared.exists(self._api, "a firewall rule", path) for path in paths}
+        return [path for path, there in seen.items() if there or (there is None and likely)]
 
     def _remove(self, doing: str, path: str) -> bool:
         """Whether it was there."""
@@ -206,36 +222,9 @@ class GcpBackend(Backend):
     def _missing(self, shape: choices.Shape, zone: str) -> str | None:
         for kind, name in (("machineTypes", shape.machine), ("acceleratorTypes", shape.accelerator)):
             path = f"projects/{self._api.project}/zones/{zone}/{kind}/{name}"
-            if name and not self._api.find(f"Reading the type {name}", path):
+            if name and shared.exists(self._api, f"the type {name}", path) is False:
                 return name
         return None
-
-    def _interface(self, spec: Spec) -> dict[str, Any]:
-        if subnet := choices.subnet_path(spec):
-            return {"subnetwork": subnet}
-        network = self._shared("networks", {"name": NETWORK, "autoCreateSubnetworks": True})
-        rule = {
-            "name": FIREWALL,
-            "network": network,
-            "direction": "INGRESS",
-            "sourceRanges": ["0.0.0.0/0"],
-            "targetTags": [FIREWALL],
-            "allowed": [{"IPProtocol": "tcp", "ports": ["22"]}],
-        }
-        self._shared("firewalls", rule)
-        return {"network": network, "accessConfigs": [{"networkTier": "STANDARD"}]}
-
-    def _shared(self, kind: str, wanted: dict[str, Any]) -> str:
-        """Make it unless it is there. One that is there stays as it is, so users may narrow it."""
-        collection, what = f"projects/{self._api.project}/global/{kind}", f"the {kind[:-1]} {wanted['name']}"
-        path = f"{collection}/{wanted['name']}"
-        if not self._api.find(f"Reading {what}", path):
-            try:
-                self._api.run(f"Creating {what}", "POST", collection, wanted)
-            except CallError as error:
-                if error.status != 409:  # another create came first
-                    raise
-        return path
 
 
 def _marks(instance: dict[str, Any]) -> Marks:
@@ -243,7 +232,9 @@ def _marks(instance: dict[str, Any]) -> Marks:
     return Marks(str(instance.get("id", "")), utc(instance.get("creationTimestamp")), items.get(tables.RECORD, ""))
 
 
-def _instance(spec: Spec, boot: Boot, zone: str, image: dict[str, Any], interface: dict[str, Any]) -> dict[str, Any]:
+def _instance(
+    spec: Spec, boot: Boot, zone: str, image: dict[str, Any], interface: dict[str, Any], account: choices.Account | None
+) -> dict[str, Any]:
     shape = choices.shape(spec)
     disk = {"sourceImage": image["selfLink"], "diskSizeGb": str(max(spec.disk_gb, int(image["diskSizeGb"])))}
     if shape.series in choices.PERSISTENT_DISK_SERIES:
@@ -251,6 +242,7 @@ def _instance(spec: Spec, boot: Boot, zone: str, image: dict[str, Any], interfac
     # Muster's own marks are metadata: labels would need a permission that the Go provider did not.
     items = {
         "startup-script": boot.script,
+        "shutdown-script": boot.at_shutdown,
         "ssh-keys": boot.ssh_public and f"ubuntu:{boot.ssh_public}",
         tables.RECORD: boot.record,
         tables.EXPIRES: boot.expires,
@@ -260,7 +252,7 @@ def _instance(spec: Spec, boot: Boot, zone: str, image: dict[str, Any], interfac
         "machineType": f"zones/{zone}/machineTypes/{shape.machine}",
         "disks": [{"boot": True, "autoDelete": True, "initializeParams": disk}],
         "networkInterfaces": [interface],
-        "tags": {"items": [FIREWALL, spec.id]},
+        "tags": {"items": [*[shared.FIREWALL] * spec.opens_ssh, spec.id]},
         "scheduling": _scheduling(spec, shape),
         "metadata": {"items": [{"key": key, "value": value} for key, value in items.items() if value]},
     }
@@ -269,7 +261,7 @@ def _instance(spec: Spec, boot: Boot, zone: str, image: dict[str, Any], interfac
     if shape.accelerator:
         accelerator = f"zones/{zone}/acceleratorTypes/{shape.accelerator}"
         instance["guestAccelerators"] = [{"acceleratorType": accelerator, "acceleratorCount": shape.gpus}]
-    if account := choices.account(spec.permission_set):
+    if account:
         instance["serviceAccounts"] = [account._asdict()]
     return instance
 

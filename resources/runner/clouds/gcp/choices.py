@@ -33,12 +33,22 @@ class Shape(NamedTuple):
 
     @property
     def has_gpu(self) -> bool:
-        return bool(self.accelerator) or self.series in _BUILT_IN
+        return bool(self.accelerator or self.own_gpu)
+
+    @property
+    def own_gpu(self) -> str:
+        return _BUILT_IN.get(self.series, "")
+
+    @property
+    def is_arm(self) -> bool:
+        return self.series in _ARM
 
 
 _T4, _V100 = "nvidia-tesla-t4", "nvidia-tesla-v100"
+# As of 2026-10-13, by Compute Engine's release notes. T4 and P4 end on 2027-08-01, so they succeed nothing.
+_RETIRED = ("k80", "p100")
 TYPES: Mapping[str, Shape | Retired] = {
-    "s": Shape("g1-small"),
+    "s": Shape("e2-small"),
     "m": Shape("e2-custom-8-32768"),
     "l": Shape("e2-custom-32-131072"),
     "xl": Shape("n2-custom-64-262144"),
@@ -56,17 +66,15 @@ TYPES: Mapping[str, Shape | Retired] = {
     "m+h100": Shape("a3-highgpu-1g"),
     "l+h100": Shape("a3-highgpu-4g"),
     "xl+h100": Shape("a3-highgpu-8g"),
-    "m+k80": Retired("m+t4"),
-    "l+k80": Retired("l+t4"),
-    "xl+k80": Retired("xl+l4"),
+    **{f"{size}+{gpu}": Retired(f"{size}+l4") for gpu in _RETIRED for size in ("m", "l", "xl")},
 }
+PART_OF_A_GPU = ("g4-standard-6", "g4-standard-12", "g4-standard-24")
 SPOT_ONLY = ("a3-highgpu-1g", "a3-highgpu-2g", "a3-highgpu-4g")
 PERSISTENT_DISK_SERIES = ("a2", "c2", "c2d", "e2", "f1", "g1", "g2", "m1", "m2", "n1", "n2", "n2d", "t2a", "t2d")
 """Their default disk is a slow one. Later series default to a balanced disk of the kind that they support."""
 _BUILT_IN = {"g2": "l4", "g4": "rtx-pro-6000", "a2": "a100", "a3": "h100 h200", "a4": "b200", "a4x": "gb200"}
 _ARM = ("t2a", "c4a", "n4a", "a4x")
-_ATTACHABLE = ("t4", "v100", "p100", "p4", "k80")
-_CLOSED_DRIVER = ("v100", "p100", "p4")  # the accelerator images carry the open driver, which starts at Turing
+_CLOSED_DRIVER = ("v100", "p4")  # the accelerator images carry the open driver, which starts at Turing
 
 _SCOPES = {
     "cloud-source-repos": "source.full_control",
@@ -128,17 +136,15 @@ def shape(spec: Spec) -> Shape:
         )
     bare, gpu = Shape(written[1]), written[2] or spec.instance_gpu
     at = "instance_type" if written[2] else "instance_gpu"
-    if not gpu:
+    if not gpu or bare.own_gpu:
         return bare
-    accelerator = f"nvidia-tesla-{gpu}" if gpu in _ATTACHABLE else gpu
-    if accelerator == "nvidia-tesla-k80":
-        raise tables.retired(accelerator, _T4, CLOUD, at)
-    if any(model in gpu for model in _BUILT_IN.get(bare.series, "").split()):
-        return bare
-    if bare.series != "n1" or not re.fullmatch(r"nvidia-tesla-(t4|v100|p100|p4)(-vws)?", accelerator):
+    accelerator = f"nvidia-tesla-{gpu.removeprefix('nvidia-').removeprefix('tesla-')}"
+    if accelerator.split("-")[2] in _RETIRED:
+        raise tables.retired(accelerator, "m+l4 (g2-standard-8)", CLOUD, at)
+    if bare.series != "n1" or not re.fullmatch(r"nvidia-tesla-(t4|v100|p4)(-vws)?", accelerator):
         raise Problem(
             f"{CLOUD} cannot attach the GPU {gpu[:80]!r} to {bare.machine}.",
-            "Only N1 types take a GPU: t4, v100, p100 or p4. For the others use m+l4, m+a100 or m+h100.",
+            "Only N1 types take a GPU: t4, v100 or p4. For the others use m+l4, m+a100 or m+h100.",
             at=at,
         )
     return Shape(bare.machine, accelerator, int(written[3] or 1))
@@ -162,7 +168,7 @@ def image_paths(spec: Spec) -> list[str]:
 
 
 def _default_image(chosen: Shape) -> str:
-    architecture = "arm64" if chosen.series in _ARM else "amd64"
+    architecture = "arm64" if chosen.is_arm else "amd64"
     if chosen.has_gpu and not set(chosen.accelerator.split("-")) & set(_CLOSED_DRIVER):
         return f"ubuntu-os-accelerator-images/ubuntu-accelerator-2404-{architecture}-with-nvidia-580"
     return f"ubuntu-os-cloud/ubuntu-2404-lts-{architecture}"

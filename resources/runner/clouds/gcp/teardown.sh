@@ -26,10 +26,6 @@ forwarded_token() {
     fetch --data @- "$GCP_TOKEN_URI" | access_token
 }
 
-if [ -z "$account${GCP_PRIVATE_KEY:-}" ]; then
-  echo 'This machine has no identity with which to delete itself.' >&2
-  exit 0
-fi
 project=$(metadata project/project-id) && zone=$(metadata instance/zone) || exit
 for source in attached_token forwarded_token; do
   token=$($source) || continue

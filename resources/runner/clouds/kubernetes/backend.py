@@ -11,7 +11,7 @@ from resources.clients import Clients
 from resources.clients.kube import JOB, POD, SECRET, Cluster, Conflict, Kind, Kube, Object
 from resources.common import kube_names
 from resources.runner.clouds import Backend, Boot, Found, Making, Marks, Ref, Spec, tables
-from resources.runner.clouds.kubernetes import choices
+from resources.runner.clouds.kubernetes import choices, placement
 from resources.runner.identity import is_generated
 from tfplugin import CallError, Namesake, NotFound, Place, Problem, hide
 
@@ -41,7 +41,9 @@ class KubernetesBackend(Backend):
         return self._kube.compared(self.home(ref).name or "")
 
     def check(self, spec: Spec, script: str) -> None:
-        _check(kube_names.valid_labels, choices.node_selector(spec), "kubernetes_node_selector")
+        selector = placement.node_selector(spec, model := choices.size_of(spec).model)
+        _check(kube_names.valid_labels, selector, "kubernetes_node_selector")
+        _check(kube_names.label_value, model, "instance_gpu" if spec.instance_gpu else "instance_type")
         _check(kube_names.valid_labels, dict.fromkeys(spec.metadata, ""), "metadata")
         _check(kube_names.valid_annotations, spec.metadata, "metadata")
         if spec.permission_set:
@@ -52,6 +54,9 @@ class KubernetesBackend(Backend):
         if spec.spot:
             cure = "Choose spot nodes with kubernetes_node_selector."
             self.ctx.warn("spot has no effect on Kubernetes.", cure, at="spot")
+
+    def is_arm(self, spec: Spec) -> bool:
+        return spec.node_selector.get("kubernetes.io/arch") == "arm64"
 
     def require_free(self, ref: Ref) -> None:
         """The Job of a machine that has ended would keep its name for LOG_SECONDS more."""

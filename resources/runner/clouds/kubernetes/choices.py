@@ -5,7 +5,8 @@ import re
 from typing import Any, NamedTuple
 
 from resources.common import kube_names
-from resources.runner.clouds import Boot, Spec, tables
+from resources.runner.clouds import DEFAULT_DISK_GB, Boot, Spec, tables
+from resources.runner.clouds.kubernetes import placement
 from tfplugin import Problem
 
 IMAGE, GPU_IMAGE = "dvcorg/cml:0-dvc2-base1", "dvcorg/cml:0-dvc2-base1-gpu"
@@ -49,7 +50,7 @@ class Size(NamedTuple):
 def size_of(spec: Spec) -> Size:
     if amounts := tables.choose(_TYPES, spec, "Kubernetes"):
         gpu = spec.instance_gpu or spec.instance_type.partition("+")[2]
-        return Size(amounts[0], f"{amounts[1]}Gi", amounts[2], _MODELS.get(gpu, ""))
+        return Size(amounts[0], f"{amounts[1]}Gi", amounts[2], _MODELS.get(tables.gpu_model(gpu), ""))
     if not (custom := re.fullmatch(_CUSTOM, spec.instance_type, re.ASCII)):
         raise Problem(
             f"Kubernetes has no type {spec.instance_type[:80]!r}: use s, m, l, xl, CPUS-MB or CPUS-MB+MODEL*COUNT.",
@@ -63,14 +64,11 @@ def size_of(spec: Spec) -> Size:
     return Size(int(cpus), f"{megabytes}M", int(count or bool(model)), model)
 
 
-def node_selector(spec: Spec) -> dict[str, str]:
-    model, written = size_of(spec).model, spec.node_selector or {"accelerator": "infer"}
-    return {key: model if value == "infer" else value for key, value in written.items() if model or value != "infer"}
-
-
 def job(spec: Spec, boot: Boot) -> dict[str, Any]:
     size = size_of(spec)
     limits = {"cpu": str(size.cpus), "memory": size.memory, "ephemeral-storage": f"{spec.disk_gb}G"}
+    # A limit alone is also the request, and a node of EKS has less than the default size.
+    requests = {"cpu": "0", "memory": "0"} | ({"ephemeral-storage": "0"} if spec.disk_gb == DEFAULT_DISK_GB else {})
     container = {
         "name": spec.id,
         "image": spec.image or (GPU_IMAGE if size.gpus else IMAGE),
@@ -79,7 +77,7 @@ def job(spec: Spec, boot: Boot) -> dict[str, Any]:
         "volumeMounts": [{"name": "muster", "mountPath": _FOLDER, "readOnly": True}],
         "resources": {
             "limits": limits | ({"nvidia.com/gpu": str(size.gpus)} if size.gpus else {}),
-            "requests": {"cpu": "0", "memory": "0"},
+            "requests": requests,
         },
     }
     script = {"secretName": spec.id, "items": [{"key": _SCRIPT, "path": _SCRIPT}]}
@@ -87,22 +85,27 @@ def job(spec: Spec, boot: Boot) -> dict[str, Any]:
         "restartPolicy": "Never",
         "containers": [container],
         "volumes": [{"name": "muster", "secret": script}],
-        "nodeSelector": node_selector(spec),
+        **placement.of(spec, size.model),
         "serviceAccountName": spec.permission_set,
         "automountServiceAccountToken": None if spec.permission_set else False,
     }
     own = {tables.RECORD: boot.record, tables.EXPIRES: boot.expires}
+    labels = {key: value for key, value in spec.metadata.items() if kube_names.is_label_value(value)}
+    of_pod = {
+        "labels": {**labels, **spec.pod_labels},
+        "annotations": {**placement.STAY, **spec.metadata, **spec.pod_annotations},
+    }
     return {
         "metadata": {
             "name": spec.id,
-            "labels": {key: value for key, value in spec.metadata.items() if kube_names.is_label_value(value)},
+            "labels": labels,
             "annotations": {**spec.metadata, **{key: value for key, value in own.items() if value}},
         },
         "spec": {
             "backoffLimit": 0,
             "ttlSecondsAfterFinished": LOG_SECONDS,
             "activeDeadlineSeconds": spec.max_lifetime,
-            "template": {"spec": pod},
+            "template": {"metadata": of_pod, "spec": pod},
         },
     }
 

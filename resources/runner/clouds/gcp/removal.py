@@ -1,0 +1,114 @@
+"""Giving an instance the right to delete itself: a role that can do nothing else, on that instance alone."""
+
+import os
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from resources.clients import Clients, gcp
+from resources.runner.clouds import Spec
+from resources.runner.clouds.gcp import choices, shared
+from resources.runner.clouds.gcp.choices import AUTH, Account
+from resources.runner.clouds.rest import cannot_remove
+from tfplugin import CallError, Context, Problem
+
+T = TypeVar("T")
+
+ROLE = "musterSelfDelete"
+LAG_SECONDS = 120
+"""For how long Compute Engine may not know an account or a role that was just made."""
+
+_CURE = "An Owner of the project has the rights. The guide for Google Cloud lists them."
+
+
+class Removal:
+    def __init__(self, clients: Clients, ctx: Context[Any], api: gcp.Gcp, spec: Spec) -> None:
+        self._api, self._iam, self._ctx, self._spec = api, gcp.Gcp(clients, ctx, "iam"), ctx, spec
+        self._given, self._binds = choices.account(spec.permission_set), spec.needs_right
+        self._project = f"projects/{api.project}"
+        self.account = self._given
+
+    def arrange(self, zone: str) -> None:
+        """Before anything that is billed."""
+        if not self._binds:
+            return
+        try:
+            self._probe(zone)
+            role = {"roleId": ROLE, "role": {"title": ROLE, "includedPermissions": ["compute.instances.delete"]}}
+            self._share("roles", ROLE, role)
+            if not self._given:
+                self.account = self._own_account()
+        except CallError as error:
+            if not gcp.is_forbidden(error):
+                raise
+            if not self._given:
+                raise cannot_remove(self._spec.id, error.summary, _CURE) from error
+            self._binds = False
+            self._ctx.warn(
+                f"Whether {self._given.email} may delete {self._spec.id} cannot be seen. If not, its disk is billed.",
+                f"muster could not give it that right. {error.summary}",
+                at="instance_permission_set",
+            )
+
+    def launch(self, insert: Callable[[], None]) -> None:
+        """Runs the insert of an instance that has `account`."""
+        if self._given or not self._binds:
+            return insert()
+        try:
+            return self._once_known(insert)
+        except CallError as error:
+            if "serviceaccount" not in error.summary.lower().replace(" ", "").replace("_", ""):
+                raise
+            raise cannot_remove(self._spec.id, error.summary, _CURE) from error
+
+    def grant(self, instance: str) -> None:
+        """As soon as the instance at this path exists."""
+        if not (self._binds and self.account):
+            return
+        if (email := self.account.email) == "default":
+            email = self._api.get("Reading the instance", instance)["serviceAccounts"][0]["email"]
+        bindings = [{"role": f"{self._project}/roles/{ROLE}", "members": [f"serviceAccount:{email}"]}]
+        doing, body = "Letting the instance delete itself", {"policy": {"bindings": bindings}}
+        try:
+            self._once_known(lambda: self._api.post(doing, f"{instance}/setIamPolicy", body))
+        except CallError as error:
+            if error.status not in (400, 403):
+                raise
+            raise cannot_remove(self._spec.id, error.summary, _CURE) from error
+
+    def _probe(self, zone: str) -> None:
+        """Compute Engine checks the permission before it finds that there is no such instance."""
+        path = f"{self._project}/zones/{zone}/instances/{self._spec.id}-{os.urandom(4).hex()}/setIamPolicy"
+        try:
+            self._api.post("Checking the caller's rights", path, {"policy": {}})
+        except CallError as error:
+            if error.status != 404:
+                raise
+
+    def _own_account(self) -> Account:
+        """Runners and plain machines have one each, so that no job can delete a machine with data."""
+        name = "muster-runner" if self._spec.runner else "muster-machine"
+        domain, _, project = self._api.project.rpartition(":")
+        email = f"{name}@{'.'.join(filter(None, (project, domain)))}.iam.gserviceaccount.com"
+        about = {"description": "Lets machines delete themselves. It needs no role on the project."}
+        self._share("serviceAccounts", email, {"accountId": name, "serviceAccount": about})
+        return Account(email, [f"{AUTH}compute"])
+
+    def _share(self, kind: str, name: str, body: dict[str, Any]) -> None:
+        collection = f"{self._project}/{kind}"
+        shared.ensure(self._iam, name, f"{collection}/{name}", lambda doing: self._iam.post(doing, collection, body))
+
+    def _once_known(self, call: Callable[[], T]) -> T:
+        def is_too_new(error: CallError) -> bool:
+            named = ROLE in error.message or "gserviceaccount.com" in error.message
+            return named and any(words in error.message for words in ("does not exist", "not found", "not supported"))
+
+        return self._ctx.retry(call, on=CallError, when=is_too_new, seconds=LAG_SECONDS)
+
+
+def check(spec: Spec) -> None:
+    """Offline. Another scope would widen what jobs may do with the account, so none is added."""
+    account = choices.account(spec.permission_set)
+    if spec.needs_right and account and not account.reaches_compute:
+        lacking = "the scopes in instance_permission_set lack compute-rw"
+        refusal = cannot_remove("The machine", lacking, "Add it as in EMAIL,scopes=storage-rw,compute-rw.")
+        raise Problem(refusal.summary, refusal.detail, at="instance_permission_set")

@@ -1,0 +1,50 @@
+"""What the machines of a project share. Each thing is made once and then left as it is, so users may narrow it."""
+
+from collections.abc import Callable
+from typing import Any
+
+from resources.clients import gcp
+from resources.runner.clouds import Spec
+from resources.runner.clouds.gcp import choices
+from tfplugin import CallError
+
+NETWORK, FIREWALL = "iterative", "iterative-ssh"
+
+
+def exists(api: gcp.Gcp, what: str, path: str) -> bool | None:
+    """None if the caller may not look."""
+    try:
+        return bool(api.find(f"Reading {what}", path))
+    except CallError as error:
+        if not gcp.is_forbidden(error):
+            raise
+        return None
+
+
+def ensure(api: gcp.Gcp, what: str, path: str, make: Callable[[str], object]) -> None:
+    """A caller who may neither look nor make it goes on: someone else may have made it."""
+    if there := exists(api, what, path):
+        return
+    try:
+        make(f"Creating {what}")
+    except CallError as error:
+        if error.status != 409 and not (there is None and gcp.is_forbidden(error)):
+            raise
+
+
+def interface(api: gcp.Gcp, spec: Spec) -> dict[str, Any]:
+    if subnet := choices.subnet_path(spec):
+        return {"subnetwork": subnet}
+
+    def share(kind: str, wanted: dict[str, Any]) -> str:
+        collection = f"projects/{api.project}/global/{kind}"
+        path = f"{collection}/{wanted['name']}"
+        ensure(api, f"the {kind[:-1]} {wanted['name']}", path, lambda doing: api.run(doing, "POST", collection, wanted))
+        return path
+
+    network = share("networks", {"name": NETWORK, "autoCreateSubnetworks": True})
+    if spec.opens_ssh:
+        source = {"direction": "INGRESS", "sourceRanges": ["0.0.0.0/0"]}
+        target = {"targetTags": [FIREWALL], "allowed": [{"IPProtocol": "tcp", "ports": ["22"]}]}
+        share("firewalls", {"name": FIREWALL, "network": network} | source | target)
+    return {"network": network, "accessConfigs": [{"networkTier": "STANDARD"}]}

@@ -1,0 +1,63 @@
+"""Which nodes a pod may go to, and keeping it there."""
+
+from typing import Any
+
+from resources.runner.clouds import Spec, tables
+
+STAY = {"karpenter.sh/do-not-disrupt": "true", "cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
+"""An evicted pod is not started again, and with no requests its node looks idle."""
+
+# No label for a GPU's model is common to all clusters. These are as of December 2026.
+_BY_LONG_NAME = ("cloud.google.com/gke-accelerator", "k8s.amazonaws.com/accelerator", "accelerator")
+_BY_SHORT_NAME = (
+    "karpenter.k8s.aws/instance-gpu-name",
+    "eks.amazonaws.com/instance-gpu-name",
+    "karpenter.azure.com/sku-gpu-name",
+)
+_OTHER_LONG_NAMES = {"a100": ["nvidia-a100-80gb"], "h100": ["nvidia-h100-mega-80gb"]}
+_PRODUCTS = {  # of NVIDIA's feature discovery
+    "k80": "Tesla-K80",
+    "v100": "Tesla-V100-SXM2-16GB Tesla-V100-SXM2-32GB Tesla-V100-PCIE-16GB Tesla-V100-PCIE-32GB",
+    "t4": "Tesla-T4",
+    "l4": "NVIDIA-L4",
+    "a10": "NVIDIA-A10 NVIDIA-A10G NVIDIA-A10-24Q",
+    "a100": "NVIDIA-A100-SXM4-40GB NVIDIA-A100-SXM4-80GB NVIDIA-A100-PCIE-40GB NVIDIA-A100-80GB-PCIe",
+    "h100": "NVIDIA-H100-80GB-HBM3 NVIDIA-H100-PCIe NVIDIA-H100-NVL",
+}
+_SIZES = [f"{times}xlarge" for times in ("", 2, 4, 8, 12, 16, 24, 48)]
+_INSTANCE_TYPES = {  # all that a plain node group of EKS or AKS tells
+    "t4": [f"g4dn.{size}" for size in (*_SIZES[:6], "metal")] + [f"Standard_NC{n}as_T4_v3" for n in (4, 8, 16, 64)],
+    "l4": [f"g6.{size}" for size in _SIZES] + ["gr6.4xlarge", "gr6.8xlarge"],
+    "a10": [f"g5.{size}" for size in _SIZES] + [f"Standard_NV{n}_A10_v5" for n in ("36ads", "36adms", "72ads")],
+    "a100": ["p4d.24xlarge", "p4de.24xlarge", "Standard_ND96asr_v4", "Standard_ND96amsr_A100_v4"]
+    + [f"Standard_NC{n}ads_A100_v4" for n in (24, 48, 96)],
+    "h100": ["p5.4xlarge", "p5.48xlarge"] + [f"Standard_{n}_H100_v5" for n in ("NC40ads", "NC80adis", "ND96isr")],
+}
+
+
+def node_selector(spec: Spec, model: str) -> dict[str, str]:
+    written = spec.node_selector
+    return {key: model if value == "infer" else value for key, value in written.items() if model or value != "infer"}
+
+
+def of(spec: Spec, model: str) -> dict[str, Any]:
+    """Fields of the pod's spec. `model` is its GPU's long name, or empty."""
+    for_gpu = [{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}] if model else []
+    fields = {"nodeSelector": node_selector(spec, model), "tolerations": [*spec.tolerations, *for_gpu]}
+    return fields | ({"affinity": _any_node_with(model)} if model and not spec.node_selector else {})
+
+
+def _any_node_with(model: str) -> dict[str, Any]:
+    short = tables.gpu_model(model).removeprefix("nvidia-")
+    labels = {
+        **dict.fromkeys(_BY_LONG_NAME, (model, *_OTHER_LONG_NAMES.get(short, ()))),
+        **dict.fromkeys(_BY_SHORT_NAME, (short, short.upper(), *["a10g"] * (short == "a10"))),
+        "nvidia.com/gpu.product": _PRODUCTS.get(short, f"{model} {model.upper()}").split(),
+        "node.kubernetes.io/instance-type": _INSTANCE_TYPES.get(short, ()),
+    }
+    terms = [
+        {"matchExpressions": [{"key": key, "operator": "In", "values": list(values)}]}
+        for key, values in labels.items()
+        if values
+    ]
+    return {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}}}
