@@ -4,12 +4,13 @@ import contextlib
 import fnmatch
 import time
 from abc import abstractmethod
+from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, ClassVar, TypeVar
 
 from resources.clients import Clients
-from resources.runner import clouds, identity, record
-from resources.runner.clouds import Backend, Boot, Found, Marks, Ref, Spec
+from resources.runner import clouds, environment, identity, record
+from resources.runner.clouds import Backend, Boot, Found, Making, Marks, Ref, Spec
 from resources.runner.making import Progress
 from resources.runner.model import DEFAULT_REGION, Shared, cloud_name, if_known, ref_of, spec_of, trimmed
 from resources.runner.readiness import Watch
@@ -26,6 +27,7 @@ from tfplugin import (
     Plan,
     Problem,
     Resource,
+    clone,
     differs,
     fields,
     hide,
@@ -40,11 +42,14 @@ ANYWHERE = "*"
 """The region of an import id that names none."""
 UNFINISHED = ("starting", "deleting")
 """The `instance_status` of a create or a delete that failed. Only a delete is sure to leave nothing of these."""
+GO_FALLBACK = "ubuntu/images/hvm-ssd/ubuntu-bionic-18.04-*"
+"""The image that the Go provider took on AWS when it did not find the configured one."""
 
 
 class Handler(Resource[S, Clients]):
     import_form = "ID, CLOUD/ID or CLOUD/REGION/ID"
     runner: ClassVar[bool]
+    variables: ClassVar[Mapping[str, str]] = environment.ANY_MACHINE
 
     @abstractmethod
     def boot(self, ctx: Operation, new: S, cloud: Backend, spec: Spec, keys: dict[str, str]) -> Boot:
@@ -53,8 +58,22 @@ class Handler(Resource[S, Clients]):
     @abstractmethod
     def await_ready(self, ctx: Operation, new: S, watch: Watch) -> Found: ...
 
-    def prepare(self, ctx: Operation, new: S) -> None:
-        """Refuse a create before anything is made."""
+    def complete(self, new: S, config: S) -> S:
+        """The arguments of a new machine with those that the environment gives, which stay out of the state."""
+        environment.fill(meant := clone(new), config, self.variables)
+        return meant
+
+    def check(self, ctx: Operation, meant: S, cloud: Backend, spec: Spec) -> None:
+        """Offline: refuse a new machine, or warn about it."""
+
+    def enlist(self, ctx: Context[S], new: S, cloud: Backend, spec: Spec, making: Making) -> None:
+        """The last step before the machine is made."""
+
+    def release(self, ctx: Context[S], state: S, *, seen: bool) -> None:
+        """Undo `enlist`, once the machine is gone. `seen`: this operation has deleted it."""
+
+    def is_enlisted(self, ctx: Context[S], state: S) -> bool:
+        return False
 
     def describe(self, new: S) -> str:
         return record.write(new)
@@ -72,13 +91,17 @@ class Handler(Resource[S, Clients]):
         if old.unread_arguments is None:  # the Go provider stored the name of the image that it found
             if old.image and fnmatch.fnmatchcase(old.image, plan.config.image or "*"):
                 plan.keep("image")
+            elif old.image and known(plan.config, "image") and fnmatch.fnmatchcase(old.image, GO_FALLBACK):
+                plan.keep("image")
+                ctx.warn(f"{old.id} runs {old.image}, not the configured image.", "To change it, use -replace.")
             return
         if no_image and old.image:
             new.image = None
         new.unread_arguments = [name for name in old.unread_arguments if fields(new)[name].field.unreadable]
 
     def takes_place_of(self, stored: S, new: S) -> bool:
-        return not differs(stored, new, *(name for name in record.arguments(new) if name != "image"))
+        compared = set(record.arguments(new)) - {"image", "agent", "manual_removal"}
+        return not differs(stored, new, *compared)
 
     def review(self, ctx: Context[S], plan: Plan[S]) -> None:
         new = plan.new
@@ -88,9 +111,9 @@ class Handler(Resource[S, Clients]):
             return
         try:
             self._check_arguments(plan.config)
-            self._checked_boot(
-                ctx, new, self.cloud(ctx, new), spec_of(new, identity.LONGEST_ID, runner=self.runner), {}
-            )
+            meant, cloud = self.complete(new, plan.config), self.cloud(ctx, new)
+            spec = spec_of(meant, identity.LONGEST_ID, runner=self.runner)
+            self._check_launch(ctx, meant, cloud, spec, {})
         except Problem as problem:
             if "edited" in plan.notes or not self._may_be_stored(plan):
                 raise
@@ -105,18 +128,20 @@ class Handler(Resource[S, Clients]):
         self._check_arguments(new)
         self._claim_id(ctx, new)
         new.id, new.request_id = new.id or identity.new_id(new.name), ctx.token
-        spec = spec_of(new, new.id, runner=self.runner)
-        self.prepare(ctx, new)
-        boot = self._whole_boot(ctx, new, cloud, spec)
+        meant = self.complete(new, ctx.config)
+        spec = spec_of(meant, new.id, runner=self.runner)
+        keys = dict(cloud.credentials(spec)) if spec.forward_credentials and spec.removes_itself else {}
+        self._check_launch(ctx, meant, cloud, spec, keys)
         if chosen:
             cloud.require_free(ref_of(new))
         new.instance_status, progress = "starting", Progress(ctx, new)
         try:
-            cloud.create(spec, boot, progress)
+            self.enlist(ctx, new, cloud, spec, progress)
+            cloud.create(spec, self._whole_boot(new, spec, self.boot(ctx, meant, cloud, spec, keys)), progress)
             found = self.await_ready(ctx, new, Watch(ctx, cloud, self._ref(new)))
         except (Exception, Cancelled) as error:
-            if ctx.saved is not None and not isinstance(error, Blind):
-                progress.undo(lambda: cloud.delete(self._ref(new)))
+            if not isinstance(error, Blind):
+                progress.undo(lambda: cloud.delete(self._ref(new)), lambda: self.release(ctx, new, seen=True))
             raise
         new.instance_status, new.instance_ip, new.instance_launch_time = "running", found.ip, found.launch_time
         new.instance_id = new.instance_id or found.marks.instance or None
@@ -129,9 +154,9 @@ class Handler(Resource[S, Clients]):
             if found.phase == "ended":
                 raise Gone(f"{state.id} has ended.")
         except NotFound as error:
-            if state.instance_status not in UNFINISHED or isinstance(error, Namesake):
+            if isinstance(error, Namesake) or not self._has_left_something(ctx, state, error):
                 raise
-            self.require_own(state, place=self.here(ctx, state) if state.cloud_account else None)
+            self._require_home(ctx, state)
             found = Found("remains")
         if ctx.importing:
             record.restore(state, found.marks.record)
@@ -157,7 +182,13 @@ class Handler(Resource[S, Clients]):
             ctx.born = ctx.born or datetime.fromisoformat(old.instance_launch_time or "").timestamp()
         old.instance_status = "deleting"
         ctx.save(old)
-        self.cloud(ctx, old).delete(self._ref(old))
+        try:
+            self.cloud(ctx, old).delete(self._ref(old))
+        except NotFound:
+            self._require_home(ctx, old)
+            self.release(ctx, old, seen=False)
+            raise
+        self.release(ctx, old, seen=True)
 
     def abandon(self, ctx: Context[S], made: S, old: S | None) -> bool:
         if old is not None:
@@ -220,6 +251,14 @@ class Handler(Resource[S, Clients]):
 
         return ref_of(state)._replace(claim=claim)
 
+    def _require_home(self, ctx: Context[S], state: S) -> None:
+        self.require_own(state, place=self.here(ctx, state) if state.cloud_account else None)
+
+    def _has_left_something(self, ctx: Context[S], state: S, absence: NotFound) -> bool:
+        """A machine that is too young to count as gone is looked for again first."""
+        certain = isinstance(absence, Gone) or not ctx.youth
+        return state.instance_status in UNFINISHED or (certain and self.is_enlisted(ctx, state))
+
     def _may_be_stored(self, plan: Plan[S]) -> bool:
         """Whether this create may stand for a stored machine: a destroy begins with a normal plan."""
         if plan.replaces or plan.restores:
@@ -238,20 +277,18 @@ class Handler(Resource[S, Clients]):
         if new.id and not ctx.claim((name, clouds.backend(name).scope(ref_of(new).region), new.id)):
             raise Problem(f"Two resources have the id {new.id}.", "Give each its own, or set `name` instead.", at="id")
 
-    def _checked_boot(self, ctx: Context[S], new: S, cloud: Backend, spec: Spec, keys: dict[str, str]) -> Boot:
-        boot = self.boot(ctx, new, cloud, spec, keys)
+    def _check_launch(self, ctx: Context[S], meant: S, cloud: Backend, spec: Spec, keys: dict[str, str]) -> None:
+        boot = self.boot(ctx, meant, cloud, spec, keys)
         cloud.check(spec, "".join([boot.script, *boot.secrets.values()]))
-        return boot
+        self.check(ctx, meant, cloud, spec)
 
-    def _whole_boot(self, ctx: Context[S], new: S, cloud: Backend, spec: Spec) -> Boot:
+    def _whole_boot(self, new: S, spec: Spec, boot: Boot) -> Boot:
         private = trimmed(new.ssh_private) or identity.new_key()
         hide(private)
         if new.ssh_private is None:
             new.ssh_private = private
         public = identity.public_key(private)
         new.ssh_public = public + "\n"
-        keys = dict(cloud.credentials(spec)) if spec.forward_credentials and spec.removes_itself else {}
-        boot = self._checked_boot(ctx, new, cloud, spec, keys)
         end = time.gmtime(time.time() + (spec.max_lifetime or 0))
         expires = time.strftime("%Y-%m-%dT%H:%M:%SZ", end) if spec.max_lifetime else ""
         return boot._replace(ssh_public=public, record=self.describe(new), expires=expires)

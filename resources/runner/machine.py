@@ -41,19 +41,8 @@ class MachineResource(Handler[Machine]):
     runner = False
 
     def boot(self, ctx: Operation, new: Machine, cloud: Backend, spec: Spec, keys: dict[str, str]) -> Boot:
-        script = (if_known(new, "startup_script") or DEFAULT_SCRIPT).removeprefix("\ufeff")
-        if script.startswith("#!") and script.partition("\n")[0].endswith("\r"):
-            ctx.warn(
-                "startup_script has Windows line ends (CRLF), which a shell reads as part of each command.",
-                'It is passed on unchanged. To convert it, write replace(SCRIPT, "\\r\\n", "\\n").',
-                at="startup_script",
-            )
-        if spec.max_lifetime and not cloud.native_deadline:
-            script = boot.with_lifetime(script, cloud, spec, keys)
-        return Boot(script)
-
-    def prepare(self, ctx: Operation, new: Machine) -> None:
-        new.ssh_name = None
+        return boot.for_machine(if_known(new, "startup_script") or DEFAULT_SCRIPT, cloud, spec, keys)
 
     def await_ready(self, ctx: Operation, new: Machine, watch: Watch) -> Found:
+        new.ssh_name = None
         return watch.until_running()

@@ -1,10 +1,11 @@
 """The arguments that a runner and a plain machine share, and the Spec that a backend gets from them."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
-from resources.runner.clouds import CLOUDS, Ref, Spec, tables
-from tfplugin import Importable, Model, Problem, arg, between, known, output, rule, seconds, suggest
+from resources.common import kube_names
+from resources.runner.clouds import CLOUDS, DEFAULT_DISK_GB, Ref, Spec, tables
+from tfplugin import Importable, Model, Problem, arg, between, block, known, output, rule, seconds, suggest
 
 DEFAULT_REGION = "us-west"
 _CLOUD_ALIASES = {"az": "azure", "k8s": "kubernetes"}
@@ -67,6 +68,23 @@ def _check_price(price: float) -> None:
         raise Problem(f"{price} is no price.", "Use dollars per hour, or -1 for the on-demand price.")
 
 
+class Toleration(Model):
+    key: str | None = arg("The taint's key. Default: every key.", default=None, check=kube_names.qualified_name)
+    operator: Literal["Equal", "Exists"] = arg("`Exists` matches any value.", default="Equal")
+    value: str | None = arg("The taint's value.", default=None, check=kube_names.label_value)
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = arg("Default: every effect.", default=None)
+    toleration_seconds: int | None = arg("With `NoExecute`: how long the pod stays on a tainted node.", default=None)
+
+    @rule
+    def is_whole(self) -> None:
+        if self.operator == "Exists" and self.value:
+            raise Problem("A toleration with the operator Exists takes no value.", "Remove one of them.", at="value")
+        if self.operator == "Equal" and not self.key:
+            raise Problem("A toleration has no key.", 'Set key, or operator = "Exists" for every taint.', at="key")
+        if self.toleration_seconds is not None and self.effect != "NoExecute":
+            raise Problem("toleration_seconds needs the effect NoExecute.", "Set effect.", at="toleration_seconds")
+
+
 class Shared(Importable):
     id: str = arg(
         "The machine's name in its cloud and at the CI service. Default: `cml-NAME-SALT-CHECK`. "
@@ -106,10 +124,13 @@ class Shared(Importable):
         "The GPU of a generic type: `t4`, `l4`, `a10`, `a100` or `h100`, where the cloud has it.",
         default=None,
         replace=True,
-        same=lambda stored, other: _gpu_name(stored) == _gpu_name(other),
+        same=lambda stored, other: tables.gpu_model(_gpu_name(stored)) == tables.gpu_model(_gpu_name(other)),
     )
     instance_hdd_size: int = arg(
-        "The disk's size in GB. It is raised to what the image needs.", default=35, replace=True, check=between(0)
+        "The disk's size in GB. It is raised to what the image needs.",
+        default=DEFAULT_DISK_GB,
+        replace=True,
+        check=between(0),
     )
     instance_permission_set: str | None = arg(
         "The machine's identity: an instance profile, managed identities or a service account. "
@@ -133,24 +154,30 @@ class Shared(Importable):
         same=lambda stored, other: seconds(stored) == seconds(other),
     )
     forward_credentials: bool = arg(
-        "Put your own keys on an Azure or GCP machine, so that it can remove itself without an "
-        "`instance_permission_set`. Jobs do not inherit them, but root can read them.",
+        "Put your own keys on an Azure or GCP machine, so that it can remove itself without an identity. "
+        "Jobs do not inherit them, but root can read them.",
         default=False,
         replace=True,
+    )
+    manual_removal: bool = arg(
+        "You will remove the machine yourself. On Azure and GCP it is then launched without the right to do so. "
+        "Default: `MUSTER_MANUAL_REMOVAL`.",
+        default=False,
+        local=True,
     )
     metadata: dict[str, str | None] = arg(
         "Tags or labels for the machine. A null value is an empty one.", default={}, replace=True, same=_same_map
     )
     ssh_private: str | None = arg(
         "A private key without a passphrase, in PEM or OpenSSH format, for the user `ubuntu`. "
-        "Default: a new Ed25519 key.",
+        "Giving one opens port 22 of a runner. Default: a new Ed25519 key.",
         computed=True,
         sensitive=True,
         replace_if=both_set,
         same=same_secret,
     )
     aws_security_group: str | None = arg(
-        "The id or name of a security group. Default: a shared one that lets in only SSH.",
+        "The id or name of a security group. Default: a shared one that lets in at most SSH.",
         default=None,
         replace=True,
         same=same_text,
@@ -176,11 +203,22 @@ class Shared(Importable):
         same=_same_word,
     )
     kubernetes_node_selector: dict[str, str | None] = arg(
-        "Labels that the node must have. The value `infer` stands for the GPU's model.",
+        "Labels that the node must have. The value `infer` stands for the GPU's model. "
+        "Default: any node with that model, by the labels that the clouds use.",
         default={},
         replace=True,
         same=_same_map,
     )
+    kubernetes_pod_labels: dict[str, str] = arg(
+        "Labels for the pod.", default={}, replace=True, check=kube_names.valid_labels
+    )
+    kubernetes_pod_annotations: dict[str, str] = arg(
+        "Annotations for the pod, over those that tell autoscalers not to evict it.",
+        default={},
+        replace=True,
+        check=kube_names.valid_annotations,
+    )
+    kubernetes_toleration: list[Toleration] = block("A taint that does not keep the pod off a node.", replace=True)
     cloud_account: str | None = output(
         "Where the machine is: its AWS account, Azure subscription or Google Cloud project, "
         "or its cluster and namespace as `SERVER/namespaces/NAME`.",
@@ -233,7 +271,7 @@ def spec_of(model: Shared, machine_id: str, *, runner: bool) -> Spec:
     if tables.is_generic(kind):
         size, plus, named = kind.lower().partition("+")
         named = _gpu_name(named)
-        if named and gpu not in ("", named):
+        if named and tables.gpu_model(gpu) not in ("", tables.gpu_model(named)):
             raise Problem(f"instance_type {kind!r} and instance_gpu {gpu!r} name two GPUs.", at="instance_gpu")
         kind, gpu = (size + plus + named, "") if named else (size, gpu)
     metadata, lifetime = _filled(if_known(model, "metadata")), trimmed(model.max_lifetime)
@@ -247,16 +285,26 @@ def spec_of(model: Shared, machine_id: str, *, runner: bool) -> Spec:
         instance_type=kind,
         instance_gpu=gpu,
         image=trimmed(if_known(model, "image")),
-        disk_gb=if_known(model, "instance_hdd_size") or 35,
+        disk_gb=if_known(model, "instance_hdd_size") or DEFAULT_DISK_GB,
         spot=model.spot,
         spot_price=None if model.spot_price == -1 else model.spot_price,
         permission_set=trimmed(model.instance_permission_set),
         metadata=metadata,
         max_lifetime=round(seconds(lifetime)) if lifetime else None,
         forward_credentials=model.forward_credentials,
+        manual_removal=model.manual_removal,
+        opens_ssh=not runner or bool(trimmed(if_known(model, "ssh_private"))),
         aws_security_group=trimmed(if_known(model, "aws_security_group")),
         aws_subnet_id=trimmed(if_known(model, "aws_subnet_id")),
         azure_subnet_id=trimmed(if_known(model, "azure_subnet_id")),
         gcp_subnet_id=trimmed(if_known(model, "gcp_subnet_id")),
         node_selector=_filled(if_known(model, "kubernetes_node_selector")),
+        pod_labels=if_known(model, "kubernetes_pod_labels") or {},
+        pod_annotations=if_known(model, "kubernetes_pod_annotations") or {},
+        tolerations=[_toleration(each) for each in if_known(model, "kubernetes_toleration") or ()],
     )
+
+
+def _toleration(one: Toleration) -> dict[str, Any]:
+    held = {name: if_known(one, name) for name in ("key", "operator", "value", "effect")}
+    return held | {"tolerationSeconds": if_known(one, "toleration_seconds")}

@@ -2,33 +2,40 @@
 
 import re
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from resources.runner.ci import Runners
 from resources.runner.clouds import Backend, Found, Ref
 from tfplugin import CallError, Context, NotFound, Problem, TimedOut, Transient, log, mask
 
-POLL_SECONDS, TAIL_LINES, LINE_LENGTH = 5, 30, 400
+if TYPE_CHECKING:
+    from resources.runner.ci.registration import Registration
+
+TAIL_LINES, LINE_LENGTH = 30, 400
 BLIND_SECONDS = 60
 """How long neither the console nor the list may be readable before a running machine is taken on trust."""
 
-# A console puts a prefix before each line and may cut into it, so that a line is not read as JSON.
-_READY = r'"status":\s*"ready"'
-_FAILED = r'"level":\s*"error".*"message"|"message".*"level":\s*"error"|"status":\s*"terminated"'
+# Only the boot script's own lines tell of an end: a user's script may log errors that it gets over.
+# A console puts a prefix before each line.
+_END = r"muster-status: (?:failed|ended): (.*)"
+_READY = r'muster-status: ready|"message":\s*"runner status".*"status":\s*"ready"'
 _CONTROL = r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]"
 
 
 def is_ready(console: str) -> bool:
-    return any("runner status" in line and re.search(_READY, line) for line in console.splitlines())
+    """By the agent's own word."""
+    return bool(re.search(_READY, console))
 
 
-def failure_in(console: str) -> str | None:
-    """The first error that the boot script or CML logged."""
-    for line in mask(console).splitlines():
-        if re.search(_FAILED, line[:4000]):
-            said = re.search(r'"reason":\s*"([^"]*)', line) or re.search(r'"message":\s*"((?:[^"\\]|\\.)*)', line)
-            return re.sub(r"\\(.)", lambda c: " " if c[1] in "nrt" else c[1], said[1] if said else line)[:LINE_LENGTH]
-    return None
+def has_worked(console: str) -> bool:
+    return "muster-status: job started" in console
+
+
+def end_in(console: str) -> str | None:
+    """Why the boot script has ended the runner. Of an agent's line in JSON, it gives only the message."""
+    if not (said := re.search(_END, mask(console))):
+        return None
+    cause = re.sub(r'\{.*?"(?:message|msg)":\s*"((?:[^"\\]|\\.)*).*', r"\1", said[1][: 2 * LINE_LENGTH])
+    return re.sub(r"\\(.)", lambda c: " " if c[1] in "nrt" else c[1], cause)[:LINE_LENGTH]
 
 
 class Watch:
@@ -47,24 +54,32 @@ class Watch:
 
         return self._wait("run", running)
 
-    def until_ready(self, runners: Runners) -> Found:
-        """Ready wins over every sign of an end, since a single job may be over between two looks."""
+    def until_ready(self, runner: "Registration", *, one_use: bool) -> Found:
+        """Ready wins over every sign of an end, since a single job may be over between two looks.
+
+        The service removes the entry of a `one_use` runner when its job is done.
+        """
         last_sight = self._ctx.remaining
+        agent_is_enough = not runner.native and runner.service.agent_tells_contact
 
         def ready() -> bool:
             nonlocal last_sight
             readable = self._read_console()
-            if is_ready(self._console) or (online := runners.online(self._ref.id)):
+            said = is_ready(self._console)
+            if (status := runner.status()) == "online" or has_worked(self._console) or (said and agent_is_enough):
                 return True
-            if cause := failure_in(self._console) or (self._over and self._ending):
-                raise self._failed(cause)
-            self._trouble = runners.failure
-            if readable or online is not None or self._found.phase != "running":
+            cause = end_in(self._console)
+            if one_use and status == "removed" and not cause and (said or not readable or self._over):
+                return True
+            if cause or self._over:
+                raise self._failed(cause or self._ending)
+            self._trouble = runner.failure or ("Its agent runs, but the service does not list it as online." * said)
+            if status is not None or self._found.phase != "running" or (readable and not said):
                 last_sight = self._ctx.remaining
-            elif last_sight - self._ctx.remaining >= min(BLIND_SECONDS, self._ctx.remaining):
+            elif said or last_sight - self._ctx.remaining >= min(BLIND_SECONDS, self._ctx.remaining):
                 self._ctx.warn(
                     f"{self._ref.id} runs, but whether its runner is ready cannot be seen from here.",
-                    f"Allow reading the machine's console, or the CI service's list of runners. {runners.failure}",
+                    f"Allow reading the CI service's runners. {runner.failure}",
                 )
                 return True
             return False
@@ -77,6 +92,8 @@ class Watch:
 
     @property
     def _ending(self) -> str:
+        if self._found.phase == "failed":
+            return self._found.reason
         verb = "stopped" if self._found.phase == "stopped" else "ended"
         return f"the machine {verb}{f' ({self._found.reason})' if self._found.reason else ''}"
 
@@ -90,7 +107,7 @@ class Watch:
             return self._found if reached() else None
 
         try:
-            return self._ctx.until(f"{self._ref.id} to {goal}", look, longest=POLL_SECONDS)
+            return self._ctx.until(f"{self._ref.id} to {goal}", look, longest=self._cloud.poll_seconds)
         except TimedOut as late:
             self._read_console()
             seen = ": ".join(filter(None, (self._found.phase, self._found.reason)))
@@ -120,7 +137,7 @@ class Watch:
         return Problem(f"{self._ref.id} failed to start: {cause.rstrip('. ')}.", self._tail())
 
     def _tail(self) -> str:
-        """Up to the first error, if there is one: what follows it is the shutdown."""
+        """Up to the reason for the end, if there is one: what follows it is the shutdown."""
         lines = [line[:LINE_LENGTH] for line in mask(self._console).splitlines() if line.strip()]
-        end = next((at + 3 for at, line in enumerate(lines) if re.search(_FAILED, line)), len(lines))
+        end = next((at + 1 for at, line in enumerate(lines) if re.search(_END, line)), len(lines))
         return "\n".join(["The end of its log:", *lines[:end][-TAIL_LINES:]]) if lines else ""

@@ -15,12 +15,12 @@ def arguments(model: Shared) -> list[str]:
 
 
 def write(model: Shared, **instead: str) -> str:
-    """The create's token, and each argument that is not at its default. A script, or what is too long, is null."""
+    """The create's token, and each argument that is not at its default: null for a script, a block or a long one."""
     held: dict[str, Any] = {"request_id": model.request_id}
     for name in arguments(model):
         attribute, value = fields(model)[name], instead.get(name, getattr(model, name))
-        if value != (attribute.field.default if attribute.has_default else None):
-            held[name] = None if name.endswith("_script") else value
+        if value != ([] if attribute.nested else attribute.field.default if attribute.has_default else None):
+            held[name] = None if name.endswith("_script") or attribute.nested else value
     while len(text := json.dumps(held, separators=(",", ":"))) > LIMIT:
         held[max(held, key=lambda name: len(json.dumps(held[name])))] = None
     return text
@@ -39,7 +39,7 @@ def restore(model: Shared, record: str) -> None:
     try:
         held = dict(json.loads(record))
     except (ValueError, TypeError):  # the Go provider made it, or its tags were edited
-        held = dict.fromkeys(names)
+        held = dict.fromkeys(name for name in names if name != "agent")
     if held.get("region", "") is not None:
         held.setdefault("region", DEFAULT_REGION)
     model.unread_arguments = sorted(name for name in names if name in held and held[name] is None)

@@ -1,0 +1,37 @@
+"""Arguments that a new machine may take from the environment: the CML CLI has no flags for them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from resources.clients import variables
+from resources.runner.model import Shared
+from tfplugin import Problem, fields, known
+
+ANY_MACHINE = {"manual_removal": "MUSTER_MANUAL_REMOVAL"}
+RUNNER = ANY_MACHINE | {
+    "agent": "MUSTER_RUNNER_AGENT",
+    "max_lifetime": "MUSTER_RUNNER_MAX_LIFETIME",
+    "forward_credentials": "MUSTER_RUNNER_FORWARD_CREDENTIALS",
+}
+
+
+def fill(model: Shared, config: Shared, names: Mapping[str, str]) -> None:
+    """Give each argument that the configuration leaves unset the value of its variable, if that has one."""
+    for name, variable in names.items():
+        if variables.value(variable) and known(config, name) and getattr(config, name) is None:
+            setattr(model, name, _value(model, name, variable))
+
+
+def _value(model: Shared, name: str, variable: str) -> Any:
+    field, text = fields(model)[name].field, variables.value(variable).lower()
+    try:
+        if isinstance(field.default, bool):
+            return variables.flag(variable)
+        if name == "agent" and text not in ("native", "cml"):
+            raise Problem("It is neither native nor cml.")
+        if field.check:
+            field.check(text)
+    except Problem as problem:
+        summary = f"The variable {variable} is no valid {name}: {problem.summary}"
+        raise Problem(summary, problem.detail or "Correct it, or unset it.", at=name) from None
+    return text

@@ -1,0 +1,72 @@
+"""A runner's own arguments."""
+
+from typing import Literal
+
+from resources.runner import boot, ci, go_state
+from resources.runner.model import Shared, both_set, same_secret, same_text
+from tfplugin import Problem, arg, output, rule
+
+
+class CmlRunner(Shared):
+    """A self-hosted CI runner for GitHub, GitLab or Bitbucket, on a machine of its own.
+
+    The machine removes itself when the runner exits, when its set-up fails, and at `max_lifetime`.
+    It then leaves the state, and the next apply makes a new one. Changing an argument replaces it.
+    """
+
+    repo: str = arg(
+        "The address of the repository, or of a GitHub organisation.",
+        replace=True,
+        check=ci.address,
+        same=lambda stored, other: ci.address(stored) == ci.address(other),
+    )
+    driver: Literal["github", "gitlab", "bitbucket"] = arg("The CI service.", replace=True)
+    agent: Literal["native", "cml"] = arg(
+        "`native` is the service's own agent, with a credential for this one runner. `cml` is CML's, which puts "
+        "`token` on the machine, and restarts a workflow whose Spot machine is taken back. "
+        "Default for a new runner: `MUSTER_RUNNER_AGENT`, else `native`; for Bitbucket, `cml`.",
+        computed=True,
+        replace=True,
+    )
+    token: str | None = arg(
+        "An access token that may register runners. Default: `CML_TOKEN`, which stays out of the state.",
+        computed=True,
+        sensitive=True,
+        replace_if=both_set,
+        same=same_secret,
+    )
+    labels: str = arg(
+        "The runner's labels, with commas between them.", default="cml", implied="cml", replace=True, same=same_text
+    )
+    idle_timeout: int = arg("Seconds without a job until the runner exits; 0 for never.", default=300, replace=True)
+    single: bool = arg("Exit after one job.", default=False, replace=True)
+    cml_version: str | None = arg(
+        f"The `cml` command: a release, `latest`, or an npm package spec. Default: `{boot.CML_VERSION}`.",
+        default=None,
+        replace=True,
+        same=same_text,
+    )
+    docker_volumes: list[str] = arg(
+        "Volumes for GitLab's job containers, as `HOST:CONTAINER`.", default=[], replace=True
+    )
+    startup_script: str = arg(
+        "Bash, in base64, to run just before the runner. What it exports reaches the jobs.",
+        default="",
+        sensitive=True,
+        replace=True,
+        check=go_state.decoded,
+        same=go_state.same_script,
+    )
+    # Not sensitive: the CLI would plan an update to put one more mark on every state of the Go provider.
+    pre_install_script: str | None = arg(
+        "Bash, as plain text, to run before anything is installed: for a proxy, a mirror or a certificate. "
+        "What it exports reaches the installation and the jobs. If it holds a secret, wrap it in `sensitive()`.",
+        default=None,
+        replace=True,
+    )
+    runner_id: str | None = output("The runner's id at the CI service, if the provider has seen it.", stable=True)
+
+    @rule
+    def has_an_agent(self) -> None:
+        if self.driver == "bitbucket" and self.agent == "native":
+            raise Problem("Bitbucket's runners are started by CML.", 'Set agent = "cml", or leave it out.', at="agent")
