@@ -26,7 +26,7 @@ def outline(model: CmlRunner, cloud: Backend, spec: Spec, token: str) -> boot.Ag
 
     driver, repo, one = if_known(model, "driver"), if_known(model, "repo"), wanted(model, cloud, spec)
     repo = ci.address(repo) if repo else ""
-    if model.agent == "native" and issubclass(service := ci.service(driver or "gitlab"), Registrar):
+    if model.agent == "native" and issubclass(service := ci.for_driver(driver or "gitlab"), Registrar):
         return service.outline(repo, one)
     arguments = [
         f"--name={one.name}",

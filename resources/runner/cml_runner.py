@@ -123,5 +123,5 @@ class CmlRunnerResource(Handler[CmlRunner]):
             raise Problem(_NO_TOKEN, at="token")
         if not token.isascii() or not token.isprintable():
             raise Problem("The token has a line break or another character that no token has.", at="token")
-        service = ci.service(model.driver)(self.api, ctx, ci.address(model.repo), token)
+        service = ci.for_driver(model.driver)(self.api, ctx, ci.address(model.repo), token)
         return Registration(service, model.id, if_known(model, "runner_id"), native=model.agent == "native")

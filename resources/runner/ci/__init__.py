@@ -20,6 +20,6 @@ def address(repo: str) -> str:
     return f"{parts[1].lower()}://{parts[2].lower()}/{parts[3].rstrip('/').removesuffix('.git')}"
 
 
-def service(driver: str) -> "type[Service]":
+def for_driver(driver: str) -> "type[Service]":
     kind: type[Service] = getattr(importlib.import_module(f"{__name__}.{driver}"), _SERVICES[driver])
     return kind
