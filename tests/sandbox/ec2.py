@@ -46,7 +46,7 @@ class Ec2:
 
     def reset(self):
         self.full, self.denied, self.guest, self.intercept = {}, set(), self.ci.boot, None
-        self.calls = collections.Counter()
+        self.calls, self.key_material = collections.Counter(), {}
 
     def client(self, region=REGIONS[0], *key):
         """Goes straight to moto."""
@@ -72,7 +72,7 @@ class Ec2:
         ids = [each["InstanceId"] for each in self.instances(machine_id, region)]
         ends = self.launches[machine_id].get("InstanceInitiatedShutdownBehavior") == "terminate"
         (self.client(region).terminate_instances if ends else self.client(region).stop_instances)(InstanceIds=ids)
-        self.ci.runners.pop(machine_id, None)
+        self.ci.remove(name=machine_id)
 
     def user_data(self, machine_id):
         return base64.b64decode(self.launches[machine_id]["UserData"])
@@ -81,6 +81,8 @@ class Ec2:
         given = dict(urllib.parse.parse_qsl(request.body.decode(), keep_blank_values=True))
         action = given.get("Action")
         self.calls[action] += 1
+        if action == "ImportKeyPair":
+            self.key_material[given["KeyName"]] = base64.b64decode(given["PublicKeyMaterial"]).decode()
 
         def send():
             if action in self.denied:

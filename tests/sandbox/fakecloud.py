@@ -5,9 +5,9 @@ import secrets
 import threading
 import time
 
+from tests.sandbox.ci import Ci
 from tests.sandbox.web import Server
 
-READY = '{"level":"info","message":"runner status","repo":"https://example.com/repo","status":"ready"}\n'
 BOOTED = "[    0.000000] Linux version 6.8.0\r\n"
 CALLER = "caller"
 OPERATION_SECONDS = 0.05
@@ -34,13 +34,13 @@ class FakeCloud:
     - `faults`: call -> what happens to its next requests: a Refusal, or "lost" for an answer that never comes.
     - `stalled`: calls whose operations do not end.
     - `full`: zones without capacity.
-    - `console`: what a machine prints.
+    - `guest(user_data)`: boots a machine, and returns its console.
     - `token_seconds`: how long a new token is said to last.
     """
 
     def __init__(self, sandbox):
         self.lock = threading.RLock()
-        self.tokens = {}
+        self.tokens, self.ci = {}, sandbox.get(Ci)
         self.reset()
         self.url = sandbox.enter_context(Server(self.handle)).url
 
@@ -49,7 +49,10 @@ class FakeCloud:
         with self.lock:
             self.calls, self.operations, self.objects = collections.Counter(), {}, {}
             self.permissions, self.faults, self.stalled, self.full = {}, {}, set(), set()
-            self.console, self.token_seconds = BOOTED + READY, 3599
+            self.guest, self.consoles, self.token_seconds = self.ci.boot, {}, 3599
+
+    def boot(self, name, user_data):
+        self.consoles[name] = BOOTED + self.guest(user_data)
 
     def handle(self, request):
         with self.lock:

@@ -6,14 +6,14 @@ import re
 import uuid
 
 from tests.sandbox.azure.entra import CLIENT, SECRET, TENANT, Entra
-from tests.sandbox.azure.types import check_body
+from tests.sandbox.azure.roles import Roles, principal_of
+from tests.sandbox.azure.types import VERSIONS, check_body
 from tests.sandbox.certificate import Certificate
 from tests.sandbox.fakecloud import FakeCloud, Refusal
 from tests.sandbox.web import Response, Server, reply
 
 SUBSCRIPTION, SIGNATURE = "11111111-0000-0000-0000-000000000000", "sandbox-blob-signature"
 ROOT = f"/subscriptions/{SUBSCRIPTION}"
-VERSIONS = {"Microsoft.Compute": "2024-11-01", "Microsoft.Network": "2024-05-01", "Microsoft.Resources": "2021-04-01"}
 LOCATIONS = {"eastus": True, "eastus2": True, "westus": False, "westus2": True, "northeurope": True, "westeurope": True}
 """Whether each has zones."""
 IMAGES = {
@@ -37,6 +37,7 @@ class Azure(FakeCloud):
     """`objects` maps an id to its resource. A call is named by its permission: `virtualMachines/write`.
 
     In `full`, "" is the region as a whole. `resisting` is how many deletions of a group Azure gives up.
+    `extension_error` makes every extension fail with that message.
     """
 
     def __init__(self, sandbox):
@@ -55,6 +56,7 @@ class Azure(FakeCloud):
     def reset(self):
         super().reset()
         self.resisting, self._power, self.entra = 0, {}, Entra(self)
+        self.roles, self.extension_error = Roles(self), ""
 
     def holds(self):
         with self.lock:
@@ -117,9 +119,12 @@ class Azure(FakeCloud):
             return self._metadata(request, guest[1])
         if path.startswith("/blobs/"):
             assert request.query["sig"] == [SIGNATURE] and "Authorization" not in request.headers
-            return self.perform("blob", lambda: Response(200, self.console.encode().ljust(4096, b"\0")))
+            log = self.consoles.get(path.split("/")[2], "").encode()
+            return self.perform("blob", lambda: Response(200, log.ljust(4096, b"\0")))
         if not (principal := self.principal(request)):
             raise Refusal(401, "ExpiredAuthenticationToken", "The access token has expired.")
+        if way := self.roles.way(request, principal):
+            return way()
         if path.startswith(f"{ROOT}/operations/"):
             return self.perform("operations/read", lambda: self._operation(request))
         if listed := re.fullmatch(rf"({ROOT}/resourceGroups/[-\w.()]+)/resources", path):
@@ -143,15 +148,17 @@ class Azure(FakeCloud):
     def _authorise(self, principal, space, call, request):
         needed = [f"{space}/{'subscriptions/' if call.startswith('resourceGroups') else ''}{call}"]
         needed += [f"Microsoft.Network/{each}" for each in _JOINS.get(call.removesuffix("/write"), [])]
-        if "identity" in request.json:
+        if "userAssignedIdentities" in request.json.get("identity", {}):
             needed.append("Microsoft.ManagedIdentity/userAssignedIdentities/assign/action")
-        if lacking := self.lacks(principal, needed):
+        if not self.roles.cover(principal, request.path) and (lacking := self.lacks(principal, needed)):
             raise Refusal(403, "AuthorizationFailed", f"The client may not perform action '{lacking}'.")
 
     def _metadata(self, request, name):
-        identity = request.query["msi_res_id"][0]
+        machine = self.part(name)
+        own, held = machine["properties"]["vmId"], machine.get("identity", {})
+        (identity,) = request.query.get("msi_res_id", [own])
         assert request.headers.get("Metadata") == "true" and request.query["resource"] == [f"{self.url}/"]
-        if identity not in self.part(name).get("identity", {}).get("userAssignedIdentities", {}):
+        if identity not in [*held.get("userAssignedIdentities", ()), *[own] * ("principalId" in held)]:
             return reply(400, {"error": "invalid_request", "error_description": "Identity not found"})
         return reply(200, self.issue(identity))
 
@@ -188,7 +195,8 @@ class Azure(FakeCloud):
         machine = self._get(request.path.rpartition("/")[0])
         if not machine["properties"].get("diagnosticsProfile", {}).get("bootDiagnostics", {}).get("enabled"):
             raise Refusal(409, "OperationNotAllowed", "Boot diagnostics is not enabled for the virtual machine.")
-        return reply(200, {"serialConsoleLogBlobUri": f"{self.url}/blobs/serialconsole.log?sv=2018&sig={SIGNATURE}"})
+        blob = f"{self.url}/blobs/{request.path.split('/')[-2]}/serialconsole.log?sv=2018&sig={SIGNATURE}"
+        return reply(200, {"serialConsoleLogBlobUri": blob})
 
     def _write(self, call, kind, request, group):
         path, body = request.path, request.json
@@ -212,6 +220,7 @@ class Azure(FakeCloud):
             self._check_machine(path, body)
             earlier = self.objects.get(path, {}).get("properties", {})
             body["properties"]["vmId"] = earlier.get("vmId") or str(uuid.uuid4())
+            _name_principals(body)
         self.objects[path] = body | {"id": path, "properties": body["properties"] | _state("Creating")}
         properties = self.objects[path]["properties"]
 
@@ -221,8 +230,12 @@ class Azure(FakeCloud):
                 properties.update(_state("Failed"))
                 code = "ZonalAllocationFailed" if zone else "AllocationFailed"
                 raise Refusal(200, code, "Allocation failed. We do not have sufficient capacity for the VM size.")
+            if kind == "extensions" and self.extension_error:
+                properties.update(_state("Failed"))
+                raise Refusal(200, "VMExtensionProvisioningError", self.extension_error)
             properties.update(_state("Succeeded"))
             if kind == "virtualMachines":
+                self.boot(path.rpartition("/")[2], base64.b64decode(properties["osProfile"].get("customData", "")))
                 self._power[path] = "running"
                 properties["timeCreated"] = datetime.datetime.now(datetime.UTC).isoformat()
             if kind == "networkInterfaces":
@@ -271,6 +284,7 @@ class Azure(FakeCloud):
         return Response(202, headers={"Azure-AsyncOperation": self._monitor(call, lambda: self._drop_machine(path))})
 
     def _drop(self, path):
+        self.roles.drop(path)
         self.objects = {key: each for key, each in self.objects.items() if not f"{key}/".startswith(f"{path}/")}
 
     def _drop_machine(self, path):
@@ -297,6 +311,14 @@ class Azure(FakeCloud):
 
 def _state(name):
     return {"provisioningState": name}
+
+
+def _name_principals(machine):
+    identity = machine.get("identity", {})
+    if identity.get("type") == "SystemAssigned":
+        identity["principalId"] = principal_of(machine["properties"]["vmId"])
+    for path, each in identity.get("userAssignedIdentities", {}).items():
+        each["principalId"] = principal_of(path)
 
 
 def _goes_along(reference):

@@ -1,69 +1,65 @@
-"""Checks Resource Manager bodies against the Azure SDK's types, whose keys are the wire names."""
+"""Checks Resource Manager bodies against the Azure SDK's models of the API versions that muster sends."""
 
-import enum
-import functools
 import importlib
-import typing
+import re
 
 from tests.sandbox.fakecloud import Refusal
 
+VERSIONS = {
+    "Microsoft.Authorization": "2022-04-01",
+    "Microsoft.Compute": "2024-11-01",
+    "Microsoft.ManagedIdentity": "2023-01-31",
+    "Microsoft.Network": "2024-05-01",
+    "Microsoft.Resources": "2021-04-01",
+}
 TYPES = {
-    "virtualMachines": ("compute", "VirtualMachine"),
-    "extensions": ("compute", "VirtualMachineExtension"),
-    "networkSecurityGroups": ("network", "NetworkSecurityGroup"),
+    "resourceGroups": ("resource.resources.v2021_04_01", "ResourceGroup"),
+    "roleAssignments": ("authorization.v2022_04_01", "RoleAssignmentCreateParameters"),
+    "virtualMachines": ("compute.v2024_11_01", "VirtualMachine"),
+    "extensions": ("compute.v2024_11_01", "VirtualMachineExtension"),
+    "networkSecurityGroups": ("network", "NetworkSecurityGroup"),  # this package has one version
     "virtualNetworks": ("network", "VirtualNetwork"),
     "publicIPAddresses": ("network", "PublicIPAddress"),
     "networkInterfaces": ("network", "NetworkInterface"),
 }
-
-
-@functools.cache
-def _names(package):
-    models, types = (importlib.import_module(f"azure.mgmt.{package}.{each}") for each in ("models", "types"))
-    return vars(models) | vars(types)
-
-
-@functools.cache
-def _fields(package, kind):
-    return typing.get_type_hints(kind, localns=_names(package), include_extras=True)
+_PLAIN = {"str": (str,), "iso-8601": (str,), "int": (int,), "bool": (bool,), "float": (int, float)}
+_OPEN = "VirtualMachineSizeTypes"
+"""A list that Azure no longer keeps up."""
 
 
 def check_body(kind, body):
-    if kind == "resourceGroups":  # its package has model classes only
-        from azure.mgmt.resource.resources.models import ResourceGroup
-
-        known = ResourceGroup(location=body.get("location"), tags=body.get("tags")).as_dict()
-        _require(body == known and "location" in body, kind, "is not a resource group")
-    else:
-        package, name = TYPES[kind]
-        _check(package, body, _names(package)[name], kind)
+    package, name = TYPES[kind]
+    _check(importlib.import_module(f"azure.mgmt.{package}.models"), body, name, kind)
 
 
-def _check(package, value, kind, where):
-    origin, arguments = typing.get_origin(kind), typing.get_args(kind)
-    if origin in (typing.Union, typing.Required):  # of an open enum, take the known values
-        _check(package, value, [each for each in arguments if each is not type(None)][-1], where)
-    elif origin is list:
-        _require(isinstance(value, list), where, "is not a list")
-        for index, item in enumerate(value):
-            _check(package, item, arguments[0], f"{where}[{index}]")
-    elif origin is dict:
-        _require(isinstance(value, dict), where, "is not a map")
-        for key, item in value.items():
-            _check(package, item, arguments[1], f"{where}.{key}")
-    elif hasattr(kind, "__required_keys__"):
-        # Not __required_keys__: the SDK's subclasses leave out `total=False`.
-        required = {key for key, each in _fields(package, kind).items() if typing.get_origin(each) is typing.Required}
-        _require(isinstance(value, dict) and required <= set(value), where, f"is no object with {sorted(required)}")
-        for key, item in value.items():
-            _require(key in _fields(package, kind), f"{where}.{key}", f"is no member of {kind.__name__}")
-            _check(package, item, _fields(package, kind)[key], f"{where}.{key}")
-    elif getattr(kind, "__name__", "") == "VirtualMachineSizeTypes":  # a list that Azure no longer keeps up
-        _check(package, value, str, where)
-    elif isinstance(kind, enum.EnumMeta):
-        _require(value in [each.value for each in kind], where, f"is no {kind.__name__}")
-    elif kind is not typing.Any:
-        _require(type(value) is kind or (kind is float and type(value) is int), where, f"is no {kind.__name__}")
+def _check(models, value, kind, where):
+    if kind[0] in "[{":
+        _require(isinstance(value, list if kind[0] == "[" else dict), where, f"is no {kind}")
+        for key, item in enumerate(value) if kind[0] == "[" else value.items():
+            _check(models, item, kind[1:-1], f"{where}[{key}]")
+    elif kind in _PLAIN:
+        _require(type(value) in _PLAIN[kind], where, f"is no {kind}")
+    elif kind != "object":
+        _require(isinstance(value, dict), where, "is no object")
+        _check_members(models, value, getattr(models, kind), where)
+
+
+def _check_members(models, value, model, where):
+    """A model lists what is in `properties` as its own members."""
+    given = dict(value)
+    if any("." in each["key"] for each in model._attribute_map.values()):
+        given |= {f"properties.{key}": item for key, item in given.pop("properties", {}).items()}
+    for name, member in model._attribute_map.items():
+        rules, at = model._validation.get(name, {}), f"{where}.{member['key']}"
+        if member["key"] not in given:
+            _require(not rules.get("required"), at, "is missing")
+            continue
+        _require(not rules.get("readonly"), at, "is read-only")
+        _check(models, item := given.pop(member["key"]), member["type"], at)
+        named = re.search(rf":vartype {name}: str or\s+~[\w.]+\.(\w+)", model.__doc__)
+        if named and named[1] != _OPEN:
+            _require(item in [each.value for each in getattr(models, named[1])], at, f"is no {named[1]}")
+    _require(not given, where, f"has no member {', '.join(given)}")
 
 
 def _require(holds, where, otherwise):

@@ -13,6 +13,7 @@ from tests.sandbox.fakecloud import FakeCloud, Refusal
 from tests.sandbox.gcp import discovery
 from tests.sandbox.gcp.accounts import AUTH, Accounts
 from tests.sandbox.gcp.discovery import invalid
+from tests.sandbox.gcp.iam import Iam
 from tests.sandbox.web import Response, reply
 
 PROJECT = "sandbox-project"
@@ -33,14 +34,14 @@ IMAGES = {
     f"{PROJECT}/large": 100,
 }
 """Family -> its size in GB. Each has one image, FAMILY-v1."""
-_MACHINE = r"g1-small|(e2-|n2-)?custom-\d+-\d+(-ext)?|(e2|n1|n2|n4|t2a|c4a|g2)-standard-\d+|a[23]-highgpu-[1248]g"
+_MACHINE = r"e2-small|(e2-|n2-)?custom-\d+-\d+(-ext)?|(e2|n1|n2|n4|t2a|c4a|g2)-standard-\d+|a[23]-highgpu-[1248]g"
 _ACCELERATOR = r"nvidia-tesla-(t4|v100|p4|a100)|nvidia-l4"
 
 
 class Gcp(FakeCloud):
     """`objects` maps a path to its resource. `unoffered` holds the (zone, type) pairs that do not exist.
 
-    `quota_project` is the one that the last call named.
+    `quota_project` is the one that the last call named. `policies` maps an instance's id to its IAM policy.
     """
 
     def __init__(self, sandbox):
@@ -57,12 +58,13 @@ class Gcp(FakeCloud):
         self.env = {
             "GOOGLE_APPLICATION_CREDENTIALS_DATA": json.dumps(self.key),
             "CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE": f"{self.url}/compute/v1/",
+            "CLOUDSDK_API_ENDPOINT_OVERRIDES_IAM": f"{self.url}/",
         }
 
     def reset(self):
         super().reset()
         self.unoffered, self._requests, self.accounts = set(), {}, Accounts(self)
-        self.quota_project = None
+        self.quota_project, self.iam, self.policies = None, Iam(self), {}
 
     def holds(self):
         """The paths of everything but the network and firewall rule that all machines share."""
@@ -113,6 +115,8 @@ class Gcp(FakeCloud):
             return way()
         if guest := re.fullmatch(r"/guest/([^/]+)/computeMetadata/v1/(.+)", request.path):
             return self._metadata(request, *guest.groups())
+        if request.path.startswith("/v1/"):
+            return self.iam.route(request)
         call, parameters = discovery.match(request, (*KINDS, "zoneOperations", "globalOperations"))
         return self.perform(call, lambda: self._answer(request, call, parameters))
 
@@ -136,7 +140,10 @@ class Gcp(FakeCloud):
             raise _missing(f"projects/{parameters['project']}")
         if (zone := parameters.get("zone")) and zone[-1] not in ZONES.get(zone[:-2], ""):
             raise invalid("zone", zone, "Unknown zone.")
-        if lacking := self.lacks(principal, _needed(call, parameters, request.json)):
+        bound = self.iam.permissions(self.policies.get(self.objects.get(path, {}).get("id"), {}), principal)
+        if lacking := self.lacks(
+            principal, [each for each in _needed(call, parameters, request.json) if each not in bound]
+        ):
             raise Refusal(403, "forbidden", f"Required '{lacking}' permission for '{path}'")
         if kind.endswith("Operations"):
             answer = self._operation(self.operations[parameters["operation"]], zone)
@@ -145,6 +152,8 @@ class Gcp(FakeCloud):
                 operation = self._insert(call, path, request.json) if verb == "insert" else self._delete(call, path)
                 self._requests[parameters.get("requestId", object())] = operation
             answer = self._operation(operation, zone)
+        elif verb == "setIamPolicy":
+            answer = self._bind(self._get(path.removesuffix("/setIamPolicy")), request.json["policy"])
         else:
             answer = self._read(kind, verb, path, parameters)
         discovery.check(answer, discovery.document()["resources"][kind]["methods"][verb]["response"], "answer")
@@ -169,13 +178,19 @@ class Gcp(FakeCloud):
         if verb == "getSerialPortOutput":
             if self._get(path.removesuffix("/serialPort"))["status"] != "RUNNING":
                 raise _not_ready(path)
-            return {"contents": self.console[int(parameters.get("start", 0)) :]}
+            return {"contents": self.consoles.get(parameters["instance"], "")[int(parameters.get("start", 0)) :]}
         return self._get(path)
 
     def _get(self, path):
         if path not in self.objects:
             raise _missing(path)
         return self.objects[path]
+
+    def _bind(self, instance, policy):
+        for each in policy.get("bindings", ()):
+            self.iam.require_role(each["role"])
+        self.policies[instance["id"]] = policy
+        return policy
 
     def _offers(self, zone, name, known):
         return re.fullmatch(known, name) and (zone, name) not in self.unoffered
@@ -206,6 +221,7 @@ class Gcp(FakeCloud):
                 message = f"The zone '{made['zone']}' does not have enough resources available to fulfill the request."
                 raise Refusal(503, "ZONE_RESOURCE_POOL_EXHAUSTED", message)
             made["status"] = "RUNNING"
+            self.boot(made["name"], self.metadata(made["name"]).get("startup-script", ""))
             made["networkInterfaces"][0]["networkIP"] = "10.138.0.2"
             for access in made["networkInterfaces"][0].get("accessConfigs", []):
                 access["natIP"] = f"203.0.113.{len(self.operations) % 250 + 1}"

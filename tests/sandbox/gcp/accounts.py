@@ -11,6 +11,7 @@ AUTH = "https://www.googleapis.com/auth/"
 REFRESH_TOKEN, SUBJECT_TOKEN = "sandbox-refresh-token", "sandbox-subject-token"
 LOGIN_SCOPES = {"openid", f"{AUTH}userinfo.email", f"{AUTH}cloud-platform", f"{AUTH}sqlservice.login"}
 """Those that `gcloud auth application-default login` asks for."""
+_KEY_SCOPES = {f"{AUTH}{each}" for each in ("compute", "iam", "cloud-platform")}
 
 
 class Accounts:
@@ -42,7 +43,7 @@ class Accounts:
         except ValueError:
             return _refusal("invalid_grant", "Invalid JWT Signature.")
         assert form["grant_type"] == "urn:ietf:params:oauth:grant-type:jwt-bearer"
-        assert claims["iss"] == self._cloud.key["client_email"] and claims["scope"] in (f"{AUTH}compute", f"{AUTH}iam")
+        assert claims["iss"] == self._cloud.key["client_email"] and claims["scope"] in _KEY_SCOPES
         return reply(200, self._grant("key", claims["scope"]))
 
     def _exchange(self, form):

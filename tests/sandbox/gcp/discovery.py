@@ -1,4 +1,4 @@
-"""Routes and checks Compute Engine requests by Google's own discovery document."""
+"""Routes and checks requests by Google's own discovery documents."""
 
 import functools
 import json
@@ -12,21 +12,26 @@ _TYPES = {"string": str, "boolean": bool, "integer": int, "number": int | float,
 
 
 @functools.cache
-def document():
+def document(api="compute"):
     package = Path(find_spec("googleapiclient").origin).parent
-    return json.loads((package / "discovery_cache/documents/compute.v1.json").read_text())
+    return json.loads((package / f"discovery_cache/documents/{api}.v1.json").read_text())
 
 
 @functools.cache
-def _routes(kinds):
-    methods = [method for kind in kinds for method in document()["resources"][kind]["methods"].values()]
-    return [(re.compile(re.sub(r"{(\w+)}", r"(?P<\1>[^/]+)", method["path"])), method) for method in methods]
+def _routes(kinds, api):
+    def pattern(method):
+        """In a path, {+name} may hold slashes."""
+        whole = {name: each.get("pattern", "").strip("^$") for name, each in method["parameters"].items()}
+        return re.sub(r"{(\+?)(\w+)}", lambda m: f"(?P<{m[2]}>{whole[m[2]] if m[1] else '[^/]+'})", method["path"])
+
+    held = [functools.reduce(lambda at, step: at["resources"][step], kind.split("."), document(api)) for kind in kinds]
+    return [(re.compile(pattern(method)), method) for each in held for method in each["methods"].values()]
 
 
-def match(request, kinds):
+def match(request, kinds, api="compute"):
     """The method's name (`instances.get`) and its parameters, once they and the body are found valid."""
-    path = request.path.removeprefix(f"/{document()['servicePath']}")
-    for pattern, method in _routes(kinds):
+    path = request.path.removeprefix(f"/{document(api)['servicePath']}")
+    for pattern, method in _routes(kinds, api):
         if method["httpMethod"] == request.method and (found := pattern.fullmatch(path)):
             parameters = found.groupdict() | {name: values[0] for name, values in request.query.items()}
             for name, value in parameters.items():
@@ -36,13 +41,15 @@ def match(request, kinds):
                     raise invalid(name, value)
             if "request" in method:
                 check(request.json, method["request"], "resource", method["id"])
-            return method["id"].removeprefix("compute."), parameters
+            return method["id"].removeprefix(f"{api}."), parameters
     raise Refusal(400, "badRequest", f"The sandbox has no {request.method} {path}.")
 
 
 def check(value, schema, where, method=None):
     """`method` is None for an answer, which may hold what is output only."""
-    schema = document()["schemas"][schema["$ref"]] if "$ref" in schema else schema
+    schema = (
+        document((method or "compute").partition(".")[0])["schemas"][schema["$ref"]] if "$ref" in schema else schema
+    )
     if (
         not isinstance(value, _TYPES[schema["type"]])
         or value not in schema.get("enum", [value])

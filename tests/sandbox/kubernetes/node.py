@@ -1,5 +1,6 @@
 """Stands in for the scheduler, a kubelet and the Ray operator. It runs no container: it reports results."""
 
+import base64
 import contextlib
 import datetime
 import threading
@@ -8,10 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from tests.sandbox import web
+from tests.sandbox.ci import Ci
 from tests.sandbox.loopback import HOST
 
 NAME = "sandbox"
-READY_LINE = '{"level":"info","message":"runner status","status":"ready"}\n'
 COLLECTIONS = {"pods": "/api/v1", "rayjobs": "/apis/ray.io/v1", "rayclusters": "/apis/ray.io/v1"}
 
 
@@ -28,10 +29,8 @@ class Outcome(NamedTuple):
 
 
 def usual(item):
-    """A Job's pod and a RayJob succeed. A CML runner, a machine, a bare pod and a RayCluster keep running."""
+    """A Job's pod and a RayJob succeed. A bare pod and a RayCluster keep running."""
     meta = item["metadata"]
-    if meta["name"].startswith(("cml-", "iterative-")):
-        return Outcome(None, READY_LINE)
     ends = item["kind"] == "RayJob" or "job-name" in meta.get("labels", {})
     return Outcome(0 if ends else None, f"{meta['name']} ran in the sandbox\n")
 
@@ -39,7 +38,7 @@ def usual(item):
 class Node:
     def __init__(self, sandbox, cluster, tls):
         self._cluster, self._rules, self._logs, self._seen = cluster, {}, {}, set()
-        self._pool, self._lock = ThreadPoolExecutor(4), threading.Lock()
+        self._pool, self._lock, self._ci = ThreadPoolExecutor(4), threading.Lock(), sandbox.get(Ci)
         self.started = []
         """Each pod and Ray object that has appeared, even if it is gone now."""
         sandbox.callback(self._pool.shutdown, cancel_futures=True)
@@ -66,6 +65,13 @@ class Node:
                 if item["metadata"]["name"].startswith(prefix) and not ended:
                     self._run({"kind": listing["kind"].removesuffix("List")} | item)
 
+    def boot(self, pod):
+        """The Outcome of a runner's or a machine's pod: it keeps running, and its runner comes online."""
+        meta = pod["metadata"]
+        secret = self._cluster.get("secrets", meta["namespace"], meta.get("labels", {}).get("job-name", "none"))
+        held = {name: base64.b64decode(value).decode() for name, value in (secret or {"data": {}})["data"].items()}
+        return Outcome(None, self._ci.boot(held.pop("boot.sh", ""), held))
+
     def _follow(self, collection):
         for event in self._cluster.watch(collection):
             item, meta = event["object"], event["object"]["metadata"]
@@ -83,11 +89,13 @@ class Node:
             self._pool.submit(self._run, item).add_done_callback(_report)
 
     def _can_mount(self, item):
-        """As on a real node, a Slurm job's pod does not start before its scripts exist."""
-        volumes = [each for each in item["spec"].get("volumes", ()) if each["name"] == "slurm-scripts"]
-        return all(
-            self._cluster.get("configmaps", item["metadata"]["namespace"], v["configMap"]["name"]) for v in volumes
-        )
+        """As on a real node, a Slurm job's pod and a machine's do not start before their scripts exist."""
+        volumes = {each["name"]: each for each in item["spec"].get("volumes", ())}
+        needed = [
+            ("configmaps", each["configMap"]["name"]) for name, each in volumes.items() if name == "slurm-scripts"
+        ]
+        needed += [("secrets", each["secret"]["secretName"]) for name, each in volumes.items() if name == "muster"]
+        return all(self._cluster.get(kind, item["metadata"]["namespace"], name) for kind, name in needed)
 
     def _remove(self, pod):
         if pod["status"]["phase"] not in ("Succeeded", "Failed"):
@@ -96,7 +104,8 @@ class Node:
 
     def _rule(self, meta):
         fitting = [key for key in list(self._rules) if key[0] == meta["namespace"] and meta["name"].startswith(key[1])]
-        return self._rules[max(fitting)] if fitting else usual
+        default = self.boot if meta["name"].startswith(("cml-", "iterative-")) else usual
+        return self._rules[max(fitting)] if fitting else default
 
     def _run(self, item):
         meta, path = item["metadata"], _path(item)
@@ -107,7 +116,7 @@ class Node:
         rule = self._rule(meta)
         outcome = rule(item) if callable(rule) else rule
         with self._lock:
-            if rule is not self._rule(meta):  # steered meanwhile
+            if rule != self._rule(meta):  # steered meanwhile
                 return
             if item["kind"] == "Pod":
                 self._logs[meta["namespace"], meta["name"]] = outcome.log
