@@ -16,7 +16,7 @@ PULUMI_MODULES := tests/pulumi/tools
 PULUMI_TOOLS := $(addprefix .tools/bin/,pulumi pulumi-resource-terraform-provider pulumi-language-yaml pulumi-python-sdk)
 PULUMI_VERSION = $(shell awk '$$1 == "github.com/pulumi/pulumi/pkg/v3" { print $$2 }' $(PULUMI_MODULES)/cli/go.mod)
 
-.PHONY: build release tools pulumi-tools lint format test test-pulumi test-go faults bench docs sandbox demo clean
+.PHONY: build release tools pulumi-tools lint format test test-pulumi test-go test-boot faults bench docs sandbox demo clean
 .DELETE_ON_ERROR:
 
 build: $(BINARY)
@@ -81,13 +81,21 @@ format: .venv/installed
 	$(BIN)/ruff format .
 
 test: lint tools build .tools/old-linux/installed
-	$(PYTEST) --dist loadfile --ignore tests/pulumi --ignore tests/go
+	$(PYTEST) --dist loadfile --ignore tests/pulumi --ignore tests/go --ignore tests/emulated
 
 test-pulumi: tools build pulumi-tools
 	$(PYTEST) tests/pulumi
 
 test-go: tools build .tools/bin/go-acceptance
 	$(PYTEST) tests/go
+
+# Most of a case is waiting, so more guests run than there are cores.
+test-boot: WORKERS = 4
+test-boot: tools build .tools/guest/warm.img
+	$(PYTEST) --timeout 1500 tests/emulated
+
+.tools/guest/warm.img: tests/emulated/image.py tests/emulated/qemu.py | .venv/installed
+	$(BIN)/python -m tests.emulated.image
 
 # One family at a time, since each runs enough cases at once to fill the machine.
 faults: tools build

@@ -8,3 +8,4 @@ CONDA_BIN = ROOT / ".tools" / "conda" / "bin"
 RUNTIME = ROOT / ".tools" / "runtime"
 OLD_LINUX = ROOT / ".tools" / "old-linux"
 SANDBOX_PYTHON = ROOT / ".tools" / "sandbox" / "bin" / "python"
+GUEST = (ROOT / ".tools" / "guest").resolve()

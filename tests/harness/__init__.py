@@ -102,6 +102,12 @@ class Workspace:
         """End the command that is running, and nothing that it has started. From any thread."""
         self._process.kill()
 
+    def kill_all(self):
+        """End the command that is running, and the providers that it has started."""
+        if self._process.poll() is None:
+            os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.wait()
+
     def printed(self):
         """What the last command has written to stdout so far."""
         return (self.dir / "stdout.log").read_text(errors="replace")

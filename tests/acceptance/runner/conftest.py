@@ -7,6 +7,7 @@ from tests.sandbox.ec2 import Ec2
 def ec2(sandbox):
     service = sandbox.get(Ec2)
     service.reset()
+    service.ci.reset()
     yield service
     service.reset()
-    service.ci.intercept = None
+    service.ci.reset()
