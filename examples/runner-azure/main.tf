@@ -11,11 +11,6 @@ variable "repo" {
   type        = string
 }
 
-variable "identity" {
-  description = "The resource id of a managed identity that may delete the machine: see docs/guides/runners-azure.md."
-  type        = string
-}
-
 resource "muster_cml_runner" "trainer" {
   name   = "trainer"
   repo   = var.repo
@@ -23,12 +18,10 @@ resource "muster_cml_runner" "trainer" {
   labels = "cml,gpu"
   single = true
 
-  cloud                   = "azure"
-  region                  = "eastus2"
-  instance_type           = "m+t4"
-  instance_permission_set = var.identity
-  spot                    = true
-  max_lifetime            = "6h"
+  cloud         = "azure"
+  region        = "eastus2"
+  instance_type = "m+t4"
+  max_lifetime  = "6h"
 }
 
 output "address" {

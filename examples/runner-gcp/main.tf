@@ -11,11 +11,6 @@ variable "repo" {
   type        = string
 }
 
-variable "service_account" {
-  description = "The address of a service account that may delete the machine: see docs/guides/runners-gcp.md."
-  type        = string
-}
-
 resource "muster_cml_runner" "trainer" {
   name   = "trainer"
   repo   = var.repo
@@ -23,12 +18,10 @@ resource "muster_cml_runner" "trainer" {
   labels = "cml,gpu"
   single = true
 
-  cloud                   = "gcp"
-  region                  = "us-central1"
-  instance_type           = "m+l4"
-  instance_permission_set = var.service_account
-  spot                    = true
-  max_lifetime            = "6h"
+  cloud         = "gcp"
+  region        = "us-central1"
+  instance_type = "m+l4"
+  max_lifetime  = "6h"
 }
 
 output "address" {

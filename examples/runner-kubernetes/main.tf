@@ -24,6 +24,6 @@ resource "muster_cml_runner" "trainer" {
   max_lifetime  = "6h"
   metadata      = { team = "ml" }
 
-  # `infer` becomes the GPU's model, nvidia-l4.
+  # Without a selector, any node that has an L4 will do. `infer` becomes the GPU's model, nvidia-l4.
   kubernetes_node_selector = { "cloud.google.com/gke-accelerator" = "infer" }
 }

@@ -3,7 +3,6 @@
 from tests.acceptance.runner.support import encoded, resource
 from tests.sandbox import azure, ci, gcp
 from tests.sandbox.ec2 import Ec2
-from tests.sandbox.fakecloud import READY
 from tests.sandbox.kubernetes import TOKEN as CLUSTER_TOKEN
 from tests.sandbox.kubernetes import Kubernetes
 from tests.sandbox.kubernetes.node import Outcome
@@ -21,14 +20,18 @@ def test_no_secret_reaches_the_log_or_a_diagnostic(workspace, sandbox):
     clouds = ("aws", "azure", "gcp", "kubernetes")
     w.write("".join(resource("muster_cml_runner", each, cloud=each, **given) for each in clouds))
 
-    def apply(console, **options):
-        ec2.guest, arm.console, compute.console = lambda _: console, console, console
-        cluster.node.steer(namespace, Outcome(None, console))
-        return w.apply(replan=False, **options)
+    def leaking(*_):
+        own = " ".join([*ec2.ci.hub.tokens])
+        return f"+ {ci.TOKEN} {azure.SECRET} {own}\n{ci.failed(f'Bad credentials {ci.TOKEN}')}\n"
 
-    failed = apply(f"+ {ci.TOKEN} {azure.SECRET}\n{ci.error_line(f'Bad credentials {ci.TOKEN}')}\n", fails=True)
+    ec2.ci.reset()
+    ec2.guest = arm.guest = compute.guest = leaking
+    cluster.node.steer(namespace, lambda _: Outcome(None, leaking()))
+    failed = w.apply(fails=True)
     assert failed.errors.count("Bad credentials (sensitive)") >= len(clouds)
-    shown = failed.stdout + apply(READY).stdout
+    ec2.guest = arm.guest = compute.guest = ec2.ci.boot
+    cluster.node.steer(namespace, cluster.node.boot)
+    shown = failed.stdout + w.apply(replan=False).stdout
     made = {each: w.state(f"muster_cml_runner.{each}") for each in clouds}
     teardowns = [
         ci.settings(fake.script(made[each]["id"]))["MUSTER_TEARDOWN"]
@@ -38,7 +41,15 @@ def test_no_secret_reaches_the_log_or_a_diagnostic(workspace, sandbox):
 
     assert all(text in shown for text in ("ec2:RunInstances", "Reading the serial console", "calling POST /apis/batch"))
     secrets = [ci.TOKEN, encoded(ci.TOKEN), CLUSTER_TOKEN, SAFE["AWS_SECRET_ACCESS_KEY"], azure.SECRET, azure.SIGNATURE]
-    secrets += [*arm.tokens, *compute.tokens, *teardowns, "PRIVATE KEY", "sandbox-model-key", encoded(SCRIPT)]
+    secrets += [
+        *ec2.ci.hub.tokens,
+        *arm.tokens,
+        *compute.tokens,
+        *teardowns,
+        "PRIVATE KEY",
+        "sandbox-model-key",
+        encoded(SCRIPT),
+    ]
     secrets += [
         key.splitlines()[3] for key in (compute.key["private_key"], *(each["ssh_private"] for each in made.values()))
     ]

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 from resources.runner import boot, ci, identity, record
+from resources.runner.ci import github
 from resources.runner.clouds import CLOUDS, tables
 from resources.runner.clouds.aws import choices
 from resources.runner.machine import Machine
@@ -45,7 +46,7 @@ def test_ids_are_in_the_go_providers_format():
     ],
 )
 def test_github_addresses(repo, api):
-    assert ci.github_runners(ci.address(repo)) == f"{api}/actions/runners"
+    assert github.runners_url(ci.address(repo)) == f"{api}/actions/runners"
 
 
 @pytest.mark.parametrize(

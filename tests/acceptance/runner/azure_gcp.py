@@ -1,6 +1,5 @@
 """One way to drive the Azure and GCP fakes, for the tests that hold for both."""
 
-import base64
 import re
 import shutil
 import subprocess
@@ -49,15 +48,18 @@ class Cloud:
         return (ROOT / f"docs/guides/runners-{self.name}.md").read_text()
 
     def least_permissions(self):
-        return set(re.search(r"```text\n(.*?)```", self.guide(), re.DOTALL)[1].split())
+        return set(re.findall(r"```text\n(.*?)```", self.guide(), re.DOTALL)[0].split())
+
+    def removal_permissions(self):
+        return set(re.findall(r"```text\n(.*?)```", self.guide(), re.DOTALL)[1].split())
 
     def trust(self):
-        """Give the machine's identity the role that the guide's commands make."""
-        permission = re.search(r'--permissions (\S+)|"Actions": \["(.+?)"', self.guide())
-        self.fake.permissions[self.identity] = {permission[1] or permission[2]}
+        """Give the user's identity a role of its own, by which it may delete any machine."""
+        action = self.pick("Microsoft.Resources/subscriptions/resourceGroups/delete", "compute.instances.delete")
+        self.fake.permissions[self.identity] = {action}
 
     def teardown(self, machine_id, user_data=None):
-        return base64.b64decode(ci.settings(user_data or self.fake.script(machine_id))["MUSTER_TEARDOWN"]).decode()
+        return ci.decoded(user_data or self.fake.script(machine_id), "TEARDOWN")
 
     def remove_itself(self, machine_id, folder, user_data=None):
         """Run the machine's own script, which only calls curl, with a curl that reaches nothing but loopback."""
@@ -77,8 +79,10 @@ class Cloud:
 def _fresh(sandbox, name):
     made = Cloud(sandbox, name)
     made.fake.reset()
+    made.ci.reset()
     yield made
     made.fake.reset()
+    made.ci.reset()
 
 
 @pytest.fixture(params=["azure", "gcp"])

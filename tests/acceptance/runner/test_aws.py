@@ -122,7 +122,7 @@ def test_what_cannot_work_is_refused_before_any_call_with_faults_12_16_and_21(wo
         "k80": ({"instance_gpu": "k80"}, "its successor is m+t4"),
         "tesla": ({"instance_type": "l", "instance_gpu": "tesla"}, "l+v100: its successor is l+a10"),
         "p3": ({"instance_type": "p3.2xlarge"}, "its successor is g5"),
-        "native": ({"instance_type": "m5.large", "instance_gpu": "t4"}, "does not come with the GPU"),
+        "native": ({"instance_type": "m5.large", "instance_gpu": "t4"}, "EC2 cannot attach the GPU"),
         "unlisted": ({"instance_gpu": "gtx"}, "has no generic type 'm+gtx'"),
         "two": ({"instance_type": "m+t4", "instance_gpu": "l4"}, "name two GPUs"),
         "type": ({"instance_type": "huge"}, "is not an EC2 instance type"),
@@ -133,6 +133,7 @@ def test_what_cannot_work_is_refused_before_any_call_with_faults_12_16_and_21(wo
         "role": ({"instance_permission_set": "arn:aws:iam::123456789012:role/x"}, "is not an instance profile"),
         "key": ({"ssh_private": "ssh-rsa AAAA"}, "is not a private key"),
         "locked": ({"ssh_private": pem(formats.BestAvailableEncryption(b"word"))}, "has a passphrase"),
+        "arm": ({"instance_type": "c7g.large", "agent": "cml"}, "only x86-64"),
         "id": ({"id": "Mine"}, "is not `cml-`"),
         "large": ({"startup_script": encoded(random.Random(1).randbytes(20000).hex())}, "EC2 allows 16,384"),
     }
@@ -152,6 +153,7 @@ def test_validation_and_warnings(workspace, ec2):
         "script": ({"startup_script": "#!/bin/sh\necho"}, "not base64"),
         "lifetime": ({"max_lifetime": "2 days"}, "is not a duration"),
         "short": ({"max_lifetime": "5s"}, "out of range"),
+        "agent": ({"driver": "bitbucket", "agent": "native"}, "started by CML"),
         "price": ({"spot_price": -2}, "is no price"),
     }
     w = workspace(ec2)
@@ -160,10 +162,16 @@ def test_validation_and_warnings(workspace, ec2):
 
     result = w.plan(
         runner(ec2, "keys", forward_credentials=True)
-        + runner(ec2, "arm", instance_type="c7g.large")
+        + runner(ec2, "spot", spot=True)
+        + runner(ec2, "restarts", spot=True, agent="cml")
+        + machine("leftover", instance_type="g5.xlarge", instance_gpu="v100")
+        + machine("spelt", instance_type="g4dn.xlarge", instance_gpu="nvidia-tesla-t4")
+        + machine("fraction", instance_type="g6f.large")
         + machine("crlf", startup_script="#!/bin/sh\r\ntrue\r\n")
     )
-    assert_said(result, {"keys": "none are forwarded", "arm": "only x86-64", "crlf": "CRLF"}, "warning")
+    said = {"keys": "none are forwarded", "spot": "not started again", "leftover": "is ignored", "fraction": "driver"}
+    assert_said(result, said, "warning")
+    assert summaries(result, "warning").keys() == said.keys()
 
 
 def test_the_examples(workspace, ec2):

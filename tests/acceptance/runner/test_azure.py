@@ -22,7 +22,7 @@ def test_what_is_asked_for_with_faults_11_and_15(workspace, on_azure):
         + on_azure.machine("own", id="cml-own", image=gallery)
     )
     plain, gpu, own = (fake.part(f"cml-{name}") for name in ("plain", "gpu", "own"))
-    assert (plain["location"], plain["tags"], fake.script("cml-plain")) == ("eastus2", {"Team": "ML"}, "é\r\n")
+    assert (plain["location"], plain["tags"], fake.script("cml-plain")) == ("eastus2", {"Team": "ML"}, "é\n")
     assert "identity" not in plain
     (rule,) = fake.part("cml-plain", "networkSecurityGroups")["properties"]["securityRules"]
     assert rule["properties"]["destinationPortRange"] == "22"
@@ -82,7 +82,13 @@ def test_failed_launches_name_the_cause_and_leave_no_group(workspace, on_azure):
 
 @pytest.mark.parametrize(
     "properties",
-    [{"hardwareProfile": {"vmSise": "x"}}, {"priority": "spot"}, {"storageProfile": {"osDisk": {"diskSizeGB": "35"}}}],
+    [
+        {"hardwareProfile": {"vmSise": "x"}},
+        {"priority": "spot"},
+        {"storageProfile": {"osDisk": {"createOption": "FromImage", "diskSizeGB": "35"}}},
+        {"vmId": "read-only"},
+        {"resiliencyProfile": {}},  # of a later API version
+    ],
 )
 def test_the_fake_refuses_what_the_sdk_does_not_know(properties):
     check_body("virtualMachines", {"location": "westus2", "properties": {"priority": "Spot"}})

@@ -9,7 +9,7 @@ import pytest
 from tests.acceptance.runner.azure_gcp import cloud  # noqa: F401
 from tests.acceptance.runner.support import MACHINE, RUNNER, resource, summaries
 from tests.sandbox import azure, ci, gcp
-from tests.sandbox.fakecloud import BOOTED, CALLER, Refusal
+from tests.sandbox.fakecloud import CALLER, Refusal
 
 
 @pytest.mark.parametrize(("cli", "mode"), [("terraform", "attached"), ("tofu", "attached"), ("terraform", "binary")])
@@ -23,17 +23,16 @@ def test_a_runner_removes_itself_with_faults_1_to_5(workspace, cloud, cli, mode,
     assert cloud.secret not in cloud.fake.script(state["id"]) + cloud.teardown(state["id"])
     assert ci.TOKEN not in (w.dir / "terraform.tfstate").read_text()
 
-    assert cloud.remove_itself(state["id"], tmp_path).returncode == 1  # its identity has no role yet
-    cloud.trust()
     assert cloud.remove_itself(state["id"], tmp_path).returncode == 0
     assert cloud.fake.holds() == []
+    cloud.ci.remove(name=state["id"])
     w.age()
     result = w.plan()
     assert (result.drift, result.actions) == ({RUNNER: "delete"}, {RUNNER: "create"})
 
 
 def test_the_example(workspace, cloud):
-    w = workspace(cloud, env={"TF_VAR_identity": cloud.identity, "TF_VAR_service_account": cloud.identity})
+    w = workspace(cloud)
     w.use_example(f"runner-{cloud.name}")
     assert not w.apply().warnings
     assert w.outputs()["address"].startswith("203.0.113.")
@@ -42,25 +41,12 @@ def test_the_example(workspace, cloud):
 
 
 def test_the_least_permissions_in_the_guide_are_enough(workspace, cloud):
-    cloud.fake.permissions[CALLER] = cloud.least_permissions()
+    cloud.fake.permissions[CALLER] = cloud.least_permissions() | cloud.removal_permissions()
     cloud.fake.full = {cloud.pick("", "us-west1-b")}
-    cloud.ci.runners["cml-least"] = "online"  # the console is closed
     w = workspace(cloud)
     w.apply(cloud.runner(id="cml-least", instance_type="m+t4", spot=True, max_lifetime="1h"))
-    del cloud.ci.runners["cml-least"]
     w.destroy()
     assert cloud.fake.holds() == []
-
-
-def test_without_an_identity_the_plan_warns_and_the_next_apply_cleans_up(workspace, cloud, tmp_path):
-    w = workspace(cloud)
-    warned = summaries(w.apply(cloud.runner(), replan=False), "warning")["it"]
-    assert "cannot delete itself" in warned and "instance_permission_set" in warned
-    first = w.state(RUNNER)["id"]
-    assert "no identity" in cloud.remove_itself(first, tmp_path).stderr
-    cloud.fake.power_off(first)
-    assert w.apply(replan=False).actions == {RUNNER: "replace"}
-    assert first not in " ".join(cloud.fake.holds())
 
 
 def test_forwarded_keys_remove_the_machine_and_stay_out_of_the_state(workspace, cloud, tmp_path):
@@ -82,7 +68,7 @@ def test_fault_4_credentials_that_expire_are_not_forwarded(workspace, cloud):
 
 
 def test_fault_7_an_error_on_the_console_fails_the_create_and_leaves_nothing(workspace, cloud):
-    cloud.fake.console = BOOTED + ci.error_line(f"Bad credentials {ci.TOKEN}") + "\n"
+    cloud.fake.guest = lambda _: ci.failed(f"Bad credentials {ci.TOKEN}") + "\n"
     w = workspace(cloud)
     result = w.apply(cloud.runner(), fails=True)
     assert "Bad credentials" in summaries(result)["it"]
@@ -128,7 +114,7 @@ def test_lost_answers_throttling_and_server_errors_make_one_machine(workspace, c
 
 
 def test_ctrl_c_during_the_launch_leaves_nothing(workspace, cloud):
-    cloud.fake.console = BOOTED  # never ready, so that the create cannot win the race
+    cloud.fake.guest = lambda _: ""  # never ready, so that the create cannot win the race
     w = workspace(cloud)
     result = w.interrupt(lambda: cloud.fake.calls[cloud.launch], cloud.runner())
     assert result.code
@@ -146,7 +132,7 @@ def test_faults_13_and_14_a_refused_delete_is_reported_and_keeps_the_machine(wor
 
 
 def test_a_failed_clean_up_keeps_the_machine_in_state(workspace, cloud):
-    cloud.fake.console = ci.error_line("no luck")
+    cloud.fake.guest = lambda _: ci.failed("no luck")
     cloud.fake.faults[cloud.removal] = [Refusal(401, "ExpiredAuthenticationToken", "The token has expired.")] * 2
     w = workspace(cloud)
     assert "could not be removed" in w.apply(cloud.runner(), fails=True).warnings
@@ -204,7 +190,7 @@ def test_a_machine_of_the_go_provider_is_read_and_deleted_with_its_parts(workspa
 
 def test_fault_16_a_retired_type_fails_the_plan_without_a_call(workspace, cloud):
     said = summaries(workspace(cloud).plan(cloud.machine(instance_gpu="k80"), fails=True))["it"]
-    assert "successor is m+t4" in said
+    assert f"successor is m+{cloud.pick('t4', 'l4')}" in said
     assert not cloud.fake.calls
 
 

@@ -35,8 +35,11 @@ def old_workspace(workspace, ec2, edit=None, marked=False, **options):
     config, state = recorded("old_config.tf.json"), recorded("old_state.json")
     del config["terraform"]
     blocks = [next(iter(each.values())) for each in config["resource"].values()]
+    held = [each["instances"][0]["attributes"] for each in state["resources"]]
+    blocks[0]["repo"] = held[0]["repo"] = ec2.ci.github
+    held[0]["token"] = ci.TOKEN  # which the Go provider took from CML_TOKEN
     if edit:
-        edit(blocks, [each["instances"][0]["attributes"] for each in state["resources"]])
+        edit(blocks, held)
     for each in state["resources"] if marked else ():  # as a later CLI would have stored it
         names = each["instances"][0]["attributes"].keys() & {"ssh_private", "startup_script", "token"}
         each["instances"][0]["sensitive_attributes"] = [[{"type": "get_attr", "value": name}] for name in sorted(names)]
@@ -159,7 +162,7 @@ def test_the_configuration_that_cml_writes_applies_and_its_debug_log_holds_no_se
     w.write(json.dumps(document), "main.tf.json")
     w.apply()
     name = w.state(OLD_RUNNER)["id"]
-    assert (ec2.launches[name]["InstanceType"], ec2.ci.runners[name]) == ("g4dn.xlarge", "online")
+    assert (ec2.launches[name]["InstanceType"], ec2.ci.statuses()[name]) == ("g4dn.xlarge", "online")
     log = (w.dir / "debug.log").read_text()
     assert "ec2:RunInstances" in log
     assert ci.TOKEN not in log
@@ -177,13 +180,13 @@ def test_an_import_recovers_the_arguments_and_replaces_nothing(workspace, ec2):
 
     w.import_(RUNNER, made[RUNNER]["id"])
     w.import_(MACHINE, f" AWS/us-west-1/{made[MACHINE]['id']}\r\n")
-    assert w.state(RUNNER) == made[RUNNER] | {"ssh_private": None, "ssh_public": None}
+    assert w.state(RUNNER) == made[RUNNER] | {"ssh_private": None, "ssh_public": None, "runner_id": None}
     assert w.state(MACHINE)["unread_arguments"] == ["startup_script"]
     assert w.apply().actions == {MACHINE: "update"}
     changed = config.replace("a,b", "a").replace("/bin/sh", "/bin/dash")
     assert w.plan(changed).actions == {RUNNER: "replace", MACHINE: "replace"}
     w.destroy()
-    assert ec2.holdings("cml-import") == []
+    assert (ec2.holdings("cml-import"), ec2.ci.statuses()) == ([], {})
 
 
 def test_an_import_keeps_the_default_region_and_takes_a_made_up_name(workspace, ec2):

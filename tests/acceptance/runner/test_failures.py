@@ -13,7 +13,7 @@ def by_name(**guests):
     """A guest that acts by the word in its runner's name."""
 
     def boot(user_data):
-        name = ci.arguments(user_data)[0].removeprefix("--name=")
+        name = ci.settings(user_data)["MUSTER_NAME"]
         return guests[name.split("-")[2]](name)
 
     return boot
@@ -21,20 +21,23 @@ def by_name(**guests):
 
 def test_the_list_of_each_ci_service_shows_readiness_without_optional_permissions(workspace, ec2):
     ec2.denied = OPTIONAL
-    ec2.ci.runners |= {f"other-{number}": "online" for number in range(150)}
+    for number in range(300):
+        ec2.ci.add(("github", "gitlab")[number % 2], f"other-{number}", status="online")
     repos = {
         "github": ("github", ec2.ci.github + ".git"),
         "organisation": ("GitHub", f"{ec2.ci.url}/example/"),
         "gitlab": ("gitlab", ec2.ci.gitlab),
         "below": ("gitlab", ec2.ci.gitlab_below),
+        "bitbucket": ("bitbucket", ec2.ci.github),
     }
     w = workspace(ec2)
     config = [runner(ec2, label, name="listed", driver=driver, repo=repo) for label, (driver, repo) in repos.items()]
     assert w.apply("".join(config), replan=False).warnings == ""
-    assert len(ec2.holdings("cml-listed")) == 4
+    assert len(ec2.holdings("cml-listed")) == 5
     ec2.denied = OPTIONAL | {"DeleteSecurityGroup"}
     w.destroy()
     assert ec2.holdings("cml-listed") == []
+    assert len(ec2.ci.entries) == 300
 
 
 def test_the_console_shows_readiness_and_ready_wins_fault_7(workspace, ec2):
@@ -43,17 +46,17 @@ def test_the_console_shows_readiness_and_ready_wins_fault_7(workspace, ec2):
         return f'{ci.READY}\n{{"level":"info","message":"runner status","reason":"single job","status":"terminated"}}'
 
     ec2.guest = by_name(slow=lambda _: f"not JSON\n{ci.READY}", quick=quick)
-    ec2.ci.intercept = lambda _: web.reply(403, {"message": "Your address is not allowed"})
+    ec2.ci.intercept = lambda _: web.reply(503, {"message": "Not from your address"})
     w = workspace(ec2)
-    slow = runner(ec2, "slow", name="console-slow", driver="bitbucket", instance_type="s")
+    slow = runner(ec2, "slow", name="console-slow", driver="bitbucket", instance_type="t2.micro")
     assert w.apply(slow, replan=False).warnings == ""
-    w.apply(runner(ec2, "quick", name="console-quick", single=True), replan=False)
+    w.apply(runner(ec2, "quick", name="console-quick", single=True, agent="cml"), replan=False)
     assert w.addresses() == ["muster_cml_runner.quick"]
     assert ec2.holdings("cml-console") == []
 
 
 def test_a_runner_that_cannot_be_seen_is_kept_with_a_warning(workspace, ec2):
-    ec2.denied = OPTIONAL
+    ec2.denied, ec2.ci.intercept = OPTIONAL, lambda _: web.reply(403, {"message": "Your address is not allowed"})
     w = workspace(ec2)
     result = w.apply(runner(ec2, name="blind", driver="bitbucket", raw='timeouts { create = "4s" }'), replan=False)
     assert "cannot be seen from here" in result.warnings
@@ -62,16 +65,14 @@ def test_a_runner_that_cannot_be_seen_is_kept_with_a_warning(workspace, ec2):
 
 def test_a_failed_start_names_its_cause_shows_the_log_and_leaves_nothing_fault_7(workspace, ec2):
     def offline(name):
-        ec2.ci.runners[name] = "offline"
+        ec2.ci.add("github", name)
         return "still installing"
 
     (vpc,) = ec2.client().describe_vpcs(Filters=[{"Name": "is-default", "Values": ["true"]}])["Vpcs"]
     group = ec2.client().create_security_group(GroupName="silent", Description="x", VpcId=vpc["VpcId"])["GroupId"]
     noise = "".join(f"line {number}\n" for number in range(200))
     ec2.guest = by_name(
-        error=lambda _: (
-            f"{noise}\x1b[31m+ echo {ci.TOKEN}\n" + ci.error_line(f'No "luck" for {ci.TOKEN}') + f"\n{noise}"
-        ),
+        error=lambda _: f"{noise}\x1b[31m+ echo {ci.TOKEN}\n" + ci.failed(f'No "luck" for {ci.TOKEN}') + f"\n{noise}",
         ended=lambda name: ec2.power_off(name) or "Kernel panic",
         silent=offline,
     )
@@ -95,7 +96,7 @@ def test_a_failed_start_names_its_cause_shows_the_log_and_leaves_nothing_fault_7
     assert "line 100\n" not in result.errors
     assert ci.TOKEN not in result.stdout
     assert not [name for name in ec2.launches if "fails-token" in name]
-    assert (w.addresses(), ec2.holdings("cml-fails")) == ([], [])
+    assert (w.addresses(), ec2.holdings("cml-fails"), ec2.ci.statuses()) == ([], [], {})
 
 
 def test_no_token(workspace, ec2):
@@ -113,7 +114,7 @@ def test_ctrl_c_removes_the_machine(workspace, ec2):
 
 
 def test_a_machine_that_cannot_be_removed_stays_in_the_state(workspace, ec2):
-    ec2.guest, ec2.denied = lambda _: ci.error_line("disk full"), {"TerminateInstances"}
+    ec2.guest, ec2.denied = lambda _: ci.failed("disk full"), {"TerminateInstances"}
     w = workspace(ec2)
     result = w.apply(runner(ec2, name="stuck"), fails=True)
     assert w.tainted(RUNNER)

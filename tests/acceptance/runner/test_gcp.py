@@ -24,9 +24,9 @@ def test_what_is_asked_for_with_faults_11_and_17(workspace, on_gcp):
     w.apply("".join(on_gcp.machine(name, id=f"cml-{name}", **each) for name, each in machines.items()))
     plain, t4, l4, h100, _, own = (fake.instance(f"cml-{name}") for name in machines)
     assert plain["scheduling"] == {"maxRunDuration": {"seconds": "5400"}, "instanceTerminationAction": "DELETE"}
-    assert (plain["labels"], fake.script("cml-plain")) == ({"team": "ml"}, "é\r\n")
+    assert (plain["labels"], fake.script("cml-plain")) == ({"team": "ml"}, "é\n")
     assert fake.metadata("cml-plain")["ssh-keys"] == "ubuntu:" + w.state("muster_machine.plain")["ssh_public"].strip()
-    assert "serviceAccounts" not in plain
+    assert "serviceAccounts" not in l4
     assert t4["guestAccelerators"][0]["acceleratorCount"] == 4
     scopes = [f"{gcp.AUTH}devstorage.read_only", f"{gcp.AUTH}compute"]
     assert t4["serviceAccounts"] == [{"email": ACCOUNT, "scopes": scopes}]

@@ -10,7 +10,7 @@ from resources.catalog import MUSTER
 from tests.acceptance.runner.support import MACHINE, RUNNER, encoded, resource, summaries
 from tests.paths import ROOT
 from tests.sandbox import web
-from tests.sandbox.ci import READY, TOKEN, Ci, error_line
+from tests.sandbox.ci import READY, TOKEN, Ci, failed, laid_open
 from tests.sandbox.kubernetes import Kubernetes, OtherKubernetes
 from tests.sandbox.kubernetes.node import Outcome
 from tfplugin.testing import Host
@@ -53,6 +53,7 @@ class Place:
 @pytest.fixture
 def place(sandbox):
     made = Place(sandbox)
+    made.ci.reset()
     yield made
     made.cluster.intercept = None
 
@@ -81,7 +82,7 @@ def test_the_example_with_the_least_permissions(workspace, place, cli, mode):
     limits = {"cpu": "8", "memory": "64Gi", "nvidia.com/gpu": "1", "ephemeral-storage": "35G"}
     assert pod["containers"][0]["resources"]["limits"] == limits
     assert [owner["uid"] for owner in secret["metadata"]["ownerReferences"]] == [job["metadata"]["uid"]]
-    assert decoded(secret)["REPO_TOKEN"] == TOKEN
+    assert TOKEN not in laid_open(json.dumps(secret))
     seen = json.dumps(job) + applied.stderr + "".join(path.read_text() for path in w.dir.glob("*.log"))
     seen += (w.dir / "terraform.tfstate").read_text()
     assert "calling POST /apis/batch" in seen
@@ -95,7 +96,8 @@ def test_the_example_with_the_least_permissions(workspace, place, cli, mode):
 def test_an_ended_runner_leaves_the_state_and_the_cluster(workspace, place):
     w = workspace(place)
     w.apply(place.runner(), replan=False)
-    place.steer(Outcome(0, READY))
+    place.steer(Outcome(0, f"{READY}\nmuster-status: job started\n"))
+    place.ci.reset()
     assert w.plan().actions == {RUNNER: "create"}
     job = place.only("jobs")
     assert job["spec"]["ttlSecondsAfterFinished"] == 120
@@ -121,7 +123,7 @@ def test_a_machine_its_import_and_a_changed_namespace(workspace, place, tmp_path
     job = place.only("jobs")
     pod = job["spec"]["template"]["spec"]
     assert decoded(place.only("secrets")) == {"boot.sh": script}
-    assert (pod["serviceAccountName"], pod["nodeSelector"]) == ("trainer", {"accelerator": "nvidia-l40s"})
+    assert (pod["serviceAccountName"], "nodeSelector" in pod) == ("trainer", False)
     assert pod["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] == "2"
     assert (job["metadata"]["labels"], job["metadata"]["annotations"]["note"]) == ({"team": "ml"}, "not a label!")
 
@@ -168,7 +170,6 @@ def test_unknown_inputs(workspace, place):
     maps = f'metadata = {{ a = {later} "b" }}\nkubernetes_node_selector = {{ pool = {later} "gpu" }}\n'
     every = maps + "\n".join(f"{name} = {later} {value}" for name, value in values.items())
     block = f'resource "muster_cml_runner" "every" {{\ndriver = "github"\nrepo = "{place.ci.github}"\n{every}\n}}\n'
-    place.steer(Outcome(None, READY))
     w = workspace(place)
     w.apply('resource "terraform_data" "later" {}\n' + block + machine(raw=maps))
     for job in place.cluster.list("jobs", place.ns):
@@ -183,17 +184,17 @@ def test_unknown_inputs(workspace, place):
 
 def test_a_failed_create_says_why_and_leaves_nothing(workspace, place):
     missing = 'failed to resolve reference "example.com/typo:1": not found'
-    place.steer(Outcome(1, f"using {TOKEN}\n{error_line('Bad credentials')}\n"), "cml-token")
+    place.steer(Outcome(1, f"using {TOKEN}\n{failed('Bad credentials')}\n"), "cml-token")
     place.steer(Outcome(137, "loading weights\n", message="OOMKilled"), "cml-memory")
     place.steer(Outcome(waiting="ErrImagePull", message=missing), "cml-image")
     w = workspace(place)
-    failed = w.apply("".join(place.runner(name, name=name) for name in ("token", "memory", "image")), fails=True)
-    said = summaries(failed)
+    result = w.apply("".join(place.runner(name, name=name) for name in ("token", "memory", "image")), fails=True)
+    said = summaries(result)
     assert "Bad credentials" in said["token"]
     assert "OOMKilled: exit code 137" in said["memory"]
     assert missing in said["image"]
-    assert "loading weights" in failed.errors
-    assert TOKEN not in failed.errors
+    assert "loading weights" in result.errors
+    assert TOKEN not in result.errors
     assert w.addresses() == []
     assert place.becomes_empty()
 
@@ -233,12 +234,7 @@ def test_a_missing_permission_is_found_before_anything_is_made(workspace, place)
 
 
 def test_without_the_log_the_ci_service_tells(workspace, place):
-    def register(pod):
-        place.ci.runners[pod["metadata"]["labels"]["job-name"]] = "online"
-        return Outcome(None)
-
     place.restrict("pods/log", "events")
-    place.steer(register)
     assert not workspace(place).apply(place.runner(), replan=False).warnings
 
 

@@ -38,6 +38,9 @@ def test_life_cycle_with_faults_1_2_3_4_11_and_12(workspace, ec2, cli, mode):
     assert ci.settings(user_data)["MUSTER_TEARDOWN"] == ""
     assert ci.TOKEN not in " ".join(ci.arguments(user_data))
     (group,) = ec2.client().describe_security_groups(GroupIds=[launch["SecurityGroupId.1"]])["SecurityGroups"]
+    assert group["IpPermissions"] == []
+    shared = ec2.launches[w.state(MACHINE)["id"]]["SecurityGroupId.1"]
+    (group,) = ec2.client().describe_security_groups(GroupIds=[shared])["SecurityGroups"]
     assert [(rule["FromPort"], rule["ToPort"]) for rule in group["IpPermissions"]] == [(22, 22)]
     assert ec2.user_data(w.state(MACHINE)["id"]) == b"#cloud-config\n"
 
@@ -59,9 +62,9 @@ def test_what_replaces_and_what_does_not(workspace, ec2):
         "region": "US-West",
         "max_lifetime": "60m",
         "repo": ec2.ci.github + ".git",
-        "token": None,
     }
     w.assert_no_changes(runner(ec2, **first | spelled, metadata={}, docker_volumes=[], labels=""))
+    assert w.plan(runner(ec2, **first | {"token": None})).actions == {RUNNER: "update"}  # it leaves the state
     assert w.plan(runner(ec2, **first, raw='timeouts { create = "1h" }')).actions == {RUNNER: "update"}
     for change in ({"image": None}, {"token": "another-token"}, {"startup_script": encoded("true")}):
         assert w.plan(runner(ec2, **first | change)).actions == {RUNNER: "replace"}, change
@@ -139,5 +142,5 @@ def test_a_chosen_id_is_used_but_never_taken_from_another_machine(workspace, ec2
     assert "import it" in other.apply(machine(id="cml-chosen"), fails=True).errors
     assert (other.addresses(), ec2.holdings("cml-chosen")) == ([], ["instance cml-chosen"])
     owner.apply(machine(id="cml-chosen", instance_type="s"), replan=False)
-    assert [each["InstanceType"] for each in ec2.instances("cml-chosen")] == ["t2.micro"]
+    assert [each["InstanceType"] for each in ec2.instances("cml-chosen")] == ["t3.micro"]
     owner.destroy()

@@ -10,11 +10,10 @@ from tests.harness.sites.kubernetes import ClusterSite
 from tests.sandbox import web
 from tests.sandbox.azure import Azure
 from tests.sandbox.certificate import Certificate
-from tests.sandbox.ci import READY, TOKEN, Ci
+from tests.sandbox.ci import TOKEN, Ci
 from tests.sandbox.ec2 import Ec2, failure
 from tests.sandbox.fakecloud import Refusal
 from tests.sandbox.gcp import Gcp
-from tests.sandbox.kubernetes.node import Outcome
 
 STATUS = {THROTTLED: 429, SERVER_ERROR: 500, EXPIRED: 401}
 
@@ -26,7 +25,7 @@ def anonymous(text):
 
 class CiUpstream(Upstream):
     def name(self, request):
-        return "list runners"
+        return f"{request.method} {re.sub(r'[0-9]+$', '*', request.path.rpartition('/')[2])}"
 
     def refuse(self, fault, request):
         said = {THROTTLED: "API rate limit exceeded", SERVER_ERROR: "Server Error", EXPIRED: "Bad credentials"}
@@ -71,7 +70,7 @@ class Ec2Upstream(Upstream):
 
 
 class Ec2Site(CloudSite, AwsSite):
-    """Each slot has a region that no other test uses. A console is empty at first, so that the CI service is asked."""
+    """Each slot has a region that no other test uses."""
 
     family, cloud = "Runners on AWS", "aws"
     REGIONS = (
@@ -82,7 +81,6 @@ class Ec2Site(CloudSite, AwsSite):
     def __init__(self, sandbox, slot=0):
         super().__init__(sandbox, slot)
         self.region, self.ec2 = self.REGIONS[slot], Ec2(sandbox)
-        self.ec2.guest, self.ec2.intercept = lambda _: "", self._boot_slowly
         self.client = self.ec2.client(self.region)
         self.front(Ec2Upstream(self.ec2.url), self.ci)
 
@@ -111,12 +109,6 @@ class Ec2Site(CloudSite, AwsSite):
         return [
             each for each in self.client.describe_security_groups()["SecurityGroups"] if each["GroupName"] != "default"
         ]
-
-    def _boot_slowly(self, action, send):
-        answer = send()
-        if action == "GetConsoleOutput":
-            self.ec2.consoles = dict.fromkeys(self.ec2.consoles, READY)
-        return answer
 
 
 class FakeUpstream(Upstream):
@@ -221,6 +213,7 @@ class GcpSite(FakeSite):
         return {
             "GOOGLE_APPLICATION_CREDENTIALS_DATA": json.dumps(self.fake.key | {"token_uri": f"{login}/token"}),
             "CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE": f"{url}/compute/v1/",
+            "CLOUDSDK_API_ENDPOINT_OVERRIDES_IAM": url,
             "CML_TOKEN": TOKEN,
         }
 
@@ -235,7 +228,6 @@ class KubernetesSite(CloudSite, ClusterSite):
     def __init__(self, sandbox, slot=0):
         super().__init__(sandbox, slot)
         self.name = self.cluster.namespace("runfaults")
-        self.cluster.node.steer(self.name, Outcome(None, READY))
         self.front(self.ci)
 
     def pointing(self, label, user):

@@ -48,6 +48,7 @@ class AzureBackend(Backend):
         choices.location(spec.region)
         size = choices.size(spec)
         choices.image_reference(choices.image(spec))
+        choices.identities(spec.permission_set)
         choices.check_subnet(spec.azure_subnet_id)
         choices.check_tags(spec.metadata)
         tables.check_size(len(script.encode()), SCRIPT_BYTES, choices.CLOUD)

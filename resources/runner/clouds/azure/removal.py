@@ -27,18 +27,18 @@ class Removal:
         self._api, self._ctx, self._group = api, ctx, group
         self._identities = choices.identities(spec.permission_set)
         self._scope, self._assigns = group.machine if shared else group.path, spec.needs_right
+        self._able: bool | None = False
+        """Whether an identity of the user's may delete the machine already. None if that cannot be seen."""
 
     def arrange(self) -> None:
         """Once the group exists, and before anything that is billed."""
         if not self._assigns:
             return
-        able = self._ask(self._identity_may_delete) if self._identities else False
-        if able:
+        self._able = self._ask(self._identity_may_delete) if self._identities else False
+        if self._able:
             self._assigns = False
         elif self._ask(self._caller_may_assign) is False:
-            if able is False:
-                raise self._refusal(f"the caller lacks {ASSIGN}")
-            self._trust()
+            self._do_without(f"the caller lacks {ASSIGN}")
 
     def grant(self, machine: dict[str, Any]) -> None:
         """As soon as Azure has accepted the VM, whose document names its identity."""
@@ -61,11 +61,13 @@ class Removal:
             )
         except CallError as error:
             if error.status == 403:  # a condition on the caller's role can forbid this one
-                raise self._refusal(f"the caller lacks {ASSIGN} for the role Contributor") from error
-            if error.code != "RoleAssignmentExists":
+                self._do_without(f"the caller lacks {ASSIGN} for the role Contributor")
+            elif error.code != "RoleAssignmentExists":
                 raise
 
-    def _trust(self) -> None:
+    def _do_without(self, lacking: str) -> None:
+        if self._able is False:
+            raise self._refusal(lacking)
         self._assigns = False
         self._ctx.warn(
             f"Whether the identity of {self._group.name} may delete it cannot be seen. If not, it stays billed.",

@@ -25,7 +25,7 @@ class Removal:
         self._api, self._iam, self._ctx, self._spec = api, gcp.Gcp(clients, ctx, "iam"), ctx, spec
         self._given, self._binds = choices.account(spec.permission_set), spec.needs_right
         self._project = f"projects/{api.project}"
-        self.account = self._given
+        self.account, self._lag = self._given, 0
 
     def arrange(self, zone: str) -> None:
         """Before anything that is billed."""
@@ -40,14 +40,7 @@ class Removal:
         except CallError as error:
             if not gcp.is_forbidden(error):
                 raise
-            if not self._given:
-                raise cannot_remove(self._spec.id, error.summary, _CURE) from error
-            self._binds = False
-            self._ctx.warn(
-                f"Whether {self._given.email} may delete {self._spec.id} cannot be seen. If not, its disk is billed.",
-                f"muster could not give it that right. {error.summary}",
-                at="instance_permission_set",
-            )
+            self._do_without(error)
 
     def launch(self, insert: Callable[[], None]) -> None:
         """Runs the insert of an instance that has `account`."""
@@ -73,7 +66,18 @@ class Removal:
         except CallError as error:
             if error.status not in (400, 403):
                 raise
+            self._do_without(error)
+
+    def _do_without(self, error: CallError) -> None:
+        """The user's account may have the right by a role of its own."""
+        if not self._given:
             raise cannot_remove(self._spec.id, error.summary, _CURE) from error
+        self._binds = False
+        self._ctx.warn(
+            f"Whether {self._given.email} may delete {self._spec.id} cannot be seen. If not, its disk is billed.",
+            f"muster could not give it that right. {error.summary}",
+            at="instance_permission_set",
+        )
 
     def _probe(self, zone: str) -> None:
         """Compute Engine checks the permission before it finds that there is no such instance."""
@@ -94,15 +98,16 @@ class Removal:
         return Account(email, [f"{AUTH}compute"])
 
     def _share(self, kind: str, name: str, body: dict[str, Any]) -> None:
-        collection = f"{self._project}/{kind}"
-        shared.ensure(self._iam, name, f"{collection}/{name}", lambda doing: self._iam.post(doing, collection, body))
+        path = f"{self._project}/{kind}"
+        if shared.ensure(self._iam, name, f"{path}/{name}", lambda doing: self._iam.post(doing, path, body)):
+            self._lag = LAG_SECONDS
 
     def _once_known(self, call: Callable[[], T]) -> T:
         def is_too_new(error: CallError) -> bool:
             named = ROLE in error.message or "gserviceaccount.com" in error.message
             return named and any(words in error.message for words in ("does not exist", "not found", "not supported"))
 
-        return self._ctx.retry(call, on=CallError, when=is_too_new, seconds=LAG_SECONDS)
+        return self._ctx.retry(call, on=CallError, when=is_too_new, seconds=self._lag)
 
 
 def check(spec: Spec) -> None:

@@ -21,15 +21,18 @@ def exists(api: gcp.Gcp, what: str, path: str) -> bool | None:
         return None
 
 
-def ensure(api: gcp.Gcp, what: str, path: str, make: Callable[[str], object]) -> None:
-    """A caller who may neither look nor make it goes on: someone else may have made it."""
+def ensure(api: gcp.Gcp, what: str, path: str, make: Callable[[str], object]) -> bool:
+    """False if the caller may neither look nor make it. Someone else may have made it."""
     if there := exists(api, what, path):
-        return
+        return True
     try:
         make(f"Creating {what}")
     except CallError as error:
-        if error.status != 409 and not (there is None and gcp.is_forbidden(error)):
+        if there is None and gcp.is_forbidden(error):
+            return False
+        if error.status != 409:
             raise
+    return True
 
 
 def interface(api: gcp.Gcp, spec: Spec) -> dict[str, Any]:
