@@ -1,7 +1,9 @@
 #!/bin/bash
 # Stands in for the command whose name it has. Notes each call, and fails those listed in /test/failing.
-call="${0##*/} $*"
-[[ $call == cml* ]] && call=cml
+name=${0##*/}
+[[ $name == sleep && $1 == [12] ]] && exec /stand-ins/real-sleep 0.02 # the pause of a loop that watches
+call="$name $*"
+[[ $name =~ ^(cml|run.sh|gitlab-runner)$ ]] && call=agent
 echo "$call" >>/test/calls
 if [[ -e /test/failing ]]; then
   while read -r beginning; do
@@ -9,21 +11,23 @@ if [[ -e /test/failing ]]; then
   done </test/failing
 fi
 case $call in
-"curl "*) cp /stand-ins/cml "${*: -2:1}" ;;
+"curl "*/api/v4/runners) ;;
+"curl "*) cp "/test/downloads/${call##*/}" "${*: -2:1}" ;;
 "npm "*) cp /stand-ins/cml "$4/bin/cml" ;;
 "ubuntu-drivers install") cp /stand-ins/nvidia-smi /bin ;;
 "sleep 10") [[ -d /var/lib/waagent ]] && cp /stand-ins/nvidia-smi /bin ;; # Azure's extension
 "apt-get "*nvidia-container-toolkit) cp /stand-ins/nvidia-ctk /bin ;;
-cml)
+"uname -m") cat /test/architecture ;;
+"systemctl is-system-running") echo stopping ;;
+"systemctl list-jobs") cat /test/jobs ;;
+"journalctl "*) cat /test/journal ;;
+"config.sh "*) env -0 >/test/configuration ;;
+agent)
   printf '%s\0' "$@" >/test/arguments
   env -0 >/test/environment
-  if [[ $REPO_TOKEN != good-token ]]; then
-    echo '{"level":"error","message":"Bad credentials"}' >&2
-    exit 1
-  fi
-  echo '{"level":"info","message":"runner status","status":"ready"}' >&2
-  [[ -e /test/crash ]] && exit 137
-  echo '{"level":"info","message":"runner status","reason":"timeout:300","status":"terminated"}' >&2
+  # shellcheck source=/dev/null
+  source /test/life
+  exit
   ;;
 esac
 exit 0

@@ -21,7 +21,7 @@ muster_read() {
   case $1 in
   *'"status":"ready"'*) muster_on_ready ;;
   *'"status":"job_started"'* | *'Cancelling shutdown'*) muster_on_job ;;
-  *'"status":"job_ended"'*) muster_on_job_end ;;
+  *'"status":"job_ended"'*) muster_rest ;;
   esac
 }
 

@@ -38,8 +38,8 @@ muster_start_agent() {
 # A job's name ends its line, and could hold any of the later patterns.
 muster_read() {
   case $1 in
-  *': Running job: '*) muster_on_job ;;
-  *': Job '*' completed with result: '*) muster_on_job_end ;;
+  *': Running job: '*) muster_busy=yes && muster_on_job ;;
+  *': Job '*' completed with result: '*) muster_busy='' && muster_rest ;;
   *': Listening for Jobs'*) muster_on_ready ;;
   *': Runner connect error: '*) muster_if_unlimited muster_allow 1800 "failed: GitHub cannot be reached" ;;
   *': Runner reconnected.'*) muster_if_unlimited muster_rest ;;

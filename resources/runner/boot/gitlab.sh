@@ -36,7 +36,7 @@ muster_start_agent() {
 muster_read() {
   case $1 in
   *'"msg":"Checking for jobs... received"'*) muster_on_job ;;
-  *'"msg":"Job succeeded'* | *'"msg":"Job failed'* | *'"msg":"Failed to process build"'*) muster_on_job_end ;;
+  *'"msg":"Job succeeded'* | *'"msg":"Job failed'* | *'"msg":"Failed to process build"'*) muster_rest ;;
   *'"msg":"Starting runner for '*) muster_on_ready ;;
   *'"msg":"Runner is not healthy!"'*) muster_allow 1 "failed: GitLab refuses the runner's token" ;;
   *'"msg":"Checking for jobs... '*) muster_on_no_answer ;;

@@ -1,5 +1,5 @@
 # Runs the set-up and the agent, and ends them at the deadline. There is always one, except during a job, and while
-# a runner with no idle timeout waits for one. The agent's file turns the lines of its log into calls of muster_on_*.
+# a runner with no idle timeout waits for one. The agent's file turns the lines of its log into the calls below.
 
 muster_rest() {
   if [[ $MUSTER_SINGLE && -e $muster_live/worked ]]; then
@@ -21,18 +21,12 @@ muster_on_ready() {
 muster_on_job() {
   muster_on_ready
   : >"$muster_live/worked"
-  muster_busy=yes
   muster_allow 0 ""
   muster_say "job started"
 }
 
-muster_on_job_end() {
-  muster_busy=
-  muster_rest
-}
-
 muster_follow() {
-  local muster_busy='' line last=''
+  local line last=''
   trap '' TERM INT
   while IFS= read -r line && [[ $line != *muster-end-of-log ]]; do
     printf '%s\n' "$line"
@@ -56,12 +50,12 @@ muster_stop() {
   [[ -e $muster_dir/may-reboot ]] || muster_conclude "$1"
   muster_tick
   muster_kill_at=${muster_kill_at:-$((muster_clock + 55))}
-  kill -TERM "$muster_agent" 2>/dev/null
+  kill -TERM "$muster_pid" 2>/dev/null
 }
 
 muster_supervise() {
   local worker=''
-  while [[ -e /proc/$muster_agent ]]; do
+  while [[ -e /proc/$muster_pid ]]; do
     if muster_has_worker; then
       worker=seen
     elif [[ $worker ]]; then
@@ -71,7 +65,7 @@ muster_supervise() {
     fi
     if [[ $muster_kill_at ]]; then
       muster_tick
-      ((muster_clock < muster_kill_at)) || kill -KILL -- "-$muster_agent"
+      ((muster_clock < muster_kill_at)) || kill -KILL -- "-$muster_pid"
     elif muster_is_late 0; then
       rm -f "$muster_dir/may-reboot"
       [[ -e $muster_live/ready ]] || muster_why+=": it was at $(<"$muster_live/step")"
@@ -92,13 +86,13 @@ muster_run() {
   follower=$! muster_kill_at=
   set -m # a group of its own, in which jobs can get SIGINT
   muster_work </dev/null 2>&1 &
-  muster_agent=$!
+  muster_pid=$!
   set +m
   trap 'muster_stop "ended: it was told to stop"' TERM INT
   muster_supervise
-  wait "$muster_agent"
+  wait "$muster_pid"
   status=$?
-  kill -KILL -- "-$muster_agent" 2>/dev/null
+  kill -KILL -- "-$muster_pid" 2>/dev/null
   echo muster-end-of-log >&"$muster_events"
   wait "$follower"
   [[ ! -e $muster_dir/may-reboot ]] || return 0

@@ -1,0 +1,72 @@
+"""The user data of a runner, and what its agent will say and do."""
+
+import base64
+import threading
+
+from resources.runner import agents
+from resources.runner.clouds import Spec
+from resources.runner.cml_runner import CmlRunner, CmlRunnerResource
+from tests.boot.guest import checksum
+from tfplugin import Operation
+
+KEY, CREDENTIAL = "forwarded 'key' $(id)", "good-token"
+LINES = {
+    "cml": [f'{{"message":"runner status","status":"{each}"}}' for each in ("ready", "job_started", "job_ended")],
+    "github": ["0Z: Listening for Jobs", "0Z: Running job: a", "0Z: Job a completed with result: Failed"],
+    "gitlab": [
+        f'{{"msg":"{each}"}}' for each in ("Starting runner for x", "Checking for jobs... received", "Job failed")
+    ],
+}
+HANG = "/stand-ins/real-sleep 100 & wait"
+_STEPS = """
+tell() {{ echo "$1"; /stand-ins/real-sleep 0.3; }}
+ready() {{ tell '{}'; until [[ $(cat /run/muster/deadline /tmp/*/deadline 2>/dev/null) != *set-up* ]]; do sleep 1; done; }}
+job() {{ tell '{}'; while grep -qs '^[1-9]' /run/muster/deadline; do sleep 1; done; }}
+job_end() {{ tell '{}'; until grep -qs ended /run/muster/deadline; do sleep 1; done; }}
+"""
+
+
+def after(seconds):
+    """Bash that sets the clock to this long after the start, and gives the watch time to see it."""
+    return f"printf '%s.00 0\\n' {100 + seconds} 1<>/test/uptime; /stand-ins/real-sleep 0.3"
+
+
+class Cloud:
+    """Its teardown notes that it ran, and with which key."""
+
+    container = native_deadline = False
+    removal_seconds = 150
+
+    def teardown(self, spec):
+        return 'echo "teardown $CLOUD_KEY" >>/test/calls; [[ ! -e /test/refuse ]]'
+
+    def is_arm(self, spec):
+        return False
+
+
+class Container(Cloud):
+    container = True
+
+
+def make(guest, agent="cml", cloud=Cloud, lifetime=None, script="", life="ready", **arguments):
+    """`life` is bash for the agent. In it, `ready`, `job` and `job_end` log that event."""
+    guest.put("/test/life", _STEPS.format(*LINES[agent]) + life)
+    given = {"repo": "https://ci.invalid/o/r", "token": CREDENTIAL, "agent": "cml" if agent == "cml" else "native"}
+    given |= {"driver": agent.replace("cml", "github"), "startup_script": base64.b64encode(script.encode()).decode()}
+    model, spec = CmlRunner(**given | arguments), Spec("cml-test", runner=True, max_lifetime=lifetime)
+    digest = checksum(guest.path("/test/downloads/x64.tar.gz"))
+    offered = f"x86_64 https://ci.invalid/x64.tar.gz {digest} \naarch64 https://ci.invalid/arm64.tar.gz {digest} \n"
+    handler, outline = CmlRunnerResource(None), agents.outline(model, cloud(), spec, CREDENTIAL)
+    handler._agent = outline._replace(credential=CREDENTIAL, **{"downloads": offered} if agent == "github" else {})
+    return handler.boot(Operation(threading.Event(), 1200), model, cloud(), spec, {"CLOUD_KEY": KEY})
+
+
+def booted(guest, agent="cml", **arguments):
+    assert guest.user_data(make(guest, agent, **arguments).script) == 0, guest.console
+    return guest
+
+
+def assert_removed(guest):
+    calls = guest.calls
+    assert f"teardown {KEY}" in calls and guest.powered_off, guest.console
+    assert calls.index(f"teardown {KEY}") < calls.index("systemctl poweroff")

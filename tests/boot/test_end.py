@@ -1,0 +1,139 @@
+"""How the boot script ends a machine. `fault_N` names a fault of the Go provider."""
+
+import email
+
+import pytest
+
+from resources.runner import boot, readiness
+from resources.runner.clouds import Spec
+from tests.boot.scripts import HANG, KEY, Cloud, after, assert_removed, booted, make
+
+
+def test_an_idle_exit_removes_the_machine_fault_5(guest, agent):
+    assert booted(guest, agent).serve() == 0
+    assert readiness.end_in(guest.console) == "the agent has finished"
+    signed_off = [call for call in guest.calls if call == "config.sh remove" or call.endswith("/api/v4/runners")]
+    assert len(signed_off) == (agent != "cml")
+    assert_removed(guest)
+
+
+def test_a_crash_removes_the_machine_fault_5(guest, agent):
+    assert booted(guest, agent, life="ready; kill -KILL $$").serve()
+    assert "the agent ended with status 137" in readiness.end_in(guest.console)
+    assert_removed(guest)
+
+
+def test_a_bad_token_removes_the_machine(guest):
+    booted(guest, life="""echo '{"level":"error","message":"Bad credentials"}'; echo stack; exit 1""").serve()
+    assert readiness.end_in(guest.console).endswith("starting the agent ended with status 1: Bad credentials")
+    assert_removed(guest)
+
+
+@pytest.mark.parametrize(
+    ("failing", "arguments", "cause"),
+    [
+        ("apt-get", {}, "installing packages ended with status 100"),
+        ("curl", {}, "installing CML ended with status 100"),
+        ("config.sh --unattended", {"agent": "github"}, "registering the agent ended with status 100"),
+        ("nothing", {"script": "set -e\nfalse\ntrue"}, "startup_script ended with status 1"),
+        ("nothing", {"script": "if then"}, "startup_script ended with status 2"),
+        ("nothing", {"script": "exit 0"}, "startup_script ended with status 0"),
+        ("nothing", {"script": "trap true EXIT; false"}, "startup_script ended with status 1"),
+        ("nothing", {"pre_install_script": "(exit 3)"}, "pre_install_script ended with status 3"),
+    ],
+)
+def test_a_failed_set_up_removes_the_machine_fault_22(guest, failing, arguments, cause):
+    guest.fail(failing)
+    booted(guest, **arguments).serve()
+    assert cause in readiness.end_in(guest.console)
+    assert "agent" not in guest.calls
+    assert len([call for call in guest.calls if call.startswith(failing)]) in (0, 5)
+    assert_removed(guest)
+
+
+def test_a_failure_to_install_the_units_removes_the_machine(guest):
+    guest.fail("systemctl enable")
+    guest.user_data(make(guest).script)
+    assert readiness.end_in(guest.console) == "could not install the services"
+    assert_removed(guest)
+
+
+@pytest.mark.parametrize(("where", "step"), [("script", "startup_script"), ("life", "starting the agent")])
+def test_what_hangs_before_the_runner_is_ready_is_ended(guest, agent, where, step):
+    booted(guest, agent, **{where: f"{after(1100)}; echo still-here; {after(1200)}; {HANG}"}).serve()
+    assert readiness.end_in(guest.console) == f"set-up did not finish in time: it was at {step}"
+    assert "still-here" in guest.console
+    assert_removed(guest)
+
+
+def test_a_job_has_no_deadline_and_the_idle_clock_starts_again_after_it(guest, agent):
+    life = f"ready; job; {after(90000)}; job_end; {after(90290)}; echo still-here; {after(90360)}; {HANG}"
+    booted(guest, agent, life=life).serve()
+    assert readiness.has_worked(guest.console) and "still-here" in guest.console
+    assert readiness.end_in(guest.console) == "no job for 300 seconds"
+    assert_removed(guest)
+
+
+def test_without_an_idle_timeout_a_runner_waits(guest, agent):
+    booted(guest, agent, idle_timeout=0, life=f"ready; {after(900000)}").serve()
+    assert readiness.end_in(guest.console) == "the agent has finished"
+
+
+def test_an_agent_that_stays_after_its_single_job_is_ended(guest, agent):
+    booted(guest, agent, single=True, idle_timeout=0, life=f"ready; job; job_end; {after(120)}; {HANG}").serve()
+    assert readiness.end_in(guest.console) == "the single job is done"
+
+
+def test_the_guard_ends_a_runner_whose_own_watch_is_stuck(guest):
+    booted(guest).put("/run/muster/deadline", "10 failed: stuck\n")
+    guest.guard()
+    assert readiness.end_in(guest.console) == "stuck" and "systemctl stop cml.service" in guest.calls
+    assert_removed(guest)
+
+
+def test_a_refused_teardown_is_repeated_and_the_machine_still_powers_off(guest):
+    guest.put("/test/refuse")
+    booted(guest).serve()
+    assert guest.calls.count(f"teardown {KEY}") == 5
+    assert_removed(guest)
+
+
+def test_a_reset_after_the_start_ends_the_runner(guest):
+    booted(guest).start()
+    guest.reset()
+    booted(guest).serve()  # GCP runs the user data again
+    assert (guest.calls.count("agent"), len([call for call in guest.calls if " enable " in call])) == (1, 1)
+    assert_removed(guest)
+
+
+@pytest.mark.parametrize("target", ["reboot", "poweroff"])
+def test_a_runner_that_shuts_down_removes_itself(guest, target):
+    booted(guest).shut_down(target)
+    assert guest.calls[-2:] == [f"teardown {KEY}", "systemctl poweroff --force"]
+
+
+def test_the_lifetime_ends_a_runner(guest):
+    booted(guest, lifetime=1).guard()
+    assert readiness.end_in(guest.console) == "max_lifetime is over" and "systemctl stop cml.service" in guest.calls
+    assert_removed(guest)
+
+
+def timer(guest):
+    document = boot.for_machine("#!/bin/sh", Cloud(), Spec("cml-test", max_lifetime=1), {"CLOUD_KEY": KEY}).script
+    guest.user_data(email.message_from_string(document).get_payload(0).get_payload(decode=True).decode())
+    assert not guest.powered_off and not guest.path("/etc/systemd/system/cml.service").exists()
+    return guest
+
+
+def test_the_lifetime_ends_a_plain_machine(guest):
+    timer(guest).guard()
+    assert_removed(guest)
+
+
+@pytest.mark.parametrize(
+    ("target", "journal", "goes"),
+    [("reboot", "", False), ("poweroff", "Power key pressed short.", False), ("poweroff", "", True)],
+)
+def test_a_plain_machine_goes_only_if_it_powers_itself_off(guest, target, journal, goes):
+    timer(guest).shut_down(target, journal)
+    assert (f"teardown {KEY}" in guest.calls) == goes

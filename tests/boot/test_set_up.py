@@ -1,0 +1,174 @@
+"""What the boot script installs, and what it gives the agent. `fault_N` names a fault of the Go provider."""
+
+import re
+import shutil
+import subprocess
+
+import pytest
+
+from resources.runner import readiness
+from tests.boot.scripts import CREDENTIAL, Container, assert_removed, booted, make
+from tests.paths import CONDA_BIN, ROOT
+
+AWKWARD = "a'b\"c $(touch /test/ran) `touch /test/ran` $HOME \\ ü\r\nEOF\nUNIT\n-x"
+
+
+@pytest.mark.parametrize("kind", ["machine", "container"])
+def test_shellcheck_passes(tmp_path, agent, kind):
+    parts = ["base", "work", "watch", agent, kind, *["packages"] * (kind == "machine")]
+    whole = "".join((ROOT / f"resources/runner/boot/{part}.sh").read_text() for part in parts)
+    (tmp_path / "whole.sh").write_text(f"#!/bin/bash\n{whole}")
+    files = [tmp_path / "whole.sh", ROOT / "tests/boot/stand_in.sh"]
+    checked = subprocess.run([CONDA_BIN / "shellcheck", *files], capture_output=True, text=True)
+    assert checked.returncode == 0, checked.stdout
+
+
+def test_only_two_files_for_root_hold_secrets_with_faults_3_and_6(guest, agent):
+    booted(guest, agent).start()
+    assert readiness.is_ready(guest.console)
+    assert not any("forwarded" in each for each in guest.seen_by_agent("environment"))
+    assert CREDENTIAL not in guest.console + "".join(guest.calls + guest.seen_by_agent("arguments"))
+    holders = [
+        path
+        for folder in ("etc", "usr/local/sbin", "var", "run")
+        for path in guest.path(folder).rglob("*")
+        if path.is_file() and re.search(b"good-token|forwarded", path.read_bytes())
+    ]
+    assert {path.name: path.stat().st_mode & 0o777 for path in holders} == {"credential": 0o600, "teardown": 0o600}
+    assert guest.path("/usr/local/bin/cml").is_symlink() and "terraform" not in "".join(guest.calls)
+
+
+def test_what_cml_is_given(guest):
+    booted(guest, single=True, idle_timeout=-1, docker_volumes=["/a:/b"]).start()
+    assert guest.seen_by_agent("arguments") == [
+        *("runner", "--name=cml-test", "--labels=cml", "--idle-timeout=-1", "--driver=github"),
+        *("--repo=https://ci.invalid/o/r", "--single", "--docker-volumes=/a:/b"),
+    ]
+    assert {"REPO_TOKEN=good-token", "_CML_RUNNER_SENSITIVE_ENV=REPO_TOKEN"} <= set(guest.seen_by_agent("environment"))
+    (download,) = [call for call in guest.calls if call.startswith("curl")]
+    assert download.endswith("/releases/download/v0.20.6/cml-linux")
+
+
+def test_a_cml_that_would_pass_its_variables_to_jobs_gets_the_token_in_none(guest):
+    booted(guest, cml_version="0.20.0").start()
+    assert f"--token={CREDENTIAL}" in guest.seen_by_agent("arguments")
+    assert CREDENTIAL not in "".join(guest.seen_by_agent("environment"))
+
+
+@pytest.mark.parametrize("single", [True, False])
+def test_what_githubs_agent_is_given(guest, single):
+    booted(guest, "github", single=single, labels="a, b").start()
+    assert (f"ACTIONS_RUNNER_INPUT_JITCONFIG={CREDENTIAL}" in guest.seen_by_agent("environment")) == single
+    assert ("config.sh --unattended --replace" in guest.calls) != single
+    if not single:
+        wanted = {"TOKEN": CREDENTIAL, "URL": "https://ci.invalid/o/r", "NAME": "cml-test", "LABELS": "a,b"}
+        assert {f"ACTIONS_RUNNER_INPUT_{k}={v}" for k, v in wanted.items()} <= set(guest.seen_by_agent("configuration"))
+
+
+def test_what_gitlabs_agent_is_given(guest):
+    booted(guest, "gitlab", docker_volumes=[AWKWARD]).start()
+    wanted = {"run-single", "--executor=docker", "--docker-image=iterativeai/cml:latest", f"--docker-volumes={AWKWARD}"}
+    assert wanted <= set(guest.seen_by_agent("arguments"))
+    assert f"CI_SERVER_TOKEN={CREDENTIAL}" in guest.seen_by_agent("environment")
+
+
+@pytest.mark.parametrize(("agent", "own"), [("github", "arm64.tar.gz"), ("gitlab", "gitlab-runner-linux-arm64")])
+def test_an_arm_machine_downloads_for_arm_and_checks_it(guest, agent, own):
+    guest.put("/test/architecture", "aarch64\n")
+    made = make(guest, agent)
+    with open(guest.path(f"/test/downloads/{own}"), "a") as file:
+        file.write("\n")
+    guest.user_data(made.script)
+    guest.start()
+    fetched = {call.rpartition("/")[2] for call in guest.calls if call.startswith("curl")}
+    assert fetched - {"release.sha256"} == {"cml-linux-arm64", own}
+    assert "does not have the checksum" in guest.console and "agent" not in guest.calls
+
+
+def test_dockers_extras_are_installed_where_the_distribution_has_them(guest):
+    guest.fail("apt-cache show docker-buildx")
+    booted(guest).start()
+    installed = [call.split()[-1] for call in guest.calls if call.startswith("apt-get")]
+    assert installed[-2:] == ["docker.io", "amazon-ecr-credential-helper"]
+    assert readiness.is_ready(guest.console)
+
+
+@pytest.mark.parametrize("loads", [True, False])
+def test_the_gpu_driver_gets_one_reboot(guest, loads):
+    guest.put("/sys/bus/pci/devices/0000:00:1e.0/vendor", "0x10de\n")
+    guest.fail("modprobe")
+    booted(guest).start()
+    guest.shut_down("reboot")
+    assert "systemctl reboot" in guest.calls and "systemctl poweroff --force" not in guest.calls
+    assert readiness.end_in(guest.console) is None
+
+    guest.reset()
+    guest.fail(*[] if loads else ["modprobe"])
+    guest.serve()
+    assert readiness.is_ready(guest.console) == loads
+    assert (guest.calls.count("ubuntu-drivers install"), guest.calls.count("systemctl reboot")) == (1, 1)
+    assert "nvidia-ctk runtime configure --runtime=docker" in guest.calls
+    assert_removed(guest)
+
+
+def test_azures_a10_gets_its_driver_from_the_extension(guest):
+    guest.put("/sys/bus/pci/devices/0002:00:00.0/vendor", "0x10de\n")
+    guest.put("/sys/bus/pci/devices/0002:00:00.0/device", "0x2236\n")
+    guest.path("/var/lib/waagent").mkdir(parents=True)
+    booted(guest).serve()
+    assert readiness.is_ready(guest.console)
+    assert "ubuntu-drivers install" not in guest.calls
+    assert_removed(guest)
+
+
+@pytest.mark.skipif(not shutil.which("systemd-analyze"), reason="needs systemd")
+def test_systemd_takes_the_units(guest):
+    booted(guest, lifetime=3600)
+    units = sorted(guest.path("/etc/systemd/system").iterdir())
+    for unit in units:
+        unit.write_text(unit.read_text().replace("/usr/local/sbin/muster", "/bin/true"))
+    checked = subprocess.run(["systemd-analyze", "verify", "--man=no", *units], capture_output=True, text=True)
+    assert len(units) == 3
+    assert not [line for line in checked.stderr.splitlines() if re.search("cml|muster", line)]
+
+
+def test_text_arrives_unchanged_fault_20(guest):
+    script = f"cat >/test/text <<'END'\n{AWKWARD}\nEND\nexport FROM_SCRIPT=$EARLY\nset -eux\n"
+    early = "export EARLY=yes; echo early >>/test/calls"
+    booted(guest, script=script, pre_install_script=early, labels=AWKWARD, docker_volumes=[AWKWARD]).start()
+    assert {f"--labels={AWKWARD}", f"--docker-volumes={AWKWARD}"} <= set(guest.seen_by_agent("arguments"))
+    assert guest.path("/test/text").read_bytes().decode() == AWKWARD + "\n"
+    assert not guest.path("/test/ran").exists()
+    assert "FROM_SCRIPT=yes" in guest.seen_by_agent("environment")
+    assert guest.calls.index("early") < next(at for at, call in enumerate(guest.calls) if call.startswith("apt-get"))
+    assert "good-token" not in guest.console
+
+
+@pytest.mark.parametrize("end", ["\r\n", ""])
+def test_a_script_saved_on_windows_works(guest, end):
+    script = f"\ufeffif true; then\r\n\r\n  export SAVED=well\r\nfi{end}"
+    booted(guest, script=script).start()
+    assert "SAVED=well" in guest.seen_by_agent("environment")
+
+
+def test_a_prepared_image_is_left_alone_and_npm_specs_work(guest):
+    guest.put("/var/log/cml_stack.log")
+    booted(guest, cml_version="github:someone/cml#a branch").start()
+    assert not [call for call in guest.calls if call.startswith(("apt-get", "curl"))]
+    assert "npm install --global --prefix /var/lib/muster -- github:someone/cml#a branch" in guest.calls
+    assert readiness.is_ready(guest.console)
+
+
+@pytest.mark.parametrize("has_cml", [True, False])
+def test_a_container_only_runs_the_runner(guest, agent, has_cml):
+    if has_cml:
+        shutil.copy(guest.path("/stand-ins/cml"), guest.path("/bin"))
+    made = make(guest, agent, Container, script="export FROM_SCRIPT=yes", life="ready; command -v cml")
+    assert CREDENTIAL not in made.script
+    assert guest.run("bash", "-c", made.script, **made.secrets) == 0, guest.console
+    assert readiness.is_ready(guest.console) and "/bin/cml\n" in guest.console
+    assert any(call.endswith("cml-linux") for call in guest.calls) != has_cml
+    assert not [call for call in guest.calls if call.startswith(("apt-get", "systemctl"))]
+    environment = guest.seen_by_agent("environment")
+    assert "FROM_SCRIPT=yes" in environment
+    assert not [each for each in environment if each.startswith("MUSTER_") or CREDENTIAL in each]
