@@ -51,6 +51,16 @@ class Sandbox(contextlib.ExitStack):
         self.callback(process.kill)
         return process
 
+    @contextlib.contextmanager
+    def briefly(self, name, *argv):
+        """The same, for the length of a block."""
+        process = self.spawn(name, *argv)
+        try:
+            yield
+        finally:
+            del self._processes[name]
+            process.kill()
+
     def wait(self, condition, seconds=180):
         """Poll until the condition gives something true. Fails at once if a server has exited."""
         deadline = time.monotonic() + seconds

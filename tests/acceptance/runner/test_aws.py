@@ -7,6 +7,7 @@ import random
 from cryptography.hazmat.primitives import serialization as formats
 from cryptography.hazmat.primitives.asymmetric import rsa
 
+from resources.runner.clouds.aws import choices
 from tests.acceptance.runner.support import MACHINE, encoded, machine, runner, summaries
 from tests.sandbox import ci
 
@@ -172,6 +173,20 @@ def test_validation_and_warnings(workspace, ec2):
     said = {"keys": "none are forwarded", "spot": "not started again", "leftover": "is ignored", "fraction": "driver"}
     assert_said(result, said, "warning")
     assert summaries(result, "warning").keys() == said.keys()
+
+
+def test_each_generic_type_is_offered_and_the_plain_ones_in_every_generic_region(ec2):
+    def offered(region):
+        return {
+            each["InstanceType"]
+            for each in ec2.client(region).describe_instance_type_offerings()["InstanceTypeOfferings"]
+        }
+
+    by_region = {region: offered(region) for region in choices.REGIONS.values()}
+    current = {name: kind for name, kind in choices.TYPES.items() if isinstance(kind, str)}
+    assert set(current.values()) <= by_region["us-east-1"]
+    plain = {kind for name, kind in current.items() if "+" not in name}
+    assert {region: plain - kinds for region, kinds in by_region.items()} == {region: set() for region in by_region}
 
 
 def test_the_examples(workspace, ec2):

@@ -5,6 +5,7 @@ import email
 
 import pytest
 
+from resources.runner.clouds.azure.backend import AzureBackend
 from tests.acceptance.runner.azure_gcp import IDENTITY, on_azure  # noqa: F401
 from tests.acceptance.runner.support import MACHINE, RUNNER, summaries
 from tests.sandbox import azure
@@ -78,6 +79,27 @@ def test_failed_launches_name_the_cause_and_leave_no_group(workspace, on_azure):
     assert "PlatformImageNotFound" in said["image"]
     assert "westus: Allocation failed" in said["zoneless"] and "zone 2" not in said["zoneless"]
     assert on_azure.fake.holds() == []
+
+
+def test_a_gpu_driver_that_fails_is_reported_and_takes_the_machine_away(workspace, on_azure):
+    on_azure.fake.extension_error = "The NVIDIA driver does not build for this kernel."
+    config = on_azure.machine("plain", instance_type="m+a10") + on_azure.runner(instance_type="m+a10")
+    on_azure.fake.guest = lambda _: ""  # a runner waits for the driver
+    said = summaries(workspace(on_azure).apply(config, fails=True))
+    assert "does not build" in said["plain"] and "does not build" in said["it"]
+    assert on_azure.fake.holds() == []
+
+
+def test_a_wait_stays_within_the_vms_twelve_calls_a_minute(manage, on_azure):
+    def online_at_last(request):
+        if on_azure.ci.calls[f"GET {request.path}"] == 4 and request.path.endswith("/runners"):
+            on_azure.ci.boot(on_azure.fake.script("cml-slow"))
+
+    on_azure.fake.guest, on_azure.ci.intercept = lambda _: "", online_at_last
+    manage(on_azure, RUNNER).apply({"cloud": "azure", "id": "cml-slow", "driver": "github", "repo": on_azure.ci.github})
+    looks, calls = on_azure.fake.calls["blob"], on_azure.fake.calls
+    assert looks >= 3 and calls["virtualMachines/retrieveBootDiagnosticsData/action"] == 1
+    assert calls["virtualMachines/read"] / looks * 60 / AzureBackend.poll_seconds <= 12
 
 
 @pytest.mark.parametrize(

@@ -57,6 +57,13 @@ def test_failed_launches_name_the_cause(workspace, on_gcp):
     assert on_gcp.fake.holds() == []
 
 
+def test_a_spot_vm_that_is_taken_back_while_it_is_made_tries_the_next_zone(manage, on_gcp):
+    on_gcp.fake.faults["instances.insert"] = [Refusal(400, "UNSUPPORTED_OPERATION", "Instance was preempted.")]
+    it = manage(on_gcp, MACHINE)
+    it.apply({"cloud": "gcp", "spot": True})
+    assert on_gcp.fake.holds() == [f"{gcp.ROOT}/zones/us-west1-a/instances/{it['id']}"]
+
+
 def test_the_firewalls_of_a_vanished_go_machine_are_not_forgotten(workspace, on_gcp):
     on_gcp.fake.add_go_machine("iterative-2jyhw8j9ieov6", "us-west1-b")
     w = workspace(on_gcp)

@@ -1,0 +1,78 @@
+"""Where a pod goes and what keeps it there, by the real scheduler."""
+# ruff: noqa: F811
+
+from tests.acceptance.runner.support import MACHINE
+from tests.acceptance.runner.test_kubernetes import machine, place  # noqa: F401
+from tests.paths import CONDA_BIN
+
+NODES = {
+    "cloud.google.com/gke-accelerator": ("nvidia-tesla-t4", "nvidia-l4"),
+    "karpenter.k8s.aws/instance-gpu-name": ("t4", "a10g"),
+    "node.kubernetes.io/instance-type": ("Standard_NC4as_T4_v3", "g5.xlarge"),
+    "nvidia.com/gpu.product": ("Tesla-T4", "NVIDIA-L4"),
+    "accelerator": ("nvidia-tesla-t4", "nvidia-tesla-v100"),
+}
+"""A label, with its value for a T4 and for another GPU."""
+TOLERATION = 'kubernetes_toleration {\nkey = "team"\nvalue = "ml"\n}\n'
+
+
+def add_node(cluster, name, labels):
+    room = {"cpu": "4", "memory": "16Gi", "ephemeral-storage": "20Gi", "pods": "9", "nvidia.com/gpu": "1"}
+    node = {"metadata": {"name": name, "labels": labels}, "status": {"capacity": room, "allocatable": room}}
+    cluster.must("POST", "/api/v1/nodes", node)
+    taints = [{"key": "nvidia.com/gpu", "effect": "NoSchedule"}, {"key": "team", "value": "ml", "effect": "NoSchedule"}]
+    cluster.must("PATCH", f"/api/v1/nodes/{name}", {"spec": {"taints": taints}})
+
+
+def test_a_gpu_pod_goes_to_each_clouds_node_with_its_model_and_to_no_other(workspace, sandbox, place):
+    w, cluster = workspace(place), place.cluster
+    w.apply(machine(instance_gpu="nvidia-tesla-t4", raw=TOLERATION))
+    spec, elsewhere = place.only("jobs")["spec"]["template"]["spec"], cluster.namespace("scheduled")
+    w.destroy()
+    for number, (label, (right, wrong)) in enumerate(NODES.items()):
+        add_node(cluster, f"right-{number}", {label: right})
+        add_node(cluster, f"wrong-{number}", {label: wrong})
+    for number in range(len(NODES) + 1):  # their Secret is missing, so the sandbox's node leaves them alone
+        cluster.must("POST", cluster.path("pods", elsewhere), {"metadata": {"name": f"p{number}"}, "spec": spec})
+    options = (f"--kubeconfig={cluster.dir}/direct", "--secure-port=0", "--leader-elect=false")
+    with sandbox.briefly("scheduler", CONDA_BIN / "kube-scheduler", *options):
+        sandbox.wait(lambda: all(pod["status"].get("conditions") for pod in cluster.list("pods", elsewhere)))
+    chosen = sorted(pod["spec"].get("nodeName", "") for pod in cluster.list("pods", elsewhere))
+    cluster.must("DELETE", cluster.path("pods", elsewhere))
+    assert chosen == ["", *(f"right-{number}" for number in range(len(NODES)))]
+
+
+def test_labels_and_annotations_reach_the_pod_and_an_import_replaces_nothing(workspace, place):
+    w = workspace(place)
+    hcl = machine(
+        metadata={"team": "ml"},
+        kubernetes_pod_labels={"azure.workload.identity/use": "true"},
+        kubernetes_pod_annotations={"karpenter.sh/do-not-disrupt": "false"},
+        raw=TOLERATION,
+    )
+    w.apply(hcl)
+    meta = place.only("pods")["metadata"]
+    assert meta["labels"].items() >= {"team": "ml", "azure.workload.identity/use": "true"}.items()
+    assert meta["annotations"] == {
+        "team": "ml",
+        "karpenter.sh/do-not-disrupt": "false",
+        "cluster-autoscaler.kubernetes.io/safe-to-evict": "false",
+    }
+    name = w.state(MACHINE)["id"]
+    w.forget(MACHINE)
+    w.import_(MACHINE, f"k8s/{name}")
+    assert w.apply().actions == {MACHINE: "update"}
+    assert w.plan(hcl.replace('value = "ml"', 'value = "hpc"')).actions == {MACHINE: "replace"}
+    w.destroy()
+
+
+def test_what_the_api_server_would_refuse_fails_at_validate(workspace):
+    cases = {
+        "takes no value": 'kubernetes_toleration {\noperator = "Exists"\nvalue = "a"\n}',
+        "has no key": "kubernetes_toleration {}",
+        "needs the effect NoExecute": 'kubernetes_toleration {\nkey = "a"\ntoleration_seconds = 5\n}',
+        "not a valid label value": 'kubernetes_pod_labels = { a = "b c" }',
+    }
+    hcl = "".join(machine(f"m{number}", raw=raw) for number, raw in enumerate(cases.values()))
+    errors = workspace().validate(hcl, fails=True).errors
+    assert [words for words in cases if words not in errors] == []
