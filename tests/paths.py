@@ -1,5 +1,6 @@
 """Where the Makefile puts things."""
 
+import os
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -9,3 +10,5 @@ RUNTIME = ROOT / ".tools" / "runtime"
 OLD_LINUX = ROOT / ".tools" / "old-linux"
 SANDBOX_PYTHON = ROOT / ".tools" / "sandbox" / "bin" / "python"
 GUEST = (ROOT / ".tools" / "guest").resolve()
+REAL_CML = os.environ.get("MUSTER_TEST_CML")
+"""A checkout of CML with its node_modules."""

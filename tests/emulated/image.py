@@ -15,13 +15,11 @@ from pathlib import Path
 
 from tests.emulated import qemu
 from tests.emulated.qemu import OUTSIDE
-from tests.paths import GUEST
+from tests.paths import GUEST, REAL_CML
 
 HOSTS = ("github.com", "api.github.com", "gitlab.com", "gitlab-runner-downloads.s3.amazonaws.com")
 """In the guest, each of them is the test's server."""
 CERTIFICATE, KEY, PACKAGES = GUEST / "certificate.pem", GUEST / "key.pem", GUEST / "apt"
-REAL_CML = os.environ.get("MUSTER_TEST_CML")
-"""A checkout of CML with its node_modules."""
 
 _TOOLS = {"qemu-system-x86_64": "qemu-system-x86", "qemu-img": "qemu-utils", "dpkg-scanpackages": "dpkg-dev"}
 _TOOLS |= {"mke2fs": "e2fsprogs", "ssh": "openssh-client"} | {name: name for name in ("mmdebstrap", "socat", "openssl")}

@@ -8,7 +8,8 @@ import re
 import threading
 from pathlib import Path
 
-from tests.emulated.image import PACKAGES, REAL_CML
+from tests.emulated.image import PACKAGES
+from tests.paths import REAL_CML
 from tests.sandbox import web
 from tests.sandbox.ci import TOKEN
 

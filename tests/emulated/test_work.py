@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from tests.emulated.image import REAL_CML
 from tests.emulated.machine import BAKED
+from tests.paths import REAL_CML
 from tests.sandbox import web
 from tests.sandbox.ci import TOKEN
 

@@ -28,6 +28,8 @@ class GitLab:
             return refusal(401, "401 Unauthorized")
         if call == "GET version":
             return web.reply(200, {"version": "18.6.0", "revision": "0"})
+        if call == "GET runners":  # those of the token's owner, who has none
+            return web.reply(200, [])
         if call == "POST user/runners":
             return self._register(request.json)
         if found := re.fullmatch(r"GET projects/([^/]+)(/runners)?", call):

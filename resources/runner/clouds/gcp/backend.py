@@ -17,10 +17,8 @@ from tfplugin import CallError, NotFound, Problem, log
 SCRIPT_BYTES, CONSOLE_BYTES = 256 * 1024, 64 * 1024
 SHORTEST_LIFE, LONGEST_LIFE = 30, 120 * 24 * 3600
 
-_ANOTHER_ZONE = (
-    r"RESOURCE_POOL_EXHAUSTED|STOCKOUT|UNSUPPORTED_OPERATION.*preempt"
-    r"|does not exist in zone|acceleratorTypes/.*not found"
-)
+_PREEMPTED = "UNSUPPORTED_OPERATION"
+_ANOTHER_ZONE = rf"RESOURCE_POOL_EXHAUSTED|STOCKOUT|{_PREEMPTED}|does not exist in zone|acceleratorTypes/.*not found"
 _PHASES: Mapping[str, Phase] = {
     "PENDING": "starting",
     "PROVISIONING": "starting",
@@ -109,7 +107,7 @@ class GcpBackend(Backend):
             except CallError as error:
                 if not re.search(_ANOTHER_ZONE, f"{error.code} {error.message}"):
                     raise
-                if "preempt" in error.message:  # that instance was made
+                if error.code == _PREEMPTED:  # that instance may have been made
                     self._remove(f"Deleting the instance {spec.id}", self._path(Ref(spec.id, zone), zone))
                 reasons[zone] = f"{error.message} ({error.code})"
                 continue
