@@ -39,6 +39,7 @@ muster_follow() {
 # A reboot ends the runner like any other exit, unless the set-up expects it.
 muster_may_start() {
   printf x >>"$muster_dir/starts"
+  sync "$muster_dir/starts" # or a reset would forget it
   case $(<"$muster_dir/starts") in
   x) ;;
   xx | xxx) rm "$muster_dir/may-reboot" 2>/dev/null ;;
