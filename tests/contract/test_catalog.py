@@ -20,6 +20,8 @@ from tfplugin.testing import UNKNOWN
 
 FLEET = "muster_compute_fleet_status"
 """It makes nothing, so its destroy makes no call."""
+RUNNER = "muster_cml_runner"
+"""Its CI service takes one of a name, wherever the machines are."""
 INDISTINCT = ("muster_batch_job_queue", "muster_batch_scheduling_policy")
 """Batch gives nothing by which to tell one from its namesake."""
 UNNAMED = ("muster_batch_job", "muster_kjob_run", "muster_batch_job_definition", "muster_emrcontainers_")
@@ -113,7 +115,7 @@ def test_another_place_is_an_error_that_names_both(it):
             it.assert_untouched()
             return
         theirs = it.another()
-        if it.site.builds_elsewhere and not it.sample.prepare:
+        if it.site.builds_elsewhere and not it.sample.prepare and it.sample.type != RUNNER:
             theirs.apply(it.config())
         refused = [(lost := it.copy()).refresh(fails=True)]
         if it.sample.type != FLEET:

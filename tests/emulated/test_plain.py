@@ -1,5 +1,7 @@
 """A plain machine with `max_lifetime`, from power-on."""
 
+import pytest
+
 
 def test_its_own_cloud_config_runs_and_the_lifetime_ends_it(machine):
     config = "#cloud-config\nruncmd: [echo own-data-ran >/dev/console]\n" + "# filler\n" * 1500
@@ -26,3 +28,12 @@ def test_a_script_saved_on_windows_runs_and_a_reboot_keeps_the_machine_until_its
 
 def test_a_script_saved_on_windows_runs_without_a_lifetime(machine):
     machine(None, cold=True).start("#!/bin/sh\r\necho clean-$((1 + 1)) >/dev/console\r\n").sees("clean-2")
+
+
+@pytest.mark.parametrize("by_its_owner", [True, False])
+def test_it_removes_itself_at_a_power_off_unless_that_comes_through_the_cloud(machine, by_its_owner):
+    m = machine(None, cold=True).start("#!/bin/sh\n", max_lifetime="1h").is_ready()
+    m.sees("Cloud-init .* finished")
+    m.guest.monitor("system_powerdown") if by_its_owner else m.ssh("sudo poweroff")
+    m.ends(200)
+    assert ("removing the machine" in m.guest.console) != by_its_owner

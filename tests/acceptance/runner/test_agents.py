@@ -188,6 +188,11 @@ def test_no_machine_starts_where_the_runner_cannot_work(workspace, ec2):
     assert not ec2.calls["RunInstances"] + ec2.calls["ImportKeyPair"]
 
 
+def test_cml_is_launched_with_a_warning_if_the_token_may_not_list_runners(it, ec2):
+    ec2.ci.intercept = lambda _: web.reply(403, {"message": "Must have admin rights"})
+    assert "will probably not start" in it.apply(config(ec2, agent="cml")).warnings
+
+
 @pytest.mark.parametrize("agent", ["cml", "native"])
 def test_only_another_agent_replaces_a_runner(it, ec2, agent):
     it.apply(config(ec2, agent=agent))

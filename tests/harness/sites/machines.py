@@ -44,6 +44,11 @@ class CloudSite(Site):
     def repo(self):
         return f"{self.ci.proxy_url}/example/model"
 
+    def remove(self, kind, state):
+        """As a machine that ends by itself: its runner signs off."""
+        self.end(state)
+        self.sandbox.get(Ci).remove(name=state["id"])
+
 
 class Ec2Upstream(Upstream):
     def name(self, request):
@@ -95,7 +100,7 @@ class Ec2Site(CloudSite, AwsSite):
         for each in self._groups():
             self.client.delete_security_group(GroupId=each["GroupId"])
 
-    def remove(self, kind, state):
+    def end(self, state):
         ids = [each["InstanceId"] for each in self.ec2.instances(state["id"], self.region)]
         self.client.terminate_instances(InstanceIds=ids)
         for each in self._groups():
@@ -162,7 +167,7 @@ class FakeSite(CloudSite):
         self.fake.token_seconds = 1
         return {"SANDBOX_TOKENS": "short"}  # a provider that is running has a long one
 
-    def remove(self, kind, state):
+    def end(self, state):
         self.fake.vanish(state["id"])
 
     def holdings(self):
@@ -234,7 +239,7 @@ class KubernetesSite(CloudSite, ClusterSite):
         config = self.cluster.kubeconfig(self.name, server=self.upstreams[0].proxy_url, user=user)
         return {"KUBERNETES_CONFIGURATION": config, "CML_TOKEN": TOKEN}
 
-    def remove(self, kind, state):
+    def end(self, state):
         self.remove_named("jobs", state["id"])
 
     def reset(self):
