@@ -5,6 +5,7 @@ BINARY := dist/terraform-provider-muster
 MESSAGES := tfplugin/wire/_pb/tfplugin6_pb2.py
 SOURCES := $(shell find tfplugin resources -type f ! -name '*.pyc' ! -name '*_pb2.py*')
 WORKERS ?= 2
+GUESTS ?= 5
 PYTEST := TF_ACC=1 $(BIN)/pytest -q --numprocesses $(WORKERS)
 
 # A machine without Go gets conda-forge's, which then fetches the exact toolchain that a go.mod asks for.
@@ -90,9 +91,8 @@ test-go: tools build .tools/bin/go-acceptance
 	$(PYTEST) tests/go
 
 # Most of a case is waiting, so more guests run than there are cores.
-test-boot: WORKERS = 4
 test-boot: tools build .tools/guest/warm.img
-	$(PYTEST) --timeout 1500 tests/emulated
+	$(PYTEST) --numprocesses $(GUESTS) --timeout 1500 tests/emulated
 
 .tools/guest/warm.img: tests/emulated/image.py tests/emulated/qemu.py | .venv/installed
 	$(BIN)/python -m tests.emulated.image

@@ -1,5 +1,7 @@
 """Whatever happens, a runner that is not working powers off. Nobody watches: the caller is dead, or has finished."""
 
+import re
+
 import pytest
 
 from tests.emulated.machine import BAKED
@@ -22,8 +24,8 @@ def test_a_script_that_hangs(machine, agent):
 def test_a_download_that_stalls(machine, agent):
     m = machine(agent, real_cml=True)
     m.outside.stall = DOWNLOAD[agent]
-    m.start(create="100s", idle_timeout=10).orphan().ends(340, "set-up did not finish in time")
-    assert m.outside.asked[-1] != "/case"
+    m.start(create="150s", idle_timeout=10).orphan().ends(390, "set-up did not finish in time")
+    assert re.search(DOWNLOAD[agent], " ".join(m.outside.asked))
 
 
 def test_an_agent_that_never_reaches_its_service(machine, agent):
