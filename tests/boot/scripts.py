@@ -21,8 +21,9 @@ HANG = "/stand-ins/real-sleep 100 & wait"
 _STEPS = """
 tell() {{ echo "$1"; /stand-ins/real-sleep 0.3; }}
 ready() {{ tell '{}'; until [[ $(cat /run/muster/deadline /tmp/*/deadline 2>/dev/null) != *set-up* ]]; do sleep 1; done; }}
-job() {{ tell '{}'; while grep -qs '^[1-9]' /run/muster/deadline; do sleep 1; done; }}
-job_end() {{ tell '{}'; until grep -qs ended /run/muster/deadline; do sleep 1; done; }}
+job() {{ tell '{}'; [[ $0 != *run.sh ]] || work; while grep -qs '^[1-9]' /run/muster/deadline; do sleep 1; done; }}
+work() {{ cp /stand-ins/real-sleep /test/Runner.Worker; /test/Runner.Worker 100 & worker=$!; }}
+job_end() {{ kill $worker; tell '{}'; until grep -qs ended /run/muster/deadline; do sleep 1; done; }}
 """
 
 

@@ -8,6 +8,9 @@ from resources.runner import boot, readiness
 from resources.runner.clouds import Spec
 from tests.boot.scripts import HANG, KEY, Cloud, after, assert_removed, booted, make
 
+UPLOAD = {"gitlab": 900}
+"""The seconds that an agent gets for sending a job's result."""
+
 
 def test_an_idle_exit_removes_the_machine_fault_5(guest, agent):
     assert booted(guest, agent).serve() == 0
@@ -67,7 +70,8 @@ def test_what_hangs_before_the_runner_is_ready_is_ended(guest, agent, where, ste
 
 
 def test_a_job_has_no_deadline_and_the_idle_clock_starts_again_after_it(guest, agent):
-    life = f"ready; job; {after(90000)}; job_end; {after(90290)}; echo still-here; {after(90360)}; {HANG}"
+    early, late = (after(90000 + UPLOAD.get(agent, 0) + each) for each in (290, 360))
+    life = f"ready; job; {after(90000)}; job_end; {early}; echo still-here; {late}; {HANG}"
     booted(guest, agent, life=life).serve()
     assert readiness.has_worked(guest.console) and "still-here" in guest.console
     assert readiness.end_in(guest.console) == "no job for 300 seconds"
@@ -80,8 +84,30 @@ def test_without_an_idle_timeout_a_runner_waits(guest, agent):
 
 
 def test_an_agent_that_stays_after_its_single_job_is_ended(guest, agent):
-    booted(guest, agent, single=True, idle_timeout=0, life=f"ready; job; job_end; {after(120)}; {HANG}").serve()
+    life = f"ready; job; job_end; {after(120 + UPLOAD.get(agent, 0))}; {HANG}"
+    booted(guest, agent, single=True, idle_timeout=0, life=life).serve()
     assert readiness.end_in(guest.console) == "the single job is done"
+
+
+def test_a_github_job_that_is_cancelled_before_it_has_a_worker_does_not_keep_the_runner(guest):
+    assigned = "tell '0Z: Running job: a'; until grep -q ^700 /run/muster/deadline; do sleep 1; done"
+    booted(guest, "github", life=f"ready; {assigned}; {after(600)}; {HANG}").serve()
+    assert readiness.end_in(guest.console) == "no job for 300 seconds"
+
+
+@pytest.mark.parametrize(
+    ("lines", "cause"),
+    [
+        (["0Z: Runner connect error: reset"], "the agent has finished"),
+        (["Restarting runner...", "0Z: Listening for Jobs"], "the agent has finished"),
+        (["Restarting runner..."], "GitHub cannot be reached"),
+        (["Denied.", "Runner listener exit with terminated error, stop the service"], "the agent gave up: Denied."),
+    ],
+)
+def test_githubs_troubles_without_an_idle_timeout(guest, lines, cause):
+    told = "; ".join(f"tell '{each}'" for each in lines)
+    booted(guest, "github", idle_timeout=0, life=f"ready; {told}; {after(1800)}; {HANG * ('reached' in cause)}").serve()
+    assert readiness.end_in(guest.console) == cause
 
 
 def test_the_guard_ends_a_runner_whose_own_watch_is_stuck(guest):

@@ -8,6 +8,7 @@ import pytest
 
 from resources.runner import boot, ci, identity, record
 from resources.runner.ci import github
+from resources.runner.ci.service import Wanted
 from resources.runner.clouds import CLOUDS, tables
 from resources.runner.clouds.aws import choices
 from resources.runner.machine import Machine
@@ -47,6 +48,8 @@ def test_ids_are_in_the_go_providers_format():
 )
 def test_github_addresses(repo, api):
     assert github.runners_url(ci.address(repo)) == f"{api}/actions/runners"
+    agent = github.GitHub.outline(ci.address(repo), Wanted("cml-a", ["cml"], False, 300, [], False))
+    assert "www." not in agent.arguments[0]
 
 
 @pytest.mark.parametrize(

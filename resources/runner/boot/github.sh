@@ -35,19 +35,20 @@ muster_start_agent() {
   exec "$muster_folder/run.sh"
 }
 
-# A job's name ends its line, and could hold any of the later patterns.
+# A job's name ends its line, and could hold any of the later patterns. A job that is cancelled at once gets neither a
+# worker nor a last line, so only the worker lifts the deadline. run.sh ends well whatever the listener does.
 muster_read() {
   case $1 in
-  *': Running job: '*) muster_busy=yes && muster_on_job ;;
-  *': Job '*' completed with result: '*) muster_busy='' && muster_rest ;;
-  *': Listening for Jobs'*) muster_on_ready ;;
-  *': Runner connect error: '*) muster_if_unlimited muster_allow 1800 "failed: GitHub cannot be reached" ;;
-  *': Runner reconnected.'*) muster_if_unlimited muster_rest ;;
+  *': Running job: '*) muster_on_job && muster_rest 300 ;;
+  *': Job '*' completed with result: '*) muster_rest ;;
+  *': Listening for Jobs'*) muster_on_ready && muster_if_unlimited muster_rest ;;
+  'Restarting runner...') muster_if_unlimited muster_allow 1800 "failed: GitHub cannot be reached" ;;
+  'Runner listener exit with '*' error, stop '* | 'Exiting with unknown '*) muster_conclude "failed: the agent gave up: $2" ;;
   esac
 }
 
 muster_if_unlimited() {
-  [[ $muster_busy || ! -e $muster_live/ready ]] || ((MUSTER_IDLE_SECONDS)) || "$@"
+  [[ ! -e $muster_live/ready ]] || ((MUSTER_IDLE_SECONDS)) || "$@"
 }
 
 # This works only while the registration token lasts.

@@ -33,10 +33,11 @@ muster_start_agent() {
   exec "$muster_dir/gitlab-runner" --log-format=json --log-level=info run-single "${muster_arguments[@]}"
 }
 
+# The agent logs a job's end before it sends the result, which it tries for some minutes.
 muster_read() {
   case $1 in
   *'"msg":"Checking for jobs... received"'*) muster_on_job ;;
-  *'"msg":"Job succeeded'* | *'"msg":"Job failed'* | *'"msg":"Failed to process build"'*) muster_rest ;;
+  *'"msg":"Job succeeded'* | *'"msg":"Job failed'* | *'"msg":"Failed to process build"'*) muster_rest 900 ;;
   *'"msg":"Starting runner for '*) muster_on_ready ;;
   *'"msg":"Runner is not healthy!"'*) muster_allow 1 "failed: GitLab refuses the runner's token" ;;
   *'"msg":"Checking for jobs... '*) muster_on_no_answer ;;

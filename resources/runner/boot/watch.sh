@@ -1,11 +1,12 @@
 # Runs the set-up and the agent, and ends them at the deadline. There is always one, except during a job, and while
 # a runner with no idle timeout waits for one. The agent's file turns the lines of its log into the calls below.
 
+# Takes the seconds that the agent may need beyond the usual ones.
 muster_rest() {
   if [[ $MUSTER_SINGLE && -e $muster_live/worked ]]; then
-    muster_allow 120 "ended: the single job is done"
+    muster_allow $((120 + ${1:-0})) "ended: the single job is done"
   else # an agent that has a clock of its own goes first
-    muster_allow $((MUSTER_IDLE_SECONDS ? MUSTER_IDLE_SECONDS + MUSTER_SLACK_SECONDS : 0)) \
+    muster_allow $((MUSTER_IDLE_SECONDS ? MUSTER_IDLE_SECONDS + MUSTER_SLACK_SECONDS + ${1:-0} : 0)) \
       "ended: no job for $MUSTER_IDLE_SECONDS seconds"
   fi
 }
@@ -30,7 +31,7 @@ muster_follow() {
   trap '' TERM INT
   while IFS= read -r line && [[ $line != *muster-end-of-log ]]; do
     printf '%s\n' "$line"
-    muster_read "$line"
+    muster_read "$line" "${last:0:400}"
     [[ -z $line || ($last == *'"level":"error"'* && $line != *'"level":"error"'*) ]] || last=$line
   done
   printf %s "${last:0:400}" >"$muster_live/last"
@@ -59,6 +60,7 @@ muster_supervise() {
   while [[ -e /proc/$muster_pid ]]; do
     if muster_has_worker; then
       worker=seen
+      muster_allow 0 ""
     elif [[ $worker ]]; then
       worker=
       : >"$muster_live/worked"

@@ -13,9 +13,13 @@ DEFAULT_GROUP = 1
 _MACHINES = {"x64": "x86_64", "arm64": "aarch64"}
 
 
+def _own_address(repo: str) -> str:
+    """That of the repository or organisation itself. The agent would look for the API at api.www.github.com."""
+    return "/".join(repo.replace("://www.github.com/", "://github.com/").split("/")[:5])
+
+
 def runners_url(repo: str) -> str:
-    scheme, _, host, *path = repo.split("/")
-    host = "github.com" if host == "www.github.com" else host
+    scheme, _, host, *path = _own_address(repo).split("/")
     base = f"api.{host}" if host == "github.com" or host.endswith(".ghe.com") else f"{host}/api/v3"
     owner = f"repos/{path[0]}/{path[1]}" if len(path) > 1 else f"orgs/{path[0]}"
     return f"{scheme}//{base}/{owner}/actions/runners"
@@ -81,6 +85,6 @@ class GitHub(Registrar):
 
 
 def _agent(repo: str, wanted: Wanted, credential: str, downloads: str) -> Agent:
-    options = {"URL": "/".join(repo.split("/")[:5]), "NAME": wanted.name, "LABELS": ",".join(wanted.labels)}
+    options = {"URL": _own_address(repo), "NAME": wanted.name, "LABELS": ",".join(wanted.labels)}
     arguments = [f"ACTIONS_RUNNER_INPUT_{name}={value}" for name, value in options.items()]
     return Agent("github", credential, arguments, downloads)
