@@ -161,7 +161,7 @@ class Shared(Importable):
     )
     manual_removal: bool = arg(
         "You will remove the machine yourself. On Azure and GCP it is then launched without the right to do so. "
-        "Default: `MUSTER_MANUAL_REMOVAL`.",
+        "If it is unset, `MUSTER_MANUAL_REMOVAL` counts.",
         default=False,
         local=True,
     )
@@ -204,7 +204,7 @@ class Shared(Importable):
     )
     kubernetes_node_selector: dict[str, str | None] = arg(
         "Labels that the node must have. The value `infer` stands for the GPU's model. "
-        "Default: any node with that model, by the labels that the clouds use.",
+        "Without any, a node with that model is found by the labels that the clouds use.",
         default={},
         replace=True,
         same=_same_map,

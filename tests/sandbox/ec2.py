@@ -33,7 +33,8 @@ class Ec2:
     - `guest(user_data)`: boots an instance, and returns its console;
     - `intercept(action, send)`: answers instead. `send()` lets the call through; None drops the connection.
 
-    `launches` holds the parameters of each RunInstances that started an instance, by the machine's id.
+    `launches` holds the parameters of each RunInstances that started an instance, by the machine's id,
+    and `key_material` its public key.
     """
 
     def __init__(self, sandbox):
