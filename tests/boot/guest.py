@@ -19,14 +19,15 @@ ABSENT = ("cml", "nvidia-ctk", "nvidia-smi")
 """Until something installs them."""
 ISOLATE = ["unshare", "--map-root-user", "--mount", "--net", "--pid", "--fork", "--kill-child"]
 PATH = "/usr/local/sbin:/usr/local/bin:/bin"
-_ENTER = """cd "$0" && mount --bind /dev/null dev/null && mount -t proc proc proc && mount --bind test/uptime proc/uptime &&
-mount --bind /dev/null proc/sys/kernel/panic && mount -o remount,bind,ro proc &&
+_ENTER = """cd "$0" && mount --bind /dev/null dev/null && mount -t proc proc proc &&
+mount --bind test/uptime proc/uptime && mount --bind /dev/null proc/sys/kernel/panic && mount -o remount,bind,ro proc &&
 PATH=$PATH:/usr/sbin:/sbin exec chroot . /bin/env -i "$@"
 """
 
 
 def can_isolate():
-    return bool(shutil.which("unshare")) and subprocess.run([*ISOLATE, "true"], capture_output=True).returncode == 0
+    trial = [*ISOLATE, "--mount-proc", "true"]
+    return bool(shutil.which("unshare")) and subprocess.run(trial, capture_output=True).returncode == 0
 
 
 def build(template):

@@ -18,12 +18,14 @@ LINES = {
     ],
 }
 HANG = "/stand-ins/real-sleep 100 & wait"
-_STEPS = """
-tell() {{ echo "$1"; /stand-ins/real-sleep 0.3; }}
-ready() {{ tell '{}'; until [[ $(cat /run/muster/deadline /tmp/*/deadline 2>/dev/null) != *set-up* ]]; do sleep 1; done; }}
-job() {{ tell '{}'; [[ $0 != *run.sh ]] || work; while grep -qs '^[1-9]' /run/muster/deadline; do sleep 1; done; }}
-work() {{ cp /stand-ins/real-sleep /test/Runner.Worker; /test/Runner.Worker 100 & worker=$!; }}
-job_end() {{ kill $worker; tell '{}'; until grep -qs ended /run/muster/deadline; do sleep 1; done; }}
+# A pipe holds 64 KiB and `read` drops NULs, so `tell` returns only once its line has been acted on.
+_STEPS = r"""
+tell() {{ echo "$1"; printf '\0%.0s' {{1..70000}}; }}
+until_deadline() {{ until grep -qs "$1" /run/muster/deadline; do sleep 1; done; }}
+work() {{ cp /stand-ins/real-sleep /test/Runner.Worker; /test/Runner.Worker 100 & until_deadline ^0; }}
+ready() {{ tell '{}'; }}
+job() {{ tell '{}'; [[ $0 != *run.sh ]] || work; }}
+job_end() {{ [[ $0 != *run.sh ]] || {{ kill $!; until_deadline ended; }}; tell '{}'; }}
 """
 
 

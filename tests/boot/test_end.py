@@ -90,7 +90,7 @@ def test_an_agent_that_stays_after_its_single_job_is_ended(guest, agent):
 
 
 def test_a_github_job_that_is_cancelled_before_it_has_a_worker_does_not_keep_the_runner(guest):
-    assigned = "tell '0Z: Running job: a'; until grep -q ^700 /run/muster/deadline; do sleep 1; done"
+    assigned = "tell '0Z: Running job: a'"
     booted(guest, "github", life=f"ready; {assigned}; {after(600)}; {HANG}").serve()
     assert readiness.end_in(guest.console) == "no job for 300 seconds"
 
