@@ -34,8 +34,9 @@ class CmlRunnerResource(Handler[CmlRunner]):
     _agent: boot.Agent | None = None
 
     def plan(self, ctx: Context[CmlRunner], plan: Plan[CmlRunner]) -> None:
-        if known(plan.config, "token") and plan.config.token is None:
-            plan.new.token = None
+        if known(plan.config, "token") and not trimmed(plan.config.token):  # none is set, so none is stored
+            dropped = plan.old is not None and plan.old.token == ""
+            plan.new.token = "" if dropped else plan.config.token
         super().plan(ctx, plan)
 
     def review(self, ctx: Context[CmlRunner], plan: Plan[CmlRunner]) -> None:

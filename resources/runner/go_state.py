@@ -34,4 +34,4 @@ def drop_secrets(stored: dict[str, Any]) -> None:
     if after:
         stored["startup_script"] = base64.b64encode(script.removesuffix(b"\n")).decode()
     if not stored.get("agent") and trimmed(stored.get("token")) == variables.value("CML_TOKEN") != "":
-        stored["token"] = None
+        stored["token"] = ""  # which a configuration without one, or with "", can keep

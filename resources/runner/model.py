@@ -35,7 +35,7 @@ def same_secret(stored: str, other: str) -> bool:
     return other.split() in ([], stored.split())
 
 
-def both_set(old: str | None, new: str | None) -> bool:
+def _both_set(old: str | None, new: str | None) -> bool:
     """An import cannot read a secret, so that giving one later asks for no new machine."""
     return old is not None and bool(new)
 
@@ -173,7 +173,7 @@ class Shared(Importable):
         "Giving one opens port 22 of a runner. Default: a new Ed25519 key.",
         computed=True,
         sensitive=True,
-        replace_if=both_set,
+        replace_if=_both_set,
         same=same_secret,
     )
     aws_security_group: str | None = arg(

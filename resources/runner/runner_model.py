@@ -3,7 +3,7 @@
 from typing import Literal
 
 from resources.runner import boot, ci, go_state
-from resources.runner.model import Shared, both_set, same_secret, same_text
+from resources.runner.model import Shared, same_secret, same_text
 from tfplugin import Problem, arg, output, rule
 
 
@@ -32,7 +32,7 @@ class CmlRunner(Shared):
         "An access token that may register runners. Default: `CML_TOKEN`, which stays out of the state.",
         computed=True,
         sensitive=True,
-        replace_if=both_set,
+        replace_if=lambda old, new: bool(old and new),
         same=same_secret,
     )
     labels: str = arg(

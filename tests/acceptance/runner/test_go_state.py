@@ -53,8 +53,9 @@ def test_both_gone_empties_the_state(stored, ec2):
 
 
 @pytest.mark.parametrize(("variable", "action"), [(ci.TOKEN, None), ("a-newer-token", "update"), ("", "update")])
-def test_a_token_that_was_not_configured_leaves_the_state(stored, variable, action):
-    w = stored(plain={"agent": "cml"})
+@pytest.mark.parametrize("configured", [None, ""])
+def test_a_token_that_was_not_configured_leaves_the_state(stored, variable, action, configured):
+    w = stored(plain={"agent": "cml", "token": configured})
     w.env["CML_TOKEN"] = variable
     assert w.apply(None, f"-target={PLAIN}", replan=False).actions.get(PLAIN) == action
     held = ci.laid_open(json.dumps(w.state(PLAIN)))
@@ -63,10 +64,11 @@ def test_a_token_that_was_not_configured_leaves_the_state(stored, variable, acti
     assert w.plan().actions == {GPU: "create"}
 
 
-def test_a_token_that_is_configured_stays(stored):
+@pytest.mark.parametrize(("variable", "actions"), [("", {}), (ci.TOKEN, {PLAIN: "update"})])
+def test_a_token_that_is_configured_stays(stored, variable, actions):
     w = stored(plain={"token": ci.TOKEN})
-    w.env["CML_TOKEN"] = ""
-    assert w.apply(None, f"-target={PLAIN}", replan=False).actions == {}
+    w.env["CML_TOKEN"] = variable
+    assert w.apply(None, f"-target={PLAIN}", replan=False).actions == actions
     assert w.state(PLAIN)["token"] == ci.TOKEN
 
 
