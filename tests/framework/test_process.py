@@ -167,8 +167,10 @@ def test_large_messages_json_values_and_failures_as_diagnostics(host):
     bad = provider.call("ReadResource", type_name="lab_thing", current_state=pb.DynamicValue(msgpack=b"\xc1"))
     assert "does not fit the schema" in bad.diagnostics[0].summary
     assert "does not serve lab_other" in provider.call("ReadResource", type_name="lab_other").diagnostics[0].summary
-    (line,) = map(json.loads, provider.log.read_text().splitlines())
+    line, first, second = map(json.loads, provider.log.read_text().splitlines())
     assert (line["@level"], line["@message"]) == ("debug", "plan lab_thing")
+    assert (first["@level"], second["@level"]) == ("error", "error")
+    assert first["@message"] == f"{bad.diagnostics[0].summary}\n{bad.diagnostics[0].detail}"
     assert re.fullmatch(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6}Z", line["@timestamp"])
 
 
