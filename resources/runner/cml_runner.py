@@ -1,5 +1,6 @@
 """A machine that runs one CI runner, and removes itself when that ends."""
 
+import contextlib
 from typing import TYPE_CHECKING, Any
 
 from resources.clients import variables
@@ -90,6 +91,10 @@ class CmlRunnerResource(Handler[CmlRunner]):
     def read(self, ctx: Context[CmlRunner], state: CmlRunner) -> None:
         super().read(ctx, state)
         state.agent = state.agent or "cml"
+        if ctx.importing and _token(state) and "repo" not in (state.unread_arguments or ()):
+            with contextlib.suppress(Problem):  # without the id, the runner is known by its name
+                (entry := self._registration(ctx, state)).status()
+                state.runner_id = entry.id or None
 
     def is_enlisted(self, ctx: Context[CmlRunner], state: CmlRunner) -> bool:
         return bool(state.runner_id and _token(state)) and self._registration(ctx, state).is_listed()

@@ -180,7 +180,7 @@ def test_an_import_recovers_the_arguments_and_replaces_nothing(workspace, ec2):
 
     w.import_(RUNNER, made[RUNNER]["id"])
     w.import_(MACHINE, f" AWS/us-west-1/{made[MACHINE]['id']}\r\n")
-    assert w.state(RUNNER) == made[RUNNER] | {"ssh_private": None, "ssh_public": None, "runner_id": None}
+    assert w.state(RUNNER) == made[RUNNER] | {"ssh_private": None, "ssh_public": None}
     assert w.state(MACHINE)["unread_arguments"] == ["startup_script"]
     assert w.apply().actions == {MACHINE: "update"}
     changed = config.replace("a,b", "a").replace("/bin/sh", "/bin/dash")
