@@ -35,7 +35,17 @@ from tfplugin.handlers.pace import Pace
 from tfplugin.handlers.provider import Provider
 from tfplugin.planning.compare import differs
 from tfplugin.planning.plan import Plan
-from tfplugin.schema.checks import at_most_one, between, both_or_neither, each, exactly_one, length, matches, suggest
+from tfplugin.schema.checks import (
+    at_most_one,
+    between,
+    both_or_neither,
+    distinct,
+    each,
+    exactly_one,
+    length,
+    matches,
+    suggest,
+)
 from tfplugin.schema.fields import arg, block, output, rule
 from tfplugin.schema.model import Importable, Model, clone, convert, fields, known, known_part, make_unknown
 from tfplugin.schema.shape import Attribute, Shape
@@ -84,6 +94,7 @@ __all__ = [
     "clone",
     "convert",
     "differs",
+    "distinct",
     "each",
     "exactly_one",
     "fields",

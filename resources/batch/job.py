@@ -167,6 +167,10 @@ class JobResource(RunResource[Job]):
     def outcome(self, state: Job) -> Phase | None:
         return _OUTCOMES.get(state.status)
 
+    def time_limit(self, state: Job) -> int | None:
+        attempts = (state.retry_strategy and state.retry_strategy.attempts) or 1
+        return (state.timeout.attempt_duration_seconds or 0) * attempts if state.timeout else None
+
     def recall(self, ctx: Context[Job], state: Job) -> None:
         job = self._describe(ctx, state)
         from_api(state, job, "name", "job_queue", "job_definition", "share_identifier", "dependency")

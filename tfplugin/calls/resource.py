@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from tfplugin.base import durations
 from tfplugin.base.errors import Blind, Gone, Namesake, NotFound, Problem, UnknownValue
 from tfplugin.base.logs import log
 from tfplugin.base.mode import Mode
@@ -67,6 +68,7 @@ class ResourceCall(Call):
 
     def plan(self, prior: Object | None, config: Object | None, kept: bytes) -> Answer:
         ctx, replacing = self.context("plan", prior or {}, kept), []
+        ctx.chosen_timeouts = _chosen_timeouts(config)
         if prior is not None:
             ctx.notes = {}
 
@@ -110,6 +112,7 @@ class ResourceCall(Call):
     def _create(self, planned: Object, config: Object) -> Answer:
         ctx, new = self.context("create", planned), self.load(map_unknowns(planned, UNSET))
         ctx.config, ctx.lag = self.load(from_aliases(self.shape, config)), lambda: self.handler.lag(new)
+        ctx.chosen_timeouts = _chosen_timeouts(config)
         state, failure = guard(lambda: self._write(ctx, planned, new, lambda: self.handler.create(ctx, new)))
         ctx.born = time.time()
         if state:
@@ -124,7 +127,7 @@ class ResourceCall(Call):
 
     def _update(self, prior: Object, planned: Object, config: Object, kept: bytes) -> Answer:
         ctx = self._context("update", {**prior, "timeouts": planned.get("timeouts")}, kept)
-        ctx.notes = {}
+        ctx.notes, ctx.chosen_timeouts = {}, _chosen_timeouts(config)
         if not compare.needs_update(self.shape, prior, planned):
             return self.answer(ctx, planned, None, prior)
         new = self.load(map_unknowns(planned, UNSET))
@@ -285,3 +288,9 @@ class ResourceCall(Call):
         if name and self.handler.import_form:
             return f'{advice}import it with the id "{name}", or delete it by hand.'
         return f"{advice}delete it by hand."
+
+
+def _chosen_timeouts(config: Object | None) -> dict[str, float]:
+    block = (config or {}).get("timeouts")
+    given = block if isinstance(block, dict) else {}
+    return {verb: durations.seconds(text) for verb, text in given.items() if isinstance(text, str)}

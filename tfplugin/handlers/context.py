@@ -61,6 +61,8 @@ class Context(Operation, Generic[M]):
         self.verb, self._shape, self._link, self._memory = verb, shape, link, memory
         self.notes: dict[str, str] = {}
         """In the delete of a replacement: the `notes` of its plan. Pulumi and create_before_destroy lose them."""
+        self.chosen_timeouts: dict[str, float] = {}
+        """In a plan, a create and an update: the seconds that the configuration itself sets, by verb."""
 
     @functools.cached_property
     def token(self) -> str:
@@ -71,6 +73,11 @@ class Context(Operation, Generic[M]):
     def host_gone(self) -> bool:
         """Nobody can record the result."""
         return self._link.gone
+
+    def lift_deadline(self) -> None:
+        """From here on there is no deadline, unless the configuration sets one. See `Resource.open_ended`."""
+        if self.verb not in self.chosen_timeouts:
+            self._deadline = float("inf")
 
     def save(self, state: M) -> None:
         """Keep this state if the operation fails. Call it as soon as anything billable may exist.

@@ -41,6 +41,8 @@ class Handler(ABC, Generic[M, A]):
     """Made anew for each call. `api` is what the provider's `connect` returned."""
 
     timeouts: ClassVar[Timeouts] = Timeouts()
+    open_ended: ClassVar[str] = ""
+    """For the docs of `create` and `update` in `timeouts`: the wait from which `ctx.lift_deadline` lifts a default."""
     version: ClassVar[int] = 0
     """The state format. Raise it, and teach `upgrade` the older one, when stored values change meaning."""
 
@@ -169,8 +171,12 @@ def handler_shape(handler: Any) -> Shape:
     if not defaults:
         return shape
     # Real defaults, never null: Pulumi's bridge fails after the apply if a `timeouts` block holds a null.
+    lifted = dict.fromkeys(
+        ("create", "update"), handler.open_ended and f" Unless set, {handler.open_ended} has no limit."
+    )
     fields = {
-        verb: arg(f"How long the {verb} may take.", default=limit, check=seconds) for verb, limit in defaults.items()
+        verb: arg(f"How long the {verb} may take.{lifted.get(verb, '')}", default=limit, check=seconds)
+        for verb, limit in defaults.items()
     }
     model = type("Timeouts", (Model,), {**fields, "__annotations__": dict.fromkeys(fields, str)})
     field = Field("block", 'Deadlines, such as `"90s"` or `"1h30m"`.', local=True)

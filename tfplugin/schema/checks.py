@@ -57,6 +57,14 @@ def each(check: Callable[[Any], object]) -> Callable[[Iterable[Any]], None]:
     return check_all
 
 
+def distinct(values: Iterable[Any], what: str) -> None:
+    seen = set()
+    for value in values:
+        if value in seen:
+            raise Problem(f"The {what} {str(value)[:80]!r} appears twice.", "Remove or change one of them.")
+        seen.add(value)
+
+
 def at_most_one(model: Model, *names: str) -> None:
     given = [name for name in names if not is_blank(getattr(model, name))]
     if len(given) > 1:

@@ -39,6 +39,7 @@ class RunResource(Resource[R, Clients]):
     """A kind of run supplies the abstract methods, and the other hooks as it needs them."""
 
     timeouts = Timeouts(create="24h", update="24h", delete="20m")
+    open_ended = "the wait for the run"
     outlives_its_object = True
 
     @abstractmethod
@@ -63,6 +64,10 @@ class RunResource(Resource[R, Clients]):
 
     def find(self, ctx: Context[R], state: R) -> str | None:
         """The id of the run marked `state.request_id`. Not needed if `start` chooses the id."""
+        return None
+
+    def time_limit(self, state: R) -> int | None:
+        """The seconds for which the run's own arguments let it go on."""
         return None
 
     def recall(self, ctx: Context[R], state: R) -> None:
@@ -100,6 +105,14 @@ class RunResource(Resource[R, Clients]):
             if known(new, *inputs(new)):
                 plan.notes["earlier"] = "same inputs"
                 new.interrupted = False  # an apply that lacks the note plans otherwise, and the host stops it
+
+    def review(self, ctx: Context[R], plan: Plan[R]) -> None:
+        allowed = ctx.chosen_timeouts.get("create")
+        if allowed is not None and not plan.old and plan.new.wait and (own := self.time_limit(plan.new) or 0) > allowed:
+            ctx.warn(
+                f"The apply would cancel the run after {_span(allowed)}, but its own time limit is {_span(own)}.",
+                "Remove `create` from `timeouts`, or raise it to cover that limit and the time in a queue.",
+            )
 
     def review_destroy(self, ctx: Context[R], old: R) -> None:
         if old.id and not self.outcome(old) and not ctx.forgotten:
@@ -225,11 +238,18 @@ class RunResource(Resource[R, Clients]):
 
         def look() -> Progress | None:
             nonlocal last
-            last = ctx.visible(lambda: self.observe(ctx, state))
+            before, last = last, ctx.visible(lambda: self.observe(ctx, state))
+            if last.phase == "live" and last != before:
+                log.info("the run %s: %s", state.id, last.reason)
             return None if last.phase in ("live", "stopping") else last
 
+        ctx.lift_deadline()
         try:
             return ctx.until(f"the run {state.id}", look)
+        except Cancelled as stop:
+            if last and last.reason:
+                stop.args = (f"Last status: {last.reason.rstrip('.')}.",)
+            raise
         except Problem as error:
             if last and last.reason:
                 error.detail = f"Last status: {last.reason.rstrip('.')}. {error.detail}".strip()
@@ -291,7 +311,7 @@ class RunResource(Resource[R, Clients]):
                 f"{failure.summary}\n\n{_NEXT_APPLY}"
             )
         ctx.save(new)
-        cause = error if isinstance(error, Problem) else Problem("Interrupted.")
+        cause = error if isinstance(error, Problem) else Problem("Interrupted.", "".join(error.args))
         raise Problem(cause.summary, f"{cause.detail} {fate}".strip(), at=cause.path) from error
 
     def _conclude(self, ctx: Context[R], state: R, progress: Progress) -> None:
@@ -299,6 +319,12 @@ class RunResource(Resource[R, Clients]):
         ctx.save(state)
         if state.wait and progress.phase == "failed":
             raise Problem(f"The run {state.id} failed: {progress.reason or 'no reason given'}", progress.detail)
+
+
+def _span(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    parts = zip((*divmod(minutes, 60), rest), "hms", strict=True)
+    return "".join(f"{number}{unit}" for number, unit in parts if number) or "0s"
 
 
 def _in_place(run: Run) -> list[str]:
