@@ -5,11 +5,10 @@ from typing import Literal
 from resources.clients import Clients
 from resources.clients.kube import Cluster, Kube, Object
 from resources.common.kube_names import dns_label, dns_subdomain
+from resources.common.kube_objects import Named, ObjectResource
 from resources.common.mapping import from_api, to_api
 from resources.kjob import kinds
-from resources.kjob.objects import Named, ObjectResource
-from resources.kjob.specs import distinct
-from tfplugin import Context, DataSource, Model, Plan, Problem, arg, output, rule
+from tfplugin import Context, DataSource, Model, Plan, Problem, arg, distinct, output, rule
 
 Flag = Literal[
     "localqueue", "priority", "time", "pod-template-label", "pod-template-annotation",

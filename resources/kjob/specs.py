@@ -3,12 +3,13 @@
 import contextlib
 import json
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from resources.common import quantity
 from resources.common.documents import Bare, clean, load_json, load_yaml
-from resources.kjob import defaults, quantity
-from tfplugin import Path, Problem, show_path
+from resources.kjob import defaults
+from tfplugin import Path, Problem, distinct, show_path
 
 
 class Dialect(NamedTuple):
@@ -57,14 +58,6 @@ def parse(text: str) -> Any:
 def as_sent(document: Any) -> Any:
     """The document as the server takes it: no nulls, and quantities as text."""
     return _plain(document, (), _checked)
-
-
-def distinct(values: Iterable[Any], what: str) -> None:
-    seen = set()
-    for value in values:
-        if value in seen:
-            raise Problem(f"The {what} {str(value)[:80]!r} appears twice.", "Remove or change one of them.")
-        seen.add(value)
 
 
 def job_rules(spec: Any) -> None:

@@ -3,8 +3,8 @@
 from typing import Any, ClassVar, TypeVar
 
 from resources.clients.kube import Object
+from resources.common.kube_objects import Named, ObjectResource
 from resources.kjob import defaults, kinds, specs
-from resources.kjob.objects import Named, ObjectResource
 from tfplugin import Context, Plan, arg
 
 JOB = specs.Dialect(defaults.CRD, specs.job_rules)

@@ -3,10 +3,24 @@
 from typing import Literal
 
 from resources.clients.kube import Object
+from resources.common import quantity
+from resources.common.kube_objects import Named, ObjectResource
 from resources.common.mapping import from_api, to_api
-from resources.kjob import defaults, kinds, quantity, specs
-from resources.kjob.objects import Named, ObjectResource
-from tfplugin import Context, Model, Plan, Problem, arg, at_most_one, exactly_one, fields, length, matches, rule
+from resources.kjob import defaults, kinds, specs
+from tfplugin import (
+    Context,
+    Model,
+    Plan,
+    Problem,
+    arg,
+    at_most_one,
+    distinct,
+    exactly_one,
+    fields,
+    length,
+    matches,
+    rule,
+)
 
 VOLUMES = specs.Dialect(defaults.CRD, specs.volume_rules)
 
@@ -78,11 +92,11 @@ class Variable(Model):
 def _mounts(mounts: list[Mount]) -> None:
     if not mounts:
         raise Problem("It is empty.", "Give at least one mount.")
-    specs.distinct((mount.mount_path for mount in mounts), "mount_path")
+    distinct((mount.mount_path for mount in mounts), "mount_path")
 
 
 def _variables(variables: list[Variable]) -> None:
-    specs.distinct((variable.name for variable in variables), "variable")
+    distinct((variable.name for variable in variables), "variable")
 
 
 class Bundle(Named):

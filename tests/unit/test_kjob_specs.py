@@ -6,7 +6,7 @@ from decimal import Decimal
 import pytest
 from hypothesis import given, settings, strategies
 
-from resources.kjob import quantity
+from resources.common import quantity
 from resources.kjob.templates import JOB, POD, RAY_JOB
 from tfplugin import Problem
 

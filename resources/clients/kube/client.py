@@ -1,7 +1,8 @@
 """Calls to a Kubernetes API server, for one operation."""
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 from resources.clients.kube.cluster import Cluster, Identity
@@ -9,8 +10,22 @@ from resources.clients.kube.errors import NOT_A_SERVER, KubeNotFound, NoSuchKind
 from resources.clients.kube.kinds import POD, Kind, Object
 from tfplugin import CallError, NotFound, Operation, Problem, Sending, Throttled, Transient, Unsure, log
 
+T = TypeVar("T")
+
 MANAGER = "muster"
 _NAMESPACE = Kind("v1", "Namespace", "namespaces")
+
+
+def in_any_version(kind: Kind, call: Callable[[Kind], T]) -> T:
+    """With the newest version that the cluster serves. Only a write has to ask for this: its body may differ."""
+    newest, *older = kind.versions()
+    try:
+        return call(newest)
+    except NoSuchKind:
+        for each in older:
+            with contextlib.suppress(NoSuchKind):
+                return call(each)
+        raise
 
 
 class Kube:
@@ -78,9 +93,10 @@ class Kube:
         labels: Mapping[str, str] | None = None,
         *,
         fields: Mapping[str, str] | None = None,
+        limit: int | None = None,
     ) -> list[Object]:
-        """The objects that have all of these labels and fields. With no namespace, from all of them."""
-        query = {}
+        """The objects that have all of these labels and fields, up to `limit`. With no namespace, from all of them."""
+        query: Object = {"limit": limit}
         for name, pairs in (("labelSelector", labels or {}), ("fieldSelector", fields or {})):
             if any(set(key + value) & set(",=!()\\ ") for key, value in pairs.items()):
                 return []  # no label or name is like that, and in a selector it would be syntax
@@ -152,7 +168,7 @@ class Kube:
     ) -> Object:
         query = {"fieldManager": manager, "fieldValidation": "Strict", "dryRun": "All" if dry_run else None}
         body = {"apiVersion": kind.api_version, "kind": kind.name} | body
-        return self._json(method, kind, namespace, name, query, body)
+        return self._json(method, kind._replace(api_version=body["apiVersion"], older=""), namespace, name, query, body)
 
     def _json(
         self,
@@ -165,10 +181,13 @@ class Kube:
     ) -> Object:
         verb = {"GET": "Reading", "POST": "Creating", "DELETE": "Deleting"}.get(method, "Updating")
         doing = f"{verb} {kind.label(namespace, name or (body or {}).get('metadata', {}).get('name'))}"
-        answer: Object = self._call(
-            doing, method, kind.path(namespace, name), query or {}, body, (kind, name), document
-        )
-        return answer
+
+        def call(served: Kind) -> Object:
+            path = served.path(namespace, name)
+            answer: Object = self._call(doing, method, path, query or {}, body, (served, name), document)
+            return answer
+
+        return in_any_version(kind, call)
 
     def _call(
         self,

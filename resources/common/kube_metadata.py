@@ -1,4 +1,4 @@
-"""What every kjob type has."""
+"""What every type of Kubernetes object has."""
 
 from typing import TypeVar
 
@@ -8,8 +8,7 @@ from resources.common.kube_names import dns_label, valid_annotations, valid_labe
 from tfplugin import Context, Model, Operation, Place, Resource, arg, output
 
 
-class Namespaced(Model):
-    namespace: str = arg("The namespace, which must exist.", default="default", replace=True, check=dns_label)
+class Labelled(Model):
     labels: dict[str, str] | None = arg("The object's labels.", default=None, check=valid_labels)
     annotations: dict[str, str] | None = arg("The object's annotations.", default=None, check=valid_annotations)
     uid: str | None = output("The identifier that the cluster gave the object.", stable=True)
@@ -18,7 +17,11 @@ class Namespaced(Model):
     )
 
 
-N = TypeVar("N", bound=Namespaced)
+class Namespaced(Labelled):
+    namespace: str = arg("The namespace, which must exist.", default="default", replace=True, check=dns_label)
+
+
+N = TypeVar("N", bound=Labelled)
 
 
 class InCluster(Resource[N, Clients]):

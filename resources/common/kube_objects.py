@@ -1,20 +1,22 @@
-"""The life cycle that profiles, bundles and templates share: muster owns an object's whole content."""
+"""The life cycle of a named Kubernetes object whose whole content muster owns."""
 
 import contextlib
 from abc import abstractmethod
 from typing import ClassVar, TypeVar
 
 from resources.clients import Clients
-from resources.clients.kube import Conflict, Kind, NoSuchKind, Object
+from resources.clients.kube import Conflict, Kind, NoSuchKind, Object, in_any_version
+from resources.common.kube_metadata import InCluster, Labelled, Namespaced
 from resources.common.kube_names import dns_label, dns_subdomain
-from resources.kjob.metadata import InCluster, Namespaced
 from tfplugin import (
     CallError,
+    Cancelled,
     Context,
     Ids,
     Namesake,
     Plan,
     Problem,
+    TimedOut,
     Timeouts,
     Transient,
     UnknownValue,
@@ -31,15 +33,24 @@ _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _METADATA = ("labels", "annotations")
 
 
+class ClusterWide(Labelled):
+    name: str = arg("The object's name.", replace=True, check=dns_subdomain)
+    id: str = output("The name.", stable=True)
+
+
 class Named(Namespaced):
     name: str = arg("The object's name.", replace=True, check=dns_subdomain)
     id: str = output("`namespace/name`.", stable=True)
 
 
-N = TypeVar("N", bound=Named)
+N = TypeVar("N", bound=Named | ClusterWide)
 
 
-class Planned(set[tuple[Kind, str, str]]):
+def scope(model: Labelled) -> str | None:
+    return model.namespace if isinstance(model, Namespaced) else None
+
+
+class Planned(set[tuple[Kind, str | None, str]]):
     """The kind, namespace and name of each object that this run of the provider has planned."""
 
     def __init__(self, clients: Clients) -> None:
@@ -63,11 +74,22 @@ class ObjectResource(InCluster[N]):
         """The object as an update leaves it."""
         return live | self.content(model)
 
+    def in_version(self, body: Object) -> Object:
+        """Respell what is to be sent, if its `apiVersion` is an older one."""
+        return body
+
+    def written(self, ctx: Context[N], new: N, live: Object) -> None:
+        """After a create or an update, which is saved by now."""
+
+    def holder(self, ctx: Context[N], live: Object) -> str:
+        """What keeps a deleted object from going, and what to do about it."""
+        return f"It has the finalizers {', '.join(live['metadata'].get('finalizers', ()))}."
+
     def ids(self, state: N) -> Ids:
         return (state.uid,)
 
     def plan(self, ctx: Context[N], plan: Plan[N]) -> None:
-        self.api.get(Planned).add((self.kind, plan.new.namespace, plan.new.name))
+        self.api.get(Planned).add((self.kind, scope(plan.new), plan.new.name))
 
     def review(self, ctx: Context[N], plan: Plan[N]) -> None:
         """A dry run. Only its verdict on the content counts: the cluster, CRD or namespace may be yet to come."""
@@ -76,7 +98,7 @@ class ObjectResource(InCluster[N]):
             return
         try:
             if old is None:
-                self.kube(ctx, courtesy=True).create(self.kind, new.namespace, self._fresh(new), dry_run=True)
+                self._post(ctx, new, dry_run=True)
             else:
                 self._put(ctx, old, new, dry_run=True)
         except Problem as error:
@@ -87,31 +109,35 @@ class ObjectResource(InCluster[N]):
 
     def create(self, ctx: Context[N], new: N) -> None:
         kube = self.kube(ctx)
-        new.id, new.kubernetes_cluster = f"{new.namespace}/{new.name}", kube.identity()
+        new.id, new.kubernetes_cluster = self.import_id(new), kube.identity()
 
         def post() -> Object:
             try:
-                return kube.create(self.kind, new.namespace, self._fresh(new), manager=_manager(ctx.token))
+                return self._post(ctx, new)
             except Conflict as error:
-                if error.code != "AlreadyExists" or not (live := kube.find(self.kind, new.namespace, new.name)):
+                if error.code != "AlreadyExists" or not (live := kube.find(self.kind, scope(new), new.name)):
                     raise Transient(error.summary) from error  # as when a quota was being updated
                 if "deletionTimestamp" in live["metadata"]:
                     summary = f"An earlier {self._label(new)} is still being deleted."
-                    raise Transient(summary, "Check its finalizers.") from error
+                    raise Transient(summary, self.holder(ctx, live)) from error
                 cure = f'Import it with the id "{new.id}", or choose another name.'
                 raise Problem(f"{self._label(new)} exists already.", cure) from error
 
         def find() -> Object | None:
-            live = kube.find(self.kind, new.namespace, new.name)
+            live = kube.find(self.kind, scope(new), new.name)
             return live if live and _made_with(ctx.token, live) else None
 
         # A CRD that this apply has installed may not be served yet.
         made = ctx.once(new, send=lambda: ctx.retry(post, on=NoSuchKind), find=find, unique=True)
         new.uid = made["metadata"]["uid"]
+        ctx.save(new)
+        self.written(ctx, new, made)
 
     def read(self, ctx: Context[N], state: N) -> None:
         stored, live = clone(state), self._get(ctx, state)
         metadata = live["metadata"]
+        if "deletionTimestamp" in metadata:
+            ctx.warn(f"{self._label(state)} is being deleted.", self.holder(ctx, live))
         self.absorb(state, live)
         if not ctx.importing and differs(stored, state) and self._is_servers_doing(ctx, stored, live):
             for name, attribute in fields(state).items():
@@ -121,37 +147,41 @@ class ObjectResource(InCluster[N]):
             held = metadata.get(name, {})
             ours = held.keys() - {_LAST_APPLIED} if ctx.importing else getattr(stored, name) or ()
             setattr(state, name, {key: held[key] for key in ours if key in held} or None)
-        state.id, state.uid = f"{state.namespace}/{state.name}", metadata["uid"]
+        state.id, state.uid = self.import_id(state), metadata["uid"]
         state.kubernetes_cluster = self.kube(ctx).confirmed(state.kubernetes_cluster)
 
     def update(self, ctx: Context[N], old: N, new: N) -> None:
-        ctx.retry(lambda: self._put(ctx, old, new), on=Conflict)
+        live = ctx.retry(lambda: self._put(ctx, old, new), on=Conflict)
+        ctx.save(new)
+        self.written(ctx, new, live)
 
     def delete(self, ctx: Context[N], old: N) -> None:
         old.uid = old.uid or self._get(ctx, old)["metadata"]["uid"]
         try:
-            answer = self.kube(ctx).delete(self.kind, old.namespace, old.name, uid=old.uid)
+            answer = self.kube(ctx).delete(self.kind, scope(old), old.name, uid=old.uid)
         except Conflict:
             raise Namesake(self.import_id(old)) from None
         except NoSuchKind:
             self._get(ctx, old)  # which tells what that means
             raise
         if answer.get("metadata", {}).get("finalizers"):
-            ctx.wait_gone(f"{self._label(old)}, which has finalizers,", lambda: self._get(ctx, old))
+            self._await_removal(ctx, old, answer)
 
     def import_id(self, state: N) -> str:
-        return f"{state.namespace}/{state.name}"
+        return "/".join(filter(None, (scope(state), state.name)))
 
     def locate(self, state: N, import_id: str) -> None:
-        namespace, _, name = import_id.partition("/")
+        state.name = import_id
         try:
-            dns_label(namespace)
-            dns_subdomain(name)
+            if isinstance(state, Named):
+                state.namespace, _, state.name = import_id.partition("/")
+                dns_label(state.namespace)
+            dns_subdomain(state.name)
         except Problem:
-            raise Problem(f"{import_id[:80]!r} is not an import id.", "Use NAMESPACE/NAME, in lower case.") from None
-        state.namespace, state.name = namespace, name
+            cure = f"Use {self.import_form}, in lower case."
+            raise Problem(f"{import_id[:80]!r} is not an import id.", cure) from None
 
-    def absent(self, ctx: Context[N], wanted: list[tuple[Kind, str]], namespace: str) -> list[str]:
+    def absent(self, ctx: Context[N], wanted: list[tuple[Kind, str]], namespace: str | None) -> list[str]:
         """Those that are neither planned nor in the cluster. None of them, if the cluster cannot tell."""
         kube = self.kube(ctx, courtesy=True)
         with contextlib.suppress(Problem, UnknownValue):
@@ -162,8 +192,17 @@ class ObjectResource(InCluster[N]):
             ]
         return []
 
+    def _await_removal(self, ctx: Context[N], old: N, live: Object) -> None:
+        try:
+            ctx.wait_gone(self._label(old), lambda: live.update(self._get(ctx, old)))
+        except (TimedOut, Cancelled) as error:
+            with ctx.cleanup(5):
+                cause = self.holder(ctx, live)
+            summary = "Interrupted." if isinstance(error, Cancelled) else error.summary
+            raise Problem(summary, f"{cause} It is marked for deletion, and goes once it is free.") from error
+
     def _get(self, ctx: Context[N], state: N, *, courtesy: bool = False) -> Object:
-        live = self.kube(ctx, courtesy=courtesy).stored(self.kind, state.namespace, state.name)
+        live = self.kube(ctx, courtesy=courtesy).stored(self.kind, scope(state), state.name)
         self.require_own(state, ids=(live["metadata"]["uid"],))
         if not (state.uid or ctx.importing):
             ctx.require_proof(self.import_id(state), lambda doubt: _made_with(doubt.token, live))
@@ -172,27 +211,36 @@ class ObjectResource(InCluster[N]):
     def _is_servers_doing(self, ctx: Context[N], stored: N, live: Object) -> bool:
         """Whether writing the stored content again would change nothing: a default or webhook made the difference."""
         try:
-            again = self.kube(ctx).replace(self.kind, stored.namespace, self.merge(live, stored), dry_run=True)
+            again = self.kube(ctx).replace(self.kind, scope(stored), self._merged(live, stored), dry_run=True)
         except CallError as error:
             log.info("no dry run: %s", error.summary)
             return False
-        return all(again.get(key) == live.get(key) for key in ("spec", "template"))
+        return all(again.get(key) == live.get(key) for key in self.content(stored))
 
-    def _fresh(self, new: N) -> Object:
+    def _post(self, ctx: Context[N], new: N, *, dry_run: bool = False) -> Object:
         metadata = {"name": new.name} | {name: getattr(new, name) or {} for name in _METADATA}
-        return {"metadata": metadata} | self.content(new)
 
-    def _put(self, ctx: Context[N], old: N, new: N, *, dry_run: bool = False) -> None:
+        def post(kind: Kind) -> Object:
+            body = self.in_version({"apiVersion": kind.api_version, "metadata": metadata} | self.content(new))
+            kube = self.kube(ctx, courtesy=dry_run)
+            return kube.create(kind, scope(new), body, dry_run=dry_run, manager=_manager(ctx.token))
+
+        return in_any_version(self.kind, post)
+
+    def _merged(self, live: Object, model: N) -> Object:
+        return self.in_version(self.merge(live, model))
+
+    def _put(self, ctx: Context[N], old: N, new: N, *, dry_run: bool = False) -> Object:
         """A PUT, since an apply patch would leave the fields that others have added."""
         live = self._get(ctx, old, courtesy=dry_run)
         metadata = live["metadata"]
         for name in _METADATA:
             foreign = {k: v for k, v in metadata.get(name, {}).items() if k not in (getattr(old, name) or ())}
             metadata[name] = foreign | (getattr(new, name) or {})
-        self.kube(ctx, courtesy=dry_run).replace(self.kind, new.namespace, self.merge(live, new), dry_run=dry_run)
+        return self.kube(ctx, courtesy=dry_run).replace(self.kind, scope(new), self._merged(live, new), dry_run=dry_run)
 
     def _label(self, model: N) -> str:
-        return self.kind.label(model.namespace, model.name)
+        return self.kind.label(scope(model), model.name)
 
 
 def _manager(token: str) -> str:
