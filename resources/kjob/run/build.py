@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from resources.clients.kube import JOB, POD, Kind, Object
 from resources.kjob import kinds
-from resources.kjob.run import slurm, values
-from resources.kjob.run.allocation import Allocation
+from resources.kjob.run import values
 from resources.kjob.run.flags import MODES_OF, REPLICAS, Flags, check_mode, given
+from resources.kjob.run.slurm import objects
+from resources.kjob.run.slurm.allocation import Allocation
 from tfplugin import Problem, fields
 
 PROFILE_LABEL = "kjobctl.x-k8s.io/profile"
@@ -17,6 +18,8 @@ MODE_LABEL = "kjobctl.x-k8s.io/mode"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 PRIORITY_LABEL = "kueue.x-k8s.io/priority-class"
 TIME_LABEL = "kueue.x-k8s.io/max-exec-time-seconds"
+TURN_SECONDS = 60
+"""From the end of one Pod to the start of the next."""
 
 RAY_JOB = Kind("ray.io/v1", "RayJob", "rayjobs")
 RAY_CLUSTER = Kind("ray.io/v1", "RayCluster", "rayclusters")
@@ -31,12 +34,13 @@ _TEMPLATES = {
 
 
 class Launch(NamedTuple):
-    """Where, by whom and when, and the random end of the name."""
+    """Where, by whom and when, the random end of the name, and the id of a Slurm job."""
 
     namespace: str
     user: str
     timestamp: str
     suffix: str
+    job_id: int
 
 
 def prefix(flags: Flags) -> str:
@@ -48,8 +52,10 @@ def name_of(flags: Flags, suffix: str) -> str:
     return prefix(flags)[:58] + suffix
 
 
-def build(flags: Flags, launch: Launch, fetch: Callable[[Kind, str], Object]) -> list[Object]:
-    """The root object, then those that it owns."""
+def build(
+    flags: Flags, launch: Launch, fetch: Callable[[Kind, str], Object], choose: Callable[[list[str]], str]
+) -> list[Object]:
+    """The root object, then those that it owns. `choose` picks the local queue from those that the run names."""
     check_mode(flags)
     asked = Allocation(flags) if flags.mode == "Slurm" else None
     profile = fetch(kinds.APPLICATION_PROFILE, flags.profile).get("spec", {})
@@ -77,10 +83,13 @@ def build(flags: Flags, launch: Launch, fetch: Callable[[Kind, str], Object]) ->
         _furnish(pod, flags, launch, bundles)
 
     own = {PROFILE_LABEL: flags.profile, MODE_LABEL: flags.mode}
-    metadata.update(namespace=launch.namespace, labels=metadata.get("labels", {}) | own | _kueue_labels(flags, asked))
+    labels = metadata.get("labels", {}) | own | _kueue_labels(flags, asked)
+    if queues := list((asked and asked.queues) or filter(None, [flags.localqueue or labels.get(QUEUE_LABEL)])):
+        labels[QUEUE_LABEL] = choose(queues)
+    metadata.update(namespace=launch.namespace, labels=labels)
     if asked:
         metadata["name"] = name_of(flags, launch.suffix)
-        return [root, *slurm.convert(root, flags, asked, own)]
+        return [root, *objects.convert(root, flags, asked, own, launch.job_id)]
     metadata["generateName"] = prefix(flags)
     if kind in (POD, JOB):
         _override(root, flags)
@@ -109,11 +118,10 @@ def _check_required(required: list[str], flags: Flags, asked: Allocation | None)
 
 
 def _kueue_labels(flags: Flags, asked: Allocation | None) -> dict[str, str]:
-    labels = {
-        QUEUE_LABEL: asked.queue if asked else flags.localqueue,
-        PRIORITY_LABEL: flags.priority,
-        TIME_LABEL: asked.seconds if asked else values.time_limit(flags.time or "0"),
-    }
+    limit = asked.seconds if asked else values.time_limit(flags.time or "0")
+    if asked and asked.array and limit and asked.pods > 1:  # Kueue may admit as little as one element at a time
+        limit = min(asked.pods * (limit + TURN_SECONDS), 2**31 - 1)
+    labels = {PRIORITY_LABEL: flags.priority, TIME_LABEL: limit}
     return {key: str(value) for key, value in labels.items() if value}
 
 

@@ -1,13 +1,14 @@
 """kjobctl's flags as a model: everything that decides which objects a run makes."""
 
+import contextlib
 from collections.abc import Callable
 from typing import Any, Literal
 
 from resources.common.documents import clean
 from resources.common.kube_names import valid_annotations, valid_labels
-from resources.kjob.run import script as scripts
 from resources.kjob.run import values
-from tfplugin import Model, Problem, arg, between, matches, seconds
+from resources.kjob.run.slurm import directives, options
+from tfplugin import Model, Problem, arg, between, distinct, matches, seconds
 
 Mode = Literal["Interactive", "Job", "RayJob", "RayCluster", "Slurm"]
 
@@ -15,8 +16,9 @@ REPLICAS = {"replicas": "replicas", "min_replicas": "minReplicas", "max_replicas
 INIT_IMAGE = "busybox:1.27.2"
 _INT32 = 2**31 - 1
 _SLURM_ONLY = (
-    *(option.replace("-", "_") for option in scripts.OPTIONS if option != "time"),
+    *(option.replace("-", "_") for option in options.ARGUMENTS if option != "time"),
     *("script", "worker_container", "init_image", "first_node_ip", "first_node_ip_timeout", "ignore_unknown_flags"),
+    *("node_labels", "skip_script_validation"),
 )
 MODES_OF: dict[str, tuple[Mode, ...]] = {
     "cmd": ("Interactive", "Job", "RayJob"),
@@ -35,6 +37,24 @@ def _parsed(doc: str, parse: Callable[[str], object]) -> Any:
     return arg(doc, default=None, check=lambda text: text and parse(text), same=lambda a, b: parse(a) == parse(b))
 
 
+def _size(doc: str) -> Any:
+    return arg(doc, default=None, check=lambda text: text and values.mebibytes(text), same=_same_size)
+
+
+def _same_size(first: str, second: str) -> bool:
+    """Or the same as quantities: a stored "4G" may stand for a configured "4000M"."""
+    with contextlib.suppress(Problem):
+        if first[-1:].isalpha() and values.amount(first.upper()).value == values.amount(second.upper()).value:
+            return True
+    return values.mebibytes(first) == values.mebibytes(second)
+
+
+def _node_labels(by_name: dict[str, dict[str, str]]) -> None:
+    for labels in by_name.values():
+        valid_labels(labels)
+    distinct((name.lower() for name in by_name), "name")
+
+
 def _requests(request: dict[str, str]) -> dict[str, object]:
     return {name: values.amount(text).value for name, text in request.items()}
 
@@ -51,7 +71,8 @@ class Flags(Model):
     localqueue: str | None = _parsed("The Kueue LocalQueue that admits the run.", values.label_name)
     priority: str | None = _parsed("A Kueue WorkloadPriorityClass.", values.label_name)
     time: str | None = _parsed(
-        "A time limit, which Kueue enforces: `M`, `M:S`, `H:M:S`, `D-H`, `D-H:M`, `D-H:M:S` or `UNLIMITED`.",
+        "A time limit, which leaves out time in a queue: `M`, `M:S`, `H:M:S`, `D-H`, `D-H:M`, `D-H:M:S` or "
+        "`UNLIMITED`. In the mode Slurm it is rounded up to minutes, and is for each element of an array.",
         values.time_limit,
     )
     skip_localqueue_validation: bool = arg("Do not check that the queue exists.", default=False, local=True)
@@ -84,36 +105,48 @@ class Flags(Model):
     script: str | None = arg(
         "Slurm: the text of an sbatch script, of up to 512 KiB. An argument overrides the directive of its name.",
         default=None,
-        check=scripts.check_text,
+        check=directives.check_text,
         same=lambda a, b: clean(a).lstrip("\n").rstrip() == clean(b).lstrip("\n").rstrip(),
     )
     array: str | None = _parsed(
-        "Slurm: up to 10,000 indexes, such as `0,6,16-32` or `1-9:2`. One task runs at a time, or N with `%N`.",
+        "Slurm: up to 10,000 indexes, such as `0,6,16-32` or `1-9:2`. All run at once, or N at a time with `%N`.",
         values.array,
     )
     nodes: int | None = arg("Slurm: the number of Pods.", default=None, check=between(1, values.MAX_PODS))
-    ntasks: int | None = arg("Slurm: the number of tasks. Each is a container.", default=None, check=between(1))
+    ntasks: int | None = arg("Slurm: the number of tasks that srun starts.", default=None, check=between(1))
     ntasks_per_node: int | None = arg(
-        "Slurm: tasks in each Pod.", default=None, check=between(1, values.MAX_TASKS_PER_NODE)
+        "Slurm: tasks in each Pod; with `ntasks`, the most.", default=None, check=between(1, values.MAX_TASKS_PER_NODE)
     )
-    cpus_per_task: str | None = _parsed("Slurm: each task's CPU request, such as `4` or `500m`.", values.cpus)
+    cpus_per_task: str | None = _parsed("Slurm: each task's CPUs, such as `4` or `500m`. Default: 1.", values.cpus)
     gpus_per_task: str | None = _parsed(
-        "Slurm: each task's GPUs, as `RESOURCE:COUNT[,...]`. A bare count means `nvidia.com/gpu`.", values.gpus
+        "Slurm: each task's GPUs, as `COUNT`, `TYPE:COUNT` or with a Kubernetes resource, as `amd.com/gpu:COUNT`.",
+        values.gpus,
     )
-    mem: str | None = _parsed(
-        "Slurm: each Pod's memory limit, shared evenly by its containers. A bare number is MiB.", values.memory
+    gres: str | None = _parsed(
+        "Slurm: each node's devices, such as `gpu:2`, `gpu:a100:2` or `gpu:1,example.com/fpga:1`; or `none`.",
+        values.gres,
     )
-    mem_per_task: str | None = _parsed("Slurm: each task's memory request.", values.memory)
-    mem_per_cpu: str | None = _parsed("Slurm: memory to request for each of `cpus_per_task`.", values.memory)
-    mem_per_gpu: str | None = _parsed("Slurm: memory to request for each of `gpus_per_task`.", values.memory)
+    node_labels: dict[str, dict[str, str]] | None = arg(
+        "Slurm: for a GPU type or a feature of `--constraint`, the labels of the nodes that have it, as in "
+        '`{ a100 = { "nvidia.com/gpu.product" = "NVIDIA-A100-SXM4-80GB" } }`.',
+        default=None,
+        check=_node_labels,
+    )
+    mem: str | None = _size("Slurm: each node's memory. Units are binary, and a bare number is MiB.")
+    mem_per_task: str | None = _size("Slurm: memory for each task.")
+    mem_per_cpu: str | None = _size("Slurm: memory for each CPU.")
+    mem_per_gpu: str | None = _size("Slurm: memory for each GPU.")
     input: str | None = _parsed("Slurm: a file name pattern for standard input.", values.one_line)
     output: str | None = _parsed("Slurm: a file name pattern for a copy of the output.", values.one_line)
     error: str | None = _parsed("Slurm: the same for standard error. Default: `output`.", values.one_line)
     chdir: str | None = _parsed("Slurm: the script's working directory.", values.one_line)
     job_name: str | None = _parsed("Slurm: the value of `SLURM_JOB_NAME` and of `%x`.", values.one_line)
-    partition: str | None = _parsed("Slurm: another name for `localqueue`.", values.label_name)
+    partition: str | None = _parsed(
+        "Slurm: the local queue, in lower case and with `-` for `_`. Of several, the first that exists.",
+        lambda text: list(values.queues(text)),
+    )
     worker_container: list[str] | None = arg(
-        "Slurm: the template's containers that run the script. Default: all.", default=None
+        "Slurm: the one container of the template that runs the script. Default: the first.", default=None
     )
     init_image: str | None = arg(
         f"Slurm: the image of the init container, which needs a POSIX shell. Default: `{INIT_IMAGE}`.",
@@ -130,7 +163,15 @@ class Flags(Model):
         same=lambda a, b: seconds(a) == seconds(b),
     )
     ignore_unknown_flags: bool | None = arg(
-        "Slurm: warn about an unsupported directive, instead of refusing it.", default=None, local=True
+        "Slurm: warn about a directive that sbatch does not have either, instead of refusing it.",
+        default=None,
+        local=True,
+    )
+    skip_script_validation: bool | None = arg(
+        "Slurm: run a script that would be refused because it may give a wrong result here. Every node then runs "
+        "all of it.",
+        default=None,
+        local=True,
     )
 
 

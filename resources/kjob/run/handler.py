@@ -5,19 +5,26 @@ import functools
 import os
 import time
 
+from resources.clients import Clients
 from resources.clients.kube import CONFIG_MAP, JOB, POD, SERVICE, Conflict, Kind, Kube, NoSuchKind, Object
+from resources.common.kube_metadata import InCluster
 from resources.common.runs.handler import RunResource
 from resources.common.runs.model import Phase, Progress
-from resources.kjob.metadata import InCluster
-from resources.kjob.run import build, script, status
+from resources.kjob.run import build, deadline, queues, status, values
 from resources.kjob.run.model import IN_PLACE, REQUEST_ANNOTATION, KjobRun
-from resources.kjob.run.pods import LOG_CHARACTERS, Evidence, Pods
-from tfplugin import CallError, Context, Ids, NotFound, Plan, Problem, Transient, Unconfirmed, seconds
+from resources.kjob.run.pods import LOG_CHARACTERS, Pods
+from resources.kjob.run.slurm.allocation import Allocation
+from resources.kjob.run.slurm.verdict import Verdict
+from resources.kjob.run.waiting import Watch
+from tfplugin import CallError, Context, Ids, NotFound, Plan, Problem, Transient, Unconfirmed
 
 CRD_SECONDS = 10
 """For how long a kind may be missing, because its CRD has only just been installed."""
 HOLD_SECONDS = 300
 """The least time for which a finished Job is kept while the apply has yet to see it."""
+
+FIRST_JOB_ID, JOB_IDS = 10_000_000, 50_000_000
+"""Eight digits, and within Slurm's own range."""
 
 _CHILDREN = {"ConfigMap": CONFIG_MAP, "Service": SERVICE}
 _LETTERS = "bcdfghjklmnpqrstvwxz2456789"
@@ -28,10 +35,10 @@ class KjobRunResource(RunResource[KjobRun], InCluster[KjobRun]):
     import_form = None
 
     _short_ttl: int | None = None
-    _earlier = Evidence()
-    """From a crash that was seen while waiting: a Job deletes restarting Pods when it gives up on them."""
-    _blocked: dict[str, float] | None = None
-    """Only during a create: since when each container has been seen unable to start."""
+
+    def __init__(self, api: Clients) -> None:
+        super().__init__(api)
+        self._watch = Watch()
 
     def ids(self, state: KjobRun) -> Ids:
         return state.uid, state.request_id
@@ -41,13 +48,19 @@ class KjobRunResource(RunResource[KjobRun], InCluster[KjobRun]):
             return "failed"
         return "succeeded" if state.status == "Succeeded" else None
 
+    def time_limit(self, state: KjobRun) -> int:
+        return Allocation(state).seconds if state.mode == "Slurm" else values.time_limit(state.time or "0")
+
     def review(self, ctx: Context[KjobRun], plan: Plan[KjobRun]) -> None:
-        new = plan.new
-        if plan.old is None and new.script and (ignored := script.read(new.script, True).ignored):
-            ctx.warn("Some #SBATCH directives have no effect.", "\n".join(ignored[:20]), at="script")
+        """Only a run that is to start is judged. A replacement is planned a second time, as a create."""
+        if plan.old or plan.notes.get("earlier") == "same inputs":
+            return
+        if plan.new.mode == "Slurm":
+            for notice in Verdict(plan.new, Allocation(plan.new)).notices:
+                ctx.warn(*notice, at="script")
+        super().review(ctx, plan)
 
     def create(self, ctx: Context[KjobRun], new: KjobRun) -> None:
-        self._blocked = {}
         try:
             super().create(ctx, new)
         finally:
@@ -73,6 +86,10 @@ class KjobRunResource(RunResource[KjobRun], InCluster[KjobRun]):
         for child in reversed(children):  # no Pod starts without the ConfigMap, so that comes last
             child["metadata"]["ownerReferences"] = [owner]
             ctx.retry(functools.partial(self._make, ctx, _CHILDREN[child["kind"]], new, child))
+        if timer := deadline.timer(made, self.time_limit(new)):
+            timer["metadata"].update(ownerReferences=[owner], annotations={REQUEST_ANNOTATION: new.request_id})
+            patch = deadline.owned_by(made, ctx.retry(lambda: self._make(ctx, JOB, new, timer)))
+            self.kube(ctx).patch(kind, new.namespace, new.name, patch)
 
     def find(self, ctx: Context[KjobRun], state: KjobRun) -> str | None:
         return f"{state.namespace}/{state.name}" if self._marked(ctx, build.KINDS[state.mode], state) else None
@@ -81,7 +98,7 @@ class KjobRunResource(RunResource[KjobRun], InCluster[KjobRun]):
         try:
             root = self._root(ctx, state)
         except NotFound:
-            state.interrupted = state.interrupted and state.status != "Stopping"
+            state.interrupted, state.pending_reason = state.interrupted and state.status != "Stopping", None
             state.status = state.status if state.status in ("Succeeded", "Failed") else "Deleted"
             raise
         if ctx.verb == "read":
@@ -91,23 +108,23 @@ class KjobRunResource(RunResource[KjobRun], InCluster[KjobRun]):
         for field in IN_PLACE:
             held = root["metadata"].get(field, {})
             setattr(state, field, {key: held[key] for key in getattr(state, field) or () if key in held} or None)
-        word, reason = status.of(root, cancelled=state.status == "Stopping")
-        phase = status.PHASES.get(word, "live")
+        word, reason = self._watch.status(view, state, root)
+        phase, pending = status.PHASES.get(word, "live"), ""
         if phase in ("succeeded", "failed", "ready") and word != state.status:
             found = view.evidence(view.of(root), failed=phase == "failed")
-            found = self._earlier if phase == "failed" and not found.log and self._earlier.log else found
+            found = self._watch.crash if phase == "failed" and not found.log and self._watch.crash.log else found
             state.logs = found.log or None
             causes = "; ".join(filter(None, (reason.rstrip("."), found.cause)))
             state.status_reason = (causes or None) if phase == "failed" else None
-        elif phase == "live" and state.interrupted and state.wait:
-            pods = view.of(root)
-            if any(map(status.crash, pods)):
-                self._earlier = view.evidence(pods, failed=True)
-            pods += view.of_ray_cluster(root) if word == "Pending" else []
-            if (stuck := self._stuck(state, pods)) is not None:
+        elif phase == "live":
+            waiting = bool(state.interrupted and state.wait)
+            pending = (
+                reason if word == "Suspended" else self._watch.survey(view, state, root, waiting=waiting) or reason
+            )
+            if waiting and ctx.verb == "create" and (stuck := self._watch.stuck(view, state, root)):
                 return self._cancel_stuck(ctx, state, stuck)
-            reason = status.obstacle(pods) or reason or word
-        state.status = word
+            reason, state.status_reason = pending or word, None
+        state.status, state.pending_reason = word, pending or None
         if phase != "failed":
             return Progress(phase, reason)
         ending = f"The end of its log:\n{state.logs}" if state.logs else "No log is available."
@@ -134,10 +151,11 @@ class KjobRunResource(RunResource[KjobRun], InCluster[KjobRun]):
 
     def discard(self, ctx: Context[KjobRun], old: KjobRun) -> None:
         kube, kind = self.kube(ctx), build.KINDS[old.mode]
+        children = _CHILDREN.values() if old.mode == "Slurm" else ()
 
         def gone() -> bool | None:
             """In the foreground, an object stays until its Pods have gone."""
-            left = [(each, self._marked(ctx, each, old)) for each in _CHILDREN.values() if old.mode == "Slurm"]
+            left = [(each, self._child(ctx, each, old)) for each in children]
             with contextlib.suppress(NotFound):
                 left.insert(0, (kind, self._root(ctx, old)))
             for each, found in left:
@@ -152,19 +170,11 @@ class KjobRunResource(RunResource[KjobRun], InCluster[KjobRun]):
     def _pods(self, ctx: Context[KjobRun], state: KjobRun) -> Pods:
         return Pods(self.kube(ctx, courtesy=True), ctx, state)
 
-    def _stuck(self, state: KjobRun, pods: list[Object]) -> status.Blockage | None:
-        if self._blocked is None:
-            return None
-        found, now = status.blockages(pods), time.monotonic()
-        self._blocked = {key: self._blocked.get(key, now) for key in found}
-        since = now - seconds(state.stuck_timeout)
-        return next((each for key, each in found.items() if each.final or self._blocked[key] <= since), None)
-
     def _cancel_stuck(self, ctx: Context[KjobRun], state: KjobRun, stuck: status.Blockage) -> Progress:
         """Kubernetes would try for ever, and hold the run's nodes meanwhile."""
-        state.logs = self._pods(ctx, state).tail(stuck.pod, stuck.container)[-LOG_CHARACTERS:] or None
+        state.logs = (stuck.pod and self._pods(ctx, state).tail(stuck.pod, stuck.container)[-LOG_CHARACTERS:]) or None
         self.cancel(ctx, state)
-        state.status, state.status_reason = "Failed", stuck.cause
+        state.status, state.status_reason, state.pending_reason = "Failed", stuck.cause, None
         cure = "Correct the template." if stuck.final else "If this passes by itself, raise stuck_timeout."
         ending = f"\n\nThe end of its log:\n{state.logs}" if state.logs else ""
         return Progress("failed", stuck.cause, f"The run was cancelled. {cure}{ending}")
@@ -183,12 +193,13 @@ class KjobRunResource(RunResource[KjobRun], InCluster[KjobRun]):
         suffix = "".join(_LETTERS[number // len(_LETTERS) ** place % len(_LETTERS)] for place in range(5))
         now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
         user = os.environ.get("USER") or os.environ.get("USERNAME", "")
-        objects = build.build(new, build.Launch(new.namespace, user, now, suffix), fetch)
+        launch = build.Launch(new.namespace, user, now, suffix, FIRST_JOB_ID + (number >> 64) % JOB_IDS)
+        objects = build.build(new, launch, fetch, functools.partial(queues.choose, kube, new))
         meta, spec = objects[0]["metadata"], objects[0]["spec"]
-        if (queue := meta["labels"].get(build.QUEUE_LABEL)) and not new.skip_localqueue_validation:
-            _check_kueue(kube, "LocalQueue", "localqueues", new.namespace, queue, "localqueue")
-        if new.priority and not new.skip_priority_validation:
-            _check_kueue(kube, "WorkloadPriorityClass", "workloadpriorityclasses", None, new.priority, "priority")
+        queues.check_priority(kube, new)
+        if new.mode == "Slurm":
+            new.slurm_job_id = launch.job_id
+        deadline.impose(objects[0], new.mode, self.time_limit(new))
 
         meta["name"] = build.name_of(new, suffix)  # chosen here, so that a repeated request makes nothing
         for field in IN_PLACE:
@@ -212,7 +223,7 @@ class KjobRunResource(RunResource[KjobRun], InCluster[KjobRun]):
         except Conflict as error:
             if error.code != "AlreadyExists":  # a quota was being updated
                 raise Transient(error.summary) from error
-            if found := self._marked(ctx, kind, state):
+            if found := self._marked(ctx, kind, state, body["metadata"]["name"]):
                 return found
             raise Problem(error.summary, "It is not this run's. Apply again, which chooses another name.") from None
 
@@ -221,14 +232,23 @@ class KjobRunResource(RunResource[KjobRun], InCluster[KjobRun]):
         self.require_own(state, ids=(root["metadata"]["uid"], _request_id(root)))
         return root
 
-    def _marked(self, ctx: Context[KjobRun], kind: Kind, state: KjobRun) -> Object | None:
-        """The object of this kind that has the run's name, if it proves to be the run's."""
+    def _marked(self, ctx: Context[KjobRun], kind: Kind, state: KjobRun, name: str = "") -> Object | None:
+        """The object of this kind that has the run's name, or another, if it proves to be the run's."""
         with contextlib.suppress(NotFound, NoSuchKind):
-            found = self.kube(ctx).get(kind, state.namespace, state.name)
+            found = self.kube(ctx).get(kind, state.namespace, name or state.name)
             owners = [each["uid"] for each in found["metadata"].get("ownerReferences", [])]
             if _request_id(found) == state.request_id or state.uid in owners:
                 return found
         return None
+
+    def _child(self, ctx: Context[KjobRun], kind: Kind, state: KjobRun) -> Object | None:
+        """One that may not be read was hardly made, and would go with its owner."""
+        try:
+            return self._marked(ctx, kind, state)
+        except CallError as error:
+            if error.status != 403 or isinstance(error, Transient):
+                raise
+            return None
 
 
 def _request_id(found: Object) -> str | None:
@@ -241,22 +261,3 @@ def _delete(kube: Kube, kind: Kind, meta: Object) -> None:
         owns_pods = kind not in (POD, CONFIG_MAP, SERVICE)
         with contextlib.suppress(NotFound, Conflict):
             kube.delete(kind, meta["namespace"], meta["name"], uid=meta["uid"], foreground=owns_pods)
-
-
-def _check_kueue(kube: Kube, kind: str, plural: str, namespace: str | None, name: str, flag: str) -> None:
-    cause, skip = f"The cluster has no {kind} kind: Kueue is not installed.", f"set skip_{flag}_validation = true."
-    for version in ("v1beta2", "v1beta1"):
-        served = Kind(f"kueue.x-k8s.io/{version}", kind, plural)
-        try:
-            kube.get(served, namespace, name)
-            return
-        except NotFound:
-            cause = f"There is no {served.label(namespace, name)}."
-            break
-        except NoSuchKind:
-            continue
-        except CallError as error:
-            if error.status != 403:
-                raise
-            raise Problem(error.summary, f"To launch without this check, {skip}", at=flag) from None
-    raise Problem(cause, f"Create it, name another, or {skip}", at=flag)

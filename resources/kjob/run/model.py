@@ -1,10 +1,10 @@
 """The arguments and outputs of muster_kjob_run."""
 
+from resources.common.kube_metadata import Namespaced
 from resources.common.runs.model import Run
-from resources.kjob.metadata import Namespaced
 from resources.kjob.run import build
-from resources.kjob.run.allocation import Allocation
 from resources.kjob.run.flags import Flags, check_mode
+from resources.kjob.run.slurm.allocation import Allocation
 from tfplugin import Key, Problem, arg, output, rule, seconds
 
 REQUEST_ANNOTATION = "muster/request-id"
@@ -33,7 +33,7 @@ class KjobRun(Run, Namespaced, Flags, in_place=IN_PLACE):
     )
     stuck_timeout: str = arg(
         "While the apply waits: for how long a container may fail to start, as when its image cannot be pulled or "
-        "its Secret is missing, before the run is cancelled. Time in a queue or without a node does not count.",
+        "a Pod is refused, before the run is cancelled. Time in a queue or without a node does not count.",
         default="10m",
         check=seconds,
         local=True,
@@ -45,6 +45,10 @@ class KjobRun(Run, Namespaced, Flags, in_place=IN_PLACE):
         "or `Deleted` if it went before it was seen to end."
     )
     status_reason: str | None = output("Why the run failed. Otherwise null.")
+    pending_reason: str | None = output(
+        "Why the run, or a Pod of it, has not started: as Kueue, the scheduler or a controller says. Otherwise null."
+    )
+    slurm_job_id: int | None = output("Slurm: `SLURM_JOB_ID`; for an array, `SLURM_ARRAY_JOB_ID`.", stable=True)
     logs: str | None = output(
         "The last 100 lines, and at most 16,000 characters, of one Pod's log, read when the run is first seen "
         "to be ready or to have ended. Null if there is none."
@@ -56,7 +60,8 @@ class KjobRun(Run, Namespaced, Flags, in_place=IN_PLACE):
 
     @rule
     def slurm_request_is_sound(self) -> None:
-        if self.mode == "Slurm":
+        """With `ignore_unknown_flags`, a stored run may have any directive. A new one's are checked in its plan."""
+        if self.mode == "Slurm" and not (self.ignore_unknown_flags and self.script):
             Allocation(self)
 
     @rule

@@ -1,14 +1,17 @@
-"""A run's Pods and their logs. Nothing here fails: an outcome must not hang on the right to see Pods."""
+"""A run's Pods, logs, events and Workloads. Nothing here fails: an outcome must not hang on the right to see them."""
 
 from typing import NamedTuple
 
-from resources.clients.kube import POD, Kube, Object
-from resources.kjob.run import slurm, status
+from resources.clients.kube import EVENT, POD, WORKLOAD, Kind, Kube, Object, why
+from resources.kjob.run import status
 from resources.kjob.run.model import KjobRun
+from resources.kjob.run.slurm.objects import SCRIPTS
 from tfplugin import Cancelled, Operation, Problem, log
 
 LOG_LINES, LOG_CHARACTERS = 100, 16_000
 RETRY_SECONDS = 5
+SAMPLE = 5
+"""Of the Pods that are pending, and of those that are running. The rest are alike."""
 
 
 class Evidence(NamedTuple):
@@ -20,19 +23,28 @@ class Pods:
     def __init__(self, kube: Kube, ctx: Operation, run: KjobRun) -> None:
         self._kube, self._ctx, self._run = kube, ctx, run
 
-    def of(self, root: Object) -> list[Object]:
+    def of(self, root: Object, *, sample: bool = False) -> list[Object]:
         """For a RayJob, those of the Job that submits it, which carry the driver's output."""
         run = self._run
         if run.mode == "Interactive":
             return [root]
         head = {"ray.io/cluster": run.name, "ray.io/node-type": "head"}
-        return self._select(head if run.mode == "RayCluster" else {"job-name": run.name})
+        return self._select(head if run.mode == "RayCluster" else {"job-name": run.name}, sample)
 
-    def of_ray_cluster(self, root: Object) -> list[Object]:
+    def of_ray_cluster(self, root: Object, *, sample: bool = False) -> list[Object]:
         """The head and workers of the cluster that the run has made, if it has."""
         made = None if self._run.raycluster else root.get("status", {}).get("rayClusterName")
         cluster = self._run.name if self._run.mode == "RayCluster" else made
-        return self._select({"ray.io/cluster": cluster}) if cluster else []
+        return self._select({"ray.io/cluster": cluster}, sample) if cluster else []
+
+    def complaint(self, name: str, reason: str) -> Object:
+        """The latest warning about the object of this name whose reason starts so. Otherwise empty."""
+        events = self._list(EVENT, None, {"involvedObject.name": name, "type": "Warning"})
+        found = (each for each in events if each.get("reason", "").startswith(reason))
+        return max(found, key=lambda each: each.get("lastTimestamp") or each.get("eventTime") or "", default={})
+
+    def workloads(self, root: Object) -> list[Object]:
+        return self._list(WORKLOAD, {"kueue.x-k8s.io/job-uid": root["metadata"]["uid"]})
 
     def orphans(self) -> list[Object]:
         """What a Job leaves when someone deletes it without a propagation policy."""
@@ -44,8 +56,10 @@ class Pods:
         if not (pod := status.witness(pods, failed)):
             return Evidence()
         crashed, cause = (failed and status.crash(pod)) or ("", "")
+        if failed and self._run.mode != "Interactive":  # its time limit, or an eviction
+            cause = "; ".join(filter(None, (why(pod.get("status", {})), cause)))
         containers = pod["spec"]["containers"]
-        workers = [each for each in containers if f"{slurm.SCRIPTS}/entrypoint.sh" in each.get("command", ())]
+        workers = [each for each in containers if f"{SCRIPTS}/entrypoint.sh" in each.get("command", ())]
         present = [each["name"] for each in (*containers, *pod["spec"].get("initContainers", ()))]
         chosen = [name for name in self._run.stream_container or () if name in present]
         chosen = chosen or [crashed or (workers or containers)[0]["name"]]
@@ -64,9 +78,19 @@ class Pods:
             log.info("could not read the log of %s: %s", pod, error)
             return ""
 
-    def _select(self, labels: dict[str, str]) -> list[Object]:
+    def _select(self, labels: dict[str, str], sample: bool = False) -> list[Object]:
+        if not sample:
+            return self._list(POD, labels)
+        return [pod for it in ("Pending", "Running") for pod in self._list(POD, labels, {"status.phase": it}, SAMPLE)]
+
+    def _list(
+        self, kind: Kind, labels: dict[str, str] | None, fields: dict[str, str] | None = None, limit: int | None = None
+    ) -> list[Object]:
+        def call() -> list[Object]:
+            return self._kube.list(kind, self._run.namespace, labels, fields=fields, limit=limit)
+
         try:
-            return self._ctx.retry(lambda: self._kube.list(POD, self._run.namespace, labels), seconds=RETRY_SECONDS)
+            return self._ctx.retry(call, seconds=RETRY_SECONDS)
         except (Problem, Cancelled) as error:
-            log.info("could not list the Pods of %s: %s", self._run.id, error)
+            log.info("could not list the %s of %s: %s", kind.plural, self._run.id, error)
             return []

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from resources.clients.kube import Object
+from resources.clients.kube import Object, condition, why
 from resources.common.runs.model import Phase
 
 PHASES: dict[str, Phase] = {"Succeeded": "succeeded", "Failed": "failed", "Ready": "ready", "Stopping": "stopping"}
@@ -32,47 +32,55 @@ def of(root: Object, cancelled: bool) -> Status:
     found = judge(root.get("status") or {})
     if root["metadata"].get("deletionTimestamp") and (cancelled or found.word not in ("Succeeded", "Failed")):
         return Status("Stopping")
-    if found.word == "Pending" and (root["spec"].get("suspend") or root["spec"].get("schedulingGates")):
+    if found.word == "Pending" and is_held(root):
         return Status("Suspended", "it is suspended, as it is until its queue admits it")
     return found
 
 
+def is_held(root: Object) -> bool:
+    return bool(root["spec"].get("suspend") or root["spec"].get("schedulingGates"))
+
+
+def missing_pods(job: Object) -> bool:
+    """Whether the Job has fewer Pods than it wants."""
+    spec, held = job["spec"], job.get("status") or {}
+    given_up = held.get("failed", 0) if "backoffLimitPerIndex" in spec else 0
+    left = spec.get("completions", spec.get("parallelism", 1)) - held.get("succeeded", 0) - given_up
+    return bool(held.get("active", 0) < min(spec.get("parallelism", 1), left))
+
+
 def _pod(status: Object) -> Status:
     if (phase := status.get("phase")) in ("Succeeded", "Failed"):
-        return Status(phase, _why(status))
-    return Status("Ready" if _condition(status, "Ready") else "Running" if phase == "Running" else "Pending")
+        return Status(phase, why(status))
+    return Status("Ready" if condition(status, "Ready", "True") else "Running" if phase == "Running" else "Pending")
 
 
 def _job(status: Object) -> Status:
-    if failed := _condition(status, "Failed"):
-        return Status("Failed", _why(failed))
-    return Status("Succeeded" if _condition(status, "Complete") else "Running" if status.get("ready") else "Pending")
+    if failed := condition(status, "Failed", "True"):
+        indexes = f" (at the positions {status['failedIndexes'][:200]})" if status.get("failedIndexes") else ""
+        return Status("Failed", why(failed) + indexes)
+    return Status(
+        "Succeeded" if condition(status, "Complete", "True") else "Running" if status.get("ready") else "Pending"
+    )
 
 
 def _ray_job(status: Object) -> Status:
     deployment, job = status.get("jobDeploymentStatus"), status.get("jobStatus")
     if deployment in ("Failed", "ValidationFailed") or (deployment == "Complete" and job in ("FAILED", "STOPPED")):
-        return Status("Failed", _why(status) or f"the Ray job is {job or deployment}")
+        return Status("Failed", why(status) or f"the Ray job is {job or deployment}")
     if deployment is None:
         return Status("Pending", "the Ray operator has not taken it up")
-    return Status({"Complete": "Succeeded", "Running": "Running"}.get(deployment, "Pending"), _why(status))
+    refused = why(condition(status.get("rayClusterStatus") or {}, "ReplicaFailure", "True"))
+    return Status({"Complete": "Succeeded", "Running": "Running"}.get(deployment, "Pending"), why(status) or refused)
 
 
 def _ray_cluster(status: Object) -> Status:
     if status.get("state") == "failed":
-        return Status("Failed", _why(status))
-    provisioned = _condition(status, "RayClusterProvisioned") and _condition(status, "HeadPodReady")
+        return Status("Failed", why(status))
+    provisioned = condition(status, "RayClusterProvisioned", "True") and condition(status, "HeadPodReady", "True")
     if status.get("state") == "ready" or provisioned:
         return Status("Ready")
-    return Status("Pending", _why(status) or _why(_condition(status, "ReplicaFailure")))
-
-
-def _condition(status: Object, kind: str) -> Object:
-    return next((c for c in status.get("conditions") or () if (c.get("type"), c.get("status")) == (kind, "True")), {})
-
-
-def _why(holder: Object) -> str:
-    return ": ".join(" ".join(str(holder[key]).split())[:1000] for key in ("reason", "message") if holder.get(key))
+    return Status("Pending", why(status) or why(condition(status, "ReplicaFailure", "True")))
 
 
 def _containers(pod: Object) -> Iterator[Object]:
@@ -86,19 +94,19 @@ def crash(pod: Object) -> tuple[str, str] | None:
         state = container.get("state", {})
         end = state.get("terminated") or ("waiting" in state and container.get("lastState", {}).get("terminated"))
         if end and end.get("exitCode"):
-            name, why = container["name"], f" ({_why(end)})" if _why(end) else ""
-            return name, f"container {name} of Pod {pod['metadata']['name']} exited with code {end['exitCode']}{why}"
+            name, cause = container["name"], f" ({why(end)})" if why(end) else ""
+            ending = f"exited with code {end['exitCode']}{cause}"
+            return name, f"container {name} of Pod {pod['metadata']['name']} {ending}"
     return None
 
 
 def obstacle(pods: list[Object]) -> str:
     """What keeps a Pod from starting."""
     for pod in pods:
-        conditions = pod.get("status", {}).get("conditions") or ()
-        unscheduled = [c for c in conditions if (c.get("type"), c.get("status")) == ("PodScheduled", "False")]
-        for holder in (*unscheduled, *(each.get("state", {}).get("waiting", {}) for each in _containers(pod))):
+        unscheduled = condition(pod.get("status", {}), "PodScheduled", "False")
+        for holder in (unscheduled, *(each.get("state", {}).get("waiting", {}) for each in _containers(pod))):
             if holder.get("reason") not in (None, "PodInitializing"):
-                return f"Pod {pod['metadata']['name']} waits: {_why(holder)}"
+                return f"Pod {pod['metadata']['name']} waits: {why(holder)}"
     return ""
 
 
@@ -116,7 +124,7 @@ def blockages(pods: list[Object]) -> dict[str, Blockage]:
             key, waiting = f"{meta.get('labels', {}).get('ray.io/group', '')}/{name}", state.get("waiting", {})
             lead = f"container {name} of Pod {meta['name']}"
             if waiting.get("reason") in _BLOCKED:
-                cause = f"{lead} cannot start: {_why(waiting)}"
+                cause = f"{lead} cannot start: {why(waiting)}"
                 found[key] = Blockage(meta["name"], name, cause, waiting["reason"] in _FINAL)
             elif _crash_loops(pod, container):
                 cause = f"{lead} keeps exiting, and has been restarted {container['restartCount']} times"

@@ -6,22 +6,34 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import NamedTuple
 
-from resources.kjob import quantity
+from resources.common import quantity
 from tfplugin import Problem
 
 MAX_PODS = 10_000
 """Tasks of an array, or nodes of a job."""
 MAX_INDEX = 4_000_000
-MAX_TASKS_PER_NODE = 256
-DEFAULT_GPU = "nvidia.com/gpu"
+MAX_TASKS_PER_NODE = 10_000
+GPU, DEFAULT_GPU = "gpu", "nvidia.com/gpu"
+
+Devices = dict[tuple[str, str], int]
+"""Counts, by `GPU` or a Kubernetes resource, and by type if one is named."""
 
 _NUMBER = "([0-9]{1,9})"
+_DEVICE = r"(?:gres[:/])?([\w.-]{1,253}(?:/[\w.-]{1,63})?)(?::(?!\d+$)([\w.+-]{1,63}))?(?:[:=](\d{1,9}))?"
+_SIGNALS = ("HUP", "INT", "QUIT", "ABRT", "KILL", "ALRM", "TERM", "USR1", "USR2", "URG", "CONT", "XCPU")
 
 
 class Array(NamedTuple):
     indexes: list[int]
     step: int
     limit: int | None
+
+
+class Signal(NamedTuple):
+    name: str
+    seconds: int
+    """Before the time limit."""
+    to_script: bool
 
 
 class Amount(NamedTuple):
@@ -32,9 +44,6 @@ class Amount(NamedTuple):
 
     def __str__(self) -> str:
         return quantity.show(Decimal(f"{math.ceil(self.value * 10**9)}e-9"), binary=self.binary)
-
-    def times(self, factor: int) -> "Amount":
-        return self._replace(value=self.value * factor)
 
 
 def amount(text: str) -> Amount:
@@ -50,27 +59,40 @@ def cpus(text: str) -> Amount:
     return found
 
 
-def memory(text: str) -> Amount:
-    """A bare number is MiB and `4GB` is 4Gi, as in Slurm. `4G` and `4Gi` are quantities, as in kjob."""
-    found = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]{1,9})?) ?(?:([KMGTP])(I?B?))?", text.strip().upper())
+def mebibytes(text: str) -> int:
+    """Slurm's units are binary, and a bare number is MiB."""
+    found = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]{1,9})?) ?(?:([KMGTP])I?B?)?", text.strip().upper())
     if not found:
-        raise Problem(f"{text[:80]!r} is not a size.", 'Write "4Gi", "4GB" or "4G", or a number of MiB such as "4000".')
-    binary = not found[2] or bool(found[3])
-    scale = (1024 if binary else 1000) ** ("KMGTP".index(found[2] or "M") + 1)
-    return Amount(Fraction(math.ceil(Fraction(found[1]) * scale)), binary)
+        raise Problem(f"{text[:80]!r} is not a size.", 'Write a size such as "4G", or a number of MiB such as "4000".')
+    return math.ceil(Fraction(found[1]) * (1 << 10 * "KMGTP".index(found[2] or "M")) / 1024)
 
 
-def gpus(text: str) -> dict[str, int]:
-    found: dict[str, int] = {}
-    for item in text.split(","):
-        part = re.fullmatch(rf"(?:([a-z0-9.-]{{1,253}}/[\w.-]{{1,63}}):|gpu:)?{_NUMBER}", item.strip(), re.ASCII)
-        if not part:
-            cure = f'Write a count, or a Kubernetes resource and a count: "2" or "{DEFAULT_GPU}:2".'
-            raise Problem(f"{item[:80]!r} is not a number of GPUs.", cure)
-        if (name := part[1] or DEFAULT_GPU) in found:
-            raise Problem(f"{name} appears twice.", "Give each resource once.")
-        found[name] = int(part[2])
-    return found
+def gpus(text: str) -> Devices:
+    """`[TYPE:]COUNT`, or a Kubernetes resource and a count."""
+    items = (each.strip() for each in text.split(","))
+    return gres(",".join(each if re.match(r"gpu:|[^:]*/", each) else f"gpu:{each}" for each in items))
+
+
+def gres(text: str) -> Devices:
+    found: Devices = {}
+    for item in (each.strip() for each in text.split(",")):
+        if not (part := re.fullmatch(_DEVICE, item, re.ASCII)):
+            cure = f'Write a count, perhaps after a type or a Kubernetes resource: "a100:2", "{DEFAULT_GPU}:2".'
+            raise Problem(f"{item[:80]!r} is not a number of devices.", cure)
+        name, kind, number = part.groups()
+        if name.lower() not in ("gpu", "none") and "/" not in name:
+            cure = 'Name the Kubernetes resource, in the directive or in the argument gres: "gpu:1,example.com/fpga:1".'
+            raise Problem(f"The cluster cannot know {name[:80]!r}, which is a resource of one Slurm site.", cure)
+        if name.lower() != "none":
+            found[name if "/" in name else GPU, kind or ""] = int(number or 1)
+    return {key: number for key, number in found.items() if number}
+
+
+def signal(text: str) -> Signal:
+    found = re.fullmatch(r"(?:([BR]{1,2}):)?(?:SIG)?([A-Z0-9]{1,5})(?:@([0-9]{1,5}))?", text.strip().upper())
+    if not found or not (found[2] in _SIGNALS or (found[2].isdigit() and 0 < int(found[2]) < 65)):
+        raise Problem(f"{text[:80]!r} is not a signal.", 'Write [B:]NAME[@SECONDS], such as "B:USR1@120".')
+    return Signal(found[2].lstrip("0"), int(found[3] or 60), "B" in (found[1] or ""))
 
 
 def count(text: str) -> int:
@@ -79,12 +101,20 @@ def count(text: str) -> int:
     return int(text.strip())
 
 
-def node_count(text: str) -> int:
-    """Of a range, the minimum."""
+def node_range(text: str) -> tuple[int, int]:
     low, *high = map(count, text.split("-", 1))
     if high and high[0] < low:
         raise Problem(f"The range {text[:80]!r} runs backwards.", "Put the smaller number first.")
-    return low
+    return low, max([low, *high])
+
+
+def host_count(text: str) -> int:
+    """Of a list such as `gpu[01-04,07],login1`."""
+    total = 0
+    for host in set(re.findall(r"(?:[^,\s\[]|\[[^\]]*\])+", text)):
+        spans = (re.findall(f"{_NUMBER}(?:-{_NUMBER})?", each) for each in re.findall(r"\[([^\]]*)\]", host))
+        total += math.prod(sum(abs(int(last or first) - int(first)) + 1 for first, last in each) for each in spans)
+    return total
 
 
 def array(text: str) -> Array:
@@ -106,14 +136,16 @@ def array(text: str) -> Array:
     indexes = sorted({index for each in ranges for index in each})
     if indexes[-1] > MAX_INDEX:
         raise Problem(f"The array index {indexes[-1]} is too large.", f"The limit is {MAX_INDEX:,}.")
-    return Array(indexes, ranges[0].step if len(ranges) == 1 else 1, count(limit) if limited else None)
+    at_once = count(limit) if limited and limit.strip() != "0" else None
+    return Array(indexes, ranges[0].step if len(ranges) == 1 else 1, at_once)
 
 
 def time_limit(text: str) -> int:
     """In seconds. Zero is no limit."""
     if text.strip().upper() in ("-1", "INFINITE", "UNLIMITED"):
         return 0
-    found = re.fullmatch(f"(?:{_NUMBER}-)?{_NUMBER}(?::{_NUMBER})?(?::{_NUMBER})?", text.strip())
+    days_alone = re.sub(f"^{_NUMBER}-$", r"\1-0", text.strip())
+    found = re.fullmatch(f"(?:{_NUMBER}-)?{_NUMBER}(?::{_NUMBER})?(?::{_NUMBER})?", days_alone)
     if not found:
         cure = 'Write M, M:S, H:M:S, D-H, D-H:M or D-H:M:S, such as "90" or "1:30:00"; or UNLIMITED.'
         raise Problem(f"{text[:80]!r} is not a time limit.", cure)
@@ -129,6 +161,15 @@ def label_name(text: str) -> str:
         cure = "Use one name of up to 63 lower-case letters, digits, hyphens and dots."
         raise Problem(f"{text[:80]!r} is not a name in Kubernetes.", cure)
     return text
+
+
+def queues(text: str) -> dict[str, str]:
+    """The local queue that stands for each partition, and that partition's own name."""
+    names = [each.strip() for each in text.split(",") if each.strip()]
+    try:
+        return {label_name(name.lower().replace("_", "-")): name for name in names}
+    except Problem as problem:
+        raise Problem(problem.summary, "Set localqueue, which overrides it.") from None
 
 
 def one_line(text: str) -> str:

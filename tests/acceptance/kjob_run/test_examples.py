@@ -14,7 +14,7 @@ def test_the_examples_run_on_the_example_profile(sandbox, workspace, tmp_path):
     assert works["kjob-runs"].outputs()["prepare_log"].startswith("research-job-")
     objects = [cluster.get(kind, namespace, works["kjob-slurm"].outputs()["name"]) for kind in ("jobs", "configmaps")]
     pod = Pod.of(tmp_path, objects, index=1)
-    assert pod.run()[0].stdout == (pod.work / "sweep-1.out").read_text() == "training with --lr 0.01 on 2 CPUs\n"
+    assert pod.run().stdout == (pod.work / "sweep-1.out").read_text() == "training with --lr 0.01 on 2 CPUs\n"
     for work in reversed(works.values()):
         work.destroy()
     assert cluster.holdings(namespace) == []

@@ -60,7 +60,7 @@ def test_every_mode(lab, workspace, tmp_path, cli, mode):
     assert files["data"]["script"] == SCRIPT
     pod = Pod.of(tmp_path, [job, files], index=2)
     (pod.work / "train.py").write_text("import sys; print(*sys.argv[1:])")
-    assert pod.run()[0].stdout == (pod.work / "out-7.txt").read_text() == "--lr 0.1 7\n"
+    assert pod.run().stdout == (pod.work / "out-7.txt").read_text() == "--lr 0.1 7\n"
 
     work.destroy()
     assert lab.leftovers() == []
@@ -142,7 +142,7 @@ def test_unknown_inputs(lab, workspace):
 def test_mistakes_that_need_no_cluster(lab, workspace):
     work = workspace()
     mistakes = {
-        "Line 3: unknown directive --account": {"mode": "Slurm", "script": "#!/bin/bash\n\n#SBATCH --account=x\n"},
+        "Line 3: unknown directive --acount": {"mode": "Slurm", "script": "#!/bin/bash\n\n#SBATCH --acount=x\n"},
         "array: The array has too many tasks": {"mode": "Slurm", "script": "true", "array": "0-999999999"},
         "script: The mode Slurm needs a script": {"mode": "Slurm"},
         "nodes: The mode Job does not take it": {"nodes": 2},
@@ -152,8 +152,8 @@ def test_mistakes_that_need_no_cluster(lab, workspace):
     }
     errors = work.validate("".join(lab.run(f"r{i}", **each) for i, each in enumerate(mistakes.values())), fails=True)
     assert [message for message in mistakes if message not in errors.errors] == []
-    ignoring = lab.run(mode="Slurm", script="#SBATCH --gres=gpu:1\ntrue", ignore_unknown_flags=True)
-    assert "Line 1: --gres is not supported" in work.plan(ignoring).warnings
+    ignoring = lab.run(mode="Slurm", script="#SBATCH --share\ntrue", ignore_unknown_flags=True)
+    assert "--share: nothing here reads" in work.plan(ignoring).warnings
 
 
 def test_mistakes_that_the_cluster_shows_start_nothing(lab, workspace):

@@ -7,12 +7,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from resources.kjob.run import build
 from resources.kjob.run.flags import Flags
+from tfplugin import Problem
 
 RECORDED = json.loads(Path(__file__).with_name("cases.json").read_text())
 CASES = {case["name"]: case for case in RECORDED["cases"]}
-LAUNCH = build.Launch("lab", "ada", "2026-01-02T03:04:05Z", "xxxxx")
+LAUNCH = build.Launch("lab", "ada", "2026-01-02T03:04:05Z", "xxxxx", 12345678)
 
 
 def arguments(case):
@@ -25,7 +28,14 @@ def arguments(case):
 def make(profile="p", mode="Slurm", objects=(), **flags):
     """The objects of a run. `objects` add to the recorded ones, or take their place."""
     held = {(each["kind"], each["metadata"]["name"]): each for each in (*RECORDED["objects"], *objects)}
-    return build.build(Flags(profile=profile, mode=mode, **flags), LAUNCH, lambda kind, name: held[kind.name, name])
+    run = Flags(profile=profile, mode=mode, **flags)
+    return build.build(run, LAUNCH, lambda kind, name: held[kind.name, name], lambda queues: queues[0])
+
+
+def refusal(call, *given, **flags):
+    with pytest.raises(Problem) as caught:
+        call(*given, **flags)
+    return f"{caught.value.summary} {caught.value.detail}"
 
 
 def pruned(value):
@@ -38,19 +48,25 @@ def pruned(value):
 
 
 class Pod:
-    """Runs a Slurm Pod's own commands, with /slurm inside `folder`. `bin` comes first on PATH."""
+    """Runs a Slurm Pod's own commands, with /slurm inside `folder`. `bin` comes first on PATH.
+
+    The Pods of one parent folder share `work`, as they would a volume.
+    """
 
     def __init__(self, folder, spec, files, index=0):
-        self.spec, self.folder, self.work, self.bin = spec, folder, folder / "work", folder / "bin"
-        for each in ("work", "bin", "slurm/scripts", "slurm/env"):
-            (folder / each).mkdir(parents=True)
+        self.spec, self.folder, self.work, self.bin = spec, folder, folder.parent / "work", folder / "bin"
+        for each in ("../work", "bin", "slurm/scripts", "slurm/env"):
+            (folder / each).resolve().mkdir(parents=True, exist_ok=True)
+        host = f"{spec['subdomain']}-{index}"
+        self.program("hostname", f'case "$*" in *-[iI]*) echo 192.0.2.{index} ;; *) echo {host} ;; esac')
+        self.program("getent", 'name=${2%%.*}; echo "192.0.2.${name##*-} $2"')
         for name, text in files.items():
             (folder / "slurm/scripts" / name).write_bytes(text.encode())
         self.program("python", f'exec {shlex.quote(sys.executable)} -I -S "$@"')
         self.env = {
             "PATH": f"{self.bin}:{os.defpath}",
             "HOME": str(folder),
-            "HOSTNAME": f"host-{index}",
+            "HOSTNAME": host,
             "JOB_COMPLETION_INDEX": str(index),
         }
 
@@ -77,16 +93,25 @@ class Pod:
         assert result.returncode == 0, result
         return result
 
-    def run(self):
-        """The result of each container that runs the script."""
+    def launch(self):
         self.init()
-        workers = [each for each in self.spec["containers"] if "command" in each]
-        return [self.finish(process) for process in [self.start(each) for each in workers]]
+        [worker] = [each for each in self.spec["containers"] if "command" in each]
+        return self.start(worker)
+
+    def run(self):
+        return self.finish(self.launch())
+
+
+def run_job(folder, script, **flags):
+    """The result of each Pod, all running at once."""
+    objects = make(script=script, **flags)
+    pods = [Pod.of(folder, objects, index) for index in range(objects[0]["spec"]["completions"])]
+    return [pod.finish(process) for pod, process in [(pod, pod.launch()) for pod in pods]]
 
 
 def variables(folder, flags, index=0):
     """The SLURM_* variables that the script of these flags would see."""
     script = flags["script"].partition("\necho")[0].partition("\nsrun")[0] + "\nenv\n"
-    result = Pod.of(folder, make(**flags | {"script": script}), index).run()[0]
+    result = Pod.of(folder, make(**flags | {"script": script}), index).run()
     assert result.returncode == 0, result
     return dict(line.split("=", 1) for line in result.stdout.splitlines() if line.startswith("SLURM_"))

@@ -7,16 +7,23 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from resources.kjob.run import script, values
+from resources.kjob.run import values
+from resources.kjob.run.slurm import commands, directives, options
 from tests.unit.kjob_run.support import make
 from tfplugin import Problem
 
 PIECES = [*"0123456789-:,%./ []'\"\\#=\t\r", "G", "Gi", "GB", "m", "e99", "٣", "²", "9" * 12, "nvidia.com/gpu:"]
 VALUE = st.lists(st.sampled_from(PIECES), max_size=6).map("".join) | st.integers(0, 9).map(str) | st.text(max_size=8)
-OPTION = st.sampled_from([*(f"--{name}" for name in script.OPTIONS), *(f"-{key}" for key in script.SHORT), "-", "--x"])
+SHORT = [f"-{each.letter}" for each in options.SBATCH.values() if each.letter]
+WORDS = "<< E (( $( sbatch scontrol srun if fi case esac ;; do done { } function x= RANDOM \ufeff"
+OPTION = st.sampled_from([*(f"--{name}" for name in (*options.HONOURED, *options.PLACEMENT)), *SHORT, "-", "--x"])
 DIRECTIVE = st.tuples(st.just("#SBATCH "), OPTION, st.sampled_from(["=", " ", ""]), VALUE).map("".join)
-SHELL = st.lists(st.sampled_from([*"\n '\"`\\();|#<$", "<<", "E", "((", "sbatch", "scontrol", "\ufeff"])).map("".join)
-PARSERS = "amount array count cpus gpus label_name memory node_count one_line time_limit"
+SHELL = st.lists(st.sampled_from([*"\n '\"`\\();|#<>&$", *WORDS.split(), *(f"{each} " for each in WORDS.split())])).map(
+    "".join
+)
+PARSERS = (
+    "amount array count cpus gpus gres host_count label_name mebibytes node_range one_line queues signal time_limit"
+)
 
 
 @pytest.mark.parametrize("name", PARSERS.split())
@@ -31,8 +38,8 @@ def test_values(name, text):
 
 @settings(max_examples=400)
 @given(st.lists(DIRECTIVE, max_size=3), SHELL, st.booleans())
-def test_scripts(directives, body, ignore):
-    text = "\n".join(["#!/bin/bash", *directives, body])
+def test_scripts(lines, body, ignore):
+    text = "\n".join(["#!/bin/bash", "#SBATCH -N2" * ignore, *lines, body])
     try:
         job, files, _ = make(script=text, ignore_unknown_flags=ignore)
     except Problem as problem:
@@ -48,8 +55,33 @@ def test_an_array_is_the_union_of_its_ranges(ranges):
     assert found.indexes == [i for i in range(130) if any(0 <= i - f <= n and (i - f) % s == 0 for f, n, s in ranges)]
 
 
-@pytest.mark.parametrize("unit", ["'", '"\\', "(", "((a", "<<E ", "<<E\n", " ", "#! ", "\n", "a=", "#SBATCH -N1\n"])
+UNITS = [
+    "'",
+    '"\\',
+    "(",
+    "((a",
+    "<<E ",
+    "<<E\n",
+    " ",
+    "#! ",
+    "\n",
+    "a=",
+    "#SBATCH -N1\n",
+    "a|",
+    "srun a\n",
+    "a=$a$$\n",
+    "${",
+]
+
+
+@pytest.mark.parametrize("unit", [*UNITS, "srun a|", "rm x;srun a\n", "a=(", "$(a)", "env "])
 def test_the_largest_script_is_read_to_its_end(unit):
     """Work that grew with the square of the size would never finish here."""
+    text = "#SBATCH -N2\n" + unit * (directives.MAX_BYTES // len(unit) - 20)
     with contextlib.suppress(Problem):
-        assert script.read(unit * (script.MAX_BYTES // len(unit)), False).directives == {}
+        assert make(script=text, skip_script_validation=True)[0]["spec"]["completions"] == 2
+
+
+def test_nesting_has_a_limit():
+    with pytest.raises(Problem, match="nested too deeply"):
+        commands.Scan("$(" * (commands.MAX_DEPTH + 1))

@@ -1,11 +1,16 @@
-"""The generated scripts, run by a real shell."""
+"""The generated scripts, run by a real shell. tests/slurm has those that the real Slurm judges."""
 
+import os
 import signal
+import subprocess
+import sys
 
 import pytest
 
-from tests.unit.kjob_run.support import CASES, Pod, arguments, make, variables
+from tests.paths import CONDA_BIN, ROOT
+from tests.unit.kjob_run.support import CASES, LAUNCH, Pod, arguments, make, run_job, variables
 
+ID = LAUNCH.job_id
 TRAIN = "import sys; print(sys.argv[1:])"
 
 
@@ -14,7 +19,7 @@ def run(tmp_path):
     def run(script, index=0, **flags):
         pod = Pod.of(tmp_path, make(script=script, **flags), index)
         (pod.work / "train.py").write_text(TRAIN)
-        return pod, *pod.run()
+        return pod, pod.run()
 
     return run
 
@@ -25,12 +30,15 @@ def run(tmp_path):
         "",
         "--exclusive",
         "-n 1 --mem=4G",
-        "-n1 -N1 -ul -c 4 --cpu-bind cores --gres=gpu:1 -K --",
+        "-n1 -N1 -uQ -c 4 --cpu-bind cores --gres=gpu:1 -K --",
+        "--ntasks-per-no 1 --unbuf --time=5",
         "-vJ step --kill-on-bad-exit --mpi pmix \\\n  --export=ALL,A=1",
     ],
 )
 def test_srun_passes_the_program_its_options(run, options):
-    _, result = run(f"#!/bin/bash\nsrun {options} python train.py --lr 0.1 -v 'a b'\necho done\n")
+    _, result = run(
+        f"#!/bin/bash\nsrun {options} python train.py --lr 0.1 -v 'a b'\necho done\n", cpus_per_task="4", gres="gpu"
+    )
     assert (result.returncode, result.stdout, result.stderr) == (0, "['--lr', '0.1', '-v', 'a b']\ndone\n", "")
 
 
@@ -42,8 +50,9 @@ def test_srun_passes_the_program_its_options(run, options):
         "\n\n#!/usr/bin/env python\n#SBATCH -J fit\nimport os\nsqueue = 1\nprint([os.environ['SLURM_JOB_NAME']])\n",
         "#SBATCH -J fit\nsrun python train.py $SLURM_JOB_NAME\n",
         "#!/bin/bash\nPATH=${PATH#*:}\nsrun python - <<EOF\nif 1:\n    print(['fit'])\nEOF\n",
+        f"#!/bin/bash -l\n#SBATCH -J fit\nset -eu\ntimeout 60 srun {sys.executable} train.py $SLURM_JOB_NAME\n",
     ],
-    ids=["crlf", "bom", "python", "no shebang", "new path and a here-document"],
+    ids=["crlf", "bom", "python", "no shebang", "new path and a here-document", "login shell"],
 )
 def test_scripts_as_users_save_them(run, script):
     pod, result = run(script)
@@ -51,88 +60,97 @@ def test_scripts_as_users_save_them(run, script):
     assert (pod.folder / "slurm/scripts/script").read_bytes() == script.encode()
 
 
-def test_each_array_task_gets_its_index(tmp_path):
+def test_each_array_task_gets_its_index_and_an_id_of_its_own(tmp_path):
     flags = {"script": "#!/bin/bash\n#SBATCH --array 16-20:2,6,0"}
     seen = [variables(tmp_path, flags, index) for index in range(5)]
     assert [each["SLURM_ARRAY_TASK_ID"] for each in seen] == ["0", "6", "16", "18", "20"]
-    assert [seen[3][f"SLURM_{key}"] for key in ("JOB_ID", "JOBID", "PROCID", "SUBMIT_HOST")] == [
-        "4",
-        "4",
-        "0",
-        "host-3",
-    ]
-    assert [seen[3][f"SLURM_ARRAY_TASK_{key}"] for key in ("MIN", "MAX", "COUNT")] == ["0", "20", "5"]
+    assert [int(each["SLURM_JOB_ID"]) - ID for each in seen] == [0, 1, 2, 3, 4]
+    assert {int(each["SLURM_ARRAY_JOB_ID"]) for each in seen} == {ID}
+    assert [seen[3][f"SLURM_{key}"] for key in ("PROCID", "JOB_NODELIST")] == ["0", "p-slurm-xxxxx-3"]
 
 
-def test_the_largest_array_still_starts(run):
-    script = "#!/bin/bash\nsrun -N $SLURM_NNODES echo $SLURM_ARRAY_TASK_ID\nscontrol show hostnames | sed -n '$=;$p'\n"
-    _, result = run(script, 9999, array="3990001-4000000")
-    assert result.stdout == "4000000\n10000\np-slurm-xxxxx-9999.p-slurm-xxxxx\n"
+def test_the_largest_array_and_the_largest_job_still_start(run):
+    script = "#!/bin/bash\nsrun -N $SLURM_NNODES echo $SLURM_ARRAY_TASK_ID $SLURM_PROCID\n"
+    assert run(script, 9999, array="3990001-4000000")[1].stdout == "4000000 0\n"
+    script = "#!/bin/bash\nscontrol show hostnames | sed -n '$=;$p'\nsrun printenv SLURM_PROCID\n"
+    assert run(script, 9998, nodes=10_000)[1].stdout == "10000\np-slurm-xxxxx-9999.p-slurm-xxxxx\n9998\n"
 
 
-def test_totals_count_every_task(tmp_path):
-    seen = variables(tmp_path, arguments(CASES["nodes and tasks"]) | {"gpus_per_task": "2"})
-    keys = "NTASKS NTASKS_PER_NODE CPUS_ON_NODE MEM_PER_NODE GPUS CPUS_PER_GPU"
-    assert [seen[f"SLURM_{key}"] for key in keys.split()] == ["4", "2", "8", "2Gi", "4", "2"]
-    assert variables(tmp_path, arguments(CASES["mem unitless"]), 1)["SLURM_MEM_PER_NODE"] == "4000"
+def test_a_later_slurms_step_has_its_own_count_of_tasks(tmp_path):
+    """22.05 would warn, and start the job's four."""
+    results = run_job(tmp_path, "#!/bin/bash\n#SBATCH -N2 -n4\nsrun --ntasks-per-node=1 printenv SLURM_PROCID\n")
+    assert [each.stdout for each in results] == ["0\n", "1\n"]
 
 
-def test_steps_run_on_the_tasks_that_they_ask_for(run):
+def test_tasks_may_see_every_gpu(run):
+    script = "#!/bin/bash\n#SBATCH -n2 --gpus-per-task=1 --gpu-bind=none\nsrun printenv CUDA_VISIBLE_DEVICES\n"
+    assert run(script)[1].stdout == "0,1\n0,1\n"
+
+
+def test_what_needs_a_controller_or_modules_does_not_stop_a_strict_script(run):
     script = """#!/bin/bash
-#SBATCH -N2 -n4
-say() { srun "${@:2}" sh -c "echo $1:\\$SLURM_PROCID/\\$SLURM_NTASKS"; }
-say all; say one -n1; say spread -N2 -n2; say each --ntasks-per-node=1; say first -N 1
-say named -n1 -w "$(scontrol show hostnames | tail -n 1)"
+#SBATCH -t 1-2 -J fit
+set -euo pipefail
+module purge; ml python; sacct -j $SLURM_JOB_ID; seff $SLURM_JOB_ID
+scontrol show job $SLURM_JOB_ID | grep -o 'JobName=[a-z]*\\|TimeLimit=[^ ]*'
+cd "$SLURM_SUBMIT_DIR"; sbcast -f train.py copy.py; ls
 """
-    assert [result.stdout.split() for index in (0, 1) for result in run(script, index)[1:]] == [
-        ["all:0/4", "one:0/1", "spread:0/2", "each:0/2", "first:0/2"],
-        ["all:1/4", "first:1/2"],
-        ["all:2/4", "spread:1/2", "each:1/2", "named:0/1"],
-        ["all:3/4"],
-    ]
+    _, result = run(script)
+    assert (result.returncode, result.stdout.split()) == (
+        0,
+        ["JobName=fit", "TimeLimit=1-02:00:00", "copy.py", "train.py"],
+    )
+    assert "the image has no modules" in result.stderr
 
 
 @pytest.mark.parametrize(
     ("line", "code", "message"),
     [
         ("srun sh -c 'exit 7'", 7, ""),
-        ("srun -n 2 true", 1, "more than the job's 1 task"),
+        ("srun -n 2 true", 1, "More processors requested"),
+        ("srun -N 2 -n 2 true", 1, "more than the job's 1 node"),
+        ("srun --gpus=1 true", 1, "more than the 0 GPU"),
+        ("srun --ntask=1 true", 1, "ambiguous"),
+        ("srun -n1 true : -n1 true", 1, "heterogeneous"),
+        ("$(echo sbatch) x; echo went on", 1, "The job is ended"),
+        ("scancel $SLURM_JOB_ID; echo went on", 143, ""),
+        ("scontrol requeue $SLURM_JOB_ID", 1, "no Slurm controller"),
         ("srun -n 'a[$(touch x)]' true", 1, "is not a count"),
         ("srun -w elsewhere true", 1, "not a node of this job"),
         ("srun -i nonesuch true", 1, "nonesuch"),
         ("srun -l", 1, "no command given"),
-        ("srun --multi-prog x", 1, "not supported"),
+        ("srun --multi-prog /dev/null", 1, "no program is given for task 0"),
         ("srun no-such-program", 127, "not found"),
     ],
 )
 def test_failures_reach_the_container(run, line, code, message):
     _, result = run(f"#!/bin/bash\n{line}\n", output="o")
-    assert (result.returncode, message in result.stdout) == (code, True), result
+    assert (result.returncode, message in result.stdout, "went on" in result.stdout) == (code, True, False), result
 
 
 def test_files(tmp_path):
     flags = arguments(CASES["redirects"]) | {"chdir": "d ir", "script": "#!/bin/bash\ncat\necho oops >&2\nexit 3\n"}
     pod = Pod.of(tmp_path, make(**flags))
     (folder := pod.work / "d ir").mkdir()
-    (folder / "in_1").write_text("hello\n")
+    (folder / f"in_{ID}").write_text("hello\n")
     (folder / "e_0").write_text("from an earlier run\n")
-    [result] = pod.run()
+    result = pod.run()
     assert (result.returncode, result.stdout, result.stderr) == (3, "hello\n", "oops\n")
     written = {each.name: each.read_text() for each in folder.iterdir()}
-    assert written == {"in_1": "hello\n", "j_host-0_0_ada_%": "hello\n", "e_0": "oops\n"}
+    assert written == {f"in_{ID}": "hello\n", "j_p-slurm-xxxxx-0_0_ada_%": "hello\n", "e_0": "oops\n"}
 
 
 @pytest.mark.parametrize(
     ("pattern", "array", "name"),
     [
-        ("logs/o_%A_%3a_%j.txt", "5,7", "logs/o_1_007_2.txt"),
-        ("%x-%a-%A%q%", None, "job.sh-4294967294-1%q%"),
+        ("logs/o_%A_%3a_%j.txt", "5,7", f"logs/o_{ID}_007_{ID + 1}.txt"),
+        ("%x-%a-%A%q%", None, f"job.sh-4294967294-{ID}%q%"),
         ("\\%j", None, "%j"),
         ("-a '$(touch x)' `touch x`;*", None, "-a '$(touch x)' `touch x`;*"),
     ],
 )
 def test_output_takes_both_streams(run, pattern, array, name):
-    pod, result = run("#!/bin/bash\nseq 20000\necho oops >&2\n", 1, output=pattern, array=array)
+    pod, result = run("#!/bin/bash\nseq 20000\necho oops >&2\n", bool(array) * 1, output=pattern, array=array)
     assert (pod.work / name).read_text() == result.stdout
     assert result.stdout.endswith("\n20000\noops\n")
     assert not (pod.work / "x").exists()
@@ -144,11 +162,19 @@ def test_a_job_name_stays_text(run):
     assert (result.stdout, list(pod.folder.rglob("x"))) == (name, [])
 
 
-def test_tasks_share_a_file_and_a_step_has_its_own(run):
-    script = "#!/bin/bash\necho $SLURM_PROCID\nsrun -o step-%t --export=ALL,A=b sh -c 'echo $A' >/dev/null\n"
-    pod, *_ = run(script, ntasks=2, output="all")
-    assert sorted((pod.work / "all").read_text().split()) == ["0", "1"]
-    assert [(pod.work / f"step-{rank}").read_text() for rank in (0, 1)] == ["b\n", "b\n"]
+@pytest.mark.parametrize(
+    ("directives", "kept"),
+    [("", False), ("--open-mode=append", True), ("-N2", True), ("-N2 --open-mode=truncate", False)],
+)
+def test_an_old_output_file(tmp_path, directives, kept):
+    pod = Pod.of(tmp_path, make(script=f"#!/bin/bash\n#SBATCH -o out {directives}\necho new\n"))
+    (pod.work / "out").write_text("old\n")
+    assert (pod.run().stdout, (pod.work / "out").read_text()) == ("new\n", "old\n" * kept + "new\n")
+
+
+def test_output_none_is_no_file_and_still_logged(run):
+    pod, result = run("#!/bin/bash\n#SBATCH -o none\necho x\n")
+    assert (result.stdout, os.listdir(pod.work)) == ("x\n", ["train.py"])
 
 
 @pytest.mark.parametrize("flags", [{"chdir": "missing"}, {"input": "missing"}])
@@ -157,14 +183,36 @@ def test_the_script_does_not_run_in_the_wrong_setting(run, flags):
     assert (result.returncode, result.stdout, "missing" in result.stderr) == (1, "", True)
 
 
-def test_the_script_hears_that_its_pod_is_stopping(tmp_path):
-    script = "#!/bin/bash\ntrap 'echo saved; exit 9' TERM\necho up\nfor i in {1..1200}; do sleep 0.05; done\n"
-    pod = Pod.of(tmp_path, make(script=script, output="o"))
-    pod.init()
-    process = pod.start(pod.spec["containers"][0])
-    assert process.stdout.readline() == "up\n"
+SAVES = "trap 'sleep 0.3; echo saved; exit $CODE' TERM; echo up; for i in {1..1200}; do sleep 0.05; done"
+
+
+@pytest.mark.parametrize(
+    ("body", "tasks", "code"),
+    [
+        ('CODE=9; eval "$SAVES"', 1, 9),
+        ('CODE=0; eval "$SAVES"', 1, 143),
+        ('bash -c "$SAVES"\ntrue', 1, 143),
+        ('srun bash -c "$SAVES"\ntrue', 2, 143),
+        ('srun bash -c \'bash -c "$SAVES"; true\' | (trap "" TERM; cat)', 2, 143),
+        ('timeout 600 srun bash -c "$SAVES" &\nwait', 2, 143),
+    ],
+    ids=["script", "script that exits cleanly", "program", "step", "a task's child", "step in another group"],
+)
+def test_whatever_runs_can_save_its_work_when_its_pod_stops(tmp_path, body, tasks, code):
+    pod = Pod.of(tmp_path, make(script=f"#!/bin/bash\n{body}\n", output="o", ntasks=tasks))
+    pod.env["SAVES"] = f"exec 2>/dev/null; {SAVES}"
+    process = pod.launch()
+    assert [process.stdout.readline() for _ in range(tasks)] == ["up\n"] * tasks
     process.send_signal(signal.SIGTERM)
-    assert (pod.finish(process).returncode, (pod.work / "o").read_text()) == (9, "up\nsaved\n")
+    assert process.wait() == code
+    assert [line for line in (pod.work / "o").read_text().split() if line == "saved"] == ["saved"] * tasks
+
+
+@pytest.mark.parametrize(("whom", "body"), [("B:", 'eval "$HEARS"'), ("", 'srun bash -c "$HEARS"')])
+def test_a_signal_comes_before_the_time_limit(tmp_path, whom, body):
+    pod = Pod.of(tmp_path, make(script=f"#!/bin/bash\n#SBATCH -t 1 --signal={whom}SIGUSR1@57\n{body}\n"))
+    pod.env["HEARS"] = "trap 'echo heard; exit' USR1; for i in {1..1200}; do sleep 0.05 & wait; done"
+    assert pod.run().stdout == "heard\n"
 
 
 @pytest.mark.parametrize(
@@ -177,16 +225,72 @@ def test_the_script_hears_that_its_pod_is_stopping(tmp_path):
     ],
 )
 def test_first_node_ip(tmp_path, index, answer, address):
-    script = "#!/bin/bash\n#SBATCH -N2\necho $SLURM_JOB_FIRST_NODE_IP $(scontrol show hostnames | head -n 1)\n"
+    script = "#!/bin/bash\n#SBATCH -N2\nsrun echo $SLURM_JOB_FIRST_NODE_IP $(scontrol show hostnames | head -n 1)\n"
     pod = Pod.of(tmp_path, make(script=script, first_node_ip=True, first_node_ip_timeout="0s"), index)
     pod.program("nslookup", f'echo "{answer}"')
-    assert pod.run()[0].stdout == f"{address} p-slurm-xxxxx-0.p-slurm-xxxxx\n".lstrip()
+    assert pod.run().stdout == f"{address} p-slurm-xxxxx-0.p-slurm-xxxxx\n".lstrip()
 
 
-def test_the_nodes_of_a_job_agree_on_where_to_meet(tmp_path):
-    seen = [variables(tmp_path, {"script": "#!/bin/bash\n#SBATCH -N2"}, index) for index in (0, 1)]
-    nodes = "p-slurm-xxxxx-0.p-slurm-xxxxx,p-slurm-xxxxx-1.p-slurm-xxxxx"
-    assert [(each["SLURM_JOB_ID"], each["SLURM_NODELIST"]) for each in seen] == [("1", nodes)] * 2
+@pytest.mark.parametrize("draw", ["$RANDOM$RANDOM", "$(expr 10000 + $RANDOM % 999)"])
+def test_the_nodes_of_a_job_agree_on_where_to_meet(tmp_path, draw):
+    script = f"""#!/bin/bash
+#SBATCH -N3
+nodes=($(scontrol show hostnames $SLURM_JOB_NODELIST))
+head=$(srun --nodes=1 --ntasks=1 -w "${{nodes[0]}}" hostname --ip-address)
+srun echo $head $(hostname -I) $SLURM_JOB_ID {draw}
+"""
+    [line] = {each.stdout for each in run_job(tmp_path, script)}
+    assert line.split()[:3] == ["192.0.2.0", "192.0.2.0", str(ID)]
+
+
+def test_an_address_is_waited_for(tmp_path):
+    pod = Pod.of(tmp_path, make(script="#!/bin/bash\n#SBATCH -N2\nsrun echo $(srun -N1 -n1 hostname -i)\n"), 1)
+    pod.program("getent", '[ -e asked ] && echo "192.0.2.9 $2"; touch asked')
+    assert pod.run().stdout == "192.0.2.9\n"
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("step() { srun true; }\nstep; step", "cannot wait for the one before"),
+        ("$(echo s)run true", "other nodes do not run the script"),
+        ("$(echo mpi)run true", "cannot reach the other nodes"),
+        ("echo 'from mpi4py import MPI' >ranks.py\nsrun python ranks.py", "cannot give MPI ranks a common world"),
+    ],
+)
+def test_what_the_plan_cannot_see_ends_a_job_of_several_nodes(run, body, message):
+    _, result = run(f"#!/bin/bash\n#SBATCH -N2\n{body}\necho went on\n")
+    assert (result.returncode, result.stdout, message in result.stderr) == (1, "", True), result
+
+
+def test_a_task_that_fails_on_another_node_fails_its_pod(tmp_path):
+    script = "#!/bin/bash\n#SBATCH -N2\nsrun sh -c 'echo $SLURM_PROCID; exit $SLURM_PROCID' | cat\necho done\n"
+    assert [(each.returncode, each.stdout) for each in run_job(tmp_path, script)] == [(0, "0\ndone\n"), (1, "1\n")]
+
+
+def test_unchecked_every_node_runs_all_of_the_script(tmp_path):
+    script = "#!/bin/bash\n#SBATCH -N2\nsrun echo a\nsrun echo b\necho c\n"
+    assert [each.stdout for each in run_job(tmp_path, script, skip_script_validation=True)] == ["a\nb\nc\n"] * 2
+
+
+def test_the_ranks_of_one_node_start_through_mpirun(tmp_path):
+    script = "#!/bin/bash\n#SBATCH -n2 --gpus-per-task=1\nsrun python ranks.py\necho went on\n"
+    pod = Pod.of(tmp_path, make(script=script))
+    shown = "*map(os.environ.get, ['PMI_RANK', 'SLURM_PROCID', 'CUDA_VISIBLE_DEVICES'])"
+    (pod.work / "ranks.py").write_text(f"import mpi4py, os; print({shown})")
+    (pod.work / "mpi4py.py").touch()
+    pod.program("python", f'exec {sys.executable} -S "$@"')
+    pod.program("mpirun", 'n=$2; shift 2; for i in $(seq 0 $((n - 1))); do PMI_RANK=$i "$@"; done')
+    assert pod.run().stdout == "0 0 0\n1 1 1\nwent on\n"
+
+
+@pytest.mark.skipif(not (CONDA_BIN / "shellcheck").exists(), reason="run `make`, which installs shellcheck")
+def test_shellcheck_passes():
+    """The scripts share their variables, so those checks are off."""
+    scripts = sorted((ROOT / "resources/kjob/run/slurm/shell").iterdir())
+    command = [CONDA_BIN / "shellcheck", "--severity=warning", "--exclude=SC1090,SC2034,SC2154", *scripts]
+    checked = subprocess.run(command, capture_output=True, text=True)
+    assert checked.returncode == 0, checked.stdout
 
 
 def test_a_program_can_fall_back_on_its_default(run):

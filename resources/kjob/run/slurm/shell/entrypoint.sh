@@ -1,0 +1,135 @@
+# shellcheck shell=bash
+# Runs once on each node, as slurmd would: sets the job's variables, starts the script, and passes on signals.
+MUSTER_SLURM=$(cd "${0%/*}/.." && pwd) || exit
+set -a
+source "$MUSTER_SLURM/scripts/job.env" && source "$MUSTER_SLURM/env/pod.env" || exit
+set +a
+export MUSTER_SLURM
+source "$MUSTER_SLURM/scripts/common.sh" || exit
+
+if ((node > 0)) && [[ -z $on_every_node ]]; then
+  echo "The script has no srun, so only the first node runs it." >&2
+  exit 0
+fi
+
+# Sets variables here and for the script.
+give() {
+  export "${@?}"
+  MUSTER_EXPORTED+=$'\n'$(declare -p "${@%%=*}")
+}
+
+set_variables() {
+  local index=${JOB_COMPLETION_INDEX:-0} indexes
+  name_node 0
+  give SLURM_JOB_ID=$first_id
+  if [[ -n $array ]]; then
+    read -r -a indexes <<<"$array"
+    give SLURM_JOB_ID=$((first_id + index)) SLURM_ARRAY_TASK_ID=${indexes[index]}
+  fi
+  give SLURM_JOB_NODELIST=${SLURM_JOB_NODELIST:-$host}
+  give SLURM_JOBID=$SLURM_JOB_ID SLURM_NODELIST=$SLURM_JOB_NODELIST SLURMD_NODENAME=$host HOSTNAME=$host
+  give SLURM_SUBMIT_DIR=$PWD SLURM_SUBMIT_HOST=$host SLURM_CLUSTER_NAME=kubernetes ENVIRONMENT=BATCH
+  give SLURM_JOB_USER=${USER_ID:-${USER:-$UID}} SLURM_JOB_UID=$UID SLURM_JOB_GID=${GROUPS[0]}
+  give USER=${USER:-$SLURM_JOB_USER} TMPDIR=${TMPDIR:-/tmp}
+  [[ -z $visible ]] || give {"$visible",MUSTER_DEVICES}"=${!visible:-$SLURM_JOB_GPUS}"
+
+  # Open MPI refuses root, which few are under Slurm, and would bind every Pod of a machine to the same cores.
+  give OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+  give OMPI_MCA_hwloc_base_binding_policy=${OMPI_MCA_hwloc_base_binding_policy:-none}
+  give PRTE_MCA_hwloc_default_binding_policy=${PRTE_MCA_hwloc_default_binding_policy:-none}
+}
+
+# Descriptors 7 to 9 become the script's streams. What it prints also reaches the container's log.
+open_streams() {
+  copiers=()
+  expand "${input:-none}"
+  exec 7<"$file" || exit
+  if [[ -n $output ]]; then
+    open_file "$output"
+    exec 8> >(trap '' TERM INT && exec tee -a -- "$file")
+    copiers+=($!)
+  else
+    exec 8>&1
+  fi
+  if [[ -n $error ]]; then
+    open_file "$error"
+    exec 9> >(trap '' TERM INT && exec tee -a -- "$file" >&2 8>&-)
+    copiers+=($!)
+  elif [[ -n $output ]]; then
+    exec 9>&8
+  else
+    exec 9>&2
+  fi
+}
+
+list_steps() {
+  local each
+  steps=()
+  for each in "$run"/steps/*; do [[ ! -e $each ]] || steps+=("${each##*/}"); done
+}
+
+# Each srun passes it on to its tasks.
+signal_steps() {
+  list_steps
+  ((${#steps[@]} == 0)) || kill "-$1" "${steps[@]}" 2>/dev/null
+}
+
+# As at Slurm's time limit, every process gets the signal.
+stop() {
+  stopping=yes
+  signal_steps TERM
+  kill -TERM -- "-$script" 2>/dev/null
+}
+
+# --signal, shortly before the time limit.
+warn_in_time() {
+  local now
+  while kill -0 "$script" 2>/dev/null; do
+    printf -v now '%(%s)T' -1
+    if ((now >= SLURM_JOB_END_TIME - signal_lead)); then
+      if [[ -n $signal_to_script ]]; then kill "-$signal" "$script"; else signal_steps "$signal"; fi
+      return
+    fi
+    sleep 1
+  done
+}
+
+start_script() {
+  echo "$BASHPID" >"$run/script"
+  eval "$restore"
+  export MUSTER_BASH_ENV=${BASH_ENV:-} BASH_ENV=$MUSTER_SLURM/scripts/prologue.sh SLURM_TASK_PID=$BASHPID
+  export PATH=$MUSTER_SLURM/env/bin:$PATH:$MUSTER_SLURM/env/spare
+  if read -r -n 2 MUSTER_MARK <"$MUSTER_SLURM/env/script" && [[ $MUSTER_MARK == '#!' ]]; then
+    exec "$MUSTER_SLURM/env/script"
+  fi
+  exec bash "$MUSTER_SLURM/env/script"
+}
+
+rm -rf "$run" && mkdir -p "$run/steps" && echo $$ >"$run/entrypoint" || exit
+set_variables
+[[ -z $chdir ]] || { cd -- "$chdir" && give "PWD=$PWD"; } || exit
+open_streams
+
+stopping=''
+set -m
+start_script <&7 >&8 2>&9 7<&- 8>&- 9>&- &
+script=$!
+set +m
+trap stop TERM INT
+trap 'kill -HUP $script' HUP
+trap 'kill -USR1 $script' USR1
+trap 'kill -USR2 $script' USR2
+[[ -z $signal ]] || warn_in_time >/dev/null 2>&1 8>&- 9>&- &
+await "$script"
+
+# The container ends with this shell. Whatever writes a checkpoint must finish first, and then the copies.
+if [[ -n $stopping ]]; then
+  list_steps
+  linger "$grace" "-$script" "${steps[@]}"
+fi
+[[ ! -e $run/status ]] || read -r status <"$run/status"
+[[ -z $stopping ]] || ((status)) || status=143
+signal_steps TERM
+exec 8>&- 9>&-
+linger 10 "${copiers[@]}"
+exit "$status"

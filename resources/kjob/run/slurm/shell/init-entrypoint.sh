@@ -1,0 +1,49 @@
+# shellcheck shell=sh
+# Runs once in each Pod, in any POSIX shell: lays out what has to be executable.
+set -eu
+scripts=${0%/*}
+env=${scripts%/*}/env
+. "$scripts/settings.sh"
+umask 022
+
+first_node_address() {
+  if [ "${JOB_COMPLETION_INDEX:-0}" -eq 0 ]; then
+    printf %s "${POD_IP:-}"
+    return
+  fi
+  deadline=$(($(date +%s) + lookup_seconds))
+  while :; do
+    # The addresses above the "Name" line are the DNS server's own.
+    found=$(nslookup "$name-0.$name" 2>/dev/null |
+      awk '/^Name/ { named = 1 } named && /^Address/ { sub(/^Address[ 0-9]*:[ \t]*/, ""); print $1; exit }')
+    if [ -n "$found" ]; then
+      printf %s "$found"
+      return
+    fi
+    if [ "$(date +%s)" -ge "$deadline" ]; then
+      echo "The first node has no address after $lookup_seconds seconds. Going on without it." >&2
+      return
+    fi
+    sleep 1
+  done
+}
+
+# The Pod's time limit has been running since just before now.
+now=$(date +%s)
+{
+  echo "SLURM_JOB_START_TIME=$now"
+  [ "$time_limit" -eq 0 ] || echo "SLURM_JOB_END_TIME=$((now + time_limit))"
+  [ -z "$first_node_ip" ] || echo "SLURM_JOB_FIRST_NODE_IP='$(first_node_address)'"
+} >"$env/pod.env"
+
+# The copy that runs starts at its #! and has Unix line ends.
+tail -c "+$((script_start + 1))" "$scripts/script" | sed "s/$(printf '\r')\$//" >"$env/script"
+
+# bin comes first on PATH, and spare last.
+mkdir -p "$env/bin" "$env/spare"
+cat "$scripts/srun.sh" >"$env/bin/srun"
+cat "$scripts/tools.sh" >"$env/bin/tools"
+chmod 755 "$env/script" "$env/bin/srun" "$env/bin/tools"
+[ "$job_nodes" -eq 1 ] || tools="$tools $tools_of_several_nodes"
+for tool in $tools; do ln -sf tools "$env/bin/$tool"; done
+for tool in module ml; do ln -sf ../bin/tools "$env/spare/$tool"; done

@@ -1,0 +1,204 @@
+# shellcheck shell=bash
+# Which tasks a step has, where they run, and what they take of this node. srun has read the options into $given.
+
+# Sets the variable $1 to the count $2, which may be empty.
+count() {
+  [[ $2 =~ ^[0-9]{0,9}$ ]] || fail "\"$2\" is not a count"
+  printf -v "$1" %s "${2:+$((10#0$2))}"
+}
+
+# The same for GPUs, from `[gpu:][TYPE:]COUNT`.
+count_gpus() {
+  local text=${2##*:}
+  [[ $text =~ ^[0-9]*$ ]] || text=1
+  [[ ${2,,} != none ]] || text=0
+  count "$1" "$text"
+}
+
+# Sets $tasks, $nodes, $members (the nodes, in the job's numbers), $place (this one among them), and their sizes.
+lay_out() {
+  local asked_nodes=${given[nodes]%%-*} per_node first each index gres='(^|,)(gpu[^,]*|none|NONE)'
+  count tasks "${given[ntasks]}"
+  count nodes "$asked_nodes"
+  count per_node "${given[ntasks-per-node]}"
+  count first "${given[relative]:-0}"
+  count cpus_per_task "${given[cpus-per-task]:-${SRUN_CPUS_PER_TASK:-}}"
+  [[ $tasks != 0 && $nodes != 0 && $per_node != 0 && $cpus_per_task != 0 ]] || fail '"0" is not a count'
+
+  members=()
+  list_hosts "${given[nodelist]}"
+  for each in "${hosts[@]}"; do
+    if [[ ${each%%.*} =~ ^"$name"-([0-9]{1,9})$ ]] && ((job_nodes == 1 || 10#${BASH_REMATCH[1]} < job_nodes)); then
+      index=$((job_nodes == 1 ? 0 : 10#${BASH_REMATCH[1]}))
+      members[index]=$index
+    else
+      fail "\"$each\" is not a node of this job"
+    fi
+  done
+  members=("${members[@]}")
+
+  if [[ -z $tasks ]]; then
+    [[ -n $per_node ]] && tasks=$((per_node * ${nodes:-$job_nodes})) || count tasks "${SLURM_NTASKS:-}"
+    if [[ -n $nodes && -z $per_node && -n ${SLURM_NTASKS_PER_NODE:-} ]]; then
+      count per_node "$SLURM_NTASKS_PER_NODE"
+      tasks=$((per_node * nodes))
+    fi
+    ((${#members[@]} == 0)) || [[ -n $nodes$tasks ]] || tasks=${#members[@]}
+    : "${tasks:=${nodes:-$job_tasks}}"
+  fi
+  if [[ -z $nodes ]]; then
+    nodes=$((${#members[@]} ? ${#members[@]} : job_nodes - first))
+    [[ -z $per_node ]] || ((nodes * per_node < tasks)) || nodes=$(((tasks + per_node - 1) / per_node))
+  fi
+  ((nodes <= tasks)) || nodes=$tasks
+  ((nodes > 0 && first + nodes <= job_nodes)) || fail "the step asks for more than the job's $job_nodes node(s)"
+  for ((index = first; ${#members[@]} < nodes; index++)); do
+    [[ " ${members[*]} " == *" $index "* ]] || members+=("$index")
+  done
+  for ((index = 0; index < nodes; index++)); do ((members[index] != node)) || place=$index; done
+  rank_width=$((tasks - 1)) && rank_width=${#rank_width}
+
+  local fullest=$(((tasks + nodes - 1) / nodes))
+  if [[ -z ${given[overcommit]} ]] && ((fullest * ${cpus_per_task:-1} > node_slots)); then
+    fail "More processors requested than permitted: a node of this job has $node_cpus"
+  fi
+
+  count_gpus gpus_per_task "${given[gpus-per-task]:-$job_gpus_per_task}"
+  [[ ${given[gres]} =~ $gres ]] && each=${BASH_REMATCH[2]} || each=${given[gpus-per-node]}
+  count_gpus gpus "$each"
+  count_gpus each "${given[gpus]}"
+  [[ -z $each ]] || gpus=$(((each + nodes - 1) / nodes))
+  [[ $gpus != 0 ]] || gpus_per_task=0
+  list_ranks "${place:-0}"
+  : "${gpus:=$((gpus_per_task ? gpus_per_task * ${#ranks[@]} : node_gpus))}"
+  ((gpus <= node_gpus)) || fail "the step asks for more than the $node_gpus GPU(s) that a node of this job has"
+}
+
+# Sets $ranks to the tasks of the step's node $1.
+list_ranks() {
+  local each=$((tasks / nodes)) extra=$((tasks % nodes)) index
+  ranks=()
+  for ((index = 0; index < each + ($1 < extra); index++)); do
+    if [[ ${given[distribution]:-${SLURM_DISTRIBUTION:-}} == cyclic* ]]; then
+      ranks+=($((index * nodes + $1)))
+    else
+      ranks+=($(($1 * each + ($1 < extra ? $1 : extra) + index)))
+    fi
+  done
+}
+
+# Whether other steps leave $cpus and $gpus free. Sets $devices to the GPUs that this one would get.
+fits() {
+  local each held used=0 taken=' ' list
+  for each in "$run"/steps/*; do
+    if kill -0 "${each##*/}" && read -r held list <"$each"; then used=$((used + held)) taken+="$list "; fi
+  done 2>/dev/null
+  devices=()
+  for ((each = 0; each < node_gpus && ${#devices[@]} < gpus; each++)); do
+    [[ -z $shares && $taken == *" $each "* ]] || devices+=("$each")
+  done
+  [[ -n $shares ]] || ((used + cpus <= node_slots && ${#devices[@]} == gpus))
+}
+
+lock() {
+  set -C
+  until { true >"$run/lock"; } 2>/dev/null; do sleep 0.02; done
+  set +C
+}
+
+# As in Slurm, a step waits until others have freed what it needs, unless it may overlap them. Sets $step.
+claim() {
+  local cpus=$((${#ranks[@]} * ${cpus_per_task:-$job_cpus_per_task})) said=''
+  local shares=${given[overlap]}${SLURM_OVERLAP:-}${SLURM_STEP_ID:-}
+  ((cpus <= node_slots)) || cpus=$node_slots
+  while [[ -z $stopping ]]; do
+    if fits; then
+      lock
+      if fits; then
+        [[ -n $shares ]] || echo "$cpus ${devices[*]}" >"$run/steps/$$"
+        step=0
+        [[ ! -e $run/next ]] || read -r step <"$run/next"
+        echo $((step + 1)) >"$run/next"
+      fi
+      rm "$run/lock"
+      [[ -z $step ]] || return 0
+    fi
+    [[ -n $said ]] || echo "srun: Job $SLURM_JOB_ID step creation temporarily disabled, retrying" >&2
+    said=yes
+    sleep 0.2
+  done
+  exit 143
+}
+
+# Sets $limit to the seconds of --time, which are rounded up to minutes.
+read_limit() {
+  local form='^(([0-9]{1,5})-)?([0-9]{1,7})(:([0-9]{1,7}))?(:([0-9]{1,7}))?$' days first second third
+  limit=0
+  [[ ${given[time]} =~ $form ]] || return 0
+  days=${BASH_REMATCH[2]} first=10#${BASH_REMATCH[3]} second=10#0${BASH_REMATCH[5]} third=${BASH_REMATCH[7]}
+  if [[ -n $days$third ]]; then
+    limit=$((10#0$days * 86400 + first * 3600 + second * 60 + 10#0$third))
+  else
+    limit=$((first * 60 + second))
+  fi
+  limit=$(((limit + 59) / 60 * 60))
+}
+
+signal_tasks() {
+  local each
+  for each in "${groups[@]}"; do kill "-$1" -- "-$each" 2>/dev/null; done
+}
+
+# The entrypoint signals both srun and the script's group, and a task must hear it once.
+stop_tasks() {
+  [[ -n $stopping ]] || signal_tasks TERM
+  stopping=yes
+}
+
+# For --kill-on-bad-exit and --time.
+watch_tasks() {
+  local each live=yes started=$SECONDS
+  while [[ -n $live && -z $stopping ]]; do
+    live=''
+    for each in "${groups[@]}"; do
+      if kill -0 "$each" 2>/dev/null; then
+        live=yes
+      elif ! wait "$each" 2>/dev/null && [[ ${given[kill-on-bad-exit]:-0} != 0 ]]; then
+        stop_tasks
+      fi
+    done
+    if ((limit && SECONDS - started >= limit)); then
+      echo "srun: error: step $SLURM_JOB_ID.$step cancelled due to its time limit" >&2
+      stop_tasks
+    fi
+    [[ -z $live ]] || sleep 0.1
+  done
+  [[ -z $stopping ]] || { linger "$grace" "${groups[@]}" && signal_tasks KILL; }
+}
+
+# Sets $status to the highest of this node's tasks.
+run_step() {
+  local each highest=0
+  groups=() stopping='' feeder=''
+  trap 'rm -f "$run/steps/$$" "$run/$$".*' EXIT
+  trap stop_tasks TERM INT
+  for each in HUP QUIT ALRM USR1 USR2 URG CONT XCPU; do
+    # shellcheck disable=SC2064
+    trap "signal_tasks $each" "$each"
+  done
+  : >"$run/steps/$$"
+  claim
+  start_tasks
+  [[ -z $stopping ]] || signal_tasks TERM
+  read_limit
+  [[ ${given[kill-on-bad-exit]:-0}$limit == 00 ]] || watch_tasks
+  for each in "${groups[@]}"; do
+    await "$each"
+    ((status <= highest)) || highest=$status
+  done
+  [[ -z $feeder ]] || kill "$feeder" 2>/dev/null
+  # A task's children may be writing a checkpoint, or its last lines.
+  [[ -z $stopping${given[label]} ]] || linger "$((${stopping:+1} + 0 ? grace : 2))" "${groups[@]/#/-}"
+  status=$highest
+  ((status == 0)) || echo "srun: error: a task on $name-${JOB_COMPLETION_INDEX:-0} exited with code $status" >&2
+}

@@ -1,0 +1,88 @@
+"""The variables of a job that are the same in each of its Pods."""
+
+import itertools
+import re
+
+from resources.kjob.run.slurm.allocation import Allocation
+
+SCRIPT_NAME = "job.sh"
+"""What kjobctl shows as the script's path."""
+LONGEST_NODE_LIST = 100_000
+"""Linux starts no program with a variable of 128 KiB. A longer list is written as a range."""
+
+_AS_WRITTEN = {
+    "account": "JOB_ACCOUNT",
+    "constraint": "JOB_CONSTRAINTS",
+    "cpus-per-gpu": "CPUS_PER_GPU",
+    "distribution": "DISTRIBUTION",
+    "gpu-bind": "GPU_BIND",
+    "gpus": "GPUS",
+    "gpus-per-node": "GPUS_PER_NODE",
+    "gpus-per-socket": "GPUS_PER_SOCKET",
+    "gpus-per-task": "GPUS_PER_TASK",
+    "ntasks-per-core": "NTASKS_PER_CORE",
+    "ntasks-per-gpu": "NTASKS_PER_GPU",
+    "ntasks-per-node": "NTASKS_PER_NODE",
+    "ntasks-per-socket": "NTASKS_PER_SOCKET",
+    "qos": "JOB_QOS",
+    "threads-per-core": "THREADS_PER_CORE",
+}
+
+
+def of(asked: Allocation, name: str, job_id: int, partition: str | None, cpus: int, gpus: int) -> dict[str, object]:
+    """`cpus` and `gpus` are what a node's container gets. As in Slurm, what nothing asks for is unset."""
+    nodes, each_task = asked.nodes, whole_cpus_per_task(asked)
+    slots = shares(asked.tasks, nodes)
+    if not asked.named_tasks and "ntasks-per-node" not in asked.options:
+        slots = [max(1, cpus // each_task)] * nodes
+    found: dict[str, object] = {variable: asked.options.get(option) for option, variable in _AS_WRITTEN.items()}
+    found |= {
+        "JOB_NAME": asked.options.get("job-name") or SCRIPT_NAME,
+        "JOB_PARTITION": partition,
+        "NTASKS": asked.named_tasks,
+        "NPROCS": asked.named_tasks,
+        "TASKS_PER_NODE": _runs(slots),
+        "JOB_NUM_NODES": nodes,
+        "NNODES": nodes,
+        "JOB_NODELIST": _node_list(name, nodes) if nodes > 1 else None,
+        "JOB_FIRST_NODE": f"{name}-0.{name}",
+        "CPUS_PER_TASK": asked.cpus_per_task and each_task,
+        "CPUS_ON_NODE": cpus,
+        "JOB_CPUS_PER_NODE": _runs([cpus] * nodes),
+        "GPUS_ON_NODE": gpus or None,
+        "JOB_GPUS": ",".join(map(str, range(gpus))),
+        "MEM_PER_CPU": asked.sizes.get("mem-per-cpu"),
+        "MEM_PER_GPU": asked.sizes.get("mem-per-gpu"),
+        "MEM_PER_NODE": asked.sizes.get("mem", asked.memory if "mem-per-task" in asked.sizes else None),
+        **dict.fromkeys(("PROCID", "LOCALID", "NODEID", "GTIDS"), 0),
+    }
+    if array := asked.array:
+        found |= {
+            "ARRAY_JOB_ID": job_id,
+            "ARRAY_TASK_COUNT": len(array.indexes),
+            "ARRAY_TASK_MIN": array.indexes[0],
+            "ARRAY_TASK_MAX": array.indexes[-1],
+            "ARRAY_TASK_STEP": array.step,
+        }
+    exported = (re.fullmatch(r"([A-Za-z_]\w*)=(.*)", it, re.ASCII) for it in asked.options.get("export", "").split(","))
+    own = {f"SLURM_{key}": value for key, value in found.items() if value not in (None, "")}
+    return {each[1]: each[2] for each in exported if each} | own
+
+
+def whole_cpus_per_task(asked: Allocation) -> int:
+    return -(-asked.cpus_per_task.value // 1) if asked.cpus_per_task else 1
+
+
+def shares(tasks: int, nodes: int) -> list[int]:
+    return [tasks // nodes + (node < tasks % nodes) for node in range(nodes)]
+
+
+def _runs(numbers: list[int]) -> str:
+    """Such as `4(x2),3`."""
+    runs = ((number, len(list(same))) for number, same in itertools.groupby(numbers))
+    return ",".join(f"{number}(x{length})" if length > 1 else str(number) for number, length in runs)
+
+
+def _node_list(name: str, nodes: int) -> str:
+    listed = ",".join(f"{name}-{node}.{name}" for node in range(nodes))
+    return listed if len(listed) <= LONGEST_NODE_LIST else f"{name}-[0-{nodes - 1}].{name}"

@@ -1,0 +1,208 @@
+"""What a new run's script would get wrong here, which is refused, and what deserves a warning."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from resources.common.documents import clean
+from resources.kjob.run.flags import Flags
+from resources.kjob.run.slurm import directives, options
+from resources.kjob.run.slurm.allocation import Allocation
+from resources.kjob.run.slurm.commands import Command, Scan
+from resources.kjob.run.slurm.directives import at_line
+from tfplugin import Problem
+
+LARGE_CPUS, LARGE_GPUS = 128, 8
+"""More than most nodes have."""
+MAX_LISTED = 20
+
+MPI_LAUNCHERS = ("mpirun", "mpiexec", "mpiexec.hydra", "mpirun_rsh", "mpiexec_mpt", "orterun", "prterun")
+_REMOTE = (*MPI_LAUNCHERS, "aprun", "charmrun", "clush", "horovodrun", "ibrun", "mpprun", "pdsh", "sgather")
+REPORTS = ("sacct", "seff", "sinfo", "sprio", "squeue", "sshare", "sstat")
+_HARMLESS = """
+. : [ [[ activate basename bc break cd conda continue date dcgmi declare deactivate dirname echo exit export expr false
+for hostname kill let local ls mkdir ml module nproc nvidia-smi popd printenv printf pushd pwd read readonly realpath
+return scontrol seq set shift shopt sleep source srun test touch trap true type ulimit umask unset wait which whoami
+""".split()  # noqa: SIM905
+"""Safe to repeat on every node, and needs no task to have ended."""
+_FILTERS = ("awk", "cat", "cut", "grep", "head", "sed", "sort", "tail", "tee", "tr", "ts", "uniq", "wc")
+_BY_CHANCE = re.compile(
+    r"\b(shuf|uuidgen|openssl rand|random\.|uuid\.|getsockname)|/dev/u?random|\$\$|^date .*%[sSNMT]"
+)
+_ONE_NODE = "Or set nodes = 1, where it works."
+
+
+class Notice(NamedTuple):
+    summary: str
+    detail: str
+
+
+class Verdict:
+    """Making one raises the first refusal, unless `skip_script_validation` turns that into a notice."""
+
+    def __init__(self, flags: Flags, asked: Allocation) -> None:
+        self._flags, self._asked, text = flags, asked, clean(flags.script or "").lstrip()
+        is_shell = not text.startswith("#!") or re.match(r"#![^\n]*\b(ba|da|a|k|z)?sh\b", text)
+        scan = Scan(clean(flags.script or "") if is_shell else "")
+        self._functions, self._commands = scan.functions, scan.commands
+        self._steps = [each for each in self._named("srun") if not _only_names_hosts(each)]
+        fed = {each.piped_to for each in self._commands}
+        self._work = [it for it in self._commands if _does_work(it, it in fed) and it.program not in scan.functions]
+        self.on_every_node = asked.nodes > 1 and bool(re.search(r"(?m)^[ \t]*+(?!#).*\bsrun\b", text))
+        """srun may also hide in a variable, a here-document or another language."""
+        modules = " ".join(word for each in self._named("module", "ml") for word in each.argv)
+        self.loads_mpi = bool(re.search("(?i)(?<!co)mpi|mvapich", modules))
+        self.draws_in_subshell = any(each.captured and "RANDOM" in " ".join(each.words) for each in self._commands)
+
+        for word, line in asked.header.unknown.items():
+            if directives.asks_for_resources(word):
+                raise directives.unknown(word, line)
+        if len(flags.worker_container or ()) > 1:
+            raise Problem("The script runs once on a node.", "Name one container.", at="worker_container")
+        self.notices: list[Notice] = []
+        for refusal in itertools.islice(self._refusals(), MAX_LISTED):
+            if not flags.skip_script_validation:
+                refusal.detail += " To run the script as it is all the same, set skip_script_validation = true."
+                raise refusal
+            self.notices.append(Notice(refusal.summary, "skip_script_validation lets the script run all the same."))
+        self.notices += [*self._about_directives(), *self._about_commands()]
+
+    def _named(self, *programs: str) -> list[Command]:
+        return [each for each in self._commands if each.program in programs and each.program not in self._functions]
+
+    def _refusals(self) -> Iterator[Problem]:
+        for name, directive in self._asked.header.directives.items():
+            if name in options.REFUSED and directive.value.lower() not in ("now", "none"):
+                yield self._asked.blame(name, *options.REFUSED[name])
+        for each in self._named("sbatch", "salloc"):
+            cure = "Make each further job a run of its own, with depends_on."
+            yield at_line(each.line, f"{each.program} needs a Slurm controller, and none runs.", cure)
+        for each in self._named(*REPORTS):
+            if each.captured:
+                cure = "Use the job's SLURM_ variables."
+                yield at_line(each.line, f"{each.program} has no Slurm controller to get an answer from.", cure)
+        if self._asked.nodes > 1:
+            yield from self._on_several_nodes()
+
+    def _on_several_nodes(self) -> Iterator[Problem]:
+        lead, mpi = f"on {self._asked.nodes} nodes,", f"Use Kubeflow's MPI Operator. {_ONE_NODE}"
+        for each in self._commands:
+            inside = [word for word in each.argv if each.program == "srun" and word.rpartition("/")[2] in MPI_LAUNCHERS]
+            if each.program in _REMOTE or inside:
+                yield at_line(each.line, f"{lead} {[*inside, each.program][0]} cannot reach the others.", mpi)
+            elif each.program == "ssh" and re.search(r"(?i)\$\{?\w*(node|host)", " ".join(each.argv)):
+                yield at_line(each.line, f"{lead} ssh cannot reach the others.", "Start the work with one srun.")
+        split = f"Make each step a run of its own, with depends_on. {_ONE_NODE}"
+        for index, step in enumerate(self._steps[:MAX_LISTED]):
+            if re.search(r"--mpi[= ]pmi", " ".join(step.argv)):
+                yield at_line(step.line, f"{lead} srun cannot give MPI ranks a common world.", mpi)
+            elif step.in_background:
+                yield at_line(step.line, f"{lead} a step cannot run in the background.", split)
+            elif step.captured or (step.piped_to and step.piped_to.program not in ("tee", "cat", "ts")):
+                cure = "Each node would get only its own tasks' output. Let the tasks write files."
+                yield at_line(step.line, f"{lead} a step's output cannot be collected.", f"{cure} {_ONE_NODE}")
+            elif step.in_loop or any(not step.excludes(other) for other in self._steps[:index]):
+                yield at_line(step.line, f"{lead} a step cannot wait for the one before it.", split)
+        for each in self._before_the_step():
+            if each.program in ("rm", "mv") and not all(re.match(r"-|/tmp/|/dev/shm/", it) for it in each.argv[1:]):
+                cause = f"{lead} each runs this {each.program}, perhaps after another has begun its work."
+                yield at_line(each.line, cause, "Move it to a run of its own, and name that in depends_on.")
+        last = max((step.line for step in self._steps), default=math.inf)
+        for each in self._work:
+            if each.line > last and not each.in_function:
+                cause = f"{lead} {each.program[:80]} would not wait for the tasks of the other nodes."
+                yield at_line(each.line, cause, f"Move it to a run of its own, with depends_on. {_ONE_NODE}")
+        if found := self._left_to_chance():
+            cause = f"{lead} each runs this line, and would get a value of its own."
+            yield at_line(found.line, cause, "Derive the value from $SLURM_JOB_ID or $RANDOM, which they agree on.")
+
+    def _before_the_step(self) -> list[Command]:
+        last = max((step.line for step in self._steps), default=0)
+        return [each for each in self._commands if each.line < last and not each.in_function]
+
+    def _left_to_chance(self) -> Command | None:
+        """A command whose result differs between nodes, and reaches the step or names the port."""
+        sources: dict[str, Command] = {}
+        for each in self._commands:
+            parts = [" ".join(it.words) for it in (each, *each.inner)]
+            used = [sources[name] for name in re.findall(r"\$\{?(\w+)", " ".join(parts)) if name in sources]
+            if source := next(iter(used), each if any(map(_BY_CHANCE.search, parts)) else None):
+                if each in self._steps[:MAX_LISTED] or any(re.search("(?i)port$", name) for name in each.assigned):
+                    return source if self.on_every_node else None
+                sources |= dict.fromkeys(each.assigned, source)
+        return None
+
+    def _about_directives(self) -> Iterator[Notice]:
+        asked, labelled = self._asked, {name.lower() for name in self._flags.node_labels or ()}
+        known = (*options.HONOURED, *options.PLACEMENT, *options.REFUSED)
+        idle = [f"--{name}" for name in asked.options if name not in known] + list(asked.header.unknown)
+        lines = [f"{', '.join(idle[:MAX_LISTED])}: nothing here reads these."] * bool(idle) + asked.header.passed_over
+        if lines:
+            yield Notice("Some #SBATCH directives have no effect.", "\n".join(lines[:MAX_LISTED]))
+        placing = [f"--{name}" for name in asked.options if name in options.PLACEMENT]
+        placing += [f"--{name}=0" for name, size in asked.sizes.items() if not size]
+        if placing:
+            cure = "Select nodes there, and request all of a node's CPUs and memory to have it alone."
+            yield Notice(f"{', '.join(placing)}: placement and whole nodes are left to the template.", cure)
+        if unmapped := [each for each in (*asked.gpu_types, *features(asked)) if each.lower() not in labelled]:
+            names = ", ".join(each[:80] for each in unmapped[:MAX_LISTED])
+            yield Notice(f"The job may get any node or GPU, not only {names}.", "Give their labels in node_labels.")
+        if "nodes" not in asked.options and (asked.cpus > LARGE_CPUS or asked.gpus > LARGE_GPUS):
+            summary = f"One node must have {float(asked.cpus):g} CPUs and {asked.gpus} GPUs, or the run never starts."
+            yield Notice(summary, "Slurm would spread the job as it must. To do so here, set nodes.")
+
+    def _about_commands(self) -> Iterator[Notice]:
+        if found := self._named("module", "ml"):
+            yield _at(found, "module loads nothing, unless the image has modules.", "Put the software in the image.")
+        stand_ins = [each for each in self._named("scontrol", "scancel", *REPORTS) if not _lists_hosts(each)]
+        if stand_ins:
+            detail = "scontrol shows a few facts of this job, and scancel ends it. Neither can do more."
+            yield _at(stand_ins, "no Slurm controller runs, so there is little to report.", detail)
+        if found := [each for each in self._steps if any(word.startswith("--container") for word in each.argv)]:
+            yield _at(found, "srun starts no container.", "The step runs in the template's image, with its volumes.")
+        if self._steps and self.loads_mpi and self._asked.tasks > 1:
+            if self._asked.nodes == 1:
+                yield _at(self._steps, "MPI needs mpirun in the image.", "srun starts the ranks through it.")
+            else:
+                yield _at(self._steps, "srun fails if its program uses MPI.", f"Use the MPI Operator. {_ONE_NODE}")
+        if self._asked.nodes == 1:
+            return
+        if not self.on_every_node:
+            detail = "As in Slurm, only srun uses the others, and the script has none. They end at once."
+            yield Notice(f"Only the first of {self._asked.nodes} nodes runs the script.", detail)
+        before = set(self._before_the_step())
+        if found := [each for each in self._work if each in before and not each.captured]:
+            yield _at(found, "every node runs what comes before the step.", "It must be safe to repeat, and at once.")
+        if found := [each for each in self._steps if _empties_a_file(each)]:
+            yield _at(found, "each node empties this file as it starts.", "Append to it, or use srun's --output.")
+
+
+def features(asked: Allocation) -> list[str]:
+    """Those of --constraint that must all hold. A choice such as `a|b` counts as one."""
+    return [each.strip() for each in re.split("[&,]", asked.options.get("constraint", "")) if each.strip()]
+
+
+def _at(commands: list[Command], summary: str, detail: str) -> Notice:
+    lines = sorted({each.line for each in commands})
+    listed = ", ".join(map(str, lines[:5])) + " and more" * (len(lines) > 5)
+    return Notice(f"Line{'s' * (len(lines) > 1)} {listed}: {summary}", detail)
+
+
+def _only_names_hosts(step: Command) -> bool:
+    """srun answers this without reaching a node."""
+    return bool(re.search(r" (/\S*/)?hostname( -[\w-]+)*$", " ".join(step.argv)[-200:]))
+
+
+def _lists_hosts(command: Command) -> bool:
+    return command.program == "scontrol" and " ".join(command.argv[1:3]).lower().startswith("show host")
+
+
+def _does_work(command: Command, fed_by_a_pipe: bool) -> bool:
+    return command.program not in ("", *_HARMLESS, *REPORTS) and not (fed_by_a_pipe and command.program in _FILTERS)
+
+
+def _empties_a_file(step: Command) -> bool:
+    tee = step.piped_to.argv if step.piped_to and step.piped_to.program == "tee" else ["-a"]
+    return step.output not in ("", "/dev/null") or not {"-a", "--append"} & set(tee)
