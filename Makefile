@@ -16,8 +16,9 @@ GO_OUTPUT = -o "$(CURDIR)/$@" -gcflags 'all=-N -l -dwarf=false'
 PULUMI_MODULES := tests/pulumi/tools
 PULUMI_TOOLS := $(addprefix .tools/bin/,pulumi pulumi-resource-terraform-provider pulumi-language-yaml pulumi-python-sdk)
 PULUMI_VERSION = $(shell awk '$$1 == "github.com/pulumi/pulumi/pkg/v3" { print $$2 }' $(PULUMI_MODULES)/cli/go.mod)
+SLURM_PACKAGES := $(patsubst %,'%=22.05.*',slurm-client slurmctld slurmd slurm-wlm-basic-plugins) libmunge2 libhwloc15 libnuma1
 
-.PHONY: build release tools pulumi-tools lint format test test-pulumi test-go test-boot faults bench docs sandbox demo clean
+.PHONY: build release tools pulumi-tools lint format test test-pulumi test-go test-kueue test-boot faults bench docs sandbox demo clean
 .DELETE_ON_ERROR:
 
 build: $(BINARY)
@@ -48,6 +49,14 @@ tools: .tools/conda/installed .tools/sandbox/installed $(MESSAGES)
 	$(BIN)/python tests/tools/conda.py $< $(@D)
 	touch $@
 
+# Unpacked, not installed. Only Debian 12 has this version; elsewhere its recorded answers stand in.
+# The daemons go by their own names: under Debian's, they see no GPU.
+.tools/slurm/tried:
+	mkdir -p $(@D)
+	-cd $(@D) && apt-get download -q $(SLURM_PACKAGES) && for each in *.deb; do dpkg -x $$each . && rm $$each; done
+	-cd $(@D)/usr/sbin && for each in *-wlm; do mv $$each $${each%-wlm}; done
+	touch $@
+
 .tools/sandbox/installed .tools/pulumi/installed: .tools/%/installed: tests/tools/%-requirements.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --requirement $<
@@ -68,6 +77,10 @@ pulumi-tools: $(PULUMI_TOOLS) .tools/pulumi/installed
 .tools/bin/pulumi-python-sdk: $(addprefix $(PULUMI_MODULES)/bridge/,go.mod python-sdk/main.go) | $(CONDA_GO)
 	$(GO) build -C $(<D) $(GO_OUTPUT) ./python-sdk
 
+.tools/bin/kueue: tests/kueue/tool/go.mod | $(CONDA_GO)
+	$(GO) build -C $(<D) $(GO_OUTPUT) tool
+	ln -sfn "$$($(GO) list -C $(<D) -m -f '{{.Dir}}' sigs.k8s.io/kueue)/config/components" .tools/kueue
+
 .tools/bin/go-acceptance: tests/go/go.mod $(wildcard tests/go/*.go) | $(CONDA_GO)
 	$(GO) test -C $(<D) -c $(GO_OUTPUT)
 
@@ -81,14 +94,17 @@ format: .venv/installed
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-test: lint tools build .tools/old-linux/installed
-	$(PYTEST) --dist loadfile --ignore tests/pulumi --ignore tests/go --ignore tests/emulated
+test: lint tools build .tools/old-linux/installed .tools/slurm/tried
+	$(PYTEST) --dist loadfile --ignore tests/pulumi --ignore tests/go --ignore tests/emulated --ignore tests/kueue
 
 test-pulumi: tools build pulumi-tools
 	$(PYTEST) tests/pulumi
 
 test-go: tools build .tools/bin/go-acceptance
 	$(PYTEST) tests/go
+
+test-kueue: tools build .tools/bin/kueue
+	$(PYTEST) --numprocesses 0 tests/kueue
 
 # Most of a case is waiting, so more guests run than there are cores.
 test-boot: tools build .tools/guest/warm.img

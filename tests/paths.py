@@ -12,3 +12,4 @@ SANDBOX_PYTHON = ROOT / ".tools" / "sandbox" / "bin" / "python"
 GUEST = (ROOT / ".tools" / "guest").resolve()
 REAL_CML = os.environ.get("MUSTER_TEST_CML")
 """A checkout of CML with its node_modules."""
+SLURM = ROOT / ".tools" / "slurm"

@@ -1,0 +1,115 @@
+"""Harmless scripts that must leave the same files under the real Slurm and in Pods.
+
+Slurm's nodes have 8 CPUs and 4 GPUs here. It may spread tasks and GPUs unevenly where a script allows that, so these
+do not.
+"""
+
+import re
+
+
+def show(*names):
+    return "echo " + " ".join(f"{name}=${{SLURM_{name}-unset}}" for name in names)
+
+
+JOB = show(
+    *("NTASKS", "NPROCS", "NNODES", "JOB_NUM_NODES", "NTASKS_PER_NODE", "TASKS_PER_NODE", "CPUS_PER_TASK"),
+    *("CPUS_ON_NODE", "JOB_CPUS_PER_NODE", "GPUS", "GPUS_ON_NODE", "GPUS_PER_TASK", "GPUS_PER_NODE", "CPUS_PER_GPU"),
+    *("MEM_PER_NODE", "MEM_PER_GPU", "PROCID", "LOCALID", "NODEID", "STEP_ID", "JOB_NAME"),
+)
+TASK = show(
+    *("PROCID", "LOCALID", "NODEID", "NTASKS", "NNODES", "GTIDS", "STEP_ID", "STEP_NUM_TASKS", "STEP_NUM_NODES"),
+    *("STEP_TASKS_PER_NODE", "JOB_NUM_NODES"),
+)
+PLACE = "on=$SLURMD_NODENAME of=$(scontrol show hostnames $SLURM_STEP_NODELIST) gpus=${CUDA_VISIBLE_DEVICES-}"
+EACH = f"sh -c '{TASK} {PLACE} >>tasks'"
+ELEMENT = show("ARRAY_TASK_ID", "ARRAY_TASK_COUNT", "ARRAY_TASK_MIN", "ARRAY_TASK_MAX", "ARRAY_TASK_STEP", "NNODES")
+
+
+def job(directives, *steps):
+    return "\n".join([f"#SBATCH {directives}", f"{JOB} >job", *(f"srun {each} {EACH}" for each in steps or [""])])
+
+
+SCRIPTS = {
+    "nothing asked": job("-t 5"),
+    "tasks": job("-n 3 --mem=1G"),
+    "tasks and CPUs": job("-n2 -c3 --mem-per-cpu=2G"),
+    "two nodes": job("-N2"),
+    "tasks on each node": job("-N2 --ntasks-per-node=2 -c2"),
+    "nodes from tasks": job("-n6 --tasks=2"),
+    "GPUs shared by tasks": job("-n2 --gres=gpu:2"),
+    "GPUs of a task": job("-N2 --ntasks-per-node=2 --gpus-per-task=2"),
+    "GPUs of a node": job("-N2 --gpus-per-node=3 --mem-per-gpu=2g"),
+    "CPUs of a GPU": job("--gpus=2 --cpus-per-gpu=3"),
+    "tasks of a GPU": job("-N2 --ntasks-per-gpu=2 --gpus-per-node=2"),
+    "least CPUs": job("--mincpus=4"),
+    "overcommit": job("-n4 -O"),
+    "cores": job("-N1 --cores-per-socket=4"),
+    "smaller steps": job("-n4", "-n1", "--ntasks 3", "-N1", "-c2 -n2"),
+    "a step's GPUs": job("-n2 --gres=gpu:4", "-n1 --gres=gpu:1", "--gpus-per-task=2 -n2", "-n2 --gpu-bind=map_gpu:3,1"),
+    "a task for each node": job("-N2 --ntasks-per-node=2", "--ntasks-per-node=1 -n2"),
+    "nodes and tasks of a step": job("-N3 --ntasks-per-node=2", "-N2 -n2"),
+    "nodes of a step": job("-N3", "-N2"),
+    "tasks of a step": job("-N2 --ntasks-per-node=2", "-n2"),
+    "one task of a step": job("-N2 --ntasks-per-node=2", "-n1"),
+    "an uneven step": job("-N2 --ntasks-per-node=2", "-n3"),
+    "a named node": job("-N2", "-N1 -n1 -w $(scontrol show hostnames | tail -n 1)"),
+    "a relative node": job("-N2", "-N1 -n1 -r1"),
+    "cyclic": job("-N2 --ntasks-per-node=2", "-m cyclic"),
+    "no srun": "#SBATCH -N2 -n4\necho row >>table",
+    "what follows the step": "#SBATCH -N2\nsrun true\necho row >>table",
+    "an exit trap": "#SBATCH -N2\ntrap 'echo row >>table' EXIT\nsrun true",
+    "the first node": """#SBATCH -N2
+        export A=$(hostname) B=$HOSTNAME C=$SLURMD_NODENAME D=$(srun -N1 -n1 hostname) E=$SLURM_NODEID
+        srun sh -c 'echo $A $B $C $D $E $(hostname) >>names'""",
+    "a host file": "#SBATCH -N2 --ntasks-per-node=2\nsrun hostname -s | sort | uniq -c >hosts",
+    "steps in turn": "#SBATCH -n3\nsrun sh -c 'sleep 0.$SLURM_PROCID; echo x >>parts'\nsrun -n1 cp parts total",
+    "steps at once": """#SBATCH -n2 --mem-per-cpu=10
+        srun -n1 --exact sh -c 'touch a; until [ -e b ]; do sleep 0.05; done' &
+        srun -n1 --exact sh -c 'touch b; until [ -e a ]; do sleep 0.05; done' &
+        wait""",
+    "surplus steps": """#SBATCH -n1
+        for i in 1 2 3; do srun --exact sh -c 'mkdir lock && sleep 0.3 && rmdir lock && echo alone >>out' & done
+        wait""",
+    "a GPU for each step": """#SBATCH -n2 --gres=gpu:2 --mem-per-cpu=10
+        work='echo $CUDA_VISIBLE_DEVICES >>gpus; until [ $(wc -l <gpus) = 2 ]; do sleep 0.05; done'
+        for i in 1 2; do srun -n1 --exact --gres=gpu:1 sh -c "$work" & done
+        wait""",
+    "overlap": """
+        srun --overlap sh -c 'touch a; until [ -e b ]; do sleep 0.05; done' &
+        until [ -e a ]; do sleep 0.05; done
+        srun --overlap touch b; wait""",
+    "statuses": """#SBATCH -n3
+        srun sh -c 'exit $((SLURM_PROCID * 4 % 7))'; echo highest $? >>out
+        srun -n1 sh -c 'kill -TERM $$'; echo signal $? >>out
+        srun -n4 true; echo too many $? >>out
+        srun -K sh -c '[ $SLURM_PROCID = 0 ] && exit 3; sleep 50 && touch survived' || echo killed >>out""",
+    "files of steps": """#SBATCH -n2 -J job.sh
+        srun -o %J.out echo one; srun -o s%s-%3t-%n-%x-%%.txt -e err%t sh -c 'echo two; echo oops >&2'
+        echo old >again; srun -o again echo new; srun --open-mode=append -o again echo more
+        srun -o none echo hidden >shown""",
+    "input": """#SBATCH -n2
+        echo piped | srun cat >a
+        srun cat <a >b; srun -i a cat >c; srun -i 1 cat <a >d; srun -i none cat <a >e""",
+    "labels": "#SBATCH -n2\nsrun -ul echo hi >out",
+    "export and chdir": """#SBATCH --export=ALL,A=b
+        export nodes=mine input=also file=mine tasks=too name=this
+        mkdir in; srun --export=ALL,C=d -D in sh -c 'echo $A $C ${PWD##*/} $nodes $input $file $tasks $name >../out'""",
+    "several programs": """#SBATCH -n4
+        printf "# ranks\\n0 echo first\\n1,3 echo 'a  b' %%t %%o\\n2 echo last\\n" >conf
+        srun --multi-prog conf >out""",
+    "an array": f"""#SBATCH -a 3-9:3%2 -c2
+        {ELEMENT} $(scontrol show hostnames | wc -l) >>out
+        srun -o %3a.txt echo hi""",
+}
+SCRIPTS = {name: f"#!/bin/bash\n{text}\n" for name, text in SCRIPTS.items()}
+
+
+def files(folder, job_id):
+    """What a job has left, in any order of lines, and without its own names for itself and its nodes."""
+
+    def plain(text):
+        text = re.sub(r"p-slurm-xxxxx-(\d)(\.p-slurm-xxxxx)?", r"n\1", text)
+        return re.sub(rf"^{job_id}(?=\.\d)", "ID", text)
+
+    found = (each for each in sorted(folder.iterdir()) if each.is_file())
+    return {plain(each.name): sorted(plain(each.read_text()).splitlines()) for each in found}
