@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from resources import __version__, batch, emr, kjob, parallelcluster, runner
+from resources import __version__, batch, emr, kjob, kueue, parallelcluster, runner
 from resources.clients import Clients
 from resources.settings import NoSettings, Settings
 from resources.settings.aws import ParallelClusterSettings
@@ -13,7 +13,7 @@ def _types(prefix: str, *tables: Mapping[str, str]) -> dict[str, str]:
     return {f"{prefix}_{name}": handler for table in tables for name, handler in table.items()}
 
 
-_FAMILIES = (parallelcluster, runner, batch, emr, kjob)
+_FAMILIES = (parallelcluster, runner, batch, emr, kjob, kueue)
 
 MUSTER = Provider(
     "terraform.local/muster/muster",

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from tests.acceptance.parallelcluster.support import IMAGE_YAML, cluster_yaml
 from tests.harness.sites.aws import ROLE, BatchSite, EmrSite
-from tests.harness.sites.kubernetes import Namespace, Runs
+from tests.harness.sites.kubernetes import Namespace, Queues, Runs
 from tests.harness.sites.machines import AzureSite, Ec2Site, GcpSite, KubernetesSite
 from tests.harness.sites.parallelcluster import ParallelClusterSite
 from tests.sandbox.kubernetes.node import Outcome
@@ -242,6 +242,26 @@ def kjob_run(mode, **more):
     return Sample("muster_kjob_run", Runs, values, ("labels",), lambda site: site.launch(mode, Outcome(None)), mode)
 
 
+def kueue(kind, edit, **content):
+    def values(site):
+        place = {"namespace": Two(site.name, "other")} if kind == "local_queue" else {}
+        return {"name": Two(site.name, "other"), "labels": Two({"a": "1"}, {"b": "1"}), **place, **content}
+
+    return Sample(f"muster_kueue_{kind}", Queues, values, (edit, "labels"))
+
+
+def quotas(cpus):
+    resources = [{"name": "cpu", "nominal_quota": cpus, "borrowing_limit": "0.5"}]
+    return [{"covered_resources": ["cpu"], "flavors": [{"name": "any", "resources": resources}]}]
+
+
+CLUSTER_QUEUE = {
+    "resource_groups": both(quotas, "8", "16000m"),
+    "namespace_selector": Two({}, {"match_labels": {"team": "ml"}}),
+    "cohort_name": Two("lab", "other"),
+    "preemption": Two({"within_cluster_queue": "LowerPriority"}, {"reclaim_within_cohort": "Any"}),
+    "wait": False,
+}
 PROFILE = kjob_object(
     supported_modes=both(lambda name: [{"name": "Job", "template": name, "required_flags": ["cmd", "time"]}], "a", "b"),
     volume_bundles=["data"],
@@ -293,4 +313,8 @@ SAMPLES = [
     kjob_template("ray_cluster", ray),
     kjob_run("Job", cmd=Two(["train"], ["test"]), request={"cpu": "500m"}),
     kjob_run("Slurm", script=Two("#!/bin/bash\n#SBATCH -N2 -n4 --mem=4G\nsrun python train.py\n", "true")),
+    kueue("cluster_queue", "resource_groups", **CLUSTER_QUEUE),
+    kueue("local_queue", "stop_policy", cluster_queue=Two("all", "other"), stop_policy=Two("None", "Hold"), wait=False),
+    kueue("resource_flavor", "node_labels", node_labels=Two({"gpu": "a"}, {"gpu": "b"})),
+    kueue("workload_priority_class", "value", value=Two(100, -1), description=Two("Urgent.", "Later.")),
 ]

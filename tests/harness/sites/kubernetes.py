@@ -170,3 +170,20 @@ class Runs(Namespace):
 def has_succeeded(item):
     status = item.get("status")
     return isinstance(status, dict) and ("completionTime" in status or status.get("jobStatus") == "SUCCEEDED")
+
+
+class Queues(Namespace):
+    """Kueue's kinds. Those that have no namespace are named after the case's."""
+
+    family = "Kueue"
+    wide = ("clusterqueues", "resourceflavors", "workloadpriorityclasses")
+
+    def remove(self, kind, state):
+        plural = kind.removeprefix("muster_kueue_").replace("_", "") + ("es" if kind.endswith("s") else "s")
+        self.cluster.must("DELETE", self.cluster.path(plural, state.get("namespace"), state["name"]))
+
+    def holdings(self):
+        found = [(plural, each) for plural in self.wide for each in self.cluster.list(plural)]
+        found = [(plural, each) for plural, each in found if each["metadata"]["name"] == self.name]
+        found += [("localqueues", each) for each in self.cluster.list("localqueues", self.name)]
+        return [(plural, it["metadata"].get("labels"), it.get("spec"), it.get("value")) for plural, it in found]

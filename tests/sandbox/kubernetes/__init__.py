@@ -66,7 +66,7 @@ class Kubernetes:
 
         self._start_api()
         self.collections = dict(_BUILT_IN)
-        for crd in crds.definitions():
+        for crd in self.definitions():
             self.install(crd)
         (self.dir / "direct").write_text(self.kubeconfig(server=self.direct_url))
         sandbox.spawn(  # after the CRDs: the garbage collector looks for new kinds only every 30 s
@@ -82,6 +82,9 @@ class Kubernetes:
         self.url = sandbox.enter_context(web.Server(self._front, tls)).url
         (self.dir / "config").write_text(self.kubeconfig())
         self.env = {"KUBECONFIG": str(self.dir / "config")}
+
+    def definitions(self):
+        return crds.definitions()
 
     def kubeconfig(self, namespace=None, *, server=None, user=None):
         """A kubeconfig's text."""

@@ -101,6 +101,37 @@ BUNDLE = closed(
 )
 
 
+def filled(**properties):
+    return loose(**properties) | {"default": {}}
+
+
+def immutable(schema, rule="self == oldSelf"):
+    return schema | {"x-kubernetes-validations": [{"rule": rule, "message": "field is immutable"}]}
+
+
+QUEUE = {"stopPolicy": default("None"), "fairSharing": loose(weight={"x-kubernetes-int-or-string": True, "default": 1})}
+CLUSTER_QUEUE = loose(
+    queueingStrategy=default("BestEffortFIFO"),
+    flavorFungibility=filled(whenCanBorrow=default("MayStopSearch"), whenCanPreempt=default("TryNextFlavor")),
+    preemption=filled(
+        reclaimWithinCohort=default("Never"),
+        withinClusterQueue=default("Never"),
+        borrowWithinCohort=filled(policy=default("Never")),
+    ),
+    **QUEUE,
+)
+LOCAL_QUEUE = loose(clusterQueue=immutable(TEXT), **QUEUE)
+FLAVOR = immutable(
+    closed(
+        nodeLabels={"type": "object", "additionalProperties": TEXT},
+        nodeTaints=many(closed("key", "effect", key=TEXT, value=TEXT, effect=TEXT)),
+        tolerations=many(closed(key=TEXT, operator=TEXT, value=TEXT, effect=TEXT, tolerationSeconds=NUMBER)),
+        topologyName=TEXT,
+    ),
+    "!has(oldSelf.topologyName) || self == oldSelf",
+)
+
+
 def crd(group, versions, kind, schema, scope="Namespaced", status=False):
     plural = kind.lower() + ("es" if kind.endswith("s") else "s")
     served = {"served": True, "schema": {"openAPIV3Schema": schema}, "subresources": {"status": {}} if status else {}}
@@ -136,7 +167,10 @@ def small():
         crd(*kjob, "RayClusterTemplate", template(RAY_CLUSTER)),
         crd(*ray, "RayJob", closed(spec=RAY_JOB, status=loose()), status=True),
         crd(*ray, "RayCluster", closed(spec=RAY_CLUSTER, status=loose()), status=True),
-        crd(*kueue, "LocalQueue", closed(spec=loose())),
+        crd(*kueue, "ClusterQueue", closed(spec=CLUSTER_QUEUE, status=loose()), "Cluster", status=True),
+        crd(*kueue, "LocalQueue", closed(spec=LOCAL_QUEUE, status=loose()), status=True),
+        crd(*kueue, "ResourceFlavor", closed(spec=FLAVOR), "Cluster"),
+        crd(*kueue, "Workload", closed(spec=loose(), status=loose())),
         crd(*kueue, "WorkloadPriorityClass", closed("value", value=NUMBER, description=TEXT), "Cluster"),
     ]
 
@@ -146,4 +180,10 @@ def definitions():
         return small()
     paths = sorted(Path(folder).glob("*.yaml"))
     assert paths, f"MUSTER_TEST_CRDS: {folder} holds no CRD"
-    return [yaml.load(path.read_text(), yaml.CSafeLoader) for path in paths]
+    real = [yaml.load(path.read_text(), yaml.CSafeLoader) for path in paths]
+    for each in real:
+        if each["spec"]["group"] == "kueue.x-k8s.io":  # with no conversion webhook, v1beta1 would lose newer fields
+            for version in each["spec"]["versions"]:
+                version["storage"] = version["name"] == "v1beta2"
+    names = {each["metadata"]["name"] for each in real}
+    return real + [each for each in small() if each["metadata"]["name"] not in names]

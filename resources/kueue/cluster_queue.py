@@ -1,0 +1,144 @@
+"""Cluster queues: quota, and the rules by which it is given out."""
+
+from typing import ClassVar, Literal
+
+from resources.clients.kube import CLUSTER_QUEUE, RESOURCE_FLAVOR, WORKLOAD, Object, condition
+from resources.common.kube_names import dns_subdomain
+from resources.common.mapping import Names, from_api
+from resources.kueue import quotas, versions
+from resources.kueue.base import IN_USE, QueueResource, WideQueue, counted, unless_default
+from tfplugin import Context, Plan, Problem, arg, distinct, length, rule
+
+MAX_IN_ALL = 256
+MAX_NAMED = 10
+
+
+class ClusterQueue(WideQueue):
+    """A pool of quota, from which Kueue admits the Workloads of the local queues that name it.
+
+    See the guide to [Kueue](../../guides/kueue.md).
+    """
+
+    API_NAMES: ClassVar[Names] = {"admission_checks": "admissionChecksStrategy"}
+
+    namespace_selector: quotas.Selector | None = arg(
+        "The namespaces that may use it. `{}` is all of them, and **null is none**.", default=None
+    )
+    resource_groups: list[quotas.ResourceGroup] | None = arg(
+        "Its quotas, in up to 16 groups. A resource or a flavor is in one group only.",
+        default=None,
+        check=length(0, 16),
+    )
+    cohort_name: str | None = arg(
+        "The cohort whose queues lend each other what they do not use.", default=None, check=dns_subdomain
+    )
+    queueing_strategy: Literal["BestEffortFIFO", "StrictFIFO"] = arg(
+        "With `StrictFIFO`, a Workload that does not fit holds up those behind it.", default="BestEffortFIFO"
+    )
+    preemption: quotas.Preemption | None = arg("Who gives way to whom. Default: nobody.", default=None)
+    flavor_fungibility: quotas.Fungibility | None = arg("When to try the next flavor.", default=None)
+    admission_checks: list[quotas.AdmissionCheck] | None = arg(
+        "Up to 64 checks that a Workload must pass once it has quota.", default=None, check=length(0, 64)
+    )
+    admission_scope: quotas.AdmissionScope | None = arg("Fair sharing among its local queues.", default=None)
+
+    @property
+    def flavors(self) -> list[str]:
+        return [flavor.name for group in self.resource_groups or () for flavor in group.flavors]
+
+    @rule
+    def groups_are_apart(self) -> None:
+        covered = [name for group in self.resource_groups or () for name in group.covered_resources]
+        for what, found in ("resource", covered), ("flavor", self.flavors):
+            try:
+                distinct(found, what)
+                length(0, MAX_IN_ALL)(found)
+            except Problem as problem:
+                cause = problem.summary.replace("elements", f"{what}s")
+                raise Problem(cause, problem.detail, at="resource_groups") from None
+
+    @rule
+    def limits_need_a_cohort(self) -> None:
+        for g, group in enumerate(() if self.cohort_name else self.resource_groups or ()):
+            for f, flavor in enumerate(group.flavors):
+                for r, quota in enumerate(flavor.resources):
+                    if name := next((it for it in ("borrowing_limit", "lending_limit") if getattr(quota, it)), None):
+                        at = "resource_groups", g, "flavors", f, "resources", r, name
+                        raise Problem("The queue is in no cohort.", "Remove it, or set cohort_name.", at=at)
+
+    @rule
+    def checks_name_its_flavors(self) -> None:
+        checks = self.admission_checks or ()
+        for index, check in enumerate(checks):
+            if check.name in (each.name for each in checks[:index]):
+                raise Problem(f"{check.name} appears twice.", "Remove one.", at=("admission_checks", index, "name"))
+            if other := next((name for name in check.on_flavors or () if name not in self.flavors), None):
+                cure = f"Use some of: {', '.join(self.flavors) or 'none'}."
+                raise Problem(f"The queue has no flavor {other}.", cure, at=("admission_checks", index, "on_flavors"))
+
+
+class ClusterQueueResource(QueueResource[ClusterQueue]):
+    kind, import_form = CLUSTER_QUEUE, "NAME"
+
+    def content(self, model: ClusterQueue) -> Object:
+        spec = super().content(model)["spec"]
+        if model.namespace_selector is not None:
+            spec.setdefault("namespaceSelector", {})
+        if checks := spec.get("admissionChecksStrategy"):
+            spec["admissionChecksStrategy"] = {"admissionChecks": checks}
+        return {"spec": spec}
+
+    def absorb(self, state: ClusterQueue, live: Object) -> None:
+        spec, preemption, fungibility = versions.spec_of(live), state.preemption, state.flavor_fungibility
+        spec["admissionChecksStrategy"] = spec.get("admissionChecksStrategy", {}).get("admissionChecks")
+        super().absorb(state, live | {"spec": spec})
+        state.namespace_selector = quotas.Selector() if "namespaceSelector" in spec else None
+        if state.namespace_selector is not None:
+            from_api(state.namespace_selector, spec["namespaceSelector"])
+        if found := state.preemption:
+            declared = preemption and preemption.borrow_within_cohort
+            found.borrow_within_cohort = unless_default(found.borrow_within_cohort, declared)
+        state.preemption = unless_default(found, preemption)
+        state.flavor_fungibility = unless_default(state.flavor_fungibility, fungibility)
+
+    def review(self, ctx: Context[ClusterQueue], plan: Plan[ClusterQueue]) -> None:
+        new = plan.new
+        if plan.changed("namespace_selector") and new.namespace_selector is None:
+            cure = "Set namespace_selector = {} to admit every namespace."
+            ctx.warn(f"The cluster queue {new.name} will admit nothing.", cure, at="namespace_selector")
+        if plan.changed("resource_groups") and not plan.replacing:
+            for label in self.absent(ctx, [(RESOURCE_FLAVOR, name) for name in new.flavors], None):
+                ctx.warn(
+                    f"The cluster queue {new.name} names {label}, which does not exist.",
+                    "It is inactive without it. If this configuration makes it, refer to that resource's `name`.",
+                )
+        super().review(ctx, plan)
+
+    def review_destroy(self, ctx: Context[ClusterQueue], old: ClusterQueue) -> None:
+        status = self.counts(ctx, old)
+        if (holding := status.get("reservingWorkloads", 0)) or status.get("pendingWorkloads"):
+            pending = counted(status.get("pendingWorkloads", 0), "pending")
+            ctx.warn(
+                f"The cluster queue {old.name} has {counted(holding, 'admitted')} and {pending}.",
+                "Its delete waits until the admitted ones have ended. Meanwhile and afterwards, none is admitted.",
+            )
+
+    def written(self, ctx: Context[ClusterQueue], new: ClusterQueue, live: Object) -> None:
+        if new.cohort_name and "cohortName" not in versions.spec_of(live):
+            cure = "Kueue's CRDs lack their conversion webhook. Install Kueue whole, or have the CRD store v1beta2."
+            raise Problem(f"The cluster dropped the cohort of {new.name}.", cure, at="cohort_name")
+        super().written(ctx, new, live)
+
+    def holder(self, ctx: Context[ClusterQueue], live: Object) -> str:
+        if IN_USE not in live["metadata"].get("finalizers", ()):
+            return super().holder(ctx, live)
+        holding = [
+            f"{each['metadata']['namespace']}/{each['metadata']['name']}"
+            for each in self.listed(ctx, WORKLOAD)
+            if (status := each.get("status") or {}).get("admission", {}).get("clusterQueue") == live["metadata"]["name"]
+            and not condition(status, "Finished", "True")
+        ]
+        if number := len(holding) or (live.get("status") or {}).get("reservingWorkloads", 0):
+            named = f": {', '.join(holding[:MAX_NAMED])}" if holding else ""
+            return f"Kueue keeps it for {counted(number, 'admitted')}{named}. Let the work end, or delete it."
+        return f"Kueue keeps it, by the finalizer {IN_USE}, while a Workload holds its quota. Check that Kueue runs."

@@ -1,0 +1,118 @@
+"""Resource flavors: the kinds of node for which a cluster queue has quota."""
+
+from typing import Literal
+
+from resources.clients.kube import CLUSTER_QUEUE, RESOURCE_FLAVOR, Object
+from resources.common.kube_names import dns_subdomain, label_value, qualified_name, valid_labels
+from resources.common.kube_objects import ClusterWide
+from resources.kueue.base import IN_USE, SpecResource
+from tfplugin import CallError, Context, Model, Plan, Problem, UnknownValue, arg, distinct, length, rule
+
+Effect = Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
+MAX_EACH = 8
+_FIXED_BY_A_TOPOLOGY = ("topology_name", "node_labels", "node_taints", "tolerations")
+_WAY_OUT = "Take it out of the queue first, in an apply of its own."
+
+
+class Taint(Model):
+    key: str = arg("The taint's key.", check=qualified_name)
+    value: str | None = arg("Its value.", default=None, check=label_value)
+    effect: Effect = arg("Its effect.")
+
+
+class Toleration(Model):
+    key: str | None = arg("The taint's key. With `Exists`, null is every key.", default=None, check=qualified_name)
+    operator: Literal["Equal", "Exists"] = arg("`Exists` takes any value.", default="Equal")
+    value: str | None = arg("The taint's value.", default=None, check=label_value)
+    effect: Effect | None = arg("The taint's effect. Null is every effect.", default=None)
+    toleration_seconds: int | None = arg("For `NoExecute`: how long the Pod stays on the node.", default=None)
+
+    @rule
+    def is_coherent(self) -> None:
+        if not self.key and self.operator != "Exists":
+            raise Problem("It is missing.", 'Set it, or set operator = "Exists".', at="key")
+        if self.value and self.operator == "Exists":
+            raise Problem("The operator Exists takes none.", "Remove it.", at="value")
+        if self.toleration_seconds is not None and self.effect != "NoExecute":
+            raise Problem("It is only for the effect NoExecute.", "Remove it, or set that.", at="toleration_seconds")
+
+
+def _labels(labels: dict[str, str]) -> None:
+    length(0, MAX_EACH)(labels)
+    valid_labels(labels)
+
+
+def _taints(taints: list[Taint]) -> None:
+    length(0, MAX_EACH)(taints)
+    distinct((f"{each.key}:{each.effect}" for each in taints), "taint")
+
+
+class Flavor(ClusterWide):
+    """A kind of node, such as those with one type of GPU. With no arguments, it is any node.
+
+    Once it has a `topology_name`, a change that Kueue does not allow in place replaces it.
+    See the guide to [Kueue](../../guides/kueue.md).
+    """
+
+    node_labels: dict[str, str] | None = arg(
+        "Up to 8 labels of its nodes. Kueue adds them to the node selector of what it admits.",
+        default=None,
+        check=_labels,
+    )
+    node_taints: list[Taint] | None = arg(
+        "Up to 8 taints of its nodes, which a Workload must tolerate to get it.", default=None, check=_taints
+    )
+    tolerations: list[Toleration] | None = arg(
+        "Up to 8 tolerations that Kueue adds to what it admits.", default=None, check=length(0, MAX_EACH)
+    )
+    topology_name: str | None = arg("A Topology, for topology-aware scheduling.", default=None, check=dns_subdomain)
+
+    @rule
+    def a_topology_has_nodes(self) -> None:
+        if self.topology_name and not self.node_labels:
+            raise Problem("A flavor with a topology needs a label.", "Give at least one.", at="node_labels")
+
+
+class FlavorResource(SpecResource[Flavor]):
+    kind, import_form = RESOURCE_FLAVOR, "NAME"
+
+    def plan(self, ctx: Context[Flavor], plan: Plan[Flavor]) -> None:
+        if plan.old and plan.old.topology_name:
+            fixed = [name for name in _FIXED_BY_A_TOPOLOGY if plan.changed(name)]
+            if fixed != ["node_taints"] or not self._takes(ctx, plan):  # newer Kueues let those change
+                for name in fixed:
+                    plan.replace(name)
+        super().plan(ctx, plan)
+
+    def review_destroy(self, ctx: Context[Flavor], old: Flavor) -> None:
+        if users := self._users(ctx, old.name):
+            same_apply = "" if ctx.replacing else " That is no matter if this plan destroys them too."
+            ctx.warn(
+                f"The flavor {old.name} cannot be deleted while the cluster queue(s) {users} name it.",
+                f"The apply would wait for that, and then fail. {_WAY_OUT}{same_apply}",
+            )
+
+    def holder(self, ctx: Context[Flavor], live: Object) -> str:
+        if IN_USE not in live["metadata"].get("finalizers", ()):
+            return super().holder(ctx, live)
+        if users := self._users(ctx, live["metadata"]["name"]):
+            return f"Kueue keeps it while the cluster queue(s) {users} name it. {_WAY_OUT}"
+        return f"Kueue keeps it, by the finalizer {IN_USE}, while a cluster queue names it. Check that Kueue runs."
+
+    def _takes(self, ctx: Context[Flavor], plan: Plan[Flavor]) -> bool:
+        """Only a refusal counts, which is certain. An unknown value may yet be refused."""
+        try:
+            self._put(ctx, plan.old or plan.new, plan.new, dry_run=True)
+        except UnknownValue:
+            return False
+        except Problem as error:
+            return not (isinstance(error, CallError) and error.status == 422 and "immutable" in error.message)
+        return True
+
+    def _users(self, ctx: Context[Flavor], name: str) -> str:
+        return ", ".join(
+            queue["metadata"]["name"]
+            for queue in self.listed(ctx, CLUSTER_QUEUE)
+            for group in (queue.get("spec") or {}).get("resourceGroups") or ()
+            if any(flavor["name"] == name for flavor in group["flavors"])
+        )

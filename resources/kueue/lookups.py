@@ -1,0 +1,108 @@
+"""A queue's quota and its use."""
+
+from typing import TypedDict
+
+from resources.clients import Clients
+from resources.clients.kube import CLUSTER_QUEUE, LOCAL_QUEUE, Cluster, Kube, Object
+from resources.common.kube_names import dns_label, dns_subdomain
+from resources.kueue import versions
+from resources.kueue.base import activity
+from tfplugin import CallError, Context, DataSource, Model, Transient, arg, output
+
+
+class Use(TypedDict):
+    flavor: str
+    resource: str
+    nominal_quota: str | None
+    borrowing_limit: str | None
+    lending_limit: str | None
+    reserved: str
+    used: str
+    borrowed: str | None
+
+
+class FoundQueue(Model):
+    name: str = arg("The queue's name.", check=dns_subdomain)
+    id: str = output("The name, after `namespace/` for a local queue.")
+    uid: str = output("The identifier that the cluster gave it.")
+    labels: dict[str, str] = output("All of its labels.")
+    annotations: dict[str, str] = output("All of its annotations.")
+    active: bool | None = output("Whether it can admit Workloads. Null until Kueue has said.")
+    inactive_reason: str | None = output("Why it cannot. Otherwise null.")
+    stop_policy: str = output("`None`, `Hold` or `HoldAndDrain`.")
+    pending_workloads: int = output("How many wait for quota.")
+    reserving_workloads: int = output("How many hold quota, admitted or not.")
+    admitted_workloads: int = output("How many are admitted and have not finished.")
+    quotas: list[Use] = output(
+        "For each `flavor` and `resource`, as quantities: the cluster queue's `nominal_quota`, `borrowing_limit` and "
+        "`lending_limit`; what this queue's Workloads have `reserved`, and of that the admitted ones have `used`; "
+        "and what a cluster queue has `borrowed`."
+    )
+
+
+class FoundClusterQueue(FoundQueue):
+    """A cluster queue's quota, and how much of it is in use."""
+
+    cohort_name: str | None = output("Its cohort.")
+
+
+class FoundLocalQueue(FoundQueue):
+    """A local queue's use of its cluster queue's quota. That quota is null for whoever may not read it."""
+
+    namespace: str = arg("Its namespace.", default="default", check=dns_label)
+    cluster_queue: str | None = output("The cluster queue whose quota it uses.")
+
+
+class ClusterQueueLookup(DataSource[FoundClusterQueue, Clients]):
+    def read(self, ctx: Context[FoundClusterQueue], state: FoundClusterQueue) -> None:
+        live = Kube(self.api.get(Cluster), ctx).get(CLUSTER_QUEUE, None, state.name)
+        state.id, state.cohort_name = state.name, versions.spec_of(live).get("cohortName")
+        _describe(state, live, live)
+
+
+class LocalQueueLookup(DataSource[FoundLocalQueue, Clients]):
+    def read(self, ctx: Context[FoundLocalQueue], state: FoundLocalQueue) -> None:
+        kube = Kube(self.api.get(Cluster), ctx)
+        live = kube.get(LOCAL_QUEUE, state.namespace, state.name)
+        state.id, state.cluster_queue = f"{state.namespace}/{state.name}", versions.spec_of(live).get("clusterQueue")
+        try:
+            pool = kube.find(CLUSTER_QUEUE, None, state.cluster_queue) if state.cluster_queue else None
+        except CallError as error:
+            if error.status != 403 or isinstance(error, Transient):
+                raise
+            pool = None
+        _describe(state, live, pool or {})
+
+
+def _describe(state: FoundQueue, live: Object, pool: Object) -> None:
+    meta, status = live["metadata"], live.get("status") or {}
+    state.uid, state.labels, state.annotations = meta["uid"], meta.get("labels", {}), meta.get("annotations", {})
+    state.stop_policy = versions.spec_of(live).get("stopPolicy", "None")
+    activity(state, live)
+    for word in ("pending", "reserving", "admitted"):
+        setattr(state, f"{word}_workloads", status.get(f"{word}Workloads", 0))
+    groups = versions.spec_of(pool).get("resourceGroups") or ()
+    limits = _by_pair([flavor for group in groups for flavor in group["flavors"]])
+    reserved, used = _by_pair(status.get("flavorsReservation") or []), _by_pair(versions.usage_of(status))
+    state.quotas = [
+        Use(
+            flavor=pair[0],
+            resource=pair[1],
+            nominal_quota=limits.get(pair, {}).get("nominalQuota"),
+            borrowing_limit=limits.get(pair, {}).get("borrowingLimit"),
+            lending_limit=limits.get(pair, {}).get("lendingLimit"),
+            reserved=reserved.get(pair, {}).get("total", "0"),
+            used=used.get(pair, {}).get("total", "0"),
+            borrowed=reserved.get(pair, {}).get("borrowed", "0") if live is pool else None,
+        )
+        for pair in limits | reserved | used
+    ]
+
+
+def _by_pair(flavors: list[Object]) -> dict[tuple[str, str], dict[str, str]]:
+    """A quantity may have been written as a number."""
+    return {
+        (flavor["name"], each["name"]): {key: str(value) for key, value in each.items()}
+        for flavor in flavors
+        for each in flavor.get("resources") or ()
+    }
