@@ -56,10 +56,6 @@ class ResourceGroup(Model):
 
     @rule
     def flavors_cover_the_resources(self) -> None:
-        if not self.covered_resources or not self.flavors:
-            raise Problem(
-                "It is empty.", "Give at least one.", at="flavors" if self.covered_resources else "covered_resources"
-            )
         for index, flavor in enumerate(self.flavors):
             if (listed := [quota.name for quota in flavor.resources]) != self.covered_resources:
                 cure = f"List {', '.join(self.covered_resources)}, in that order. A quota may be 0."

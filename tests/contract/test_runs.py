@@ -1,11 +1,15 @@
 """What holds for every kind of run: docs/guides/runs.md gives the rules."""
 
+import time
+from types import SimpleNamespace
+
 import pytest
 
 from resources.catalog import MUSTER
 from tests.contract.subject import Subject
 from tests.harness.samples import SAMPLES
 from tests.harness.sites import EXPIRED
+from tfplugin.handlers import operation
 from tfplugin.handlers.provider import resolve
 
 RUNS = [sample for sample in SAMPLES if resolve(MUSTER.resources[sample.type]).outlives_its_object]
@@ -99,3 +103,35 @@ def test_credentials_that_cannot_be_renewed_cancel_nothing(run, patience):
     with run.environment(run.site.renewing()), run.answering(sign_out_for_a_while):
         run.ours.apply(run.waiting)
     assert refusals and run.made() == 1
+
+
+@pytest.mark.parametrize("timeouts", [None, {"delete": "5m"}], ids=["no-block", "no-create"])
+def test_with_no_timeout_set_a_run_outlasts_the_default(run, monkeypatch, timeouts):
+    """The provider's clock gains a day at each of the first looks."""
+    days, clock = [], time.monotonic
+    monkeypatch.setattr(operation, "time", SimpleNamespace(monotonic=lambda: clock() + len(days) * 86400))
+
+    def pass_a_day(upstream, request):
+        if is_watching(run, upstream, request) and len(days) < 9:
+            answer = upstream.send(request)
+            days.append(1)
+            if len(days) == 9:
+                run.site.finish_runs()
+            return answer
+        return None
+
+    with run.answering(pass_a_day):
+        run.ours.apply(run.waiting | {"timeouts": timeouts})
+    assert (len(days), run.made()) == (9, 1)
+
+
+def test_a_timeout_below_the_runs_own_limit_is_warned_of(run):
+    own = {"muster_batch_job": {"timeout": [{"attempt_duration_seconds": 259200}]}, "muster_kjob_run": {"time": "3-0"}}
+    if run.sample.type not in own:
+        pytest.skip("it has no time limit")
+    config = run.waiting | own[run.sample.type]
+    assert (
+        "after 24h, but its own time limit is 72h" in run.ours.plan(config | {"timeouts": {"create": "24h"}}).warnings
+    )
+    for calm in ({}, {"timeouts": {"create": "73h"}}, {"timeouts": {"create": "1h"}, "wait": False}):
+        assert "time limit" not in run.ours.plan(config | calm).warnings

@@ -108,7 +108,7 @@ class RunResource(Resource[R, Clients]):
 
     def review(self, ctx: Context[R], plan: Plan[R]) -> None:
         allowed = ctx.chosen_timeouts.get("create")
-        if allowed is not None and not plan.old and plan.new.wait and (own := self.time_limit(plan.new) or 0) > allowed:
+        if allowed is not None and starts(plan) and plan.new.wait and (own := self.time_limit(plan.new) or 0) > allowed:
             ctx.warn(
                 f"The apply would cancel the run after {_span(allowed)}, but its own time limit is {_span(own)}.",
                 "Remove `create` from `timeouts`, or raise it to cover that limit and the time in a queue.",
@@ -319,6 +319,11 @@ class RunResource(Resource[R, Clients]):
         ctx.save(state)
         if state.wait and progress.phase == "failed":
             raise Problem(f"The run {state.id} failed: {progress.reason or 'no reason given'}", progress.detail)
+
+
+def starts(plan: Plan[R]) -> bool:
+    """Whether the plan starts a run. The host shows only the warnings of a replacement's first plan."""
+    return bool(plan.replacing) if plan.old else plan.notes.get("earlier") != "same inputs"
 
 
 def _span(seconds: float) -> str:

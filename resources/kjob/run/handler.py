@@ -8,7 +8,7 @@ import time
 from resources.clients import Clients
 from resources.clients.kube import CONFIG_MAP, JOB, POD, SERVICE, Conflict, Kind, Kube, NoSuchKind, Object
 from resources.common.kube_metadata import InCluster
-from resources.common.runs.handler import RunResource
+from resources.common.runs.handler import RunResource, starts
 from resources.common.runs.model import Phase, Progress
 from resources.kjob.run import build, deadline, queues, status, values
 from resources.kjob.run.model import IN_PLACE, REQUEST_ANNOTATION, KjobRun
@@ -52,10 +52,8 @@ class KjobRunResource(RunResource[KjobRun], InCluster[KjobRun]):
         return Allocation(state).seconds if state.mode == "Slurm" else values.time_limit(state.time or "0")
 
     def review(self, ctx: Context[KjobRun], plan: Plan[KjobRun]) -> None:
-        """Only a run that is to start is judged. A replacement is planned a second time, as a create."""
-        if plan.old or plan.notes.get("earlier") == "same inputs":
-            return
-        if plan.new.mode == "Slurm":
+        """A stored run is never judged: what it does, it has done."""
+        if starts(plan) and plan.new.mode == "Slurm":
             for notice in Verdict(plan.new, Allocation(plan.new)).notices:
                 ctx.warn(*notice, at="script")
         super().review(ctx, plan)

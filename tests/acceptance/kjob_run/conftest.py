@@ -20,6 +20,12 @@ class Lab:
         body = {"apiVersion": version, "kind": kind, "metadata": {"name": name}, **content}
         self.cluster.must("POST", self.cluster.path(plural, namespace), body)
 
+    def add_quota(self, hard):
+        """With the status that its controller would give it."""
+        path = f"/api/v1/namespaces/{self.name}/resourcequotas"
+        self.cluster.must("POST", path, {"metadata": {"name": "q"}, "spec": {"hard": hard}})
+        self.cluster.must("PATCH", f"{path}/q/status", {"status": {"hard": hard, "used": dict.fromkeys(hard, "0")}})
+
     def add_pod(self, name, labels):
         """Returns once the node has reported on it."""
         spec = {"containers": [{"name": "ray", "image": "ray"}]}
@@ -52,6 +58,13 @@ class Lab:
         started = [each["metadata"] for each in self.cluster.node.started if each["metadata"]["namespace"] == self.name]
         return {meta["labels"]["job-name"] for meta in started if "job-name" in meta.get("labels", {})}
 
+    def arguments(self, mode="Job", **more):
+        return {"namespace": self.name, "profile": "p", "mode": mode, **more}
+
+    def sbatch(self, *directives, body="true", **more):
+        lines = "".join(f"#SBATCH {each}\n" for each in directives)
+        return self.arguments("Slurm", script=f"#!/bin/bash\n{lines}{body}\n", **more)
+
     def run(self, label="it", mode="Job", extra="", profile="p", **arguments):
         arguments |= {"namespace": self.name, "profile": profile, "mode": mode}
         return hcl.resource(f"muster_kjob_run.{label}", extra, **hcl.literals(arguments))
@@ -60,3 +73,9 @@ class Lab:
 @pytest.fixture
 def lab(sandbox, cluster):
     return Lab(cluster, sandbox.wait)
+
+
+@pytest.fixture
+def run(lab, manage):
+    """A run whose commands run in this process."""
+    return manage(lab.cluster, "muster_kjob_run")

@@ -48,7 +48,7 @@ def test_the_log_of_a_pod_that_the_job_deletes_is_kept(lab, workspace, sandbox):
         lab.cluster.must("PATCH", f"{path}/status", {"status": {"containerStatuses": [main]}})
 
     def intercept(request, forward):
-        if request.path.endswith("/pods") and not steps:
+        if request.path.endswith("/pods") and not steps and request.query.get("fieldSelector"):
             sandbox.wait(lambda: [pod for pod in lab.list("pods") if pod["status"]["phase"] == "Running"])
             steps.append(crash(0))
         answer = forward(request)

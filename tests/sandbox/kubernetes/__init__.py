@@ -121,6 +121,21 @@ class Kubernetes:
         )
         return sorted(f"{plural}/{item['metadata']['name']}" for plural, item in found)
 
+    def user(self, namespace, *resources):
+        """A kubeconfig for someone who may do anything to these resources of the namespace, and nothing else."""
+        accounts, rbac = f"/api/v1/namespaces/{namespace}/serviceaccounts", "/apis/rbac.authorization.k8s.io/v1"
+        named, rule = {"metadata": {"name": "user"}}, {"verbs": ["*"], "apiGroups": ["*"], "resources": resources}
+        self.must("POST", accounts, named)
+        self.must("POST", f"{rbac}/namespaces/{namespace}/roles", named | {"rules": [rule]})
+        binding = {
+            "roleRef": {"kind": "Role", "name": "user"},
+            "subjects": [{"kind": "ServiceAccount", "name": "user"}],
+        }
+        self.must("POST", f"{rbac}/namespaces/{namespace}/rolebindings", named | binding)
+        token = self.must("POST", f"{accounts}/user/token", {"spec": {}})["status"]["token"]
+        (self.dir / namespace).write_text(self.kubeconfig(user={"token": token}))
+        return str(self.dir / namespace)
+
     def install(self, crd):
         self.must("POST", CRDS, crd)
         spec = crd["spec"]

@@ -54,7 +54,7 @@ def test_what_needs_another_node_is_refused_with_the_way_to_go(body):
         "srun hostname\nsrun -l /bin/hostname -s | sort >hosts\nsrun a",
         "if x; then\n  srun a\nelif y; then\n  srun b\nelse\n  srun c\nfi",
         "case $1 in\n  a|mpirun) srun a ;;\n  (b) srun b ;;\nesac",
-        "start=$(date +%s)\nsrun a 2>&1 | tee -a log\necho $(($(date +%s) - start)) $(( (a + b) / 2 )) >took; touch done",
+        "start=$(date +%s)\nsrun a 2>&1 | tee -a log\necho $(($(date +%s) - start)) $(( (a + b) / 2 )) >t; touch done",
         "rm -f /tmp/lock\nmkdir -p out-$(date +%F)\nsrun a &>>log || exit",
         "args=(\n  srun\n  mpirun\n)\n# mpirun x &\necho 'mpirun; srun b &' \"\nsrun c\"\nsrun a",
         "cat <<-'E' | grep x\n\tmpirun it's\n\tE\nsrun a",
