@@ -54,6 +54,16 @@ SCRIPTS = {
     "an uneven step": job("-N2 --ntasks-per-node=2", "-n3"),
     "a named node": job("-N2", "-N1 -n1 -w $(scontrol show hostnames | tail -n 1)"),
     "a relative node": job("-N2", "-N1 -n1 -r1"),
+    "an excluded node": job("-N2", "-N1 -n1 -x $(scontrol show hostnames | head -n 1)"),
+    "tasks of a step's GPUs": job("-c2 --gres=gpu:2", "--ntasks-per-gpu=1 --gpus=2 -c1"),
+    "only host names": "#SBATCH -N2\nsrun hostname >>hosts\nsh -c 'echo row >>table' # with no srun\necho srun >>table",
+    "a folder": "#SBATCH -N2\nset -e\nmkdir results\nsrun sh -c 'echo row >>table'",
+    "functions and BASH_ENV": """#SBATCH -n2
+        task() { echo mine $V; }; count() { task; }; export -f task count
+        echo 'V=${V}x' >rc; export BASH_ENV=$PWD/rc V=v; srun bash -c count >out""",
+    "input that one task leaves": """#SBATCH -n2
+        seq 50000 >in; work='[ $SLURM_PROCID = 0 ] && wc -l >out; until [ -s out ]; do sleep 0.05; done'
+        srun sh -c "$work" <in; rm in""",
     "cyclic": job("-N2 --ntasks-per-node=2", "-m cyclic"),
     "no srun": "#SBATCH -N2 -n4\necho row >>table",
     "what follows the step": "#SBATCH -N2\nsrun true\necho row >>table",

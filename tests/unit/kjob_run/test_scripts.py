@@ -82,6 +82,10 @@ def test_a_later_slurms_step_has_its_own_count_of_tasks(tmp_path):
     assert [each.stdout for each in results] == ["0\n", "1\n"]
 
 
+def test_a_whole_node_takes_as_many_tasks_as_a_step_has(run):
+    assert run("#!/bin/bash\n#SBATCH --exclusive\nsrun -n 5 echo x\n")[1].stdout == "x\n" * 5
+
+
 def test_tasks_may_see_every_gpu(run):
     script = "#!/bin/bash\n#SBATCH -n2 --gpus-per-task=1 --gpu-bind=none\nsrun printenv CUDA_VISIBLE_DEVICES\n"
     assert run(script)[1].stdout == "0,1\n0,1\n"
@@ -109,6 +113,7 @@ cd "$SLURM_SUBMIT_DIR"; sbcast -f train.py copy.py; ls
         ("srun sh -c 'exit 7'", 7, ""),
         ("srun -n 2 true", 1, "More processors requested"),
         ("srun -N 2 -n 2 true", 1, "more than the job's 1 node"),
+        ("srun --task-prolog=p true; echo went on", 1, "not supported"),
         ("srun --gpus=1 true", 1, "more than the 0 GPU"),
         ("srun --ntask=1 true", 1, "ambiguous"),
         ("srun -n1 true : -n1 true", 1, "heterogeneous"),
@@ -209,9 +214,10 @@ def test_whatever_runs_can_save_its_work_when_its_pod_stops(tmp_path, body, task
 
 
 @pytest.mark.parametrize(("whom", "body"), [("B:", 'eval "$HEARS"'), ("", 'srun bash -c "$HEARS"')])
-def test_a_signal_comes_before_the_time_limit(tmp_path, whom, body):
-    pod = Pod.of(tmp_path, make(script=f"#!/bin/bash\n#SBATCH -t 1 --signal={whom}SIGUSR1@57\n{body}\n"))
-    pod.env["HEARS"] = "trap 'echo heard; exit' USR1; for i in {1..1200}; do sleep 0.05 & wait; done"
+@pytest.mark.parametrize("name", ["USR1", "INT"])
+def test_a_signal_comes_before_the_time_limit(tmp_path, whom, body, name):
+    pod = Pod.of(tmp_path, make(script=f"#!/bin/bash\n#SBATCH -t 1 --signal={whom}SIG{name}@57\n{body}\n"))
+    pod.env["HEARS"] = f"trap 'echo heard; exit' {name}; for i in {{1..1200}}; do sleep 0.05 & wait; done"
     assert pod.run().stdout == "heard\n"
 
 
@@ -233,7 +239,7 @@ def test_first_node_ip(tmp_path, index, answer, address):
 
 @pytest.mark.parametrize("draw", ["$RANDOM$RANDOM", "$(expr 10000 + $RANDOM % 999)"])
 def test_the_nodes_of_a_job_agree_on_where_to_meet(tmp_path, draw):
-    script = f"""#!/bin/bash
+    script = f"""#!/bin/sh
 #SBATCH -N3
 nodes=($(scontrol show hostnames $SLURM_JOB_NODELIST))
 head=$(srun --nodes=1 --ntasks=1 -w "${{nodes[0]}}" hostname --ip-address)

@@ -137,6 +137,7 @@ def test_the_script_runs_in_one_container():
         ("--array=1-5%x", "not a count"),
         ("--array=1-5:0", "holds no index"),
         ("-a 1-2 -N2", "cannot span several nodes"),
+        ("-a1-3 --ntasks-per-node=1 --ntasks-per-gpu=2 --gres=gpu:2", "cannot span several nodes"),
         ("-N2 -n8 --ntasks-per-node=2", "Line 2: --ntasks: 8 tasks do not fit on 2 node(s)"),
         ("-G3 --gpus-per-node=2", "no multiple"),
         ("-n 999999", "The limit is 10,000"),

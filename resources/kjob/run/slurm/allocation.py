@@ -44,7 +44,7 @@ class Request:
         return directives.at_line(self.header.directives[option].line, f"--{option}: {cause}", cure)
 
     def first_of(self, *names: str) -> str:
-        return next(name for name in names if name in self.options)
+        return next(name for name in (*names, *self.options) if name in self.options)
 
 
 class Allocation(Request):

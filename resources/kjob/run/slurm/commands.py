@@ -37,7 +37,9 @@ class Block:
     def __init__(self, closer: str, outer: "Command | None" = None, *, captures: bool = False) -> None:
         self.closer, self.outer, self.captures = closer, outer, captures
         self.is_arithmetic = False
-        self.branch, self.in_background, self.is_function, self.in_pattern = 0, False, False, False
+        self.branch, self.in_background, self.in_pattern = 0, False, False
+        self.function = ""
+        """The name of the function whose body this is."""
 
 
 class Place(NamedTuple):
@@ -55,7 +57,7 @@ class Command:
         self.piped_to: Command | None = None
         self.parts: list[str] | None = None
         """Of the word that is being read."""
-        self.redirect, self.output, self.ends_in_background = "", "", False
+        self.redirect, self.output, self.appends, self.ends_in_background = "", "", False, False
 
     @property
     def argv(self) -> list[str]:
@@ -92,8 +94,9 @@ class Command:
         return any(place.block.closer == "done" for place in self.places)
 
     @property
-    def in_function(self) -> bool:
-        return any(place.block.is_function for place in self.places)
+    def function(self) -> str:
+        """The one that it is in, if any."""
+        return next((place.block.function for place in reversed(self.places) if place.block.function), "")
 
     def excludes(self, other: "Command") -> bool:
         """Whether the two are in different branches of one `if` or `case`."""
@@ -106,12 +109,14 @@ class Scan:
     def __init__(self, text: str) -> None:
         self.commands: list[Command] = []
         self.functions: set[str] = set()
+        self.documents: list[str] = []
+        """The lines of its here-documents."""
         self._text, self._at, self._line = text, 0, 1
         self._blocks: list[Block] = []
-        self._documents: list[str] = []
+        self._awaited: list[str] = []
         self._closed: Block | None = None
         self._piping: Command | None = None
-        self._defining = False
+        self._defining = ""
         self._now = self._fresh()
         while token := (_QUOTED if self._is_in('"') else _BARE).match(text, self._at):
             self._at = token.end()
@@ -135,7 +140,7 @@ class Scan:
             self._stop(text)
         elif kind != "joint":
             self._end_word()
-            self._documents += [text] if kind == "here" else []
+            self._awaited += [text] if kind == "here" else []
             self._now.redirect = text if kind == "redirect" else self._now.redirect
 
     def _stop(self, mark: str) -> None:
@@ -149,7 +154,7 @@ class Scan:
             self._now.words = [now.words[-1], ":"]
         elif mark == "(" and now.words and (rest := re.compile(r"[ \t]*\)").match(self._text, self._at)):
             self.functions.add(now.words[-1])
-            self._at, self._defining, self._now = rest.end(), True, self._fresh()
+            self._at, self._defining, self._now = rest.end(), now.words[-1], self._fresh()
         elif mark == "(":
             self._open(Block(")"))
             self._blocks[-1].is_arithmetic = inside.is_arithmetic or self._text[self._at - 2 : self._at] == "(("
@@ -183,11 +188,12 @@ class Scan:
             return
         word, now.parts = "".join(now.parts), None
         if now.redirect:
-            now.output = word if now.redirect in (">", "1>", "&>", ">|") else now.output
+            if now.redirect.lstrip("1&") in (">", ">|", ">>") and not word.startswith("/dev/"):
+                now.output, now.appends = word, now.redirect.endswith(">>")
             now.redirect = ""
         elif now.words[:1] == ["function"] and word == "{":
             self.functions.add(now.words[-1])
-            self._defining, now.words = True, []
+            self._defining, now.words = now.words[-1], []
             self._keyword(word)
         elif now.words or not self._keyword(word):
             now.words.append(word)
@@ -227,7 +233,7 @@ class Scan:
     def _open(self, block: Block) -> None:
         if len(self._blocks) >= MAX_DEPTH:
             raise at_line(self._line, "the script is nested too deeply.", f"The limit is {MAX_DEPTH} levels.")
-        block.is_function, self._defining = self._defining, False
+        block.function, self._defining = self._defining, ""
         self._blocks.append(block)
 
     def _is_in(self, closer: str) -> bool:
@@ -237,10 +243,11 @@ class Scan:
         return Command(self._line, [Place(block, block.branch) for block in self._blocks])
 
     def _skip_documents(self) -> None:
-        documents, self._documents = self._documents, []
+        documents, self._awaited = self._awaited, []
         for last in documents:
             while self._at < len(self._text):
                 start, self._at = self._at, self._text.find("\n", self._at) + 1 or len(self._text)
                 self._line += 1
                 if self._text[start : self._at].strip() == last:
                     break
+                self.documents.append(self._text[start : self._at])

@@ -13,7 +13,7 @@ MAX_BYTES = 512 * 1024
 MAX_DIRECTIVE = 4096
 MAX_DIRECTIVES = 1000
 
-_PIECE = re.compile(r"""\\(?P<escaped>.?)|"(?P<double>(?:[^"\\]|\\.)*)"|'(?P<single>(?:[^'\\]|\\.)*)'|(?P<bare>.)""")
+_PIECE = re.compile(r"""\\(?P<escaped>.?)|"(?P<double>(?:[^"\\]|\\.)*)"|'(?P<single>(?:[^'\\]|\\.)*\\?)'|(?P<bare>.)""")
 _MAY_BE_EMPTY = ("constraint", "export", "gres", "job-name", "partition")
 
 

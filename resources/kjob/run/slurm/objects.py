@@ -170,6 +170,7 @@ def _generated(
         "node_cpus": cpus,
         "node_gpus": gpus,
         "node_slots": max(cpus, asked.fullest * variables.whole_cpus_per_task(asked)),
+        "exclusive": "exclusive" in asked.options,
         "visible": next((_VISIBLE[each] for each in kinds if each in _VISIBLE), None),
         "time_limit": asked.seconds,
         "signal": asked.signal.name if asked.signal and asked.seconds else None,
@@ -184,7 +185,7 @@ def _generated(
         "first_node_ip": flags.first_node_ip,
         "lookup_seconds": math.ceil(seconds(flags.first_node_ip_timeout or "1m")),
         "tools": " ".join(("scontrol", "scancel", "sbatch", "salloc", "sbcast", *REPORTS)),
-        "tools_of_several_nodes": " ".join(("hostname", *MPI_LAUNCHERS)),
+        "tools_of_several_nodes": " ".join(("hostname", "mkdir", *MPI_LAUNCHERS)),
         "srun_options": " ".join(f"{each.letter}:{each.name}:{each.value}" for each in options.SRUN.values()),
     }
     return {

@@ -1,7 +1,6 @@
 """What a new run's script would get wrong here, which is refused, and what deserves a warning."""
 
 import itertools
-import math
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -17,6 +16,7 @@ from tfplugin import Problem
 LARGE_CPUS, LARGE_GPUS = 128, 8
 """More than most nodes have."""
 MAX_LISTED = 20
+MAX_CALLS = 5
 
 MPI_LAUNCHERS = ("mpirun", "mpiexec", "mpiexec.hydra", "mpirun_rsh", "mpiexec_mpt", "orterun", "prterun")
 _REMOTE = (*MPI_LAUNCHERS, "aprun", "charmrun", "clush", "horovodrun", "ibrun", "mpprun", "pdsh", "sgather")
@@ -27,9 +27,11 @@ for hostname kill let local ls mkdir ml module nproc nvidia-smi popd printenv pr
 return scontrol seq set shift shopt sleep source srun test touch trap true type ulimit umask unset wait which whoami
 """.split()  # noqa: SIM905
 """Safe to repeat on every node, and needs no task to have ended."""
+_ONLY_NAME_IT = ("srun", "echo", "printf", "which", "type", "command")
 _FILTERS = ("awk", "cat", "cut", "grep", "head", "sed", "sort", "tail", "tee", "tr", "ts", "uniq", "wc")
 _BY_CHANCE = re.compile(
-    r"\b(shuf|uuidgen|openssl rand|random\.|uuid\.|getsockname)|/dev/u?random|\$\$|^date .*%[sSNMT]"
+    r"\b(shuf|uuidgen|openssl rand|random\.|uuid\.|get(sock|host)name|getfqdn)|/dev/u?random|\$\$"
+    r"|^(date .*%[sSNMT]|mktemp (?!.*/tmp).*(-p|XXX)|uname -n|\S*/hostname)"
 )
 _ONE_NODE = "Or set nodes = 1, where it works."
 
@@ -48,9 +50,12 @@ class Verdict:
         scan = Scan(clean(flags.script or "") if is_shell else "")
         self._functions, self._commands = scan.functions, scan.commands
         self._steps = [each for each in self._named("srun") if not _only_names_hosts(each)]
-        fed = {each.piped_to for each in self._commands}
-        self._work = [it for it in self._commands if _does_work(it, it in fed) and it.program not in scan.functions]
-        self.on_every_node = asked.nodes > 1 and bool(re.search(r"(?m)^[ \t]*+(?!#).*\bsrun\b", text))
+        self._before, self._after = self._around_the_step()
+        self._fed = {each.piped_to for each in self._commands}
+        unseen = scan.documents if is_shell else text.split("\n")
+        unseen += [word for each in self._commands if each.program not in _ONLY_NAME_IT for word in each.words]
+        hidden = any(re.search(r"\bsrun\b", each) for each in unseen if not each.lstrip().startswith("#"))
+        self.on_every_node = asked.nodes > 1 and (bool(self._steps) or hidden)
         """srun may also hide in a variable, a here-document or another language."""
         modules = " ".join(word for each in self._named("module", "ml") for word in each.argv)
         self.loads_mpi = bool(re.search("(?i)(?<!co)mpi|mvapich", modules))
@@ -76,9 +81,11 @@ class Verdict:
         for name, directive in self._asked.header.directives.items():
             if name in options.REFUSED and directive.value.lower() not in ("now", "none"):
                 yield self._asked.blame(name, *options.REFUSED[name])
+        asks_if_submitted = any(re.search(r"-z \$\{?SLURM_JOB", " ".join(each.words)) for each in self._commands)
         for each in self._named("sbatch", "salloc"):
-            cure = "Make each further job a run of its own, with depends_on."
-            yield at_line(each.line, f"{each.program} needs a Slurm controller, and none runs.", cure)
+            if not (asks_if_submitted and re.search(r"\$\{?(0|BASH_SOURCE)", " ".join(each.argv))):
+                cure = "Make each further job a run of its own, with depends_on."
+                yield at_line(each.line, f"{each.program} needs a Slurm controller, and none runs.", cure)
         for each in self._named(*REPORTS):
             if each.captured:
                 cure = "Use the job's SLURM_ variables."
@@ -105,31 +112,48 @@ class Verdict:
                 yield at_line(step.line, f"{lead} a step's output cannot be collected.", f"{cure} {_ONE_NODE}")
             elif step.in_loop or any(not step.excludes(other) for other in self._steps[:index]):
                 yield at_line(step.line, f"{lead} a step cannot wait for the one before it.", split)
-        for each in self._before_the_step():
+        for each in self._before:
             if each.program in ("rm", "mv") and not all(re.match(r"-|/tmp/|/dev/shm/", it) for it in each.argv[1:]):
                 cause = f"{lead} each runs this {each.program}, perhaps after another has begun its work."
                 yield at_line(each.line, cause, "Move it to a run of its own, and name that in depends_on.")
-        last = max((step.line for step in self._steps), default=math.inf)
-        for each in self._work:
-            if each.line > last and not each.in_function:
-                cause = f"{lead} {each.program[:80]} would not wait for the tasks of the other nodes."
-                yield at_line(each.line, cause, f"Move it to a run of its own, with depends_on. {_ONE_NODE}")
+        for each in filter(self._does_work, self._after):
+            cause = f"{lead} {each.program[:80]} would not wait for the tasks of the other nodes."
+            yield at_line(each.line, cause, f"Move it to a run of its own, with depends_on. {_ONE_NODE}")
         if found := self._left_to_chance():
             cause = f"{lead} each runs this line, and would get a value of its own."
             yield at_line(found.line, cause, "Derive the value from $SLURM_JOB_ID or $RANDOM, which they agree on.")
 
-    def _before_the_step(self) -> list[Command]:
-        last = max((step.line for step in self._steps), default=0)
-        return [each for each in self._commands if each.line < last and not each.in_function]
+    def _around_the_step(self) -> tuple[list[Command], list[Command]]:
+        """What every node runs, and what only the first does. A function runs where it is last called."""
+        last_calls = {each.program: index for index, each in enumerate(self._commands)}
+        positions = {}
+        for index, each in enumerate(self._commands):
+            position, inner = [index], each
+            while inner.function in last_calls and len(position) < MAX_CALLS:
+                position.insert(0, last_calls[inner.function])
+                inner = self._commands[position[0]]
+            if not inner.function:
+                positions[each] = position
+        if not (steps := [each for each in self._steps if each in positions]):
+            return [], []
+        last = max(steps, key=positions.__getitem__)
+        after = {each for each in positions if positions[each] > positions[last] and not each.excludes(last)}
+        return [each for each in positions if each not in after], [each for each in positions if each in after]
+
+    def _does_work(self, command: Command) -> bool:
+        idle = command.program in ("", *_HARMLESS, *REPORTS) or command.program in self._functions
+        return not idle and not (command in self._fed and command.program in _FILTERS)
 
     def _left_to_chance(self) -> Command | None:
-        """A command whose result differs between nodes, and reaches the step or names the port."""
+        """A command whose result differs between nodes, and reaches the step, or says where to meet."""
         sources: dict[str, Command] = {}
         for each in self._commands:
             parts = [" ".join(it.words) for it in (each, *each.inner)]
             used = [sources[name] for name in re.findall(r"\$\{?(\w+)", " ".join(parts)) if name in sources]
             if source := next(iter(used), each if any(map(_BY_CHANCE.search, parts)) else None):
-                if each in self._steps[:MAX_LISTED] or any(re.search("(?i)port$", name) for name in each.assigned):
+                if each in self._steps[:MAX_LISTED] or any(
+                    re.search("(?i)(port|addr)$", name) for name in each.assigned
+                ):
                     return source if self.on_every_node else None
                 sources |= dict.fromkeys(each.assigned, source)
         return None
@@ -172,8 +196,8 @@ class Verdict:
         if not self.on_every_node:
             detail = "As in Slurm, only srun uses the others, and the script has none. They end at once."
             yield Notice(f"Only the first of {self._asked.nodes} nodes runs the script.", detail)
-        before = set(self._before_the_step())
-        if found := [each for each in self._work if each in before and not each.captured]:
+        working = (it for it in self._before if self._does_work(it) or (it.output and it.program != "srun"))
+        if found := [each for each in working if not each.captured]:
             yield _at(found, "every node runs what comes before the step.", "It must be safe to repeat, and at once.")
         if found := [each for each in self._steps if _empties_a_file(each)]:
             yield _at(found, "each node empties this file as it starts.", "Append to it, or use srun's --output.")
@@ -192,17 +216,14 @@ def _at(commands: list[Command], summary: str, detail: str) -> Notice:
 
 def _only_names_hosts(step: Command) -> bool:
     """srun answers this without reaching a node."""
-    return bool(re.search(r" (/\S*/)?hostname( -[\w-]+)*$", " ".join(step.argv)[-200:]))
+    to_a_file = any(re.match("-o|--out", word) for word in step.argv)
+    return not to_a_file and bool(re.search(r" (/\S*/)?hostname( -[\w-]+)*$", " ".join(step.argv)[-200:]))
 
 
 def _lists_hosts(command: Command) -> bool:
     return command.program == "scontrol" and " ".join(command.argv[1:3]).lower().startswith("show host")
 
 
-def _does_work(command: Command, fed_by_a_pipe: bool) -> bool:
-    return command.program not in ("", *_HARMLESS, *REPORTS) and not (fed_by_a_pipe and command.program in _FILTERS)
-
-
 def _empties_a_file(step: Command) -> bool:
     tee = step.piped_to.argv if step.piped_to and step.piped_to.program == "tee" else ["-a"]
-    return step.output not in ("", "/dev/null") or not {"-a", "--append"} & set(tee)
+    return bool(step.output and not step.appends) or not {"-a", "--append"} & set(tee)

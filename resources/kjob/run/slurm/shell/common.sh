@@ -6,6 +6,7 @@ export -n MUSTER_EXPORTED
 set +aeuxfC +o pipefail
 source "$MUSTER_SLURM/scripts/settings.sh" || exit
 run=$MUSTER_SLURM/env/run
+TMPDIR=$MUSTER_SLURM/env # for here-strings, under a read-only root
 node=0
 ((job_nodes == 1)) || node=${JOB_COMPLETION_INDEX:-0}
 
@@ -61,7 +62,7 @@ look_up() {
 
 # Runs the image's own program of the name $1.
 original() {
-  PATH=${PATH//"$MUSTER_SLURM/env/bin:"/} "$@"
+  PATH=${PATH//"$MUSTER_SLURM/env/run/bin:"/} "$@"
 }
 
 # Prints what `hostname` would on node $1, given the other arguments.

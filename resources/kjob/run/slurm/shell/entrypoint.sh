@@ -4,7 +4,7 @@ MUSTER_SLURM=$(cd "${0%/*}/.." && pwd) || exit
 set -a
 source "$MUSTER_SLURM/scripts/job.env" && source "$MUSTER_SLURM/env/pod.env" || exit
 set +a
-export MUSTER_SLURM
+export MUSTER_SLURM TMPDIR=${TMPDIR:-/tmp}
 source "$MUSTER_SLURM/scripts/common.sh" || exit
 
 if ((node > 0)) && [[ -z $on_every_node ]]; then
@@ -30,7 +30,7 @@ set_variables() {
   give SLURM_JOBID=$SLURM_JOB_ID SLURM_NODELIST=$SLURM_JOB_NODELIST SLURMD_NODENAME=$host HOSTNAME=$host
   give SLURM_SUBMIT_DIR=$PWD SLURM_SUBMIT_HOST=$host SLURM_CLUSTER_NAME=kubernetes ENVIRONMENT=BATCH
   give SLURM_JOB_USER=${USER_ID:-${USER:-$UID}} SLURM_JOB_UID=$UID SLURM_JOB_GID=${GROUPS[0]}
-  give USER=${USER:-$SLURM_JOB_USER} TMPDIR=${TMPDIR:-/tmp}
+  give USER=${USER:-$SLURM_JOB_USER}
   [[ -z $visible ]] || give {"$visible",MUSTER_DEVICES}"=${!visible:-$SLURM_JOB_GPUS}"
 
   # Open MPI refuses root, which few are under Slurm, and would bind every Pod of a machine to the same cores.
@@ -94,18 +94,32 @@ warn_in_time() {
   done
 }
 
+# bin comes first on PATH, and spare last. With -p, bash takes neither BASH_ENV nor functions from the script.
+install_tools() {
+  local each
+  for each in srun tools; do
+    printf '#!%s -p\nexport MUSTER_SLURM=%q\nsource "$MUSTER_SLURM/scripts/%s.sh"\n' "$BASH" "$MUSTER_SLURM" "$each" \
+      >"$run/bin/$each" || return
+  done
+  ((job_nodes == 1)) || tools+=" $tools_of_several_nodes"
+  for each in $tools; do ln -s tools "$run/bin/$each" || return; done
+  for each in module ml; do ln -s ../bin/tools "$run/spare/$each" || return; done
+  chmod 755 "$run"/bin/{srun,tools}
+}
+
 start_script() {
   echo "$BASHPID" >"$run/script"
   eval "$restore"
   export MUSTER_BASH_ENV=${BASH_ENV:-} BASH_ENV=$MUSTER_SLURM/scripts/prologue.sh SLURM_TASK_PID=$BASHPID
-  export PATH=$MUSTER_SLURM/env/bin:$PATH:$MUSTER_SLURM/env/spare
-  if read -r -n 2 MUSTER_MARK <"$MUSTER_SLURM/env/script" && [[ $MUSTER_MARK == '#!' ]]; then
-    exec "$MUSTER_SLURM/env/script"
-  fi
-  exec bash "$MUSTER_SLURM/env/script"
+  export PATH=$MUSTER_SLURM/env/run/bin:$PATH:$MUSTER_SLURM/env/run/spare
+  read -r -n 200 MUSTER_MARK <"$MUSTER_SLURM/env/script"
+  # sh would not read the prologue, by which several nodes agree.
+  [[ $MUSTER_MARK != '#!/bin/sh' ]] || ((SLURM_JOB_NUM_NODES == 1)) || MUSTER_MARK=''
+  [[ $MUSTER_MARK != '#!'* ]] || exec "$MUSTER_SLURM/env/script"
+  exec "$BASH" "$MUSTER_SLURM/env/script"
 }
 
-rm -rf "$run" && mkdir -p "$run/steps" && echo $$ >"$run/entrypoint" || exit
+rm -rf "$run" && mkdir -p "$run"/{steps,bin,spare} && echo $$ >"$run/entrypoint" && install_tools || exit
 set_variables
 [[ -z $chdir ]] || { cd -- "$chdir" && give "PWD=$PWD"; } || exit
 open_streams

@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# Runs once in each Pod, in any POSIX shell: lays out what has to be executable.
+# Runs once in each Pod, in any POSIX shell: notes when the job began, and prepares its script.
 set -eu
 scripts=${0%/*}
 env=${scripts%/*}/env
@@ -38,12 +38,4 @@ now=$(date +%s)
 
 # The copy that runs starts at its #! and has Unix line ends.
 tail -c "+$((script_start + 1))" "$scripts/script" | sed "s/$(printf '\r')\$//" >"$env/script"
-
-# bin comes first on PATH, and spare last.
-mkdir -p "$env/bin" "$env/spare"
-cat "$scripts/srun.sh" >"$env/bin/srun"
-cat "$scripts/tools.sh" >"$env/bin/tools"
-chmod 755 "$env/script" "$env/bin/srun" "$env/bin/tools"
-[ "$job_nodes" -eq 1 ] || tools="$tools $tools_of_several_nodes"
-for tool in $tools; do ln -sf tools "$env/bin/$tool"; done
-for tool in module ml; do ln -sf ../bin/tools "$env/spare/$tool"; done
+chmod 755 "$env/script"

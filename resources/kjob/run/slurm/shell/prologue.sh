@@ -3,12 +3,12 @@
 if [[ -n $MUSTER_BASH_ENV ]]; then BASH_ENV=$MUSTER_BASH_ENV; else unset BASH_ENV; fi
 unset MUSTER_BASH_ENV
 [[ ! -r ${BASH_ENV:-} ]] || source "$BASH_ENV"
-[[ $PATH == "$MUSTER_SLURM/env/bin:"* ]] || PATH=$MUSTER_SLURM/env/bin:$PATH:$MUSTER_SLURM/env/spare
+[[ $PATH == "$MUSTER_SLURM/env/run/bin:"* ]] || PATH=$MUSTER_SLURM/env/run/bin:$PATH:$MUSTER_SLURM/env/run/spare
 
 # For a script that sets a PATH of its own.
 command_not_found_handle() {
   local folder
-  for folder in "$MUSTER_SLURM"/env/{bin,spare}; do
+  for folder in "$MUSTER_SLURM"/env/run/{bin,spare}; do
     [[ ! -x $folder/$1 ]] || exec "$folder/$1" "${@:2}"
   done
   echo "$0: $1: command not found" >&2

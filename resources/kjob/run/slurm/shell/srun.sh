@@ -1,6 +1,5 @@
-#!/usr/bin/env bash
+# shellcheck shell=bash
 # Stands in for srun: starts this node's tasks of a step, and waits for them.
-[[ -n ${MUSTER_SLURM:-} ]] || export MUSTER_SLURM=${0%/env/bin/*}
 source "$MUSTER_SLURM/scripts/common.sh" || exit
 source "$MUSTER_SLURM/scripts/step.sh"
 source "$MUSTER_SLURM/scripts/task.sh"
@@ -63,11 +62,14 @@ if [[ -n ${given[help]}${given[usage]}${given[version]} ]]; then
 fi
 (($#)) || fail "no command given"
 [[ -z ${given[het-group]} && " $* " != *" : -"* ]] || abort "A heterogeneous step is not supported."
+for option in prolog epilog task-prolog task-epilog; do
+  [[ ${given[$option]:-none} == none ]] || abort "--$option is not supported. Call it from the task's own script."
+done
 command=("$@")
 lay_out
 
 # No node has to be reached to say its name or address.
-if [[ ${1##*/} == hostname ]] && ((job_nodes > 1)); then
+if [[ ${1##*/} == hostname && -z ${given[output]} ]] && ((job_nodes > 1)); then
   read -r entrypoint <"$run/entrypoint"
   for ((index = 0; index < nodes; index++)); do
     [[ ! /dev/fd/1 -ef /proc/$entrypoint/fd/8 || -z $on_every_node ]] || ((members[index] == node)) || continue

@@ -15,6 +15,22 @@ count_gpus() {
   count "$1" "$text"
 }
 
+# Sets $members to the job's numbers for the nodes in the list $1.
+number_hosts() {
+  local each index
+  members=()
+  list_hosts "$1"
+  for each in "${hosts[@]}"; do
+    if [[ ${each%%.*} =~ ^"$name"-([0-9]{1,9})$ ]] && ((job_nodes == 1 || 10#${BASH_REMATCH[1]} < job_nodes)); then
+      index=$((job_nodes == 1 ? 0 : 10#${BASH_REMATCH[1]}))
+      members[index]=$index
+    elif [[ $1 == "${given[nodelist]}" ]]; then
+      fail "\"$each\" is not a node of this job"
+    fi
+  done
+  members=("${members[@]}")
+}
+
 # Sets $tasks, $nodes, $members (the nodes, in the job's numbers), $place (this one among them), and their sizes.
 lay_out() {
   local asked_nodes=${given[nodes]%%-*} per_node first each index gres='(^|,)(gpu[^,]*|none|NONE)'
@@ -25,17 +41,14 @@ lay_out() {
   count cpus_per_task "${given[cpus-per-task]:-${SRUN_CPUS_PER_TASK:-}}"
   [[ $tasks != 0 && $nodes != 0 && $per_node != 0 && $cpus_per_task != 0 ]] || fail '"0" is not a count'
 
-  members=()
-  list_hosts "${given[nodelist]}"
-  for each in "${hosts[@]}"; do
-    if [[ ${each%%.*} =~ ^"$name"-([0-9]{1,9})$ ]] && ((job_nodes == 1 || 10#${BASH_REMATCH[1]} < job_nodes)); then
-      index=$((job_nodes == 1 ? 0 : 10#${BASH_REMATCH[1]}))
-      members[index]=$index
-    else
-      fail "\"$each\" is not a node of this job"
-    fi
-  done
-  members=("${members[@]}")
+  number_hosts "${given[exclude]}"
+  local excluded=" ${members[*]} " unused=${#members[@]}
+  number_hosts "${given[nodelist]}"
+  count_gpus each "${given[gpus]}"
+  count index "${given[ntasks-per-gpu]}"
+  [[ -n $tasks ]] || ((each * index == 0)) || tasks=$((each * index))
+  # A whole node has more CPUs than the template may have asked for.
+  [[ -z $exclusive ]] || node_slots=$((node_slots > $(nproc) ? node_slots : $(nproc)))
 
   if [[ -z $tasks ]]; then
     [[ -n $per_node ]] && tasks=$((per_node * ${nodes:-$job_nodes})) || count tasks "${SLURM_NTASKS:-}"
@@ -47,19 +60,19 @@ lay_out() {
     : "${tasks:=${nodes:-$job_tasks}}"
   fi
   if [[ -z $nodes ]]; then
-    nodes=$((${#members[@]} ? ${#members[@]} : job_nodes - first))
+    nodes=$((${#members[@]} ? ${#members[@]} : job_nodes - first - unused))
     [[ -z $per_node ]] || ((nodes * per_node < tasks)) || nodes=$(((tasks + per_node - 1) / per_node))
   fi
   ((nodes <= tasks)) || nodes=$tasks
-  ((nodes > 0 && first + nodes <= job_nodes)) || fail "the step asks for more than the job's $job_nodes node(s)"
+  ((nodes > 0 && first + nodes + unused <= job_nodes)) || fail "the step asks for more than the job's $job_nodes node(s)"
   for ((index = first; ${#members[@]} < nodes; index++)); do
-    [[ " ${members[*]} " == *" $index "* ]] || members+=("$index")
+    [[ " ${members[*]}$excluded" == *" $index "* ]] || members+=("$index")
   done
   for ((index = 0; index < nodes; index++)); do ((members[index] != node)) || place=$index; done
   rank_width=$((tasks - 1)) && rank_width=${#rank_width}
 
   local fullest=$(((tasks + nodes - 1) / nodes))
-  if [[ -z ${given[overcommit]} ]] && ((fullest * ${cpus_per_task:-1} > node_slots)); then
+  if [[ -z ${given[overcommit]}$exclusive ]] && ((fullest * ${cpus_per_task:-1} > node_slots)); then
     fail "More processors requested than permitted: a node of this job has $node_cpus"
   fi
 
@@ -181,8 +194,8 @@ run_step() {
   local each highest=0
   groups=() stopping='' feeder=''
   trap 'rm -f "$run/steps/$$" "$run/$$".*' EXIT
-  trap stop_tasks TERM INT
-  for each in HUP QUIT ALRM USR1 USR2 URG CONT XCPU; do
+  trap stop_tasks TERM
+  for each in HUP INT QUIT ALRM USR1 USR2 URG CONT XCPU; do
     # shellcheck disable=SC2064
     trap "signal_tasks $each" "$each"
   done

@@ -134,7 +134,7 @@ start_ranks() {
     declare -p given variables command ranks devices step place tasks gpus gpus_per_task rank_width
     echo 'task "${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-$PMIX_RANK}}"'
   } >"$run/$$.rank"
-  launch 2 "SLURM_TASKS_PER_NODE=$tasks" "SLURM_STEP_ID=$step" mpirun -n "$tasks" bash "$run/$$.rank" <&0 &
+  launch 2 "SLURM_TASKS_PER_NODE=$tasks" "SLURM_STEP_ID=$step" mpirun -n "$tasks" "$BASH" -p "$run/$$.rank" <&0 &
   groups+=($!)
 }
 
@@ -159,7 +159,9 @@ start_tasks() {
     # If MPICH turns up after all, it then fails instead of making each task a world of its own.
     [[ ${given[mpi]:-${SLURM_MPI_TYPE:-}} == none ]] || ((tasks == 1)) || variables+=(PMI_FD=9999)
     # Every task gets all of srun's input.
-    if ((${#ranks[@]} > 1)) && [[ ! /dev/fd/0 -ef /dev/null ]]; then
+    if ((${#ranks[@]} > 1)) && [[ -f /dev/fd/0 ]]; then
+      for index in "${!ranks[@]}"; do pipes+=(/dev/fd/0); done
+    elif ((${#ranks[@]} > 1)) && [[ ! /dev/fd/0 -ef /dev/null ]]; then
       for index in "${!ranks[@]}"; do pipes+=("$run/$$.$index"); done
       mkfifo "${pipes[@]}" || exit
       (trap '' PIPE && exec tee "${pipes[@]:1}" >"${pipes[0]}" 2>/dev/null) <&0 &

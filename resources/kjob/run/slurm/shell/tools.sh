@@ -1,6 +1,5 @@
-#!/usr/bin/env bash
+# shellcheck shell=bash
 # Stands in for Slurm's other commands, and for those that would mislead on several nodes. It goes by many names.
-[[ -n ${MUSTER_SLURM:-} ]] || export MUSTER_SLURM=${0%/env/*/*}
 source "$MUSTER_SLURM/scripts/common.sh" || exit
 
 show_job() {
@@ -47,6 +46,10 @@ case ${0##*/} in
   hostname)
     # The script itself runs on the first node, as far as it can tell.
     if [[ -n ${SLURM_STEP_ID:-} ]]; then host_of "$node" "$@"; else host_of 0 "$@"; fi
+    ;;
+  mkdir)
+    # Another node may have run this line of the script first.
+    if [[ -n ${SLURM_STEP_ID:-} ]]; then original mkdir "$@"; else original mkdir -p "$@"; fi
     ;;
   s[a-z]*) echo "${0##*/}: no Slurm controller runs, so there is nothing to report" >&2 ;;
   *)
