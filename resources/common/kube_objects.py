@@ -30,6 +30,8 @@ from tfplugin import (
 )
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
+_DENIED = "denied the request"
+"""By an admission webhook, which chooses its own status."""
 _METADATA = ("labels", "annotations")
 
 
@@ -102,7 +104,7 @@ class ObjectResource(InCluster[N]):
             else:
                 self._put(ctx, old, new, dry_run=True)
         except Problem as error:
-            if isinstance(error, CallError) and error.status in (400, 422):
+            if isinstance(error, CallError) and (error.status in (400, 422) or _DENIED in error.message):
                 refusal = f"The cluster would refuse {self._label(new)}: {error.message}"
                 raise Problem(refusal, error.detail or "Correct the fields that it names.") from error
             log.info("no dry run: %s", error.summary)

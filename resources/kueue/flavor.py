@@ -6,11 +6,12 @@ from resources.clients.kube import CLUSTER_QUEUE, RESOURCE_FLAVOR, Object
 from resources.common.kube_names import dns_subdomain, label_value, qualified_name, valid_labels
 from resources.common.kube_objects import ClusterWide
 from resources.kueue.base import IN_USE, SpecResource
-from tfplugin import CallError, Context, Model, Plan, Problem, UnknownValue, arg, distinct, length, rule
+from tfplugin import Context, Model, Plan, Problem, arg, clone, differs, distinct, length, rule
 
 Effect = Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
 MAX_EACH = 8
-_FIXED_BY_A_TOPOLOGY = ("topology_name", "node_labels", "node_taints", "tolerations")
+_FIXED_BY_A_TOPOLOGY = ("topology_name", "node_labels", "tolerations")
+"""Kueue 0.15 fixes `node_taints` too, which the dry run reports."""
 _WAY_OUT = "Take it out of the queue first, in an apply of its own."
 
 
@@ -50,7 +51,7 @@ def _taints(taints: list[Taint]) -> None:
 class Flavor(ClusterWide):
     """A kind of node, such as those with one type of GPU. With no arguments, it is any node.
 
-    Once it has a `topology_name`, a change that Kueue does not allow in place replaces it.
+    Once it has a `topology_name`, a change of that, of `node_labels` or of `tolerations` replaces it.
     See the guide to [Kueue](../../guides/kueue.md).
     """
 
@@ -77,12 +78,17 @@ class FlavorResource(SpecResource[Flavor]):
     kind, import_form = RESOURCE_FLAVOR, "NAME"
 
     def plan(self, ctx: Context[Flavor], plan: Plan[Flavor]) -> None:
-        if plan.old and plan.old.topology_name:
-            fixed = [name for name in _FIXED_BY_A_TOPOLOGY if plan.changed(name)]
-            if fixed != ["node_taints"] or not self._takes(ctx, plan):  # newer Kueues let those change
-                for name in fixed:
-                    plan.replace(name)
+        for name in _FIXED_BY_A_TOPOLOGY if plan.old and plan.old.topology_name else ():
+            plan.replace(name)
         super().plan(ctx, plan)
+
+    def merge(self, live: Object, model: Flavor) -> Object:
+        """Fixed tolerations must go back as they are spelt, which may be without the default operator."""
+        self.absorb(held := clone(model), live)
+        merged = super().merge(live, model)
+        if model.tolerations and not differs(held, model, "tolerations"):
+            merged["spec"]["tolerations"] = live["spec"]["tolerations"]
+        return merged
 
     def review_destroy(self, ctx: Context[Flavor], old: Flavor) -> None:
         if users := self._users(ctx, old.name):
@@ -98,16 +104,6 @@ class FlavorResource(SpecResource[Flavor]):
         if users := self._users(ctx, live["metadata"]["name"]):
             return f"Kueue keeps it while the cluster queue(s) {users} name it. {_WAY_OUT}"
         return f"Kueue keeps it, by the finalizer {IN_USE}, while a cluster queue names it. Check that Kueue runs."
-
-    def _takes(self, ctx: Context[Flavor], plan: Plan[Flavor]) -> bool:
-        """Only a refusal counts, which is certain. An unknown value may yet be refused."""
-        try:
-            self._put(ctx, plan.old or plan.new, plan.new, dry_run=True)
-        except UnknownValue:
-            return False
-        except Problem as error:
-            return not (isinstance(error, CallError) and error.status == 422 and "immutable" in error.message)
-        return True
 
     def _users(self, ctx: Context[Flavor], name: str) -> str:
         return ", ".join(

@@ -8,7 +8,7 @@ import pytest
 from resources.catalog import MUSTER
 from tests.contract.subject import Subject
 from tests.harness.samples import SAMPLES
-from tests.harness.sites import EXPIRED
+from tests.harness.sites import EXPIRED, SERVER_ERROR
 from tfplugin.handlers import operation
 from tfplugin.handlers.provider import resolve
 
@@ -135,3 +135,18 @@ def test_a_timeout_below_the_runs_own_limit_is_warned_of(run):
     )
     for calm in ({}, {"timeouts": {"create": "73h"}}, {"timeouts": {"create": "1h"}, "wait": False}):
         assert "time limit" not in run.ours.plan(config | calm).warnings
+
+
+def test_with_no_timeout_set_an_endless_outage_leaves_the_run_going(run, monkeypatch, patience):
+    patience(0.005)
+    looks, clock = [], time.monotonic
+    monkeypatch.setattr(operation, "time", SimpleNamespace(monotonic=lambda: clock() + len(looks) * 60))
+
+    def fail(upstream, request):
+        return (
+            (looks.append(1) or upstream.refuse(SERVER_ERROR, request)) if is_watching(run, upstream, request) else None
+        )
+
+    with run.answering(fail):
+        assert "may still be going" in run.ours.apply(run.waiting, fails=True).errors
+    assert run.ours["interrupted"]

@@ -56,6 +56,27 @@ def test_a_volume_bundle_and_a_profile_from_up_to_destroy(project, cluster):
     assert cluster.holdings(namespace) == []
 
 
+def test_a_cluster_queue_keeps_its_empty_selector(project, cluster):
+    p, name = project("muster", cluster), cluster.namespace("pulumi")
+
+    def program(cpus):
+        flavors = [{"name": "any", "resources": [{"name": "cpu", "nominalQuota": cpus}]}]
+        groups = [{"coveredResources": ["cpu"], "flavors": flavors}]
+        arguments = {"name": name, "namespaceSelector": {}, "resourceGroups": groups, "wait": False}
+        return {"queue": resource("muster:KueueClusterQueue", **arguments)}
+
+    p.up(resources=program("8"))
+    p.up(
+        resources=program("16"),
+        variables={"found": invoke("muster:getKueueClusterQueue", name=name)},
+        outputs={"quotas": "${found.quotas}"},
+    )
+    p.refresh()
+    assert (p.preview(), cluster.get("clusterqueues", None, name)["spec"]["namespaceSelector"]) == ({}, {})
+    assert [each["resource"] for each in p.outputs()["quotas"]] == ["cpu"]
+    p.destroy()
+
+
 def test_the_example_runs_once_for_each_trigger(project, cluster):
     p, namespace = project("muster", cluster), cluster.namespace("pulumi")
     example = yaml.safe_load((ROOT / "examples" / "pulumi" / "Pulumi.yaml").read_text())

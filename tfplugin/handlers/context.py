@@ -75,9 +75,12 @@ class Context(Operation, Generic[M]):
         return self._link.gone
 
     def lift_deadline(self) -> None:
-        """From here on there is no deadline, unless the configuration sets one. See `Resource.open_ended`."""
+        """From here on there is no deadline, unless the configuration sets one. See `Resource.open_ended`.
+
+        What was left of the time then limits an outage, after which a wait raises Blind.
+        """
         if self.verb not in self.chosen_timeouts:
-            self._deadline = float("inf")
+            self._longest_outage, self._deadline = self.remaining, float("inf")
 
     def save(self, state: M) -> None:
         """Keep this state if the operation fails. Call it as soon as anything billable may exist.

@@ -48,6 +48,7 @@ class Operation:
     def __init__(self, stop: threading.Event, seconds: float, cure: str = "") -> None:
         self._stop, self._cure = stop, cure
         self._deadline = time.monotonic() + seconds
+        self._longest_outage = math.inf
         self._signed_in = self._committed = False
         self._failures = 0
         """Of calls in a row."""
@@ -256,7 +257,7 @@ class Operation:
         if isinstance(error, _NotRenewed):
             return SIGNED_OUT_SECONDS
         passing = isinstance(error, Throttled) or (self._signed_in and isinstance(error, Transient | TimedOut))
-        return math.inf if passing else REFUSED_SECONDS
+        return self._longest_outage if passing else REFUSED_SECONDS
 
     def _end(self, seconds: float | None) -> float:
         return self._deadline if seconds is None else min(self._deadline, time.monotonic() + seconds * Mode.patience)

@@ -2,33 +2,36 @@
 
 from resources.clients.kube import Object
 
-LATE_SECONDS = 60
-"""For a RayJob to show that it has failed, before it is deleted."""
-
 
 def impose(root: Object, mode: str, limit: int) -> None:
     """A Job's clock starts when it is admitted. That of a Slurm job is each Pod's, as is an array element's."""
     if limit and mode != "RayCluster":
         spec = root["spec"]["template"]["spec"] if mode == "Slurm" else root["spec"]
         spec["activeDeadlineSeconds"] = min(limit, spec.get("activeDeadlineSeconds") or limit)
+        if "rayClusterSpec" in spec and "deletionStrategy" not in spec:  # or the work would go on, marked as failed
+            spec["shutdownAfterJobFinishes"] = True
+
+
+def outlives(root: Object) -> bool:
+    """Whether this RayJob has failed at its limit, but goes on in someone else's cluster until it is deleted."""
+    return bool(root["spec"].get("clusterSelector")) and root.get("status", {}).get("reason") == "DeadlineExceeded"
 
 
 def timer(made: Object, limit: int) -> Object | None:
-    """For Ray, whose work no field stops: a Job with no Pods that removes itself, and so what it owns, at the limit.
+    """A RayCluster has no deadline. This Job has no Pods, and at the limit removes itself, and so what it owns.
 
     What the server has suspended is Kueue's, which knows when the clock starts.
     """
-    spec, name = made["spec"], made["metadata"]["name"]
-    takes_its_cluster = spec.get("shutdownAfterJobFinishes") and not spec.get("clusterSelector")
-    if not limit or made["kind"] not in ("RayCluster", "RayJob") or spec.get("suspend") or takes_its_cluster:
+    if not limit or made["kind"] != "RayCluster" or made["spec"].get("suspend"):
         return None
-    pod = {"restartPolicy": "Never", "containers": [{"name": "never-runs", "image": "none"}]}
+    image = made["spec"]["headGroupSpec"]["template"]["spec"]["containers"][0].get("image")  # one that policies allow
+    pod = {"restartPolicy": "Never", "containers": [{"name": "never-runs", "image": image}]}
     return {
-        "metadata": {"name": f"time-limit-{name[-52:].lstrip('.-')}"},
+        "metadata": {"name": f"time-limit-{made['metadata']['name'][-52:].lstrip('.-')}"},
         "spec": {
             "parallelism": 0,
             "completions": 1,
-            "activeDeadlineSeconds": limit + LATE_SECONDS * (made["kind"] == "RayJob"),
+            "activeDeadlineSeconds": limit,
             "ttlSecondsAfterFinished": 0,
             "template": {"spec": pod},
         },

@@ -86,8 +86,7 @@ class KjobRunResource(RunResource[KjobRun], InCluster[KjobRun]):
             ctx.retry(functools.partial(self._make, ctx, _CHILDREN[child["kind"]], new, child))
         if timer := deadline.timer(made, self.time_limit(new)):
             timer["metadata"].update(ownerReferences=[owner], annotations={REQUEST_ANNOTATION: new.request_id})
-            patch = deadline.owned_by(made, ctx.retry(lambda: self._make(ctx, JOB, new, timer)))
-            self.kube(ctx).patch(kind, new.namespace, new.name, patch)
+            self._arm(ctx, new, made, timer)
 
     def find(self, ctx: Context[KjobRun], state: KjobRun) -> str | None:
         return f"{state.namespace}/{state.name}" if self._marked(ctx, build.KINDS[state.mode], state) else None
@@ -125,6 +124,8 @@ class KjobRunResource(RunResource[KjobRun], InCluster[KjobRun]):
         state.status, state.pending_reason = word, pending or None
         if phase != "failed":
             return Progress(phase, reason)
+        if ctx.verb == "create" and deadline.outlives(root):
+            _delete(self.kube(ctx), build.KINDS[state.mode], root["metadata"])
         ending = f"The end of its log:\n{state.logs}" if state.logs else "No log is available."
         return Progress(phase, state.status_reason or reason, ending)
 
@@ -167,6 +168,15 @@ class KjobRunResource(RunResource[KjobRun], InCluster[KjobRun]):
 
     def _pods(self, ctx: Context[KjobRun], state: KjobRun) -> Pods:
         return Pods(self.kube(ctx, courtesy=True), ctx, state)
+
+    def _arm(self, ctx: Context[KjobRun], new: KjobRun, made: Object, timer: Object) -> None:
+        try:
+            patch = deadline.owned_by(made, ctx.retry(lambda: self._make(ctx, JOB, new, timer)))
+            self.kube(ctx).patch(build.KINDS[new.mode], new.namespace, new.name, patch)
+        except CallError as error:
+            cure = "Without Kueue, a Job that has no Pods enforces time. Allow it, set localqueue, or remove time."
+            error.detail = f"{cure} {error.detail}".strip()
+            raise
 
     def _cancel_stuck(self, ctx: Context[KjobRun], state: KjobRun, stuck: status.Blockage) -> Progress:
         """Kubernetes would try for ever, and hold the run's nodes meanwhile."""

@@ -22,6 +22,8 @@ class Evidence(NamedTuple):
 class Pods:
     def __init__(self, kube: Kube, ctx: Operation, run: KjobRun) -> None:
         self._kube, self._ctx, self._run = kube, ctx, run
+        self.blind = False
+        """A list has failed, so an empty one proves nothing."""
 
     def of(self, root: Object, *, sample: bool = False) -> list[Object]:
         """For a RayJob, those of the Job that submits it, which carry the driver's output."""
@@ -37,10 +39,9 @@ class Pods:
         cluster = self._run.name if self._run.mode == "RayCluster" else made
         return self._select({"ray.io/cluster": cluster}, sample) if cluster else []
 
-    def complaint(self, name: str, reason: str) -> Object:
-        """The latest warning about the object of this name whose reason starts so. Otherwise empty."""
-        events = self._list(EVENT, None, {"involvedObject.name": name, "type": "Warning"})
-        found = (each for each in events if each.get("reason", "").startswith(reason))
+    def complaint(self, name: str) -> Object:
+        """The latest warning about an object of this name. Otherwise empty."""
+        found = self._list(EVENT, None, {"involvedObject.name": name, "type": "Warning"})
         return max(found, key=lambda each: each.get("lastTimestamp") or each.get("eventTime") or "", default={})
 
     def workloads(self, root: Object) -> list[Object]:
@@ -93,4 +94,5 @@ class Pods:
             return self._ctx.retry(call, seconds=RETRY_SECONDS)
         except (Problem, Cancelled) as error:
             log.info("could not list the %s of %s: %s", kind.plural, self._run.id, error)
+            self.blind = True
             return []

@@ -80,6 +80,8 @@ def _ray_cluster(status: Object) -> Status:
     provisioned = condition(status, "RayClusterProvisioned", "True") and condition(status, "HeadPodReady", "True")
     if status.get("state") == "ready" or provisioned:
         return Status("Ready")
+    if not status:
+        return Status("Pending", "the Ray operator has not taken it up")
     return Status("Pending", why(status) or why(condition(status, "ReplicaFailure", "True")))
 
 

@@ -41,16 +41,23 @@ class Watch:
             self.crash = view.evidence(pods, failed=True)
         if not (is_job and (held.get("ready") or held.get("succeeded"))):
             self._blockages = status.blockages(pods)
-        if cause := status.obstacle(pods):
-            creating = [it["metadata"]["name"] for it in pods if it.get("status", {}).get("phase") == "Pending"]
-            volume = creating and cause.endswith("ContainerCreating") and view.complaint(creating[0], "Failed")
-            return f"{cause}: {why(volume)}" if volume else cause
-        if (missing or not pods) and (refusal := view.complaint(run.name, "Failed")):
-            cause = f"a Pod was refused: {why(refusal)}"
-            if is_job and not (pods or held.get("succeeded") or "exceeded quota" in cause):
-                self._blockages[_REFUSED] = Blockage("", "", cause, final=False)
-            return cause
-        return ""
+        cause = status.obstacle(pods)
+        pending = [it["metadata"]["name"] for it in pods if it.get("status", {}).get("phase") == "Pending"]
+        if pending and (not cause or cause.endswith("ContainerCreating")) and (event := view.complaint(pending[0])):
+            return f"Pod {pending[0]} waits: {why(event)}"  # for a volume, or for its network
+        lacks_pods = missing if is_job else not pods and status.of(root, False).word == "Pending"
+        return cause or (self._refusal(view, run, root) if lacks_pods else "")
+
+    def _refusal(self, view: Pods, run: KjobRun, root: Object) -> str:
+        """Events outlast their cause, so one counts against the run only while it has never had a Pod."""
+        held = root.get("status") or {}
+        event = view.complaint((not run.raycluster and held.get("rayClusterName")) or run.name)
+        reason, cause = event.get("reason", ""), why(event)
+        refused = reason.startswith(("FailedCreate", "FailedToCreate")) and "exceeded quota" not in cause
+        untried = not (view.blind or any(held.get(key) for key in ("active", "succeeded", "failed")))
+        if untried and (refused or reason.startswith("InvalidRay")):
+            self._blockages[_REFUSED] = Blockage("", "", cause, final=not refused)
+        return cause
 
     def stuck(self, view: Pods, run: KjobRun, root: Object) -> Blockage | None:
         """After `survey`: what has kept the run from starting for too long. Only then are all its Pods listed."""

@@ -5,13 +5,18 @@ from resources.kjob.run.status import Status
 
 _ENDED = "DeactivatedDueTo"
 """Kueue's own doing, and final. Plain `Deactivated` is a person's hold."""
+_GIVEN_UP = ("FailedToStart", "OutOfSync")
+"""A Workload that is finished for one of these leaves its job suspended."""
 
 
 def judge(workloads: list[Object]) -> Status | None:
     """None if they say nothing."""
     current = [each for each in workloads if not condition(each.get("status") or {}, "Finished", "True")]
     if not current:
-        return None
+        ends = (condition(each["status"], "Finished") for each in workloads)
+        return next(
+            (Status("Failed", f"Kueue has ended it: {why(it)}") for it in ends if it.get("reason") in _GIVEN_UP), None
+        )
     latest = max(current, key=lambda each: each["metadata"].get("creationTimestamp", ""))
     status = latest.get("status") or {}
     evicted = condition(status, "Evicted", "True")

@@ -2,7 +2,6 @@
 
 import pytest
 
-from resources.kjob.run import deadline
 from tests.acceptance.kjob_run.test_failures import refusal
 from tests.sandbox import web
 from tests.sandbox.kubernetes.node import Outcome
@@ -114,6 +113,55 @@ def test_pods_that_are_refused_end_the_wait_unless_a_quota_refuses_them(lab, run
     assert "no PriorityClass with name absent" in errors and "raise stuck_timeout" in errors
 
 
+def warn(lab, name, reason, message):
+    event = {"metadata": {"generateName": "e-"}, "type": "Warning", "reason": reason, "message": message}
+    about = {"involvedObject": {"name": name, "namespace": lab.name}}
+    lab.cluster.must("POST", f"/api/v1/namespaces/{lab.name}/events", event | about)
+
+
+def warn_of_each(lab, plural, reason, message):
+    """As soon as one is made."""
+
+    def operator(request, forward):
+        answer = forward(request)
+        if request.method == "POST" and request.path.endswith(plural):
+            warn(lab, answer.json["metadata"]["name"], reason, message)
+        return answer
+
+    lab.cluster.intercept = operator
+
+
+def test_a_volume_that_does_not_mount_is_the_reason(lab, run, sandbox):
+    lab.steer(Outcome(waiting="PodInitializing"))
+    run.apply(lab.sbatch(wait=False))
+    [pod] = sandbox.wait(lambda: lab.list("pods"))
+    warn(lab, pod["metadata"]["name"], "FailedMount", 'secret "data" not found')
+    sandbox.wait(lambda: run.refresh() and 'secret "data" not found' in (run["pending_reason"] or ""))
+
+
+@pytest.mark.parametrize(
+    ("reason", "stuck_timeout"), [("InvalidRayClusterSpec", "1h"), ("FailedToCreateHeadPod", "0s")]
+)
+def test_what_the_ray_operator_refuses_ends_the_wait(lab, run, reason, stuck_timeout):
+    lab.steer(Outcome(waiting="Starting"))
+    warn_of_each(lab, "rayclusters", reason, "it will not do")
+    errors = run.apply(lab.arguments("RayCluster", stuck_timeout=stuck_timeout), fails=True).errors
+    assert f"{reason}: it will not do" in errors and "The run was cancelled" in errors
+
+
+def test_an_old_refusal_does_not_cancel_a_job_whose_pods_cannot_be_seen(lab, run):
+    lab.steer(Outcome(waiting="Unschedulable"))
+    warn_of_each(lab, "jobs", "FailedCreate", "the webhook was down")
+    operator = lab.cluster.intercept
+    lab.cluster.intercept = lambda r, forward: refusal(403, "no") if r.path.endswith("/pods") else operator(r, forward)
+    assert "Timed out" in run.apply(lab.arguments(stuck_timeout="0s", timeouts={"create": "2s"}), fails=True).errors
+
+
+def test_a_workload_that_kueue_could_not_start_fails_the_run(lab, run):
+    hold(lab, "Job", {"type": "Finished", "status": "True", "reason": "FailedToStart", "message": "conflicting labels"})
+    assert "FailedToStart: conflicting labels" in run.apply(lab.arguments(), fails=True).errors
+
+
 def test_a_wait_on_200_pods_lists_a_few(lab, run, sandbox):
     lab.steer(Outcome(waiting="Unschedulable", message="no room"))
     listed = []
@@ -147,27 +195,41 @@ def test_time_ends_a_job_without_kueue(lab, run):
     assert "DeadlineExceeded" in run.apply(lab.arguments(time="0:2"), fails=True).errors
 
 
-def test_time_is_the_deadline_of_a_pod_and_of_a_ray_job(lab, run):
-    lab.cluster.must(
-        "PATCH", lab.path("rayjobtemplates", "rj"), {"template": {"spec": {"shutdownAfterJobFinishes": True}}}
-    )
+def test_time_is_the_deadline_of_a_pod_and_of_a_ray_job_with_its_cluster(lab, run):
     for mode in ("Interactive", "RayJob"):
         run.apply(lab.arguments(mode, time="1:30"))
-        assert (lab.get(KINDS[mode], run["name"])["spec"]["activeDeadlineSeconds"], lab.list("jobs")) == (90, [])
+        spec = lab.get(KINDS[mode], run["name"])["spec"]
+        assert (spec["activeDeadlineSeconds"], lab.list("jobs")) == (90, [])
+    assert spec["shutdownAfterJobFinishes"]
 
 
-@pytest.mark.parametrize("mode", ["RayCluster", "RayJob"])
-def test_time_removes_ray_work_that_nothing_else_would_stop(lab, run, sandbox, monkeypatch, mode):
-    monkeypatch.setattr(deadline, "LATE_SECONDS", 0)
+def test_a_ray_job_past_its_time_on_a_shared_cluster_is_deleted_which_stops_it(lab, run, sandbox):
     lab.steer(Outcome(None))
-    run.apply(lab.arguments(mode, time="60", wait=False))
+
+    def expire(request, forward):
+        if request.method == "GET" and "/rayjobs/" in request.path:
+            late = {"jobDeploymentStatus": "Failed", "reason": "DeadlineExceeded"}
+            lab.cluster.call("PATCH", f"{request.path}/status", {"status": late})
+        return forward(request)
+
+    lab.cluster.intercept = expire
+    assert "DeadlineExceeded" in run.apply(lab.arguments("RayJob", raycluster="theirs", time="1"), fails=True).errors
+    sandbox.wait(lambda: not lab.leftovers())
+    assert run["status"] == "Failed"
+
+
+def test_time_removes_a_ray_cluster(lab, run, sandbox):
+    run.apply(lab.arguments("RayCluster", time="60"))
     assert (len(lab.list("jobs")), lab.list("pods")) == (1, [])
     run.destroy()
     sandbox.wait(lambda: not lab.leftovers())
 
-    run.apply(config := lab.arguments(mode, time="0:2", wait=False))
+    run.apply(config := lab.arguments("RayCluster", time="0:2", wait=False))
     sandbox.wait(lambda: not lab.leftovers())
     assert (run.plan(config).action, run.refresh() and run["status"]) == (None, "Deleted")
+
+    lab.cluster.intercept = lambda r, forward: refusal(403, "no") if r.path.endswith("/jobs") else forward(r)
+    assert "or remove time" in run.apply(lab.arguments("RayCluster", time="60"), fails=True).errors
 
 
 def test_a_ray_cluster_that_kueue_holds_gets_no_timer(lab, run):

@@ -65,9 +65,25 @@ def test_what_kueue_holds_still_replaces(place):
     config |= {"topology_name": "racks"}
     assert flavor.apply(config).action == "update"
     place.made("cluster_queue", resource_groups=[group(place.name, cpu="1")])
-    for change in ({"node_labels": {"a": "2"}}, {"node_taints": [{"key": "a", "effect": "NoSchedule"}]}):
-        planned = flavor.plan(config | change)
-        assert (planned.action, f"cluster queue(s) {place.name} name it" in planned.warnings) == ("replace", True)
+    planned = flavor.plan(config | {"node_labels": {"a": "2"}})
+    assert (planned.action, f"cluster queue(s) {place.name} name it" in planned.warnings) == ("replace", True)
+    tainted = config | {"node_taints": [{"key": "a", "effect": "NoSchedule"}]}
+    assert "immutable" in flavor.plan(tainted, fails=True).errors
+
+
+def test_an_imported_flavor_with_a_topology_takes_a_label(place):
+    spec = {"topologyName": "racks", "nodeLabels": {"a": "1"}, "tolerations": [{"key": "a", "value": "b"}]}
+    body = {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "ResourceFlavor", "metadata": {"name": place.name}}
+    place.cluster.must("POST", place.cluster.path("resourceflavors", None), body | {"spec": spec})
+    (it := place.manage("resource_flavor")).import_(place.name)
+    assert it.apply(it.generated() | {"labels": {"a": "b"}}).action == "update"
+    assert place.get("resource_flavor")["spec"] == spec
+
+
+def test_a_webhooks_refusal_fails_the_plan(place):
+    denial = {"kind": "Status", "message": 'admission webhook "v.kb.io" denied the request: too large', "code": 403}
+    place.cluster.intercept = lambda r, forward: web.reply(403, denial) if "dryRun" in r.query else forward(r)
+    assert "too large" in place.manage("resource_flavor").plan(place.config("resource_flavor"), fails=True).errors
 
 
 @pytest.mark.parametrize("kind", ["cluster_queue", "local_queue"])
