@@ -82,6 +82,7 @@ class Pod:
         command = [word.replace("/slurm/", f"{self.folder}/slurm/") for word in container["command"]]
         env = self.env | {each["name"]: each.get("value", "192.0.2.7") for each in container["env"]}
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        command = ["env", "--default-signal", *command]  # tests that run in the background inherit a deaf SIGINT
         return subprocess.Popen(command + container.get("args", []), cwd=self.work, env=env, text=True, **pipes)
 
     def finish(self, process):
