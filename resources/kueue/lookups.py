@@ -7,7 +7,7 @@ from resources.clients.kube import CLUSTER_QUEUE, LOCAL_QUEUE, Cluster, Kube, Ob
 from resources.common.kube_names import dns_label, dns_subdomain
 from resources.kueue import versions
 from resources.kueue.base import activity
-from tfplugin import CallError, Context, DataSource, Model, Transient, arg, output
+from tfplugin import CallError, Context, DataSource, Model, arg, output
 
 
 class Use(TypedDict):
@@ -68,7 +68,7 @@ class LocalQueueLookup(DataSource[FoundLocalQueue, Clients]):
         try:
             pool = kube.find(CLUSTER_QUEUE, None, state.cluster_queue) if state.cluster_queue else None
         except CallError as error:
-            if error.status != 403 or isinstance(error, Transient):
+            if error.status != 403:
                 raise
             pool = None
         _describe(state, live, pool or {})
