@@ -31,6 +31,13 @@ _LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 """Those of the API server's own names, which spell no word."""
 
 
+class _MaybeTainted:
+    """The host plans the replacement of a tainted run even before a destroy, which a refusal would block."""
+
+    def __init__(self, clients: Clients) -> None:
+        self.scripts: set[str | None] = set()
+
+
 class KjobRunResource(RunResource[KjobRun], InCluster[KjobRun]):
     import_form = None
 
@@ -51,12 +58,22 @@ class KjobRunResource(RunResource[KjobRun], InCluster[KjobRun]):
     def time_limit(self, state: KjobRun) -> int:
         return Allocation(state).seconds if state.mode == "Slurm" else values.time_limit(state.time or "0")
 
+    def opened(self, state: KjobRun) -> None:
+        super().opened(state)
+        if state.interrupted or state.status in (None, "Failed", "Stopping", "Deleted"):
+            self.api.get(_MaybeTainted).scripts.add(state.script)
+
     def review(self, ctx: Context[KjobRun], plan: Plan[KjobRun]) -> None:
         """A stored run is never judged: what it does, it has done."""
-        if starts(plan) and plan.new.mode == "Slurm":
-            for notice in Verdict(plan.new, Allocation(plan.new)).notices:
-                ctx.warn(*notice, at="script")
-        super().review(ctx, plan)
+        try:
+            if starts(plan) and plan.new.mode == "Slurm":
+                for notice in Verdict(plan.new, Allocation(plan.new)).notices:
+                    ctx.warn(*notice, at="script")
+            super().review(ctx, plan)
+        except Problem as refusal:
+            if plan.old or plan.new.script not in self.api.get(_MaybeTainted).scripts:
+                raise
+            ctx.warn(refusal.summary, f"An apply will not start this script again. {refusal.detail}", at=refusal.path)
 
     def create(self, ctx: Context[KjobRun], new: KjobRun) -> None:
         try:
@@ -118,6 +135,8 @@ class KjobRunResource(RunResource[KjobRun], InCluster[KjobRun]):
             pending = (
                 reason if word == "Suspended" else self._watch.survey(view, state, root, waiting=waiting) or reason
             )
+            if view.blind:  # perhaps through Ctrl-C, whose message must keep the last real reason
+                ctx.check_stop()
             if waiting and ctx.verb == "create" and (stuck := self._watch.stuck(view, state, root)):
                 return self._cancel_stuck(ctx, state, stuck)
             reason, state.status_reason = pending or word, None
@@ -254,7 +273,7 @@ class KjobRunResource(RunResource[KjobRun], InCluster[KjobRun]):
         try:
             return self._marked(ctx, kind, state)
         except CallError as error:
-            if error.status != 403 or isinstance(error, Transient):
+            if error.status != 403:
                 raise
             return None
 

@@ -59,6 +59,21 @@ def test_a_stored_run_is_not_refused_replaced_or_warned_of(lab, run, arguments):
     assert run.plan(config | {"triggers": {"again": "1"}}, refresh=False, fails=True).errors
 
 
+@pytest.mark.parametrize("cli", ["terraform", "tofu"])
+def test_a_tainted_run_is_destroyed_though_its_script_would_be_refused(lab, workspace, cli):
+    """Before a destroy, the CLI plans the create that would replace the run."""
+    lab.steer(Outcome(1))
+    work, script = workspace(lab.cluster, cli=cli), "#SBATCH -N2\nmpirun ./a.out\n"
+    work.apply(lab.run(mode="Slurm", script=script, skip_script_validation=True), fails=True)
+    assert work.tainted(IT)
+    assert "mpirun cannot reach" in work.plan(lab.run(mode="Slurm", script=script)).warnings
+    work.destroy()
+    assert lab.leftovers() == []
+    assert "mpirun cannot reach" in work.apply(fails=True).errors and lab.leftovers() == []
+    work.close()  # an attached provider remembers the run
+    assert "mpirun cannot reach" in work.plan(fails=True).errors
+
+
 def test_a_failed_element_does_not_stop_the_rest(lab, run):
     lab.set_job_spec(backoffLimit=1)
     lab.steer(lambda pod: Outcome(int(pod["metadata"]["annotations"][INDEX] in "12")))
