@@ -168,11 +168,11 @@ class RunResource(Resource[R, Clients]):
 
     def delete(self, ctx: Context[R], old: R) -> None:
         forgotten, interrupted = None, old.interrupted  # as the plan saw it: a look may learn the outcome
-        outcome: Phase | None
+        outcome = self.outcome(old)
         try:
             outcome = self._end(ctx, old)
         except NotFound as error:
-            forgotten, outcome = error, self.outcome(old)
+            forgotten, outcome = error, self.outcome(old) or outcome
         if interrupted and ctx.notes.get("earlier") != "untainted":
             self._unseen.put(Earlier(old, outcome, deleted=True))
         elif old.request_id:

@@ -90,6 +90,15 @@ def test_ctrl_c_cancels_the_run(lab, workspace, sandbox):
     assert work.state(IT)["status"] == "Succeeded"
 
 
+def test_a_cancelled_run_that_goes_after_the_plan_is_not_taken_for_forgotten(lab, run, sandbox):
+    lab.steer(Outcome(waiting="Unschedulable"))
+    assert "cancelled" in run.apply(lab.arguments("Interactive", timeouts={"create": "1s"}), fails=True).errors
+    sandbox.wait(lambda: not lab.leftovers())
+    lab.steer(Outcome(None))
+    run.apply(lab.arguments("Interactive"), refresh=False)
+    assert run["status"] == "Ready"
+
+
 def test_each_call_may_fail_once(lab, workspace):
     seen = set()
 
