@@ -48,14 +48,16 @@ def test_objects(matrix):
     matrix(Namespace, OBJECTS)
 
 
-def run(name, mode, steps=("create", "delete"), outcome=None, **arguments):
+def run(name, mode, steps=("create", "delete"), outcome=None, meanwhile=None, **arguments):
     configurations = (resource("run", profile="p", mode=mode, labels={word: "1"}, **arguments) for word in "ab")
-    return Scenario(name, *configurations, steps=steps, prepare=lambda site: site.launch(mode, outcome))
+    return Scenario(
+        name, *configurations, steps=steps, prepare=lambda site: site.launch(mode, outcome), meanwhile=meanwhile
+    )
 
 
 RUNS = [
     run("job", "Job", steps=None, localqueue="q"),
-    run("live-job", "Job", steps=("delete",), outcome=Outcome(None), wait=False),
+    run("live-job", "Job", steps=("delete",), outcome=Outcome(None), meanwhile=Runs.await_pods, wait=False),
     run("slurm", "Slurm", steps=None, script="srun true"),
     run("interactive", "Interactive"),
     run("rayjob", "RayJob"),

@@ -120,6 +120,7 @@ class Runs(Namespace):
     """Ctrl-C cancels a run and the next apply starts another, so what counts is runs that were not cancelled."""
 
     family = "kjob runs"
+    timing = "^GET events"  # asked only if a look finds the run pending
 
     def reset(self):
         super().reset()
@@ -151,6 +152,10 @@ class Runs(Namespace):
                 lambda: not any(self.cluster.get(it, self.name, name) for it in ("configmaps", "services"))
             )
         return answer
+
+    def await_pods(self):
+        """Until then, a look at a live Job also lists its Pods."""
+        self.sandbox.wait(lambda: all(job["status"].get("ready") for job in self.cluster.list("jobs", self.name)))
 
     def finish_runs(self):
         self.cluster.node.steer(self.name, Outcome(0))
