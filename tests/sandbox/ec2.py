@@ -55,8 +55,8 @@ class Ec2:
 
     def instances(self, word="cml-", region=REGIONS[0], *key):
         """Those that are not terminated, and whose key pair's name holds the word."""
-        reservations = self.client(region, *key).describe_instances()["Reservations"]
-        listed = [each for reservation in reservations for each in reservation["Instances"]]
+        pages = self.client(region, *key).get_paginator("describe_instances").paginate()
+        listed = pages.search("Reservations[].Instances[]")
         return [each for each in listed if word in each.get("KeyName", "") and each["State"]["Name"] != "terminated"]
 
     def holdings(self, word="cml-", regions=REGIONS):

@@ -197,3 +197,16 @@ def test_the_examples(workspace, ec2):
         assert len(ec2.instances(w.outputs()["id"], "us-east-1")) == 1
         assert ci.TOKEN not in json.dumps(w.instances())
         w.destroy()
+
+
+def test_a_machine_is_seen_behind_a_full_page_of_ended_instances(workspace, ec2):
+    region = "eu-west-1"
+    client, w = ec2.client(region), workspace(ec2)
+    for _ in range(100):
+        (ended,) = client.run_instances(ImageId="ami-00000000000000101", MinCount=1, MaxCount=1)["Instances"]
+        client.terminate_instances(InstanceIds=[ended["InstanceId"]])
+    w.apply(machine(id="cml-paged", region=region))
+    assert "NextToken" in client.describe_instances()
+    assert ec2.holdings("cml-paged", [region]) == ["instance cml-paged"]
+    w.destroy()
+    assert ec2.holdings("cml-paged", [region]) == []
