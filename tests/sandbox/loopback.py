@@ -27,8 +27,10 @@ def environment(home):
 
 
 def free_port():
-    with socket.create_server((HOST, 0)) as listener:
-        return listener.getsockname()[1]
+    """Left in TIME_WAIT: for a minute the kernel gives it to nobody else, while a server can still bind it."""
+    with socket.create_server((HOST, 0)) as listener, socket.create_connection(address := listener.getsockname()):
+        listener.accept()[0].close()
+    return address[1]
 
 
 def guard():

@@ -211,10 +211,13 @@ class Kubernetes:
             "--service-cluster-ip-range=10.0.0.0/24",
             "--disable-admission-plugins=ServiceAccount",
         )
-        self._sandbox.wait_for_port(port)
-        self._sandbox.wait(
-            lambda: all(self.call("GET", at)[0] == 200 for at in ("/readyz", "/api/v1/namespaces/default"))
-        )
+        self._sandbox.wait(self._is_ready)
+
+    def _is_ready(self):
+        try:
+            return all(self.call("GET", at)[0] == 200 for at in ("/readyz", "/api/v1/namespaces/default"))
+        except OSError:  # if a server has exited, the wait shows its log
+            return False
 
 
 class OtherKubernetes(Kubernetes):
