@@ -1,7 +1,7 @@
 """Calls to a Kubernetes API server, for one operation."""
 
 import contextlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
@@ -13,6 +13,7 @@ from tfplugin import CallError, NotFound, Operation, Problem, Sending, Throttled
 T = TypeVar("T")
 
 MANAGER = "muster"
+PAGE = 250
 _NAMESPACE = Kind("v1", "Namespace", "namespaces")
 
 
@@ -26,6 +27,16 @@ def in_any_version(kind: Kind, call: Callable[[Kind], T]) -> T:
             with contextlib.suppress(NoSuchKind):
                 return call(each)
         raise
+
+
+def _selectors(labels: Mapping[str, str] | None, fields: Mapping[str, str] | None) -> Object | None:
+    """None if nothing can match."""
+    query = {}
+    for name, pairs in (("labelSelector", labels or {}), ("fieldSelector", fields or {})):
+        if any(set(key + value) & set(",=!()\\ ") for key, value in pairs.items()):
+            return None  # no label or name is like that, and in a selector it would be syntax
+        query[name] = ",".join(f"{key}={value}" for key, value in pairs.items())
+    return query
 
 
 class Kube:
@@ -96,12 +107,18 @@ class Kube:
         limit: int | None = None,
     ) -> list[Object]:
         """The objects that have all of these labels and fields, up to `limit`. With no namespace, from all of them."""
-        query: Object = {"limit": limit}
-        for name, pairs in (("labelSelector", labels or {}), ("fieldSelector", fields or {})):
-            if any(set(key + value) & set(",=!()\\ ") for key, value in pairs.items()):
-                return []  # no label or name is like that, and in a selector it would be syntax
-            query[name] = ",".join(f"{key}={value}" for key, value in pairs.items())
-        return self._json("GET", kind, namespace, None, query).get("items") or []
+        if (query := _selectors(labels, fields)) is None:
+            return []
+        return self._json("GET", kind, namespace, None, {"limit": limit} | query).get("items") or []
+
+    def each(self, kind: Kind, namespace: str | None, labels: Mapping[str, str] | None = None) -> Iterator[Object]:
+        """Like `list`, a page at a time. The items have their `apiVersion` and `kind`."""
+        query = _selectors(labels, None)
+        while query is not None:
+            page = self._json("GET", kind, namespace, None, {"limit": PAGE} | query)
+            for item in page.get("items") or ():
+                yield {"apiVersion": page["apiVersion"], "kind": kind.name} | item
+            query = query | {"continue": token} if (token := page["metadata"].get("continue")) else None
 
     def create(
         self, kind: Kind, namespace: str | None, body: Object, *, dry_run: bool = False, manager: str = MANAGER
