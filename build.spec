@@ -21,7 +21,7 @@ sys.path.insert(0, SPECPATH)
 from resources.catalog import PROVIDERS
 from tfplugin.tools.notices import notices
 from tfplugin.tools.package import LAUNCHER, NOTICES
-from tfplugin.wire.schema import PREBUILT, provider_schema
+from tfplugin.wire.schema import prebuilt
 
 NAME = "terraform-provider-muster"
 # The last four serve botocore's credential chain.
@@ -150,7 +150,7 @@ if linux:
 sources = [Path(source) for _, source, kind in (*modules, *files, *glibc) if kind != "SYMLINK" and source != "-"]
 foreign = [path for path in sources if path.is_relative_to(prefix) or not path.is_relative_to(root)]
 files = [first_only(trimmed(entry)) for entry in files]
-files += [written(PREBUILT.format(name=each.name), provider_schema(each)) for each in PROVIDERS]
+files += [written(name, data) for each in PROVIDERS for name, data in prebuilt(each).items()]
 files.append(written(NOTICES, notices([*foreign, Path(sys.modules["PyInstaller"].__file__)], prefix)))
 
 if linux:  # on macOS the build signs each library, and the signature comes last

@@ -28,7 +28,7 @@ from tfplugin.base.values import Dynamic, is_blank
 from tfplugin.handlers.context import Context
 from tfplugin.handlers.flight import Sending
 from tfplugin.handlers.handover import Handover
-from tfplugin.handlers.kinds import DataSource, Ids, Place, Resource, Timeouts
+from tfplugin.handlers.kinds import Action, DataSource, Identity, Ids, Listed, Place, Resource, Timeouts
 from tfplugin.handlers.once import Doubt, Unconfirmed
 from tfplugin.handlers.operation import Operation
 from tfplugin.handlers.pace import Pace
@@ -51,6 +51,7 @@ from tfplugin.schema.model import Importable, Model, clone, convert, fields, kno
 from tfplugin.schema.shape import Attribute, Shape
 
 __all__ = [
+    "Action",
     "Attribute",
     "Blind",
     "CallError",
@@ -62,9 +63,11 @@ __all__ = [
     "Elsewhere",
     "Gone",
     "Handover",
+    "Identity",
     "Ids",
     "Importable",
     "Key",
+    "Listed",
     "Model",
     "Namesake",
     "NotFound",

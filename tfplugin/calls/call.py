@@ -13,6 +13,7 @@ from tfplugin.handlers.context import Context, Link
 from tfplugin.handlers.kinds import handler_shape
 from tfplugin.handlers.memory import Memory
 from tfplugin.schema.model import load
+from tfplugin.schema.nested import without_write_only
 
 DEFAULT_TIMEOUT = "20m"
 
@@ -58,6 +59,7 @@ class Call:
         if failure:
             name = self.name(about or {})
             found.append(diagnose(failure, f"Could not {ctx.verb} {self.type_name}{f' {name}' if name else ''}.{more}"))
+        state = state and without_write_only(self.shape, state)
         return Answer(state, found, private.keep(ctx) if state or ctx.verb == "plan" else b"")
 
     def name(self, state: Object) -> str | None:
@@ -66,3 +68,9 @@ class Call:
 
     def load(self, wire: Object) -> Any:
         return load(self.shape.python, wire)
+
+
+def chosen_timeouts(config: Object | None) -> dict[str, float]:
+    block = (config or {}).get("timeouts")
+    given = block if isinstance(block, dict) else {}
+    return {verb: durations.seconds(text) for verb, text in given.items() if isinstance(text, str)}

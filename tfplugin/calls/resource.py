@@ -2,15 +2,14 @@
 
 import contextlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from tfplugin.base import durations
 from tfplugin.base.errors import Blind, Gone, Namesake, NotFound, Problem, UnknownValue
 from tfplugin.base.logs import log
 from tfplugin.base.mode import Mode
 from tfplugin.base.values import UNSET, Object, has_unknown, map_unknowns, without_unknowns
-from tfplugin.calls.call import Answer, Call
+from tfplugin.calls.call import Answer, Call, chosen_timeouts
 from tfplugin.calls.guard import diagnose, guard
 from tfplugin.handlers.context import Context
 from tfplugin.handlers.kinds import Ids, Resource, tell_apart
@@ -26,14 +25,15 @@ _REVIEWED = "replacement reviewed"
 class ResourceCall(Call):
     handler: Resource[Any, Any]
 
-    def locate(self, import_id: str) -> Answer:
+    def locate(self, wanted: str | Mapping[str, str | None]) -> Answer:
+        """By an import id, or by an identity."""
         ctx, state = self.context("import", {}), self.load(empty(self.shape))
         ctx.importing = True
 
         def locate() -> Object:
             if self.handler.import_form is None:
                 raise Problem(f"{self.type_name} cannot be imported.")
-            if not (clean := import_id.strip().removeprefix("\ufeff")):
+            if not (clean := _trimmed(wanted if isinstance(wanted, str) else self._import_id(ctx, wanted))):
                 raise Problem("The import id is empty.", f"Use {self.handler.import_form}.")
             self.handler.locate(state, clean)
             return dump(state)
@@ -68,7 +68,7 @@ class ResourceCall(Call):
 
     def plan(self, prior: Object | None, config: Object | None, kept: bytes) -> Answer:
         ctx, replacing = self.context("plan", prior or {}, kept), []
-        ctx.chosen_timeouts = _chosen_timeouts(config)
+        ctx.chosen_timeouts = chosen_timeouts(config)
         if prior is not None:
             ctx.notes = {}
 
@@ -109,10 +109,16 @@ class ResourceCall(Call):
             return None
         return guard(lambda: self.handler.import_id(self.load(without_unknowns(state)))).value
 
+    def _import_id(self, ctx: Context[Any], identity: Mapping[str, str | None]) -> str | None:
+        given = {name: clean for name, value in identity.items() if (clean := _trimmed(value))}
+        if missing := [name for name in getattr(self.handler.identity, "required", ()) if name not in given]:
+            raise Problem(f"The identity has no {missing[0]}.", "Give it a value.")
+        return self.handler.import_id_of(ctx, given)
+
     def _create(self, planned: Object, config: Object) -> Answer:
         ctx, new = self.context("create", planned), self.load(map_unknowns(planned, UNSET))
         ctx.config, ctx.lag = self.load(from_aliases(self.shape, config)), lambda: self.handler.lag(new)
-        ctx.chosen_timeouts = _chosen_timeouts(config)
+        ctx.chosen_timeouts = chosen_timeouts(config)
         state, failure = guard(lambda: self._write(ctx, planned, new, lambda: self.handler.create(ctx, new)))
         ctx.born = time.time()
         if state:
@@ -127,7 +133,7 @@ class ResourceCall(Call):
 
     def _update(self, prior: Object, planned: Object, config: Object, kept: bytes) -> Answer:
         ctx = self._context("update", {**prior, "timeouts": planned.get("timeouts")}, kept)
-        ctx.notes, ctx.chosen_timeouts = {}, _chosen_timeouts(config)
+        ctx.notes, ctx.chosen_timeouts = {}, chosen_timeouts(config)
         if not compare.needs_update(self.shape, prior, planned):
             return self.answer(ctx, planned, None, prior)
         new = self.load(map_unknowns(planned, UNSET))
@@ -290,7 +296,5 @@ class ResourceCall(Call):
         return f"{advice}delete it by hand."
 
 
-def _chosen_timeouts(config: Object | None) -> dict[str, float]:
-    block = (config or {}).get("timeouts")
-    given = block if isinstance(block, dict) else {}
-    return {verb: durations.seconds(text) for verb, text in given.items() if isinstance(text, str)}
+def _trimmed(text: str | None) -> str:
+    return (text or "").strip().removeprefix("\ufeff")

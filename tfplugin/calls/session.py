@@ -5,20 +5,23 @@ import threading
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from tfplugin.base.errors import Problem
+from tfplugin.base.errors import Diagnostic, Problem
 from tfplugin.base.logs import log
 from tfplugin.base.values import Object
 from tfplugin.calls import state
+from tfplugin.calls.action import ActionCall
 from tfplugin.calls.call import Answer
+from tfplugin.calls.listing import ListCall
 from tfplugin.calls.lookup import LookupCall
 from tfplugin.calls.resource import ResourceCall
 from tfplugin.handlers.context import Link
 from tfplugin.handlers.kinds import Resource, handler_shape
 from tfplugin.handlers.memory import Memory
 from tfplugin.handlers.provider import Provider, resolve
+from tfplugin.planning.validate import refuse_write_only, validate
 from tfplugin.schema.model import load
 from tfplugin.schema.nested import with_defaults
-from tfplugin.schema.shape import shape_of
+from tfplugin.schema.shape import Shape, shape_of
 
 
 class Session:
@@ -61,6 +64,19 @@ class Session:
     def lookup_type(self, type_name: str) -> type[Any]:
         return _find(self.provider.data_sources, type_name)
 
+    def action_type(self, type_name: str) -> type[Any]:
+        return _find(self.provider.actions, type_name)
+
+    def filters(self, type_name: str) -> Shape:
+        if (model := self.resource_type(type_name).filters) is None:
+            raise Problem(f"{type_name} cannot be listed.")
+        return shape_of(model)
+
+    def validate(self, type_name: str, config: Object, *, knows_write_only: bool) -> list[Diagnostic]:
+        shape = handler_shape(self.resource_type(type_name))
+        refused = [] if knows_write_only else refuse_write_only(shape, config, planning=self._api is not None)
+        return refused or validate(shape, config)
+
     def upgrade(self, type_name: str, data: bytes, version: int) -> Object:
         handler = self.resource_type(type_name)
         opened = state.upgrade(handler, data, version)
@@ -74,6 +90,16 @@ class Session:
     def resource(self, type_name: str, link: Link) -> Iterator[ResourceCall]:
         with self._serving(link):
             yield ResourceCall(type_name, self.resource_type(type_name), self._api, link, self._memory)
+
+    @contextlib.contextmanager
+    def listing(self, type_name: str, link: Link) -> Iterator[ListCall]:
+        with self._serving(link):
+            yield ListCall(type_name, self.resource_type(type_name), self._api, link, self._memory)
+
+    @contextlib.contextmanager
+    def action(self, type_name: str, link: Link) -> Iterator[ActionCall]:
+        with self._serving(link):
+            yield ActionCall(type_name, self.action_type(type_name), self._api, link, self._memory)
 
     def look_up(self, type_name: str, config: Object, link: Link) -> Answer:
         with self._serving(link):

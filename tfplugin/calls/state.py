@@ -1,12 +1,13 @@
-"""Opening stored state: ours, another provider's that we stand in for, or a moved resource's."""
+"""Stored state: opening ours, another provider's or a moved resource's, and what is derived from it."""
 
 from typing import Any
 
 from tfplugin.base import codec
 from tfplugin.base.errors import Problem
-from tfplugin.base.values import Object, Value
+from tfplugin.base.values import Object, Value, is_blank
 from tfplugin.handlers.kinds import Resource, handler_shape
-from tfplugin.schema.nested import rewrite, to_aliases, with_defaults
+from tfplugin.schema.model import absent, dump, load
+from tfplugin.schema.nested import rewrite, to_aliases, with_defaults, without_write_only
 from tfplugin.schema.shape import Attribute, Shape
 
 
@@ -33,14 +34,38 @@ def move(handler: type[Resource[Any, Any]], data: bytes, source_type: str, versi
     return _conform(handler, stored)
 
 
-def as_configuration(shape: Shape, state: Object) -> Object:
-    """What a user would write for an imported object."""
+def identity_of(handler: type[Resource[Any, Any]], state: Object | None) -> Object | None:
+    """Never the one that the host has stored, which an older CLI or release may have dropped.
+
+    None while a required part is missing, as after a create that got no answer.
+    """
+    if state is None or handler.identity is None:
+        return None
+    found = handler.identify(load(handler_shape(handler).python, state))
+    identity = {name: found.get(name) or None for name in handler.identity.names}
+    return identity if all(identity[name] for name in handler.identity.required) else None
+
+
+def upgrade_identity(shape: Shape, data: bytes) -> Object:
+    """No format has changed, and the read that follows replaces it."""
+    opened: Object = codec.from_json(shape.cty, _prune(shape, _parse(data)))
+    return opened
+
+
+def as_configuration(handler: type[Resource[Any, Any]], state: Object) -> Object:
+    """What a user would write for an imported object. Left out is only what then plans the same value."""
+    shape = handler_shape(handler)
 
     def written(attribute: Attribute, value: Value) -> Value:
         field = attribute.field
-        return None if attribute.is_output or field.alias_of or field.deprecated or not field.settable else value
+        if attribute.is_output or field.alias_of or field.deprecated or not field.settable:
+            return None
+        unsaid = value == absent(attribute) if attribute.has_default else attribute.computed and is_blank(value)
+        return None if unsaid else value
 
-    return rewrite(shape, state, written) | ({"id": None} if getattr(shape.attributes.get("id"), "computed", 0) else {})
+    handler.generate(config := load(shape.python, state))
+    given = rewrite(shape, dump(config), written)
+    return given | ({"id": None} if getattr(shape.attributes.get("id"), "computed", False) else {})
 
 
 def _parse(data: bytes) -> dict[str, Any]:
@@ -55,7 +80,8 @@ def _parse(data: bytes) -> dict[str, Any]:
 
 def _conform(handler: type[Resource[Any, Any]], stored: dict[str, Any]) -> Object:
     shape = handler_shape(handler)
-    return to_aliases(shape, with_defaults(shape, codec.from_json(shape.cty, _prune(shape, stored))))
+    opened = without_write_only(shape, codec.from_json(shape.cty, _prune(shape, stored)))
+    return to_aliases(shape, with_defaults(shape, opened))
 
 
 def _prune(shape: Shape, raw: Any) -> Any:

@@ -42,7 +42,7 @@ class Link:
 
 class Context(Operation, Generic[M]):
     config: M
-    """In create and update: tells whether the user set an argument. Requests are built from `new`."""
+    """In create, update and invoke: whether the user set an argument, and the write-only ones. Else use `new`."""
     saved: Object | None = None
     importing = False
     """This read follows an import: only what `locate` assigned is known."""
@@ -54,6 +54,8 @@ class Context(Operation, Generic[M]):
     """In `review_destroy`: a new object is to follow."""
     forgotten = False
     """See `Resource.outlives_its_object`."""
+    stateless = False
+    """In an action's plan and its invoke: nothing of it will be recorded."""
     lag: Callable[[], float] = staticmethod(lambda: VISIBLE_SECONDS)
 
     def __init__(self, verb: str, shape: Shape, link: Link, memory: Memory, seconds: float, cure: str = "") -> None:
@@ -62,12 +64,17 @@ class Context(Operation, Generic[M]):
         self.notes: dict[str, str] = {}
         """In the delete of a replacement: the `notes` of its plan. Pulumi and create_before_destroy lose them."""
         self.chosen_timeouts: dict[str, float] = {}
-        """In a plan, a create and an update: the seconds that the configuration itself sets, by verb."""
+        """In a plan, a create, an update and an invoke: the seconds that the configuration itself sets, by verb."""
 
     @functools.cached_property
     def token(self) -> str:
         """One idempotency token for the operation."""
         return os.urandom(16).hex()
+
+    @property
+    def making(self) -> bool:
+        """Whether this is a create, or an action."""
+        return self.verb in ("create", "invoke")
 
     @property
     def host_gone(self) -> bool:
@@ -150,7 +157,7 @@ class Context(Operation, Generic[M]):
     @property
     def youth(self) -> float:
         """For how many more seconds the service may deny the object."""
-        if self.verb == "create":
+        if self.making:
             return self.lag()
         return max(0, self.lag() - abs(time.time() - self.born) / Mode.patience) if self.born else 0
 

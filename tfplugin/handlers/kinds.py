@@ -1,8 +1,8 @@
-"""The kinds of handler: Resource and DataSource."""
+"""The kinds of handler: Resource, DataSource and Action."""
 
 import typing
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from tfplugin.base.durations import seconds
@@ -10,6 +10,7 @@ from tfplugin.base.errors import Elsewhere, Namesake
 from tfplugin.base.values import is_blank
 from tfplugin.handlers.context import Context
 from tfplugin.handlers.memory import VISIBLE_SECONDS
+from tfplugin.handlers.operation import Operation
 from tfplugin.planning.plan import Plan
 from tfplugin.schema.fields import Field, arg
 from tfplugin.schema.model import M, Model, fields
@@ -26,6 +27,22 @@ class Timeouts(NamedTuple):
     read: str | None = None
     update: str | None = None
     delete: str | None = None
+    invoke: str | None = None
+
+
+class Identity:
+    """The attributes, all of them text, that name an object in an `import` block and in a query's results."""
+
+    def __init__(self, *required: str, optional: tuple[str, ...] = ()) -> None:
+        self.required, self.names = required, (*required, *optional)
+        self.shape = Shape("object", dict, attributes={n: Attribute(n, str, Field("arg", "")) for n in self.names})
+
+
+class Listed(NamedTuple):
+    """One result of a query. `title` is what users know it by."""
+
+    identity: Mapping[str, str | None]
+    title: str
 
 
 class Place(NamedTuple):
@@ -42,7 +59,7 @@ class Handler(ABC, Generic[M, A]):
 
     timeouts: ClassVar[Timeouts] = Timeouts()
     open_ended: ClassVar[str] = ""
-    """For the docs of `create` and `update` in `timeouts`: the wait from which `ctx.lift_deadline` lifts a default."""
+    """For the docs of `timeouts`: the wait from which `ctx.lift_deadline` lifts a default."""
     version: ClassVar[int] = 0
     """The state format. Raise it, and teach `upgrade` the older one, when stored values change meaning."""
 
@@ -53,13 +70,25 @@ class Handler(ABC, Generic[M, A]):
     def fields(cls) -> Mapping[str, Attribute]:
         return fields(handler_shape(cls).python)
 
+
+class DataSource(Handler[M, A]):
     @abstractmethod
     def read(self, ctx: Context[M], state: M) -> None:
         """Assign what the service holds to `state`, or raise NotFound."""
 
 
-class DataSource(Handler[M, A]):
-    pass
+class Action(Handler[M, A]):
+    """Does something, and records nothing. Its model may be a resource's: users see only its arguments."""
+
+    leaves_out: ClassVar[tuple[str, ...]] = ()
+    """Arguments of the model that mean nothing here."""
+
+    def review(self, ctx: Context[M], plan: Plan[M]) -> None:
+        """As for a resource's create. It runs again before `invoke`, when everything is known."""
+
+    @abstractmethod
+    def invoke(self, ctx: Context[M], new: M) -> None:
+        """Tell how it goes with `ctx.progress`."""
 
 
 class Resource(Handler[M, A]):
@@ -67,12 +96,20 @@ class Resource(Handler[M, A]):
     """Type names that a `moved` block may carry into this one."""
     import_form: ClassVar[str | None] = "ID"
     """The import id as the docs show it; None if the type cannot be imported."""
+    identity: ClassVar[Identity | None] = None
+    """Every type that can be imported has one."""
+    filters: ClassVar[type[Model] | None] = None
+    """The model of a query's `config` block, if the type has a `listing`."""
     outlives_its_object: ClassVar[bool] = False
     """The state stays, as `read` left it, when the service has forgotten the object: it must not be made again."""
 
     @abstractmethod
     def create(self, ctx: Context[M], new: M) -> None:
         """Make the object. If computed fields are still unknown afterwards, `read` fills them."""
+
+    @abstractmethod
+    def read(self, ctx: Context[M], state: M) -> None:
+        """Assign what the service holds to `state`, or raise NotFound."""
 
     @abstractmethod
     def delete(self, ctx: Context[M], old: M) -> None:
@@ -142,6 +179,27 @@ class Resource(Handler[M, A]):
         return getattr(state, "id", None)
 
     @classmethod
+    def identify(cls, state: M) -> Mapping[str, str | None]:
+        """The object's identity, from the state alone. By default, the fields of the same names."""
+        return {name: getattr(state, name, None) for name in (cls.identity.names if cls.identity else ())}
+
+    def import_id_of(self, ctx: Operation, identity: Mapping[str, str]) -> str | None:
+        """An import by identity goes on as one by this id. Optional attributes that were not given are missing."""
+        given = {name: value for name, value in identity.items() if name in self.fields()}
+        return self.import_id(handler_shape(type(self)).python(**given))
+
+    def listing(self, ctx: Operation, where: Any) -> Iterator[Listed]:
+        """What the service holds that passes the `filters`, fetched no sooner than it is asked for.
+
+        If the host wants whole objects, this same handler imports each before it is asked for the next.
+        """
+        raise NotImplementedError
+
+    @classmethod
+    def generate(cls, config: M) -> None:
+        """Unset what a generated configuration should not pin. Outputs and defaults go anyway."""
+
+    @classmethod
     def upgrade(cls, stored: dict[str, Any], version: int) -> None:
         """Edit stored JSON before each use. Afterwards, fields that are missing or null get defaults."""
 
@@ -172,7 +230,7 @@ def handler_shape(handler: Any) -> Shape:
         return shape
     # Real defaults, never null: Pulumi's bridge fails after the apply if a `timeouts` block holds a null.
     lifted = dict.fromkeys(
-        ("create", "update"), handler.open_ended and f" Unless set, {handler.open_ended} has no limit."
+        ("create", "update", "invoke"), handler.open_ended and f" Unless set, {handler.open_ended} has no limit."
     )
     fields = {
         verb: arg(f"How long the {verb} may take.{lifted.get(verb, '')}", default=limit, check=seconds)
@@ -182,6 +240,18 @@ def handler_shape(handler: Any) -> Shape:
     field = Field("block", 'Deadlines, such as `"90s"` or `"1h30m"`.', local=True)
     timeouts = Attribute("timeouts", model | None, field)
     return Shape("object", shape.python, attributes={**shape.attributes, "timeouts": timeouts})
+
+
+@per_class
+def action_shape(action: Any) -> Shape:
+    """The part of `handler_shape` that the host is shown."""
+    whole = handler_shape(action)
+    shown = {
+        name: each
+        for name, each in whole.attributes.items()
+        if not each.is_output and each.field.settable and name not in action.leaves_out
+    }
+    return Shape("object", whole.python, attributes=shown)
 
 
 def _model_of(handler: type) -> type[Model]:

@@ -55,6 +55,8 @@ class Operation:
         self._counted: tuple[Transient, bool] | None = None
         """The last failure at a service whose pace limits retries, and whether that limit allows another."""
         self.diagnostics: list[Diagnostic] = []
+        self.on_progress: Callable[[str], None] | None = None
+        self._progress = ""
 
     @property
     def remaining(self) -> float:
@@ -65,6 +67,17 @@ class Operation:
         warning = Diagnostic(summary, detail, as_path(at), error=False)
         if warning not in self.diagnostics:
             self.diagnostics.append(warning)
+
+    def progress(self, message: str) -> None:
+        """Say how it goes, unless that was said last. The host shows an action's; the rest reaches only the log."""
+        if message != self._progress:
+            self._progress = message
+            log.info("%s", message)
+            if self.on_progress:
+                self.on_progress(message)
+
+    def restart_deadline(self, seconds: float) -> None:
+        self._deadline = time.monotonic() + seconds
 
     def check_stop(self) -> None:
         """Raise Cancelled if the host has asked to stop, or is gone."""

@@ -22,6 +22,7 @@ class Provider(NamedTuple):
     """From the configuration, which may hold unknowns, to the handlers' `api`. Contacts nothing."""
     resources: Mapping[str, str]
     data_sources: Mapping[str, str]
+    actions: Mapping[str, str] = {}
 
     @property
     def name(self) -> str:

@@ -116,7 +116,7 @@ def _server(services: "list[grpc.GenericRpcHandler]", socket: str, *, tls: bool)
 def _services(session: Session, host: family.Host, leave: Callable[[], None]) -> "list[grpc.GenericRpcHandler]":
     import grpc
 
-    from tfplugin.wire.service import REQUESTS, Service
+    from tfplugin.wire.service import REQUESTS, STREAMS, Service
 
     urgent = ThreadPoolExecutor(2)
 
@@ -124,7 +124,11 @@ def _services(session: Session, host: family.Host, leave: Callable[[], None]) ->
         link = Link(lambda: context.is_active() and host.alive())
         if not context.add_callback(link.drop):  # which also runs, to no effect, after the answer
             link.drop()
-        return Service(session, link).answer(method, request)
+        if method not in STREAMS:
+            return Service(session, link).answer(method, request)
+        from tfplugin.wire.streams import Stream
+
+        return Stream(session, link).answer(method, request)
 
     def shut_down(request: bytes, context: "grpc.ServicerContext") -> bytes:
         context.add_callback(threading.Thread(target=leave).start)  # a callback must not block the server
@@ -134,7 +138,8 @@ def _services(session: Session, host: family.Host, leave: Callable[[], None]) ->
         call = functools.partial(answer, method)
         if method == "StopProvider":  # served even while every worker waits
             vars(call)["experimental_thread_pool"] = urgent
-        return grpc.unary_unary_rpc_method_handler(call, parse, lambda message: message.SerializeToString())
+        kind = grpc.unary_stream_rpc_method_handler if method in STREAMS else grpc.unary_unary_rpc_method_handler
+        return kind(call, parse, lambda message: message.SerializeToString())
 
     vars(shut_down)["experimental_thread_pool"] = urgent
     return [

@@ -126,7 +126,7 @@ def as_planned(shape: Shape, config: Object, planned: Object) -> Object:
     result = dict(config)
     for name, attribute in shape.attributes.items():
         written, meant = config[name], planned[name]
-        if written is None and attribute.computed:
+        if (written is None and attribute.computed) or attribute.field.write_only:
             continue
         if (nested := attribute.nested) and not is_blank(written):
             result[name] = pair_members(

@@ -6,7 +6,7 @@ from tfplugin.base.errors import UnknownValue
 from tfplugin.base.values import UNKNOWN, UNSET, Object, Value, has_unknown, map_unknowns
 from tfplugin.planning.compare import changed_fields, needs_update, same
 from tfplugin.schema.model import M, absent, dump, empty, from_wire, load, set_wire
-from tfplugin.schema.nested import from_aliases, members, pair_members
+from tfplugin.schema.nested import from_aliases, members, pair_members, without_write_only
 from tfplugin.schema.shape import Attribute, Shape
 
 UNREAD = "unread_arguments"
@@ -27,7 +27,7 @@ class Plan(Generic[M]):
         self._forced = dict.fromkeys((prior or {}).get(UNREAD) or (), False)
         meant = from_aliases(shape, config) | {n: None for n, a in shape.attributes.items() if not a.field.settable}
         self.old: M | None = None if prior is None else load(shape.python, prior)
-        self.new: M = load(shape.python, propose(shape, meant, prior))
+        self.new: M = load(shape.python, propose(shape, without_write_only(shape, meant), prior))
         self.config: M = load(shape.python, meant)
         """As the user wrote it: None where an argument is unset, even if it has a default."""
         self.notes = notes

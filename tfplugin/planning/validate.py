@@ -26,6 +26,16 @@ def validate(shape: Shape, config: Object, path: Path = ()) -> list[Diagnostic]:
     return found
 
 
+def refuse_write_only(shape: Shape, config: Object, *, planning: bool) -> list[Diagnostic]:
+    """For a host that would store the value. Before the plan every variable is unknown, and may yet be null."""
+    cause = Problem(
+        "It is write-only, which needs Terraform 1.11 or OpenTofu 1.11, or later.",
+        "Upgrade the CLI, or remove the argument.",
+    )
+    given = (name for name in shape.write_only if config[name] is not None)
+    return [_error(cause, (name,)) for name in given if planning or not has_unknown(config[name])]
+
+
 def _for_rules(shape: Shape, config: Object) -> Any:
     hidden = rewrite(
         shape, from_aliases(shape, config), lambda attribute, value: UNKNOWN if attribute.is_output else value

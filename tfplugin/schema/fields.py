@@ -34,6 +34,8 @@ class ArgOptions(Common, total=False):
     implied: Any
     """What null means to the service. The two then count as the same value."""
     sensitive: bool
+    write_only: bool
+    """A secret that no plan or state holds: only `plan.config` and `ctx.config` have it. Its change plans nothing."""
     deprecated: str
     """Warn when the argument is set; the text says what to use."""
     alias_of: str
@@ -67,6 +69,7 @@ class Field(NamedTuple):
     stable: bool = True
     implied: Any = None
     sensitive: bool = False
+    write_only: bool = False
     deprecated: str = ""
     alias_of: str = ""
     settable: bool = True
@@ -82,6 +85,8 @@ def arg(doc: str, *, default: T, **options: Unpack[ArgOptions]) -> T: ...
 def arg(doc: str, **options: Unpack[ArgOptions]) -> Any: ...
 def arg(doc: str, *, default: Any = MISSING, **options: Unpack[ArgOptions]) -> Any:
     """An argument: required, unless it has a default (None too) or is `computed`."""
+    if options.get("write_only"):  # a CLI that does not know the flag would print the value
+        options["sensitive"] = True
     return Field("arg", doc, default, **options)
 
 

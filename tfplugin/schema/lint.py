@@ -17,6 +17,10 @@ def lint(model: type, reserved: tuple[str, ...] = RESOURCE_WORDS, *, updates: bo
     for name, each in shape.attributes.items():
         if each.field.unreadable and "unread_arguments" not in shape.attributes:
             found.append(f"{name}: unreadable, in a model that is not Importable")
+        if each.field.write_only and f"{name}_version" not in shape.attributes:
+            found.append(f"{name}: write-only, with no {name}_version to plan its change")
+        if each.nested and _holds_write_only(each.nested):
+            found.append(f"{name}: write-only inside, where the framework does not look")
         if not updates and _changes_in_place(each):
             found.append(f"{name}: neither replaces nor is local, and there is no update")
     return [f"{model.__name__}.{line}" for line in (*found, *_model(shape, hidden=True))]
@@ -44,6 +48,8 @@ def _field(shape: Shape, attribute: Attribute, hidden: bool) -> Iterator[str]:
         yield "sensitive, inside an output that is not"
     if field.alias_of and not (field.computed and getattr(shape.attributes.get(field.alias_of), "computed", False)):
         yield "an alias and what it stands for must both be computed"
+    if field.write_only and (attribute.computed or field.replace or field.replace_if):
+        yield "write-only, so it has no default, is not computed and replaces nothing"
     if not field.settable and not field.computed:
         yield "not settable, so it must be computed"
     if field.key and field.key not in getattr(attribute.nested, "attributes", ()):
@@ -52,6 +58,10 @@ def _field(shape: Shape, attribute: Attribute, hidden: bool) -> Iterator[str]:
 
 def _changes_in_place(attribute: Attribute) -> bool:
     field = attribute.field
-    if attribute.is_output or field.replace or field.local or field.alias_of or not field.settable:
+    if attribute.is_output or field.replace or field.local or field.alias_of or field.write_only or not field.settable:
         return False
     return attribute.nested is None or any(map(_changes_in_place, attribute.nested.attributes.values()))
+
+
+def _holds_write_only(shape: Shape) -> bool:
+    return any(a.field.write_only or (a.nested and _holds_write_only(a.nested)) for a in shape.attributes.values())

@@ -106,6 +106,10 @@ def to_aliases(shape: Shape, value: Object) -> Object:
     return value | {alias: value[name] for alias, name in shape.aliases.items()}
 
 
+def without_write_only(shape: Shape, value: Object) -> Object:
+    return value | dict.fromkeys(shape.write_only) if shape.write_only else value
+
+
 def hide_sensitive(shape: Shape, value: Object | None) -> None:
     def visit(attribute: Attribute, item: Value) -> Value:
         if attribute.field.sensitive and item != attribute.field.default:

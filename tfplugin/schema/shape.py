@@ -43,6 +43,7 @@ class Shape:
         )
         """Whether this is an object with a sensitive field, at any depth."""
         self.aliases = {name: each.field.alias_of for name, each in self.attributes.items() if each.field.alias_of}
+        self.write_only = [name for name, each in self.attributes.items() if each.field.write_only]
         self.null_elements = False
         self.cty: CtyType = kind
         self.model: Shape | None = None

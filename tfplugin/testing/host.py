@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from tfplugin.base import codec, secrets
@@ -11,11 +11,12 @@ from tfplugin.base.mode import Mode
 from tfplugin.base.values import Object, has_unknown
 from tfplugin.calls.call import Answer
 from tfplugin.calls.guard import diagnose, guard
+from tfplugin.calls.listing import Result
 from tfplugin.calls.resource import ResourceCall
 from tfplugin.calls.session import Session
-from tfplugin.calls.state import as_configuration
+from tfplugin.calls.state import as_configuration, identity_of
 from tfplugin.handlers.context import Link
-from tfplugin.handlers.kinds import handler_shape
+from tfplugin.handlers.kinds import action_shape, handler_shape
 from tfplugin.handlers.provider import Provider
 from tfplugin.planning.validate import validate
 from tfplugin.schema.nested import hide_sensitive, with_blocks
@@ -29,13 +30,17 @@ def hurry(patience: float = 0.05) -> None:
 
 
 class Outcome:
-    """What one command reported. `action` is create, update, replace, delete, or None."""
+    """What one command reported. `action` is create, update, replace, delete, invoke, or None."""
 
     def __init__(self) -> None:
         self.action: str | None = None
         self.values: Object = {}
         """As planned, or as a data source gave them."""
         self.diagnostics: list[Diagnostic] = []
+        self.results: list[Result] = []
+        """Of a query."""
+        self.progress: list[str] = []
+        """Of an action."""
 
     @property
     def errors(self) -> str:
@@ -83,6 +88,48 @@ class Host:
             outcome.values = self.accept(shape, answer).state or {}
         return outcome
 
+    def query(
+        self,
+        type_name: str,
+        config: Object | None = None,
+        *,
+        limit: int = 100,
+        whole: bool = False,
+        fails: bool | None = False,
+    ) -> Outcome:
+        """`whole` is `include_resource`."""
+
+        def emit(item: Result | Diagnostic) -> None:
+            assert len(outcome.results) < limit, "the host reads nothing after the last result that it wants"
+            if isinstance(item, Diagnostic):
+                self.report([item])
+            else:
+                outcome.results.append(item._replace(state=rules.as_sent(call.shape, item.state)))
+
+        with self.command(fails) as outcome:
+            filters = self.session.filters(type_name)
+            checked = self.checked(filters, config or {})
+            with self.session.listing(type_name, Link()) as call:
+                self.report(call.query(filters, checked, emit, limit=limit, whole=whole).diagnostics)
+        return outcome
+
+    def invoke(
+        self, type_name: str, config: Object, *, planned_as: Object | None = None, fails: bool | None = False
+    ) -> Outcome:
+        """Plan an action and invoke it. Only `planned_as`, if there is one, is validated and planned."""
+        with self.command(fails) as outcome:
+            shape = handler_shape(action := self.session.action_type(type_name))
+            assert config.keys() <= action_shape(action).attributes.keys(), "the action has no such argument"
+            first = self.checked(shape, planned_as or config)
+            with self.session.action(type_name, Link()) as call:
+                self.report(call.plan(first).diagnostics)
+            self.launch()
+            outcome.action = "invoke"
+            with self.session.action(type_name, Link()) as call:
+                answer = call.invoke(self.sent(shape, config), lambda text: outcome.progress.append(secrets.mask(text)))
+                self.accept(shape, answer)
+        return outcome
+
     def stop(self) -> None:
         """Ctrl-C. From any thread."""
         self.session.stop()
@@ -116,16 +163,20 @@ class Host:
             self.session, self._alive = Session(self.provider), True
             self.session.configure(self.checked(shape_of(self.provider.config), self.settings))
 
-    def checked(self, shape: Shape, values: Object) -> Object:
-        config: Object = with_blocks(shape, rules.as_sent(shape, values))
+    def sent(self, shape: Shape, values: Object) -> Object:
+        config = with_blocks(shape, rules.as_sent(shape, values))
         hide_sensitive(shape, config)
-        self.report(validate(shape, config))
+        return config
+
+    def checked(self, shape: Shape, values: Object) -> Object:
+        self.report(validate(shape, config := self.sent(shape, values)))
         return config
 
     def receive(self, shape: Shape, answer: Answer) -> Answer:
         if not self._alive:
             self.report([Diagnostic("The host has died.")])
         hide_sensitive(shape, answer.state)
+        assert not any((answer.state or {}).get(name) for name in shape.write_only), "a write-only value came back"
         return answer._replace(state=rules.as_sent(shape, answer.state))
 
     def accept(self, shape: Shape, answer: Answer) -> Answer:
@@ -160,9 +211,14 @@ class Instance:
             self.state, self.private = self._upgrade(json.dumps(attributes), version), b""
         return outcome
 
-    def import_(self, import_id: str, *, fails: bool | None = False) -> Outcome:
+    @property
+    def identity(self) -> Object | None:
+        return identity_of(self._handler, self.state)
+
+    def import_(self, wanted: str | Mapping[str, str | None], *, fails: bool | None = False) -> Outcome:
+        """By an import id, or by an identity."""
         with self.host.command(fails) as outcome:
-            located = self._call(lambda call: call.locate(import_id))
+            located = self._call(lambda call: call.locate(wanted))
             found = self._call(lambda call: call.read(located.state or {}, located.private))
             if found.state is None:
                 self.host.report([Diagnostic("Cannot import a non-existent remote object.")])
@@ -171,7 +227,7 @@ class Instance:
 
     def generated(self) -> Object:
         """The configuration that `-generate-config-out` would write."""
-        return as_configuration(self._shape, self.state or {})
+        return as_configuration(self._handler, self.state or {})
 
     def refresh(self, *, fails: bool | None = False) -> Outcome:
         with self.host.command(fails) as outcome:

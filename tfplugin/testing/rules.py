@@ -43,6 +43,7 @@ def misfits(shape: Shape, planned: Value, actual: Value, path: Path = ()) -> Ite
 
 def _invalid(attribute: Attribute, prior: Value, config: Value, planned: Value, path: Path) -> Iterator[Path]:
     shape, nested = attribute.shape, attribute.nested
+    config = None if attribute.field.write_only else config
     if planned == map_unknowns(config, UNKNOWN) or (config is None and attribute.computed):
         return
     if not attribute.is_block and planned == prior and None not in (prior, config):

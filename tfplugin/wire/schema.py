@@ -5,20 +5,24 @@ import sys
 
 from tfplugin.base.codec import type_json
 from tfplugin.base.mode import Mode
-from tfplugin.handlers.kinds import handler_shape
+from tfplugin.handlers.kinds import action_shape, handler_shape
 from tfplugin.handlers.provider import Provider, resolve
 from tfplugin.schema.shape import Attribute, Shape, shape_of
 from tfplugin.wire._pb import tfplugin6_pb2 as pb
 
-PREBUILT = "tfplugin/wire/{name}.schema"
-"""Where a build keeps `provider_schema`, which spares the launch that serves it the import of every handler."""
+PREBUILT = "tfplugin/wire/{name}.{part}"
+"""Where a build keeps each of `prebuilt`, which spares the launch that serves it the import of every handler."""
+
+
+def prebuilt(provider: Provider) -> dict[str, bytes]:
+    parts = {"schema": provider_schema(provider), "identities": identity_schemas(provider)}
+    return {PREBUILT.format(name=provider.name, part=part): data for part, data in parts.items()}
 
 
 def provider_schema(provider: Provider) -> bytes:
     """The answer to GetProviderSchema, without the capabilities."""
     if hasattr(sys, "_MEIPASS") and not Mode.pulumi:
-        with open(os.path.join(sys._MEIPASS, PREBUILT.format(name=provider.name)), "rb") as file:
-            return file.read()
+        return _built(provider, "schema")
     message = pb.GetProviderSchema.Response(provider=schema_message(shape_of(provider.config)))
     for table, schemas in (
         (provider.resources, message.resource_schemas),
@@ -27,12 +31,49 @@ def provider_schema(provider: Provider) -> bytes:
         for name, reference in table.items():
             handler = resolve(reference)
             schemas[name].CopyFrom(schema_message(handler_shape(handler), handler.version))
+    for name, reference in provider.resources.items():
+        if filters := resolve(reference).filters:
+            message.list_resource_schemas[name].CopyFrom(_input_schema(shape_of(filters)))
+    for name, reference in provider.actions.items():
+        message.action_schemas[name].schema.CopyFrom(_input_schema(action_shape(resolve(reference))))
+    return message.SerializeToString(deterministic=True)
+
+
+def identity_schemas(provider: Provider) -> bytes:
+    """The answer to GetResourceIdentitySchemas."""
+    if hasattr(sys, "_MEIPASS"):
+        return _built(provider, "identities")
+    message = pb.GetResourceIdentitySchemas.Response()
+    for type_name, reference in provider.resources.items():
+        identity = resolve(reference).identity
+        for name in identity.names if identity else ():
+            required = name in identity.required
+            message.identity_schemas[type_name].identity_attributes.add(
+                name=name, type=b'"string"', required_for_import=required, optional_for_import=not required
+            )
     return message.SerializeToString(deterministic=True)
 
 
 def schema_message(shape: Shape, version: int = 0) -> pb.Schema:
     summary = " ".join((shape.python.__doc__ or "").split("\n\n")[0].split())
     return pb.Schema(version=version, block=_block(shape, summary))
+
+
+def _built(provider: Provider, part: str) -> bytes:
+    with open(os.path.join(vars(sys)["_MEIPASS"], PREBUILT.format(name=provider.name, part=part)), "rb") as file:
+        return file.read()
+
+
+def _input_schema(shape: Shape) -> pb.Schema:
+    """A query's and an action's configuration is never planned, so nothing in it is computed."""
+    message = schema_message(shape)
+    parts: list[pb.Schema.Block | pb.Schema.Object] = [message.block]
+    for part in parts:
+        parts += [each.block for each in getattr(part, "block_types", ())]
+        for attribute in part.attributes:
+            attribute.computed = False
+            parts += [attribute.nested_type] * attribute.HasField("nested_type")
+    return message
 
 
 def nesting(attribute: Attribute) -> str:
@@ -66,6 +107,7 @@ def _attribute(attribute: Attribute) -> pb.Schema.Attribute:
         optional=not attribute.required and not attribute.is_output,
         computed=attribute.computed,
         sensitive=attribute.field.sensitive or (attribute.field.echo and Mode.pulumi),
+        write_only=attribute.field.write_only,
         deprecated=bool(attribute.field.deprecated),
     )
     if attribute.nested:

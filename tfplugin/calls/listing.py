@@ -1,0 +1,83 @@
+"""A query: the objects of one type that its service holds."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+from tfplugin.base import durations
+from tfplugin.base.errors import Cancelled, Diagnostic
+from tfplugin.base.values import Object
+from tfplugin.calls.call import DEFAULT_TIMEOUT, Answer
+from tfplugin.calls.guard import diagnose, guard
+from tfplugin.calls.resource import ResourceCall
+from tfplugin.handlers.context import Context
+from tfplugin.handlers.kinds import Listed
+from tfplugin.planning.validate import validate
+from tfplugin.schema.model import load
+from tfplugin.schema.nested import with_defaults
+from tfplugin.schema.shape import Shape
+
+FAILURES_IN_A_ROW = 3
+"""So many objects that cannot be read end the query: the cause is then hardly theirs."""
+
+
+class Result(NamedTuple):
+    identity: Object
+    title: str
+    state: Object | None
+
+
+Emit = Callable[[Result | Diagnostic], None]
+
+
+class ListCall(ResourceCall):
+    """The host drops every result at an error, and reads nothing after the last that it wants."""
+
+    def query(self, filters: Shape, config: Object, emit: Emit, *, limit: int, whole: bool) -> Answer:
+        """`whole`: with each object's state, as an import gives it."""
+        ctx = self.context("list", {})
+        ctx.diagnostics += [each for each in validate(filters, config) if each.error]
+
+        def run() -> None:
+            listed = iter(self.handler.listing(ctx, load(filters.python, with_defaults(filters, config))))
+            for count, result in enumerate(self._results(ctx, listed, whole), 1):
+                if count == limit:
+                    self._warn_if_cut(ctx, listed, limit)
+                while ctx.diagnostics:
+                    emit(ctx.diagnostics.pop(0))
+                emit(result)
+                if count == limit:
+                    return
+                ctx.restart_deadline(durations.seconds(DEFAULT_TIMEOUT))
+
+        return self.run(ctx, run if limit > 0 and not ctx.diagnostics else lambda: None)
+
+    def _results(self, ctx: Context[Any], listed: Iterator[Listed], whole: bool) -> Iterator[Result]:
+        failures = 0
+        for each in listed:
+            ctx.check_stop()
+            answer = self._import(each) if whole else Answer()
+            ctx.diagnostics += [found for found in answer.diagnostics if not found.error]
+            if error := next((found for found in answer.diagnostics if found.error), None):
+                ctx.check_stop()
+                if (failures := failures + 1) == FAILURES_IN_A_ROW:
+                    ctx.diagnostics.append(error)
+                    return
+                ctx.warn(f"{each.title} is left out of the list: {error.summary}", error.detail)
+            elif answer.state or not whole:  # otherwise it has gone since it was listed
+                failures = 0
+                yield Result(dict(each.identity), each.title, answer.state)
+
+    def _import(self, listed: Listed) -> Answer:
+        located = self.locate(listed.identity)
+        return self.read(located.state, located.private) if located.state else located
+
+    def _warn_if_cut(self, ctx: Context[Any], listed: Iterator[Listed], limit: int) -> None:
+        more, failure = guard(lambda: next(listed, None))
+        if isinstance(failure, Cancelled):
+            raise failure
+        if more or failure:
+            cause = f"The look for more failed: {diagnose(failure).summary}" if failure else "There are more."
+            ctx.warn(
+                f"The list of {self.type_name} stops at its limit of {limit}.",
+                f"{cause} Raise `limit` in the list block, or narrow its `config`.",
+            )
