@@ -43,9 +43,9 @@ release: build
 $(MESSAGES): $(wildcard proto/*.proto) | .venv/installed
 	$(BIN)/python tfplugin/wire/_pb/generate.py
 
-tools: .tools/conda/installed .tools/sandbox/installed $(MESSAGES)
+tools: .tools/conda/installed .tools/old-terraform/installed .tools/sandbox/installed $(MESSAGES)
 
-.tools/conda/installed .tools/go/installed .tools/old-linux/installed: .tools/%/installed: tests/tools/%-requirements.txt | .venv/installed
+$(patsubst %,.tools/%/installed,conda go old-linux old-terraform): .tools/%/installed: tests/tools/%-requirements.txt | .venv/installed
 	$(BIN)/python tests/tools/conda.py $< $(@D)
 	touch $@
 

@@ -8,6 +8,7 @@ BINARY = ROOT / "dist" / "terraform-provider-muster"
 CONDA_BIN = ROOT / ".tools" / "conda" / "bin"
 RUNTIME = ROOT / ".tools" / "runtime"
 OLD_LINUX = ROOT / ".tools" / "old-linux"
+OLD_TERRAFORM = ROOT / ".tools" / "old-terraform" / "bin" / "terraform"
 SANDBOX_PYTHON = ROOT / ".tools" / "sandbox" / "bin" / "python"
 GUEST = (ROOT / ".tools" / "guest").resolve()
 REAL_CML = os.environ.get("MUSTER_TEST_CML")

@@ -9,11 +9,12 @@ import subprocess
 
 from tests.harness import launch
 from tests.harness.result import Result
-from tests.paths import CONDA_BIN, ROOT
+from tests.paths import CONDA_BIN, OLD_TERRAFORM, ROOT
 from tests.sandbox import loopback
 from tests.sandbox.mirror import BinaryMirror
 
 COMMAND_SECONDS = 600
+CLIS = {"terraform": CONDA_BIN / "terraform", "tofu": CONDA_BIN / "tofu", "terraform-1.5": OLD_TERRAFORM}
 
 
 class Workspace:
@@ -168,7 +169,7 @@ class Workspace:
             env["TF_REATTACH_PROVIDERS"] = json.dumps(self._attached.addresses)
         with open(self.dir / "stdout.log", "w") as stdout, open(self.dir / "stderr.log", "w") as stderr:
             self._process = subprocess.Popen(
-                [CONDA_BIN / self.cli, *arguments],
+                [CLIS[self.cli], *arguments],
                 cwd=self.dir,
                 env=env,
                 stdin=subprocess.DEVNULL,
