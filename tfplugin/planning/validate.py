@@ -27,13 +27,14 @@ def validate(shape: Shape, config: Object, path: Path = ()) -> list[Diagnostic]:
 
 
 def refuse_write_only(shape: Shape, config: Object, *, planning: bool) -> list[Diagnostic]:
-    """For a host that would store the value. Before the plan every variable is unknown, and may yet be null."""
-    cause = Problem(
-        "It is write-only, which needs Terraform 1.11 or OpenTofu 1.11, or later.",
-        "Upgrade the CLI, or remove the argument.",
-    )
+    """For a host that would store the value. Before the plan every variable is unknown, and may yet be null.
+
+    The errors have no path: the CLI would print the argument's line, which may hold the value.
+    """
+    cause = "is write-only, which needs Terraform 1.11 or OpenTofu 1.11, or later."
     given = (name for name in shape.write_only if config[name] is not None)
-    return [_error(cause, (name,)) for name in given if planning or not has_unknown(config[name])]
+    refused = (name for name in given if planning or not has_unknown(config[name]))
+    return [Diagnostic(f"{name} {cause}", "Upgrade the CLI, or remove the argument.") for name in refused]
 
 
 def _for_rules(shape: Shape, config: Object) -> Any:
