@@ -4,7 +4,7 @@ import contextlib
 from typing import TYPE_CHECKING, Any
 
 from resources.clients import variables
-from resources.runner import agents, boot, ci, environment, go_state, identity, record
+from resources.runner import agents, boot, ci, environment, go_state, identity, record, write_only
 from resources.runner.clouds import Backend, Boot, Found, Making, Spec
 from resources.runner.handler import Handler
 from resources.runner.model import if_known, trimmed
@@ -15,7 +15,8 @@ from tfplugin import Context, Operation, Plan, Problem, Timeouts, hide, known
 if TYPE_CHECKING:
     from resources.runner.ci.registration import Registration
 
-_NO_TOKEN = "No token for the CI service: set `token`, or the environment variable CML_TOKEN."
+_NO_TOKEN = "No token for the CI service: set `token` or `token_wo`, or the environment variable CML_TOKEN."
+_NO_LATER_TOKEN = "No token for the CI service: set the environment variable CML_TOKEN. Only a create gets `token_wo`."
 
 
 def _token(model: CmlRunner) -> str:
@@ -41,9 +42,14 @@ class CmlRunnerResource(Handler[CmlRunner]):
         super().plan(ctx, plan)
 
     def review(self, ctx: Context[CmlRunner], plan: Plan[CmlRunner]) -> None:
-        if plan.old is None and known(plan.new, "token") and not _token(plan.new):
+        given = write_only.is_given(plan.config, "token") or not known(plan.new, "token")
+        if plan.old is None and not given and not _token(plan.new):
             ctx.warn(_NO_TOKEN, "The apply will fail without one.", at="token")
         super().review(ctx, plan)
+
+    def review_destroy(self, ctx: Context[CmlRunner], old: CmlRunner) -> None:
+        if not _token(old):
+            ctx.warn(f"The runner {old.id} will not be unregistered.", _NO_LATER_TOKEN)
 
     def complete(self, new: CmlRunner, config: CmlRunner) -> CmlRunner:
         meant = super().complete(new, config)
@@ -68,8 +74,8 @@ class CmlRunnerResource(Handler[CmlRunner]):
         return boot.for_runner(launch, cloud, spec, keys)
 
     def enlist(self, ctx: Context[CmlRunner], new: CmlRunner, cloud: Backend, spec: Spec, making: Making) -> None:
-        new.agent = self.complete(new, ctx.config).agent
-        entry = self._registration(ctx, new)
+        meant = self.complete(new, ctx.config)
+        new.agent, entry = meant.agent, self._registration(ctx, meant)
         if not entry.native:
             entry.check_for_cml()
         if not identity.is_generated(new.id):
@@ -97,6 +103,8 @@ class CmlRunnerResource(Handler[CmlRunner]):
                 state.runner_id = entry.id or None
 
     def is_enlisted(self, ctx: Context[CmlRunner], state: CmlRunner) -> bool:
+        if state.runner_id and not _token(state):
+            ctx.warn(f"The runner {state.id} has ended, and may still be registered.", _NO_LATER_TOKEN)
         return bool(state.runner_id and _token(state)) and self._registration(ctx, state).is_listed()
 
     def release(self, ctx: Context[CmlRunner], state: CmlRunner, *, seen: bool) -> None:
@@ -120,13 +128,13 @@ class CmlRunnerResource(Handler[CmlRunner]):
             go_state.drop_secrets(stored)
         stored["agent"] = stored.get("agent") or "cml"
 
-    def _registration(self, ctx: Operation, model: CmlRunner) -> "Registration":
+    def _registration(self, ctx: Context[CmlRunner], model: CmlRunner) -> "Registration":
         from resources.runner.ci.registration import Registration
 
         if not (model.repo and model.driver):
             raise Problem("The state does not say in which repository.")
         if not (token := _token(model)):
-            raise Problem(_NO_TOKEN, at="token")
+            raise Problem(_NO_TOKEN if ctx.making else _NO_LATER_TOKEN, at="token")
         if not token.isascii() or not token.isprintable():
             raise Problem("The token has a line break or another character that no token has.", at="token")
         service = ci.for_driver(model.driver)(self.api, ctx, ci.address(model.repo), token)

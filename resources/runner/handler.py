@@ -9,7 +9,7 @@ from datetime import datetime
 from typing import Any, ClassVar, TypeVar
 
 from resources.clients import Clients
-from resources.runner import clouds, environment, identity, record
+from resources.runner import clouds, environment, identity, record, ssh_key, write_only
 from resources.runner.clouds import Backend, Boot, Found, Making, Marks, Ref, Spec
 from resources.runner.making import Progress
 from resources.runner.model import DEFAULT_REGION, Shared, cloud_name, if_known, ref_of, spec_of, trimmed
@@ -30,7 +30,6 @@ from tfplugin import (
     clone,
     differs,
     fields,
-    hide,
     known,
     make_unknown,
     under_pulumi,
@@ -59,8 +58,9 @@ class Handler(Resource[S, Clients]):
     def await_ready(self, ctx: Operation, new: S, watch: Watch) -> Found: ...
 
     def complete(self, new: S, config: S) -> S:
-        """The arguments of a new machine with those that the environment gives, which stay out of the state."""
+        """A new machine's arguments with those that stay out of the state: the environment's, and write-only ones."""
         environment.fill(meant := clone(new), config, self.variables)
+        write_only.fill(meant, config)
         return meant
 
     def check(self, ctx: Operation, meant: S, cloud: Backend, spec: Spec) -> None:
@@ -85,6 +85,8 @@ class Handler(Resource[S, Clients]):
             if no_image:
                 new.image = None
             return
+        write_only.spare_first_values(plan)
+        ssh_key.plan_move(plan)
         if old.instance_status == "remains" or (self.runner and old.instance_status == "stopped"):
             make_unknown(new, "instance_status")
             plan.replace("instance_status")
@@ -108,7 +110,10 @@ class Handler(Resource[S, Clients]):
         if plan.old is not None:  # a machine that exists may be of a kind that can no longer be made
             if set(plan.replacing) - {"instance_status"}:
                 plan.notes["edited"] = "yes"
+            if not plan.replacing:
+                ssh_key.review_kept(ctx, plan.old, plan.config)
             return
+        ssh_key.review_new(ctx, plan.config)
         try:
             self._check_arguments(plan.config)
             meant, cloud = self.complete(new, plan.config), self.cloud(ctx, new)
@@ -124,8 +129,12 @@ class Handler(Resource[S, Clients]):
             self._claim_id(ctx, new)
 
     def create(self, ctx: Context[S], new: S) -> None:
+        with write_only.pointing(ctx, ctx.config):
+            self._create(ctx, new)
+
+    def _create(self, ctx: Context[S], new: S) -> None:
         cloud, chosen = self.cloud(ctx, new), bool(new.id)
-        self._check_arguments(new)
+        self._check_arguments(ctx.config)
         self._claim_id(ctx, new)
         new.id, new.request_id = new.id or identity.new_id(new.name), ctx.token
         meant = self.complete(new, ctx.config)
@@ -137,7 +146,7 @@ class Handler(Resource[S, Clients]):
         new.instance_status, progress = "starting", Progress(ctx, new)
         try:
             self.enlist(ctx, new, cloud, spec, progress)
-            cloud.create(spec, self._whole_boot(new, spec, self.boot(ctx, meant, cloud, spec, keys)), progress)
+            cloud.create(spec, self._whole_boot(ctx, new, spec, self.boot(ctx, meant, cloud, spec, keys)), progress)
             found = self.await_ready(ctx, new, Watch(ctx, cloud, self._ref(new)))
         except (Exception, Cancelled) as error:
             if not isinstance(error, Blind):
@@ -168,7 +177,8 @@ class Handler(Resource[S, Clients]):
         state.instance_launch_time = state.instance_launch_time or found.launch_time
 
     def update(self, ctx: Context[S], old: S, new: S) -> None:
-        """Only records what an import could not read. A wrong region would lose the machine."""
+        """Only records secrets, and what an import could not read. A wrong region would lose the machine."""
+        ssh_key.settle(old, new, ctx.config)
         if ref_of(old).region != ref_of(new).region:
             try:
                 self.cloud(ctx, new).find(self._ref(new))
@@ -266,11 +276,10 @@ class Handler(Resource[S, Clients]):
         new = plan.new
         return bool(self.runner or if_known(new, "max_lifetime") or if_known(new, "spot"))  # these vanish by themselves
 
-    def _check_arguments(self, model: S) -> None:
-        if chosen := if_known(model, "id"):
+    def _check_arguments(self, config: S) -> None:
+        if chosen := if_known(config, "id"):
             identity.check_id(chosen)
-        if private := trimmed(if_known(model, "ssh_private")):
-            identity.public_key(private)
+        ssh_key.check(config)
 
     def _claim_id(self, ctx: Context[S], new: S) -> None:
         name = cloud_name(new.cloud)
@@ -282,13 +291,8 @@ class Handler(Resource[S, Clients]):
         cloud.check(spec, "".join([boot.script, *boot.secrets.values()]))
         self.check(ctx, meant, cloud, spec)
 
-    def _whole_boot(self, new: S, spec: Spec, boot: Boot) -> Boot:
-        private = trimmed(new.ssh_private) or identity.new_key()
-        hide(private)
-        if new.ssh_private is None:
-            new.ssh_private = private
-        public = identity.public_key(private)
-        new.ssh_public = public + "\n"
+    def _whole_boot(self, ctx: Context[S], new: S, spec: Spec, boot: Boot) -> Boot:
+        public = ssh_key.choose(new, ctx.config)
         end = time.gmtime(time.time() + (spec.max_lifetime or 0))
         expires = time.strftime("%Y-%m-%dT%H:%M:%SZ", end) if spec.max_lifetime else ""
         return boot._replace(ssh_public=public, record=self.describe(new), expires=expires)

@@ -50,7 +50,7 @@ def new_key() -> str:
     return key.private_bytes(formats.Encoding.PEM, formats.PrivateFormat.OpenSSH, formats.NoEncryption()).decode()
 
 
-def public_key(private: str) -> str:
+def public_key(private: str, argument: str = "ssh_private") -> str:
     from cryptography.exceptions import UnsupportedAlgorithm
     from cryptography.hazmat.primitives import serialization as formats
 
@@ -62,4 +62,4 @@ def public_key(private: str) -> str:
     except (ValueError, TypeError, UnsupportedAlgorithm) as error:
         cause = "has a passphrase" if isinstance(error, TypeError) else "is not a private key in PEM or OpenSSH format"
         cure = "Give the text of an RSA or Ed25519 private key without a passphrase, or leave it out."
-        raise Problem(f"ssh_private {cause}.", cure, at="ssh_private") from None
+        raise Problem(f"{argument} {cause}.", cure, at=argument) from None

@@ -40,6 +40,20 @@ def _both_set(old: str | None, new: str | None) -> bool:
     return old is not None and bool(new)
 
 
+def version_of(secret: str) -> Any:
+    return arg(
+        f"Change it to replace the machine with one that has today's `{secret}`. "
+        "Adding or removing it replaces nothing.",
+        default=None,
+        replace_if=lambda old, new: old is not None and new is not None,
+    )
+
+
+def require_one_form(model: Model, name: str) -> None:
+    if trimmed(getattr(model, name)) and trimmed(getattr(model, f"{name}_wo")):
+        raise Problem(f"{name} is set too.", f"Remove {name}, which is stored in the state.", at=f"{name}_wo")
+
+
 def _same_word(stored: str, other: str) -> bool:
     return same_text(stored.lower(), other.lower())
 
@@ -176,6 +190,12 @@ class Shared(Importable):
         replace_if=_both_set,
         same=same_secret,
     )
+    ssh_private_wo: str | None = arg(
+        "As `ssh_private`, but kept out of the plan and the state. No key is then generated.",
+        default=None,
+        write_only=True,
+    )
+    ssh_private_wo_version: int | None = version_of("ssh_private_wo")
     aws_security_group: str | None = arg(
         "The id or name of a security group. Default: a shared one that lets in at most SSH.",
         default=None,
@@ -236,7 +256,7 @@ class Shared(Importable):
         "or `remains` if at most parts of the machine are left.",
         stable=True,
     )
-    ssh_public: str | None = output("The public half of `ssh_private`.", stable=True)
+    ssh_public: str | None = output("The public half of the machine's SSH key.", stable=True)
     unread_arguments: list[str] | None = output(
         "After an import: the arguments that could not be read from the machine. "
         "The next apply takes them from the configuration, and replaces nothing for them. "
@@ -250,6 +270,10 @@ class Shared(Importable):
             cloud_name(self.cloud)
         except Problem as problem:
             raise Problem(problem.summary, problem.detail, at="cloud") from None
+
+    @rule
+    def has_one_key(self) -> None:
+        require_one_form(self, "ssh_private")
 
 
 def if_known(model: Model, name: str) -> Any:

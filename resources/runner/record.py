@@ -7,20 +7,24 @@ from resources.runner.model import DEFAULT_REGION, Shared
 from tfplugin import fields
 
 LIMIT = 2000
-_NEVER = ("id", "token", "ssh_private")
 
 
 def arguments(model: Shared) -> list[str]:
-    return [name for name, each in fields(model).items() if not each.is_output and name not in _NEVER]
+    """Not the secrets that can be given later without a new machine, nor their versions."""
+    every = fields(model)
+    never = {"id", *(name for name, each in every.items() if each.field.sensitive and not each.field.replace)}
+    never |= {f"{name}_version" for name, each in every.items() if each.field.write_only}
+    return [name for name, each in every.items() if not each.is_output and name not in never]
 
 
 def write(model: Shared, **instead: str) -> str:
-    """The create's token, and each argument that is not at its default: null for a script, a block or a long one."""
+    """The request's id, and each argument not at its default: null if it is secret, a script, a block or long."""
     held: dict[str, Any] = {"request_id": model.request_id}
     for name in arguments(model):
         attribute, value = fields(model)[name], instead.get(name, getattr(model, name))
         if value != ([] if attribute.nested else attribute.field.default if attribute.has_default else None):
-            held[name] = None if name.endswith("_script") or attribute.nested else value
+            withheld = attribute.field.sensitive or attribute.nested or name.endswith("_script")
+            held[name] = None if withheld else value
     while len(text := json.dumps(held, separators=(",", ":"))) > LIMIT:
         held[max(held, key=lambda name: len(json.dumps(held[name])))] = None
     return text

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from resources.runner import boot, ci, go_state
-from resources.runner.model import Shared, same_secret, same_text
+from resources.runner.model import Shared, require_one_form, same_secret, same_text, version_of
 from tfplugin import Problem, arg, output, rule
 
 
@@ -23,7 +23,7 @@ class CmlRunner(Shared):
     driver: Literal["github", "gitlab", "bitbucket"] = arg("The CI service.", replace=True)
     agent: Literal["native", "cml"] = arg(
         "`native` is the service's own agent, with a credential for this one runner. `cml` is CML's, which puts "
-        "`token` on the machine, and restarts a workflow whose Spot machine is taken back. "
+        "your token on the machine, and restarts a workflow whose Spot machine is taken back. "
         "Default for a new runner: `MUSTER_RUNNER_AGENT`, else `native`; for Bitbucket, `cml`.",
         computed=True,
         replace=True,
@@ -35,6 +35,13 @@ class CmlRunner(Shared):
         replace_if=lambda old, new: bool(old and new),
         same=same_secret,
     )
+    token_wo: str | None = arg(
+        "As `token`, but kept out of the plan and the state. A destroy does not get it, "
+        "and unregisters the runner with `CML_TOKEN`.",
+        default=None,
+        write_only=True,
+    )
+    token_wo_version: int | None = version_of("token_wo")
     labels: str = arg(
         "The runner's labels, with commas between them.", default="cml", implied="cml", replace=True, same=same_text
     )
@@ -70,3 +77,7 @@ class CmlRunner(Shared):
     def has_an_agent(self) -> None:
         if self.driver == "bitbucket" and self.agent == "native":
             raise Problem("Bitbucket's runners are started by CML.", 'Set agent = "cml", or leave it out.', at="agent")
+
+    @rule
+    def has_one_token(self) -> None:
+        require_one_form(self, "token")
