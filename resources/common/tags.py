@@ -79,6 +79,11 @@ class Tags:
         state.tags = {**unread, **{key: value for key, value in found.items() if key not in inherited}}
         state.tags_all = found
 
+    def read_own(self, state: Tagged, tags: Mapping[str, str] | None) -> None:
+        """Only the keys that the state has. `tags_all` may lack some: a configuration that names it holds it still."""
+        ours = {*_own(state), *(state.tags_all or ())}
+        self.read(state, {key: value for key, value in (tags or {}).items() if key in ours})
+
     def update(self, service: Service, arn: str, old: Tagged, new: Tagged) -> None:
         before, after = self.visible(old.tags_all), self.visible(self._wanted(old, new))
         if removed := sorted(before.keys() - after.keys()):
