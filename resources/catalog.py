@@ -22,6 +22,7 @@ MUSTER = Provider(
     Clients,
     _types("muster", *(family.RESOURCES for family in _FAMILIES)),
     _types("muster", *(family.DATA_SOURCES for family in _FAMILIES)),
+    _types("muster", parallelcluster.ACTIONS, batch.ACTIONS, emr.ACTIONS, kjob.ACTIONS),
 )
 PARALLELCLUSTER = Provider(
     "aws-tf/aws-parallelcluster",
@@ -30,6 +31,7 @@ PARALLELCLUSTER = Provider(
     Clients,
     _types("aws-parallelcluster", parallelcluster.RESOURCES),
     _types("aws-parallelcluster", parallelcluster.DATA_SOURCES),
+    _types("aws-parallelcluster", parallelcluster.ACTIONS),
 )
 ITERATIVE = Provider("iterative/iterative", "0.11.20", NoSettings, Clients, _types("iterative", runner.RESOURCES), {})
 PROVIDERS = [MUSTER, PARALLELCLUSTER, ITERATIVE]

@@ -13,3 +13,4 @@ DATA_SOURCES: dict[str, str] = {
     "batch_job_queue": "resources.batch.lookups:QueueLookup",
     "batch_scheduling_policy": "resources.batch.lookups:PolicyLookup",
 }
+ACTIONS: dict[str, str] = {"batch_submit_job": "resources.batch.submit:SubmitJob"}

@@ -2,14 +2,29 @@
 
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, ClassVar
 
-from resources.clients.aws import batch
+from resources.batch import listing
+from resources.clients.aws import Service, batch
 from resources.common.aws import AwsResource, T, account_of, courtesy, is_denied
 from resources.common.kube_names import dns_label
 from resources.common.mapping import Json
-from tfplugin import CallError, Cancelled, Context, Ids, NotFound, Plan, Problem, TimedOut, clone, differs, matches
+from tfplugin import (
+    CallError,
+    Cancelled,
+    Context,
+    Ids,
+    Listed,
+    NotFound,
+    Operation,
+    Plan,
+    Problem,
+    TimedOut,
+    clone,
+    differs,
+    matches,
+)
 
 STALE_SECONDS = 10
 """For how long Batch may show an object as it was before a change."""
@@ -34,6 +49,19 @@ def same_object(a: str, b: str) -> bool:
 class BatchResource(AwsResource[T]):
     service_name = "batch"
     kind: ClassVar[batch.Kind]
+    identity = listing.BY_ARN
+    filters: ClassVar[Any] = listing.SwitchedFilter
+
+    def import_id_of(self, ctx: Operation, identity: Mapping[str, str]) -> str:
+        return identity["arn"]
+
+    def listing(self, ctx: Operation, where: Any) -> Iterator[Listed]:
+        service = self.service(ctx, where)
+        return listing.results(self.api, service, self.kind, where, self.everything(service, where))
+
+    def everything(self, service: Service, where: Any) -> Iterable[Json]:
+        """For `listing`, which goes on to filter by name and tags."""
+        return listing.switched(service, self.kind, where)
 
     def key(self, state: T) -> str:
         """The ARN or the name by which Batch is asked."""

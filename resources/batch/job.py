@@ -1,9 +1,10 @@
 """muster_batch_job."""
 
 import time
+from collections.abc import Iterator, Mapping
 from typing import ClassVar, Literal
 
-from resources.batch import properties
+from resources.batch import listing, properties
 from resources.batch.attempts import AttemptTimeout, Retries
 from resources.batch.base import NAME, same_object
 from resources.batch.consumables import Needs
@@ -18,7 +19,9 @@ from resources.common.tags import MAX_TAGS, Tags
 from tfplugin import (
     CallError,
     Context,
+    Listed,
     Model,
+    Operation,
     Place,
     Plan,
     Problem,
@@ -124,6 +127,7 @@ class Job(Run, AwsObject, in_place=("tags",)):
 
 class JobResource(RunResource[Job]):
     import_form = "JOB_ID or ARN"
+    identity, filters = listing.BY_ARN, listing.JobFilter
 
     def __init__(self, api: Clients) -> None:
         super().__init__(api)
@@ -132,6 +136,13 @@ class JobResource(RunResource[Job]):
     def locate(self, state: Job, import_id: str) -> None:
         self.region.locate(state, import_id)
         state.id = state.id.rpartition("/")[2]
+
+    def import_id_of(self, ctx: Operation, identity: Mapping[str, str]) -> str:
+        return identity["arn"]
+
+    def listing(self, ctx: Operation, where: listing.JobFilter) -> Iterator[Listed]:
+        service = self.region.service(ctx, where)
+        return listing.results(self.api, service, batch.JOB, where, listing.jobs(service, where))
 
     def home(self, state: Job) -> Place:
         return self.region.home(state)
@@ -184,8 +195,7 @@ class JobResource(RunResource[Job]):
         from_api(state, container, "exit_code", "log_stream_name")
         state.created_at, state.started_at = _time(job.get("createdAt")), _time(job.get("startedAt"))
         state.stopped_at = _time(job.get("stoppedAt"))
-        own = state.tags_all or {}  # a job also gets tags from its definition and from Batch
-        self.tags.read(state, {key: value for key, value in job.get("tags", {}).items() if key in own})
+        self.tags.read_own(state, job.get("tags"))  # a job also gets tags from its definition and from Batch
         if job["status"] == "SUCCEEDED":
             return Progress("succeeded")
         if job["status"] == "FAILED":

@@ -2,10 +2,12 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
+from resources.batch import listing
 from resources.batch.base import NAME, BatchResource
-from resources.clients.aws import batch
+from resources.clients.aws import Service, batch
 from resources.common.aws import AwsObject, courtesy
 from resources.common.mapping import Json, Names, from_api, to_api
 from resources.common.untracked import warn_of_unserved
@@ -66,6 +68,7 @@ class PolicyResource(BatchResource[Policy]):
     timeouts = Timeouts(delete="10m")
     moves_from = ("aws_batch_scheduling_policy",)
     import_form = "ARN"
+    filters = listing.PolicyFilter
 
     @classmethod
     def move(cls, stored: dict[str, Any], source_type: str, version: int) -> None:
@@ -105,6 +108,9 @@ class PolicyResource(BatchResource[Policy]):
         cure = "Give those queues another policy first. To replace this one, set create_before_destroy."
         self.require_unused(ctx, old, old.name, lambda queue: queue.get("schedulingPolicyArn") == arn, cure)
         self.remove(ctx, old, "delete_scheduling_policy", {"arn": arn}, "in use")
+
+    def everything(self, service: Service, where: listing.PolicyFilter) -> Iterator[Json]:
+        return listing.policies(service, where)
 
     def describe(self, ctx: Context[Policy], state: Policy) -> Json:
         """Takes a name too, which the describe call does not. A listing would need a permission of its own."""

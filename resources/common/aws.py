@@ -11,6 +11,7 @@ from typing import Any, ClassVar, TypeVar
 
 from resources.clients import Clients
 from resources.clients.aws import Aws, Service
+from resources.common.filters import ByTags
 from resources.common.mapping import Names
 from resources.common.tags import Tagged, Tags
 from tfplugin import (
@@ -91,6 +92,12 @@ class AwsObject(Tagged, Regional):
     arn: str = output("The ARN.", stable=True)
 
 
+class InRegion(ByTags):
+    """The base of a query's model."""
+
+    region: str | None = arg("The AWS region. Default: the provider's.", default=None, check=_REGION)
+
+
 R = TypeVar("R", bound=Regional)
 T = TypeVar("T", bound=AwsObject)
 
@@ -101,7 +108,7 @@ class Region:
     def __init__(self, api: Clients, service: str) -> None:
         self._aws, self._service = api.get(Aws), service
 
-    def service(self, ctx: Operation, state: Regional) -> Service:
+    def service(self, ctx: Operation, state: Regional | InRegion) -> Service:
         """In the object's region, which this fills in if it is unset."""
         state.region = state.region or self._aws.region
         return Service(self._aws, ctx, self._service, state.region.lower())

@@ -2,18 +2,24 @@
 
 import contextlib
 from abc import abstractmethod
+from collections.abc import Iterator
 from typing import ClassVar, TypeVar
 
 from resources.clients import Clients
 from resources.clients.kube import Conflict, Kind, NoSuchKind, Object, in_any_version
+from resources.common.kube_filters import ByLabels, ByNamespace
 from resources.common.kube_metadata import InCluster, Labelled, Namespaced
 from resources.common.kube_names import dns_label, dns_subdomain
 from tfplugin import (
     CallError,
     Cancelled,
     Context,
+    Identity,
     Ids,
+    Listed,
+    Model,
     Namesake,
+    Operation,
     Plan,
     Problem,
     TimedOut,
@@ -62,7 +68,11 @@ class Planned(set[tuple[Kind, str | None, str]]):
 class ObjectResource(InCluster[N]):
     timeouts = Timeouts(create="5m", update="5m", delete="5m")
     import_form = "NAMESPACE/NAME"
+    identity = Identity("name", optional=("namespace",))
+    filters: ClassVar[type[Model]] = ByNamespace
     kind: ClassVar[Kind]
+    _listed: Object | None = None
+    """In a query: the result that is to be read next."""
 
     @abstractmethod
     def content(self, model: N) -> Object:
@@ -183,6 +193,25 @@ class ObjectResource(InCluster[N]):
             cure = f"Use {self.import_form}, in lower case."
             raise Problem(f"{import_id[:80]!r} is not an import id.", cure) from None
 
+    def listing(self, ctx: Operation, where: ByLabels) -> Iterator[Listed]:
+        namespace = getattr(where, "namespace", None)
+        try:
+            for live in self.kube(ctx).each(self.kind, namespace, where.labels):
+                metadata = live["metadata"]
+                owned = any(each.get("controller") for each in metadata.get("ownerReferences", ()))
+                if where.admits(metadata["name"]) and not owned and "deletionTimestamp" not in metadata:
+                    self._listed, identity = (
+                        live,
+                        {key: metadata[key] for key in ("namespace", "name") if key in metadata},
+                    )
+                    yield Listed(identity, "/".join(identity.values()))
+        except NoSuchKind as error:  # an error would cost the query's other lists their results
+            ctx.warn(f"There is no {self.kind.name} to list: {error.message}")
+        except CallError as error:
+            if error.status == 403 and isinstance(where, ByNamespace) and not namespace:
+                error.detail = f"To list only one namespace, set `namespace`. {error.detail}".strip()
+            raise
+
     def absent(self, ctx: Context[N], wanted: list[tuple[Kind, str]], namespace: str | None) -> list[str]:
         """Those that are neither planned nor in the cluster. None of them, if the cluster cannot tell."""
         kube = self.kube(ctx, courtesy=True)
@@ -204,7 +233,7 @@ class ObjectResource(InCluster[N]):
             raise Problem(summary, f"{cause} It is marked for deletion, and goes once it is free.") from error
 
     def _get(self, ctx: Context[N], state: N, *, courtesy: bool = False) -> Object:
-        live = self.kube(ctx, courtesy=courtesy).stored(self.kind, scope(state), state.name)
+        live = self._listed or self.kube(ctx, courtesy=courtesy).stored(self.kind, scope(state), state.name)
         self.require_own(state, ids=(live["metadata"]["uid"],))
         if not (state.uid or ctx.importing):
             ctx.require_proof(self.import_id(state), lambda doubt: _made_with(doubt.token, live))
@@ -243,6 +272,12 @@ class ObjectResource(InCluster[N]):
 
     def _label(self, model: N) -> str:
         return self.kind.label(scope(model), model.name)
+
+
+class ClusterWideResource(ObjectResource[N]):
+    import_form = "NAME"
+    identity = Identity("name")
+    filters = ByLabels
 
 
 def _manager(token: str) -> str:

@@ -9,3 +9,4 @@ RESOURCES: dict[str, str] = {
 DATA_SOURCES: dict[str, str] = {
     "emrcontainers_virtual_cluster": "resources.emr.cluster_lookup:ClusterLookup",
 }
+ACTIONS: dict[str, str] = {"emrcontainers_start_job_run": "resources.emr.start:StartSparkRun"}

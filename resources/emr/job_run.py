@@ -17,6 +17,7 @@ from resources.emr.jobs import (
     same_overrides,
     write_overrides,
 )
+from resources.emr.listing import BY_CLUSTER_AND_ID, Findable, RunFilter
 from resources.emr.service import (
     RUN,
     SERVICE,
@@ -85,8 +86,10 @@ class SparkRun(Run, AwsObject, in_place=("tags",)):
                 raise Problem("It is missing.", f"Set {', '.join(_ESSENTIAL)}; or set job_template_id.", at=name)
 
 
-class SparkRunResource(RunResource[SparkRun]):
+class SparkRunResource(Findable[SparkRun], RunResource[SparkRun]):
+    kind = RUN
     import_form = "VIRTUAL_CLUSTER_ID/JOB_RUN_ID"
+    identity, filters = BY_CLUSTER_AND_ID, RunFilter
 
     def __init__(self, api: Clients) -> None:
         super().__init__(api)
@@ -131,8 +134,7 @@ class SparkRunResource(RunResource[SparkRun]):
     def observe(self, ctx: Context[SparkRun], state: SparkRun) -> Progress:
         found = self._describe(ctx, state)
         from_api(state, found, "arn", "state", "state_details", "failure_reason", "created_at", "finished_at")
-        own = state.tags_all or {}  # others, such as a template's job_tags, are not this resource's to remove
-        self.tags.read(state, {key: value for key, value in found.get("tags", {}).items() if key in own})
+        self.tags.read_own(state, found.get("tags"))  # others, such as a template's job_tags, are not ours to remove
         because = reason(found)
         return Progress(_PHASES.get(state.state, "live"), f"{state.state} ({because})" if because else state.state)
 

@@ -9,6 +9,7 @@ from resources.common.mapping import Json, Names, from_api, to_api
 from resources.common.tags import check_tags
 from resources.common.untracked import warn_of_unserved
 from resources.emr.jobs import JobDriver, without_defaults
+from resources.emr.listing import BY_ID, Findable, TemplateFilter
 from resources.emr.service import TEMPLATE, EmrResource, absence, check_name
 from tfplugin import (
     Context,
@@ -118,10 +119,11 @@ class Template(AwsObject):
     )
 
 
-class TemplateResource(EmrResource[Template]):
+class TemplateResource(Findable[Template], EmrResource[Template]):
     kind = TEMPLATE
     moves_from = ("aws_emrcontainers_job_template",)
     import_form = "TEMPLATE_ID"
+    identity, filters = BY_ID, TemplateFilter
     timeouts = Timeouts(delete="90m")
 
     def plan(self, ctx: Context[Template], plan: Plan[Template]) -> None:
@@ -151,11 +153,8 @@ class TemplateResource(EmrResource[Template]):
         from_api(state, found, skip=skip)
         if held and _essence(held) == _essence(state):  # the service keeps no empty block
             state.job_template_data = held.job_template_data
-        tags = found.get("tags", {})
-        if held:  # another's tag could be removed only by a replacement
-            ours = {*(held.tags or ()), *(held.tags_all or ())}
-            tags = {key: value for key, value in tags.items() if key in ours}
-        self.tags.read(state, tags)
+        read = self.tags.read_own if held else self.tags.read  # another's tag could be removed only by a replacement
+        read(state, found.get("tags"))
 
     def update(self, ctx: Context[Template], old: Template, new: Template) -> None:
         """Only the spelling has changed."""

@@ -11,6 +11,7 @@ from resources.emr.jobs import (
     same_overrides,
     write_overrides,
 )
+from resources.emr.listing import BY_CLUSTER_AND_ID, EndpointFilter, Findable
 from resources.emr.service import (
     BROKEN,
     ENDPOINT,
@@ -64,9 +65,10 @@ class Endpoint(AwsObject, Importable):
     certificate_authority: Certificate | None = output("The certificate that EMR made for it.", stable=True)
 
 
-class EndpointResource(EmrResource[Endpoint]):
+class EndpointResource(Findable[Endpoint], EmrResource[Endpoint]):
     kind = ENDPOINT
     import_form = "VIRTUAL_CLUSTER_ID/ENDPOINT_ID"
+    identity, filters = BY_CLUSTER_AND_ID, EndpointFilter
     timeouts = Timeouts(create="30m", delete="30m")
 
     def plan(self, ctx: Context[Endpoint], plan: Plan[Endpoint]) -> None:

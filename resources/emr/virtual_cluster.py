@@ -6,6 +6,7 @@ from typing import ClassVar, Literal
 from resources.common import untracked
 from resources.common.aws import AwsObject, courtesy, is_denied
 from resources.common.mapping import Json, from_api, to_api
+from resources.emr.listing import BY_ID, ClusterFilter, Findable
 from resources.emr.service import (
     BROKEN,
     CLUSTER,
@@ -99,10 +100,11 @@ class Cluster(AwsObject):
     state: str = output("`RUNNING`, or `ARRESTED` if EMR has lost its access to the namespace.")
 
 
-class ClusterResource(EmrResource[Cluster]):
+class ClusterResource(Findable[Cluster], EmrResource[Cluster]):
     kind = CLUSTER
     moves_from = ("aws_emrcontainers_virtual_cluster",)
     import_form = "VIRTUAL_CLUSTER_ID"
+    identity, filters = BY_ID, ClusterFilter
     timeouts = Timeouts(create="20m", delete="90m")
 
     def review(self, ctx: Context[Cluster], plan: Plan[Cluster]) -> None:

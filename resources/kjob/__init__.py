@@ -10,3 +10,4 @@ RESOURCES: dict[str, str] = {
     "kjob_volume_bundle": "resources.kjob.volume_bundle:BundleResource",
 }
 DATA_SOURCES: dict[str, str] = {"kjob_application_profile": "resources.kjob.profile:ProfileLookup"}
+ACTIONS: dict[str, str] = {"kjob_start_run": "resources.kjob.run.start:StartKjobRun"}

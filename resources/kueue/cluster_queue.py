@@ -4,6 +4,7 @@ from typing import ClassVar, Literal
 
 from resources.clients.kube import CLUSTER_QUEUE, RESOURCE_FLAVOR, WORKLOAD, Object, condition
 from resources.common.kube_names import dns_subdomain
+from resources.common.kube_objects import ClusterWideResource
 from resources.common.mapping import Names, from_api
 from resources.kueue import quotas, versions
 from resources.kueue.base import IN_USE, QueueResource, WideQueue, counted, unless_default
@@ -77,8 +78,8 @@ class ClusterQueue(WideQueue):
                 raise Problem(f"The queue has no flavor {other}.", cure, at=("admission_checks", index, "on_flavors"))
 
 
-class ClusterQueueResource(QueueResource[ClusterQueue]):
-    kind, import_form = CLUSTER_QUEUE, "NAME"
+class ClusterQueueResource(ClusterWideResource[ClusterQueue], QueueResource[ClusterQueue]):
+    kind = CLUSTER_QUEUE
 
     def content(self, model: ClusterQueue) -> Object:
         spec = super().content(model)["spec"]

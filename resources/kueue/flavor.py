@@ -4,7 +4,7 @@ from typing import Literal
 
 from resources.clients.kube import CLUSTER_QUEUE, RESOURCE_FLAVOR, Object
 from resources.common.kube_names import dns_subdomain, label_value, qualified_name, valid_labels
-from resources.common.kube_objects import ClusterWide
+from resources.common.kube_objects import ClusterWide, ClusterWideResource
 from resources.kueue.base import IN_USE, SpecResource
 from tfplugin import Context, Model, Plan, Problem, arg, clone, differs, distinct, length, rule
 
@@ -74,8 +74,8 @@ class Flavor(ClusterWide):
             raise Problem("A flavor with a topology needs a label.", "Give at least one.", at="node_labels")
 
 
-class FlavorResource(SpecResource[Flavor]):
-    kind, import_form = RESOURCE_FLAVOR, "NAME"
+class FlavorResource(ClusterWideResource[Flavor], SpecResource[Flavor]):
+    kind = RESOURCE_FLAVOR
 
     def plan(self, ctx: Context[Flavor], plan: Plan[Flavor]) -> None:
         for name in _FIXED_BY_A_TOPOLOGY if plan.old and plan.old.topology_name else ():

@@ -1,7 +1,7 @@
 """Workload priority classes."""
 
 from resources.clients.kube import PRIORITY_CLASS, Object
-from resources.common.kube_objects import ClusterWide, ObjectResource
+from resources.common.kube_objects import ClusterWide, ClusterWideResource
 from resources.kueue.quotas import INT32
 from tfplugin import arg, length
 
@@ -16,8 +16,8 @@ class PriorityClass(ClusterWide):
     description: str | None = arg("When to use it, in up to 2,048 characters.", default=None, check=length(0, 2048))
 
 
-class PriorityClassResource(ObjectResource[PriorityClass]):
-    kind, import_form = PRIORITY_CLASS, "NAME"
+class PriorityClassResource(ClusterWideResource[PriorityClass]):
+    kind = PRIORITY_CLASS
 
     def content(self, model: PriorityClass) -> Object:
         return {"value": model.value, "description": model.description or ""}

@@ -13,3 +13,7 @@ DATA_SOURCES = {
     "list_images": "resources.parallelcluster.image_data:ImageListLookup",
     "list_official_images": "resources.parallelcluster.image_data:OfficialImageListLookup",
 }
+ACTIONS = {
+    "start_compute_fleet": "resources.parallelcluster.fleet_actions:StartFleet",
+    "stop_compute_fleet": "resources.parallelcluster.fleet_actions:StopFleet",
+}

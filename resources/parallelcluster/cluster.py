@@ -1,7 +1,9 @@
 """The cluster resource."""
 
+from collections.abc import Iterator
+
 from resources.clients.pcluster import Json, Pcluster
-from resources.parallelcluster import cluster_check, cluster_losses, health
+from resources.parallelcluster import cluster_check, cluster_losses, health, listing
 from resources.parallelcluster.account import ManagedStacks
 from resources.parallelcluster.arguments import CLUSTER_NAME, region_in, split_import_id
 from resources.parallelcluster.cluster_model import AT, Cluster, RemoteCluster
@@ -9,7 +11,7 @@ from resources.parallelcluster.cluster_update import Update
 from resources.parallelcluster.fleet import Fleet
 from resources.parallelcluster.free_text import require_as_typed
 from resources.parallelcluster.stacks import Remote, StackResource, checksum
-from tfplugin import Context, Plan, Timeouts, clone, known, make_unknown
+from tfplugin import Context, Listed, Operation, Plan, Timeouts, clone, known, make_unknown
 
 HEAD_NODE = ("head_node_instance_id", "head_node_private_ip", "head_node_public_ip")
 
@@ -18,6 +20,7 @@ class ClusterResource(StackResource[Cluster]):
     timeouts = Timeouts(create="3h", update="3h", delete="3h")
     moves_from = ("aws-parallelcluster_cluster",)
     import_form = "CLUSTER_NAME[@REGION]"
+    identity, filters = listing.BY_CLUSTER_NAME, listing.ClusterFilter
     name_field, document_field = "cluster_name", AT
 
     def plan(self, ctx: Context[Cluster], plan: Plan[Cluster]) -> None:
@@ -94,6 +97,9 @@ class ClusterResource(StackResource[Cluster]):
         name, region = split_import_id(import_id, CLUSTER_NAME)
         state.id = state.cluster_name = name
         state.region = region or ""
+
+    def listing(self, ctx: Operation, where: listing.ClusterFilter) -> Iterator[Listed]:
+        return listing.clusters(Pcluster(self.api, ctx, where.region), where)
 
     def address(self, api: Pcluster, model: Cluster) -> RemoteCluster:
         return RemoteCluster(api, model.cluster_name or model.id)

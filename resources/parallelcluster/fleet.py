@@ -48,6 +48,7 @@ class Fleet:
         def look() -> Json | None:
             nonlocal ignored
             found = ctx.visible(self.describe)
+            ctx.progress(f"The compute fleet of {self.cluster} is {found['status']}.")
             if found["status"] != GOALS[request] and ignored():
                 health.require_ready(self.api.call("describe-cluster", clusterName=self.cluster))
                 ignored = ctx.timer(HEEDED_SECONDS)

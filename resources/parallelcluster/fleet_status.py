@@ -1,11 +1,12 @@
 """The compute_fleet_status resource and data source."""
 
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal
 
 from resources.clients import Clients
 from resources.clients.pcluster import Json, Pcluster
-from resources.common.aws import account_of, in_account
-from resources.parallelcluster import health
+from resources.common.aws import account_of, in_account, region_of
+from resources.parallelcluster import health, listing
 from resources.parallelcluster.account import ManagedStacks, account_here
 from resources.parallelcluster.arguments import CLUSTER_NAME, ENDPOINT_DOC, Regional, split_import_id
 from resources.parallelcluster.cluster_model import Cluster, RemoteCluster
@@ -15,7 +16,9 @@ from tfplugin import (
     Context,
     DataSource,
     Ids,
+    Listed,
     NotFound,
+    Operation,
     Place,
     Plan,
     Problem,
@@ -60,6 +63,7 @@ class FleetResource(Resource[FleetStatus, Clients]):
     timeouts = Timeouts(create="3h", update="3h")
     moves_from = ("aws-parallelcluster_compute_fleet_status",)
     import_form = "CLUSTER_NAME[@REGION]"
+    identity, filters = listing.BY_CLUSTER_NAME, listing.FleetFilter
 
     def plan(self, ctx: Context[FleetStatus], plan: Plan[FleetStatus]) -> None:
         if known(plan.new, "cluster_name"):
@@ -120,6 +124,19 @@ class FleetResource(Resource[FleetStatus, Clients]):
     def locate(self, state: FleetStatus, import_id: str) -> None:
         state.cluster_name, state.region = split_import_id(import_id, CLUSTER_NAME)
         state.id = state.cluster_name
+
+    def listing(self, ctx: Operation, where: listing.FleetFilter) -> Iterator[Listed]:
+        return listing.fleets(Pcluster(self.api, ctx, where.region), where)
+
+    @classmethod
+    def identify(cls, state: FleetStatus) -> Mapping[str, str | None]:
+        return {"cluster_name": state.cluster_name, "region": state.region or region_of(state.cloudformation_stack_arn)}
+
+    @classmethod
+    def generate(cls, config: FleetStatus) -> None:
+        """Nobody can ask for PROTECTED, and only a running fleet becomes so."""
+        if config.status == "PROTECTED":
+            config.status_request = "START_REQUESTED"
 
     @classmethod
     def upgrade(cls, stored: dict[str, Any], version: int) -> None:

@@ -8,13 +8,17 @@ from resources.clients.pcluster import Json, Pcluster, Refused
 from resources.common import generated
 from resources.common.aws import account_of
 from resources.common.documents import clean, load_mapping, same_yaml
+from resources.parallelcluster import listing
 from resources.parallelcluster.arguments import IMAGE_ID, Stack, check_one_region, split_import_id
 from resources.parallelcluster.stacks import Remote, StackResource
 from tfplugin import (
     Context,
+    Identity,
     Ids,
     Importable,
+    Listed,
     NotFound,
+    Operation,
     Plan,
     Problem,
     Timeouts,
@@ -108,6 +112,7 @@ class ImageResource(StackResource[Image]):
     timeouts = Timeouts(create="3h", delete="3h")
     moves_from = ("aws-parallelcluster_image",)
     import_form = "IMAGE_ID[@REGION]"
+    identity, filters = Identity("image_id", optional=("region",)), listing.ImageFilter
     name_field, document_field = "image_id", "image_configuration"
     name_advice = f" {_REBUILD}"
 
@@ -177,6 +182,9 @@ class ImageResource(StackResource[Image]):
         name, region = split_import_id(import_id, IMAGE_ID)
         state.id = state.image_id = name
         state.region = region or ""
+
+    def listing(self, ctx: Operation, where: listing.ImageFilter) -> Iterator[Listed]:
+        return listing.images(Pcluster(self.api, ctx, where.region), where)
 
     def address(self, api: Pcluster, model: Image) -> RemoteImage:
         return RemoteImage(api, model.image_id or model.id)

@@ -181,7 +181,8 @@ class StackResource(Resource[S, Clients], Generic[S]):
         return getattr(new, self.name_field) == stored.id and region == stored.region
 
     def import_id(self, state: S) -> str:
-        return f"{state.id}@{state.region}" if state.region else state.id
+        name: str = state.id or getattr(state, self.name_field)
+        return f"{name}@{state.region}" if state.region else name
 
     def build(self, ctx: Context[S], new: S, remote: Remote, operation: str, request: Json) -> None:
         """The name is seen to be free first: what appears under it now, from the same document, is ours."""

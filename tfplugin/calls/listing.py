@@ -1,5 +1,6 @@
 """A query: the objects of one type that its service holds."""
 
+import collections
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -16,8 +17,8 @@ from tfplugin.schema.model import load
 from tfplugin.schema.nested import with_defaults
 from tfplugin.schema.shape import Shape
 
-FAILURES_IN_A_ROW = 3
-"""So many objects that cannot be read end the query: the cause is then hardly theirs."""
+SAME_FAILURES = 3
+"""So many objects whose reads fail in the same words end the query: the cause is then not theirs."""
 
 
 class Result(NamedTuple):
@@ -38,7 +39,7 @@ class ListCall(ResourceCall):
         ctx.diagnostics += [each for each in validate(filters, config) if each.error]
 
         def run() -> None:
-            listed = iter(self.handler.listing(ctx, load(filters.python, with_defaults(filters, config))))
+            listed = _distinct(self.handler.listing(ctx, load(filters.python, with_defaults(filters, config))))
             for count, result in enumerate(self._results(ctx, listed, whole), 1):
                 if count == limit:
                     self._warn_if_cut(ctx, listed, limit)
@@ -52,19 +53,19 @@ class ListCall(ResourceCall):
         return self.run(ctx, run if limit > 0 and not ctx.diagnostics else lambda: None)
 
     def _results(self, ctx: Context[Any], listed: Iterator[Listed], whole: bool) -> Iterator[Result]:
-        failures = 0
+        failures: collections.Counter[str] = collections.Counter()
         for each in listed:
             ctx.check_stop()
             answer = self._import(each) if whole else Answer()
             ctx.diagnostics += [found for found in answer.diagnostics if not found.error]
             if error := next((found for found in answer.diagnostics if found.error), None):
                 ctx.check_stop()
-                if (failures := failures + 1) == FAILURES_IN_A_ROW:
+                failures[error.summary] += 1
+                if failures[error.summary] == SAME_FAILURES:
                     ctx.diagnostics.append(error)
                     return
                 ctx.warn(f"{each.title} is left out of the list: {error.summary}", error.detail)
             elif answer.state or not whole:  # otherwise it has gone since it was listed
-                failures = 0
                 yield Result(dict(each.identity), each.title, answer.state)
 
     def _import(self, listed: Listed) -> Answer:
@@ -81,3 +82,12 @@ class ListCall(ResourceCall):
                 f"The list of {self.type_name} stops at its limit of {limit}.",
                 f"{cause} Raise `limit` in the list block, or narrow its `config`.",
             )
+
+
+def _distinct(listed: Iterator[Listed]) -> Iterator[Listed]:
+    """An object that changes while the pages are read can be on two of them."""
+    seen = set()
+    for each in listed:
+        if (key := frozenset(each.identity.items())) not in seen:
+            seen.add(key)
+            yield each

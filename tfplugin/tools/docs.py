@@ -6,12 +6,12 @@ python -m tfplugin.tools.docs MODULE:PROVIDER FOLDER
 import inspect
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from tfplugin.base.codec import to_json
-from tfplugin.handlers.kinds import Resource, handler_shape
+from tfplugin.handlers.kinds import Resource, action_shape, handler_shape
 from tfplugin.handlers.provider import Provider, resolve
 from tfplugin.schema.model import absent
 from tfplugin.schema.shape import Attribute, Shape, shape_of
@@ -30,12 +30,19 @@ def pages(provider: Provider) -> dict[str, str]:
             handler = resolve(reference)
             page = _page(f"{kind} `{name}`", handler_shape(handler), list(_arrivals(handler, name)))
             found[f"{folder}/{name.removeprefix(provider.name + '_')}.md"] = page
+    for name, reference in provider.actions.items():
+        page = _page(f"Action `{name}`", action_shape(resolve(reference)), [], stored=False)
+        found[f"actions/{name.removeprefix(provider.name + '_')}.md"] = page
     return found
 
 
-def _page(title: str, shape: Shape, ending: list[str]) -> str:
-    about = inspect.cleandoc(shape.python.__doc__ or "")
-    return "\n\n".join(filter(None, [_HEAD, f"# {title}", about, *_sections(shape, "", False), *ending])) + "\n"
+def _page(title: str, shape: Shape, ending: list[str], *, stored: bool = True) -> str:
+    parts = [_HEAD, f"# {title}", _about(shape), *_sections(shape, "", False, stored), *ending]
+    return "\n\n".join(filter(None, parts)) + "\n"
+
+
+def _about(shape: Shape) -> str:
+    return inspect.cleandoc(shape.python.__doc__ or "")
 
 
 def _arrivals(handler: type[Any], name: str) -> Iterator[str]:
@@ -43,11 +50,18 @@ def _arrivals(handler: type[Any], name: str) -> Iterator[str]:
         return
     yield "## Import"
     yield f"The import id is `{handler.import_form}`." if handler.import_form else "This type cannot be imported."
+    if identity := handler.identity:
+        names = [f"`{each}`{'' if each in identity.required else ' (optional)'}" for each in identity.names]
+        yield f"The identity has {', '.join(names)}."
     if sources := [f"`{source}`" for source in handler.moves_from if source != name]:
         yield f"A `moved` block carries state here from {', '.join(sources)}."
+    if handler.filters:
+        filters = shape_of(handler.filters)
+        yield from ("## Query", f"{_about(filters)} The `config` of a `list` block takes:".strip())
+        yield _table(filters.attributes.values(), False, False)
 
 
-def _sections(shape: Shape, prefix: str, read_only: bool) -> Iterator[str]:
+def _sections(shape: Shape, prefix: str, read_only: bool, stored: bool) -> Iterator[str]:
     everything = list(shape.attributes.values())
     groups = [(f"`{prefix[:-1]}`", everything)]
     if not prefix:
@@ -58,11 +72,15 @@ def _sections(shape: Shape, prefix: str, read_only: bool) -> Iterator[str]:
     for title, attributes in groups:
         if attributes:
             yield f"{'###' if prefix else '##'} {title}"
-            rows = (f"| `{a.name}` | {_type(a)} | {_describe(a, read_only)} |" for a in attributes)
-            yield "\n".join(["| Name | Type | Description |", "|---|---|---|", *rows])
+            yield _table(attributes, read_only, stored)
         for each in attributes:
             if each.shape.model:
-                yield from _sections(each.shape.model, f"{prefix}{each.name}.", read_only or each.is_output)
+                yield from _sections(each.shape.model, f"{prefix}{each.name}.", read_only or each.is_output, stored)
+
+
+def _table(attributes: Iterable[Attribute], read_only: bool, stored: bool) -> str:
+    rows = (f"| `{a.name}` | {_type(a)} | {_describe(a, read_only, stored)} |" for a in attributes)
+    return "\n".join(["| Name | Type | Description |", "|---|---|---|", *rows])
 
 
 def _is_result(attribute: Attribute) -> bool:
@@ -85,7 +103,7 @@ def _spell(shape: Shape) -> str:
     return shape.kind
 
 
-def _describe(attribute: Attribute, read_only: bool) -> str:
+def _describe(attribute: Attribute, read_only: bool, stored: bool) -> str:
     field, shape = attribute.field, attribute.shape
     parts = [field.doc, f"The older spelling of `{field.alias_of}`." if field.alias_of else ""]
     if choices := getattr(shape, "element", shape).choices:
@@ -97,20 +115,20 @@ def _describe(attribute: Attribute, read_only: bool) -> str:
             parts.append(f"Default: `{to_json(shape.cty, absent(attribute))}`.")
         if attribute.max_items > 1:
             parts.append(f"At most {attribute.max_items}.")
-        if field.replace or field.replace_if:
+        if stored and (field.replace or field.replace_if):
             parts.append(f"A change {'replaces' if field.replace else 'may replace'} the resource.")
-        if field.unreadable:
+        if stored and field.unreadable:
             parts.append("An import may not read it.")
         if field.deprecated:
             parts.append(f"Deprecated. {field.deprecated}")
     if field.sensitive:
-        parts.append("Sensitive.")
+        parts.append("Write-only." if field.write_only else "Sensitive.")
     return " ".join(" ".join(parts).split()).replace("|", "\\|")
 
 
 def main(reference: str, folder: str) -> None:
     current = pages(resolve(reference))
-    for kind in ("resources", "data-sources"):
+    for kind in ("resources", "data-sources", "actions"):
         shutil.rmtree(Path(folder, kind), ignore_errors=True)
         Path(folder, kind).mkdir(parents=True)
     for name, text in current.items():

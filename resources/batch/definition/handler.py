@@ -2,13 +2,14 @@
 
 import contextlib
 import json
+from collections.abc import Iterator
 
-from resources.batch import properties
+from resources.batch import listing, properties
 from resources.batch.base import BatchResource
 from resources.batch.definition import revisions
 from resources.batch.definition.model import DOCUMENTS, PLAIN, REVISED, Definition
 from resources.batch.definition.pod import Pod, forget_defaults, newly_root
-from resources.clients.aws import batch
+from resources.clients.aws import Service, batch
 from resources.common.aws import account_of, courtesy, in_account
 from resources.common.mapping import Json, camel, from_api, to_api
 from resources.common.untracked import warn_of_dropped
@@ -36,6 +37,10 @@ class DefinitionResource(BatchResource[Definition]):
     kind = batch.DEFINITION
     moves_from = ("aws_batch_job_definition",)
     import_form = "ARN or NAME:REVISION"
+    filters = listing.DefinitionFilter
+
+    def everything(self, service: Service, where: listing.DefinitionFilter) -> Iterator[Json]:
+        return listing.definitions(service, where)
 
     def locate(self, state: Definition, import_id: str) -> None:
         super().locate(state, import_id)

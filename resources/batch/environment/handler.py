@@ -38,6 +38,12 @@ class EnvironmentResource(BatchResource[Environment]):
             if not _names_its_image(compute):
                 compute["ec2_configuration"] = []
 
+    @classmethod
+    def generate(cls, config: Environment) -> None:
+        """A replacement would start with whatever Batch has scaled to at this moment, and bill for it."""
+        if config.compute_resources:
+            setattr(config.compute_resources, "desired_vcpus", None)  # noqa: B010
+
     def plan(self, ctx: Context[Environment], plan: Plan[Environment]) -> None:
         super().plan(ctx, plan)
         if (old := plan.old) is None:

@@ -85,8 +85,14 @@ class Readers:
 
     def find(self, service: Service, kind: Kind, key: str) -> Json:
         """Like `find`, but for a kind with a listing the answer may be LISTING_SECONDS old."""
-        reader = self._readers.setdefault((service.region, kind.noun), _Reader(kind))
-        return _live(kind, key, reader.get(service, key))
+        return _live(kind, key, self._reader(service, kind).get(service, key))
+
+    def offer(self, service: Service, kind: Kind, item: Json) -> None:
+        """Let what a query has just seen answer the next read of it."""
+        self._reader(service, kind).hold([item])
+
+    def _reader(self, service: Service, kind: Kind) -> "_Reader":
+        return self._readers.setdefault((service.region, kind.noun), _Reader(kind))
 
 
 class _Round:
@@ -132,6 +138,12 @@ class _Reader:
             raise mine.outcome
         return _named(service, self._kind, [key]).get(key)  # the refusal may be of another's key
 
+    def hold(self, items: Iterable[Json]) -> None:
+        expires = time.monotonic() + LISTING_SECONDS
+        with self._lock:
+            for key, item in _index(self._kind, items).items():
+                self._ahead[key] = expires, item
+
     def _run(self, service: Service, reads: _Round) -> dict[str, Json] | Problem:
         self._read_ahead(service)
         with self._lock:
@@ -158,10 +170,7 @@ class _Reader:
             return
         more = answer.get("nextToken") and self._pages < MAX_PAGES
         self._listing = self._listing | {"nextToken": answer["nextToken"]} if more else None
-        expires = time.monotonic() + LISTING_SECONDS
-        with self._lock:
-            for key, item in _index(self._kind, answer.get(self._kind.answers, [])).items():
-                self._ahead[key] = expires, item
+        self.hold(answer.get(self._kind.answers, []))
 
     def _take(self, key: str) -> Json | None:
         expires, item = self._ahead.pop(key, (0.0, None))

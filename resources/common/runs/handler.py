@@ -32,6 +32,7 @@ _NEXT_APPLY = (
     "If it has succeeded by the next apply, it is not started again. If it is still going, that apply "
     "cancels it and starts a new one; `untaint` it to wait for it instead."
 )
+_UNRECORDED = "An action records nothing, so nothing will look for it again: cancel it yourself if it is unwanted."
 _FORGOTTEN = "To accept it as done, `untaint` it. To run it again, `untaint` it and then apply with `-replace`."
 
 
@@ -96,7 +97,7 @@ class RunResource(Resource[R, Clients]):
         if old and old.interrupted:  # it was untainted, or there would be no `old`: the update takes up the wait
             self._unseen.withdraw(old)
             plan.notes["earlier"], new.interrupted = "untainted", False
-        elif not old and (earlier := self._unseen.hand_over(new)):
+        elif not old and not ctx.stateless and (earlier := self._unseen.hand_over(new)):
             if not earlier.deleted:
                 ctx.warn(
                     f"An apply lost sight of the run {earlier.run.id or earlier.run.request_id}. This one replaces it.",
@@ -107,11 +108,11 @@ class RunResource(Resource[R, Clients]):
                 new.interrupted = False  # an apply that lacks the note plans otherwise, and the host stops it
 
     def review(self, ctx: Context[R], plan: Plan[R]) -> None:
-        allowed = ctx.chosen_timeouts.get("create")
+        allowed = ctx.chosen_timeouts.get(verb := "invoke" if ctx.stateless else "create")
         if allowed is not None and starts(plan) and plan.new.wait and (own := self.time_limit(plan.new) or 0) > allowed:
             ctx.warn(
                 f"The apply would cancel the run after {_span(allowed)}, but its own time limit is {_span(own)}.",
-                "Remove `create` from `timeouts`, or raise it to cover that limit and the time in a queue.",
+                f"Remove `{verb}` from `timeouts`, or raise it to cover that limit and the time in a queue.",
             )
 
     def review_destroy(self, ctx: Context[R], old: R) -> None:
@@ -120,7 +121,7 @@ class RunResource(Resource[R, Clients]):
             ctx.warn(f"The run {old.id} has not ended, and will be cancelled.", f"This plan {fate} it.")
 
     def create(self, ctx: Context[R], new: R) -> None:
-        if (earlier := self._unseen.take(new)) and self._keeps(ctx, earlier, new):
+        if not ctx.stateless and (earlier := self._unseen.take(new)) and self._keeps(ctx, earlier, new):
             return
         for name in outputs(new):  # left unknown, they would cost a read, which could fail
             setattr(new, name, getattr(new, name))
@@ -128,11 +129,12 @@ class RunResource(Resource[R, Clients]):
         try:
             self.start(ctx, new)
             ctx.save(new)
+            ctx.progress(f"Started the run {new.id}.")
             progress = self._follow(ctx, new) if new.wait else self._glance(ctx, new)
         except (Blind, Unconfirmed) as error:
             if ctx.saved is not None:
                 ctx.save(new)
-                error.detail += f" The run (request id {new.request_id}) may still be going.\n\n{_NEXT_APPLY}"
+                error.detail += f" The run (request id {new.request_id}) may still be going.\n\n{_afterwards(ctx)}"
             raise
         except (Problem, Cancelled) as error:
             if ctx.saved is None:
@@ -238,9 +240,9 @@ class RunResource(Resource[R, Clients]):
 
         def look() -> Progress | None:
             nonlocal last
-            before, last = last, ctx.visible(lambda: self.observe(ctx, state))
-            if last.phase == "live" and last != before:
-                log.info("the run %s: %s", state.id, last.reason)
+            last = ctx.visible(lambda: self.observe(ctx, state))
+            if last.phase == "live":
+                ctx.progress(f"The run {state.id}: {last.reason}")
             return None if last.phase in ("live", "stopping") else last
 
         ctx.lift_deadline()
@@ -308,7 +310,7 @@ class RunResource(Resource[R, Clients]):
         except Problem as failure:
             fate = (
                 f"The run (request id {new.request_id}) may still be going, and could not be cancelled: "
-                f"{failure.summary}\n\n{_NEXT_APPLY}"
+                f"{failure.summary}\n\n{_afterwards(ctx)}"
             )
         ctx.save(new)
         cause = error if isinstance(error, Problem) else Problem("Interrupted.", "".join(error.args))
@@ -319,11 +321,17 @@ class RunResource(Resource[R, Clients]):
         ctx.save(state)
         if state.wait and progress.phase == "failed":
             raise Problem(f"The run {state.id} failed: {progress.reason or 'no reason given'}", progress.detail)
+        if progress.phase in ("succeeded", "ready"):
+            ctx.progress(f"The run {state.id} {'is ready' if progress.phase == 'ready' else 'has succeeded'}.")
 
 
 def starts(plan: Plan[R]) -> bool:
     """Whether the plan starts a run. The host shows only the warnings of a replacement's first plan."""
     return bool(plan.replacing) if plan.old else plan.notes.get("earlier") != "same inputs"
+
+
+def _afterwards(ctx: Context[R]) -> str:
+    return _UNRECORDED if ctx.stateless else _NEXT_APPLY
 
 
 def _span(seconds: float) -> str:

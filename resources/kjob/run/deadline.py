@@ -8,8 +8,13 @@ def impose(root: Object, mode: str, limit: int) -> None:
     if limit and mode != "RayCluster":
         spec = root["spec"]["template"]["spec"] if mode == "Slurm" else root["spec"]
         spec["activeDeadlineSeconds"] = min(limit, spec.get("activeDeadlineSeconds") or limit)
-        if "rayClusterSpec" in spec and "deletionStrategy" not in spec:  # or the work would go on, marked as failed
-            spec["shutdownAfterJobFinishes"] = True
+        shut_down_after(root)  # or the work would go on, marked as failed
+
+
+def shut_down_after(root: Object) -> None:
+    """A RayJob's own cluster outlives it, unless its spec says otherwise."""
+    if "rayClusterSpec" in root["spec"] and "deletionStrategy" not in root["spec"]:
+        root["spec"]["shutdownAfterJobFinishes"] = True
 
 
 def outlives(root: Object) -> bool:

@@ -71,7 +71,7 @@ class KjobRunResource(RunResource[KjobRun], InCluster[KjobRun]):
                     ctx.warn(*notice, at="script")
             super().review(ctx, plan)
         except Problem as refusal:
-            if plan.old or plan.new.script not in self.api.get(_MaybeTainted).scripts:
+            if plan.old or ctx.stateless or plan.new.script not in self.api.get(_MaybeTainted).scripts:
                 raise
             ctx.warn(refusal.summary, f"An apply will not start this script again. {refusal.detail}", at=refusal.path)
 
@@ -137,13 +137,13 @@ class KjobRunResource(RunResource[KjobRun], InCluster[KjobRun]):
             )
             if view.blind:  # perhaps through Ctrl-C, whose message must keep the last real reason
                 ctx.check_stop()
-            if waiting and ctx.verb == "create" and (stuck := self._watch.stuck(view, state, root)):
+            if waiting and ctx.making and (stuck := self._watch.stuck(view, state, root)):
                 return self._cancel_stuck(ctx, state, stuck)
             reason, state.status_reason = pending or word, None
         state.status, state.pending_reason = word, pending or None
         if phase != "failed":
             return Progress(phase, reason)
-        if ctx.verb == "create" and deadline.outlives(root):
+        if ctx.making and deadline.outlives(root):
             _delete(self.kube(ctx), build.KINDS[state.mode], root["metadata"])
         ending = f"The end of its log:\n{state.logs}" if state.logs else "No log is available."
         return Progress(phase, state.status_reason or reason, ending)
@@ -227,6 +227,8 @@ class KjobRunResource(RunResource[KjobRun], InCluster[KjobRun]):
         if new.mode == "Slurm":
             new.slurm_job_id = launch.job_id
         deadline.impose(objects[0], new.mode, self.time_limit(new))
+        if ctx.stateless:  # no destroy will follow
+            deadline.shut_down_after(objects[0])
 
         meta["name"] = build.name_of(new, suffix)  # chosen here, so that a repeated request makes nothing
         for field in IN_PLACE:

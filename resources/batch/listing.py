@@ -1,0 +1,114 @@
+"""Queries of Batch: their filters, and each kind's objects, a page at a time."""
+
+from collections.abc import Iterable, Iterator
+from typing import Literal
+
+from resources.clients import Clients
+from resources.clients.aws import Service, batch
+from resources.common.aws import InRegion
+from resources.common.mapping import Json
+from tfplugin import CallError, Identity, Listed, arg
+
+BY_ARN = Identity("arn")
+"""As in hashicorp/aws."""
+_SUFFIXES = {batch.DEFINITION.noun: ":{revision}", batch.JOB.noun: " ({status})"}
+"""Of the titles of those whose names are not unique."""
+
+
+class SwitchedFilter(InRegion):
+    """What is being deleted is left out."""
+
+    state: Literal["ENABLED", "DISABLED"] | None = arg("Only those in this state.", default=None)
+    status: Literal["CREATING", "UPDATING", "VALID", "INVALID"] | None = arg("Only this status.", default=None)
+
+
+class DefinitionFilter(InRegion):
+    """One result for each name: its newest active revision."""
+
+    all_revisions: bool = arg("One result for each active revision instead.", default=False)
+
+
+class PolicyFilter(InRegion):
+    """Every scheduling policy of the region."""
+
+
+class JobFilter(InRegion):
+    """The jobs that Batch still remembers, queue by queue. An array or a multi-node job is one result."""
+
+    job_queue: str | None = arg("Only this queue, by its name or ARN.", default=None)
+    status: Literal["SUBMITTED", "PENDING", "RUNNABLE", "STARTING", "RUNNING", "SUCCEEDED", "FAILED"] | None = arg(
+        "Only this status.", default=None
+    )
+
+
+def results(
+    api: Clients, service: Service, kind: batch.Kind, where: InRegion, found: Iterable[Json]
+) -> Iterator[Listed]:
+    for each in found:
+        name = each["jobName" if kind is batch.JOB else kind.name]
+        if where.admits(name) and where.admits_tags(each.get("tags")):
+            api.get(batch.Readers).offer(service, kind, each)
+            yield Listed({"arn": each[kind.arn]}, name + _SUFFIXES.get(kind.noun, "").format_map(each))
+
+
+def switched(service: Service, kind: batch.Kind, where: SwitchedFilter) -> Iterator[Json]:
+    """Compute environments or job queues."""
+    for each in _described(service, kind):
+        wanted = where.state in (None, each.get("state")) and where.status in (None, each.get("status"))
+        if wanted and each.get("status") not in ("DELETING", "DELETED"):
+            yield each
+
+
+def definitions(service: Service, where: DefinitionFilter) -> Iterator[Json]:
+    """Batch promises no order. So that the first results need not wait for the last page, one more call for each
+    page asks which of its revisions have a successor. Only those wait.
+    """
+    if where.all_revisions:
+        yield from _described(service, batch.DEFINITION, status="ACTIVE")
+        return
+    newest: dict[str, int] = {}
+    waiting: dict[str, Json] = {}
+    for page in service.each_page(batch.DEFINITION.describe, status="ACTIVE", maxResults=batch.MAX_KEYS):
+        fresh = set()
+        for each in page.get("jobDefinitions", []):
+            if where.admits(name := each["jobDefinitionName"]) and each["revision"] > newest.get(name, 0):
+                newest[name], waiting[name] = each["revision"], each
+                fresh.add(name)
+        if fresh and page.get("nextToken"):
+            successors = [f"{name}:{newest[name] + 1}" for name in sorted(fresh)]
+            followed = batch.describe(service, batch.DEFINITION, jobDefinitions=successors)
+            for name in sorted(fresh - {each["jobDefinitionName"] for each in followed}):
+                yield waiting.pop(name)
+    yield from (waiting[name] for name in sorted(waiting))
+
+
+def policies(service: Service, where: PolicyFilter) -> Iterator[Json]:
+    for page in service.each_page("list_scheduling_policies", maxResults=batch.MAX_KEYS):
+        listed = (each["arn"] for each in page.get("schedulingPolicies", []))
+        if arns := [arn for arn in listed if where.admits(arn.rpartition("/")[2])]:
+            yield from batch.describe(service, batch.POLICY, arns=arns)
+
+
+def jobs(service: Service, where: JobFilter) -> Iterator[Json]:
+    if named := (where.job_queue or "").strip():
+        yield from _jobs_in(service, named, where)
+        return
+    for queue in _described(service, batch.QUEUE):
+        try:
+            if queue.get("status") != "DELETED":
+                yield from _jobs_in(service, queue["jobQueueArn"], where)
+        except CallError as error:
+            if not batch.says(error, "does not exist", "not found"):
+                raise
+
+
+def _jobs_in(service: Service, queue: str, where: JobFilter) -> Iterator[Json]:
+    for status in [where.status] if where.status else (*batch.LIVE, "SUCCEEDED", "FAILED"):
+        for page in service.each_page("list_jobs", jobQueue=queue, jobStatus=status, maxResults=batch.MAX_KEYS):
+            if ids := [each["jobId"] for each in page["jobSummaryList"] if where.admits(each["jobName"])]:
+                yield from batch.describe(service, batch.JOB, jobs=ids)
+
+
+def _described(service: Service, kind: batch.Kind, **parameters: str) -> Iterator[Json]:
+    for page in service.each_page(kind.describe, **parameters):
+        yield from page.get(kind.answers, [])

@@ -1,0 +1,16 @@
+"""The action muster_batch_submit_job."""
+
+from resources.batch.job import Job, JobResource
+from resources.common.runs.action import WAIT_DOC, RunAction
+from tfplugin import arg
+
+
+class Submission(Job):
+    """Submits a job to a queue and, by default, waits until it succeeds. Ctrl-C terminates it."""
+
+    wait: bool = arg(WAIT_DOC, default=True)
+    job_definition: str = arg("An ARN, `NAME:REVISION`, or a name for its latest revision.")
+
+
+class SubmitJob(RunAction[Submission]):
+    resource = JobResource

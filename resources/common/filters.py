@@ -1,0 +1,24 @@
+"""What the `config` blocks of queries share."""
+
+import fnmatch
+from collections.abc import Mapping
+
+from tfplugin import Model, arg
+
+
+class ByName(Model):
+    name: str | None = arg(
+        "Only this name, in any letter case. `*` stands for any text, and `?` for one character.", default=None
+    )
+
+    def admits(self, name: str | None) -> bool:
+        pattern = (self.name or "").strip().removeprefix("\ufeff").replace("[", "[[]") or "*"
+        return fnmatch.fnmatchcase((name or "").lower(), pattern.lower())
+
+
+class ByTags(ByName):
+    tags: dict[str, str | None] = arg("Only what has all of these tags. A null value stands for any.", default={})
+
+    def admits_tags(self, tags: Mapping[str, str] | None) -> bool:
+        held = tags or {}
+        return all(key in held and value in (None, held[key]) for key, value in self.tags.items())

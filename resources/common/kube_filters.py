@@ -1,0 +1,17 @@
+"""The `config` blocks of queries for Kubernetes objects."""
+
+from resources.common.filters import ByName
+from resources.common.kube_names import dns_label, valid_labels
+from tfplugin import arg
+
+
+class ByLabels(ByName):
+    """What is being deleted is left out, and so is what a controller owns."""
+
+    labels: dict[str, str] = arg("Only what has all of these labels.", default={}, check=valid_labels)
+
+
+class ByNamespace(ByLabels):
+    """What is being deleted is left out, and so is what a controller owns."""
+
+    namespace: str | None = arg("Default: every namespace.", default=None, check=dns_label)

@@ -1,0 +1,109 @@
+"""Identities and queries of EMR on EKS."""
+
+import contextlib
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, Literal
+
+from resources.clients import Clients
+from resources.clients.aws import Service
+from resources.common.aws import InRegion, Region, T, account_of, region_of
+from resources.common.mapping import Json
+from resources.emr.service import CLUSTER, GOING, RUN, Kind, absence, check_id, describe
+from tfplugin import Elsewhere, Identity, Listed, NotFound, Operation, Resource, arg
+
+BY_ID = Identity("id", optional=("account_id", "region"))
+"""As hashicorp/aws names whatever an id in a region tells."""
+BY_CLUSTER_AND_ID = Identity("virtual_cluster_id", "id", optional=("account_id", "region"))
+
+
+class TemplateFilter(InRegion):
+    """Every job template of the region."""
+
+
+class ClusterFilter(InRegion):
+    """What has been deleted is left out."""
+
+    status: Literal["SUBMITTED", "BOOTSTRAPPING", "RUNNING", "ARRESTED", "TERMINATED_WITH_ERRORS"] | None = arg(
+        "Only those with this `state`.", default=None
+    )
+    eks_cluster: str | None = arg("Only those on the EKS cluster of this name.", default=None)
+
+
+class InsideFilter(InRegion):
+    virtual_cluster_id: str | None = arg("Default: each that has not been deleted.", default=None, check=check_id)
+
+
+class EndpointFilter(InsideFilter):
+    """What has been deleted is left out. So is what has failed, which a plan would replace, unless `status` says so."""
+
+    status: Literal["CREATING", "ACTIVE", "TERMINATED_WITH_ERRORS"] | None = arg(
+        "Only those with this `state`.", default=None
+    )
+
+
+class RunFilter(InsideFilter):
+    """The job runs that EMR still remembers."""
+
+    status: Literal["PENDING", "SUBMITTED", "RUNNING", "COMPLETED", "FAILED", "CANCEL_PENDING", "CANCELLED"] | None = (
+        arg("Only those with this `state`.", default=None)
+    )
+
+
+class Findable(Resource[T, Clients]):
+    """The part of a handler that tells its objects' identities, and lists them."""
+
+    kind: ClassVar[Kind]
+    region: Region
+
+    @classmethod
+    def identify(cls, state: T) -> Mapping[str, str | None]:
+        region = state.region and state.region.lower()
+        return {**super().identify(state), "account_id": account_of(state.arn), "region": region}
+
+    def import_id_of(self, ctx: Operation, identity: Mapping[str, str]) -> str | None:
+        import_id = str(super().import_id_of(ctx, identity))
+        if account := identity.get("account_id"):
+            here = self.region.service(ctx, InRegion(region=identity.get("region"))).account()
+            if here != account:
+                raise Elsewhere(import_id, "AWS account", account, here)
+        return import_id
+
+    def listing(self, ctx: Operation, where: Any) -> Iterator[Listed]:
+        service = self.region.service(ctx, where)
+        for within, each in _everything(service, self.kind, where):
+            if where.admits(each.get("name")) and _has_tags(service, self.kind, where, within | {"id": each["id"]}):
+                identity = {"id": each["id"], "account_id": account_of(each["arn"]), "region": region_of(each["arn"])}
+                identity |= {"virtual_cluster_id": within["virtualClusterId"]} if within else {}
+                state = f" ({each['state']})" if self.kind is RUN else ""
+                yield Listed(identity, (each.get("name") or each["id"]) + state)
+
+
+def _everything(service: Service, kind: Kind, where: Any) -> Iterator[tuple[dict[str, str], Json]]:
+    """Each object, after the parameter that names its virtual cluster."""
+    status = getattr(where, "status", None)
+    query: Json = {"states": [status]} if status else {}
+    if isinstance(where, EndpointFilter) and not status:
+        query["states"] = ["CREATING", "ACTIVE"]
+    if isinstance(where, ClusterFilter) and (eks := (where.eks_cluster or "").strip()):
+        query |= {"containerProviderId": eks, "containerProviderType": "EKS"}
+    if not isinstance(where, InsideFilter):
+        yield from (({}, each) for each in _live(service, kind, query))
+        return
+    named = where.virtual_cluster_id
+    for cluster in [named] if named else (each["id"] for each in _live(service, CLUSTER, {})):
+        with contextlib.suppress(*[] if named else [NotFound]), absence():
+            within = {"virtualClusterId": cluster}
+            yield from ((within, each) for each in _live(service, kind, within | query))
+
+
+def _live(service: Service, kind: Kind, query: Json) -> Iterator[Json]:
+    for page in service.each_page(f"list_{kind.noun}s", **query):
+        yield from (each for each in page.get(kind.listed, []) if each.get("state") not in GOING)
+
+
+def _has_tags(service: Service, kind: Kind, where: InRegion, ids: dict[str, str]) -> bool:
+    """EMR does not promise that a listing has them."""
+    try:
+        return not where.tags or where.admits_tags(describe(service, kind, **ids).get("tags"))
+    except NotFound:
+        return False

@@ -1,0 +1,37 @@
+"""The action muster_kjob_start_run."""
+
+from resources.common.runs.action import RunAction
+from resources.kjob.run import values
+from resources.kjob.run.handler import KjobRunResource
+from resources.kjob.run.model import KjobRun
+from tfplugin import Problem, arg, rule
+
+
+class Start(KjobRun):
+    """Launches from a kjob application profile, as `kjobctl create` does, and by default waits. Ctrl-C cancels the run.
+
+    Its objects stay in the cluster for as long as their template says. Since no destroy will follow, a RayJob's own
+    cluster is shut down when the job ends, and the modes that never end by themselves need `time`.
+    """
+
+    wait: bool = arg(
+        "Wait until the run has ended, or for Interactive and RayCluster until it is ready, and fail if it fails.",
+        default=True,
+    )
+    stream_container: list[str] | None = arg(
+        "The containers whose logs a failure shows. Default: one that failed, else the first that runs the work.",
+        default=None,
+    )
+
+    @rule
+    def ends_by_itself(self) -> None:
+        if self.mode in ("Interactive", "RayCluster") and not values.time_limit(self.time or "0"):
+            raise Problem(
+                f"A run in the mode {self.mode} never ends by itself, and no destroy ends what an action starts.",
+                "Set time, or use the resource muster_kjob_run.",
+                at="time",
+            )
+
+
+class StartKjobRun(RunAction[Start]):
+    resource = KjobRunResource

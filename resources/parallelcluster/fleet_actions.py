@@ -1,0 +1,59 @@
+"""The actions that stop and start a compute fleet."""
+
+from typing import ClassVar, TypeVar
+
+from resources.clients import Clients
+from resources.clients.pcluster import Pcluster
+from resources.parallelcluster import health
+from resources.parallelcluster.arguments import CLUSTER_NAME, Regional
+from resources.parallelcluster.cluster_model import RemoteCluster
+from resources.parallelcluster.fleet import GOALS, Fleet
+from tfplugin import Action, Cancelled, Context, Plan, Problem, Timeouts, arg, known
+
+
+class Target(Regional):
+    cluster_name: str = arg("The cluster.", check=CLUSTER_NAME)
+    wait: bool = arg("Wait until the fleet has the status.", default=True)
+
+
+class Stop(Target):
+    """Stops a cluster's compute fleet, which ends its running jobs. With AWS Batch, disables it."""
+
+
+class Start(Target):
+    """Starts a cluster's compute fleet. With AWS Batch, enables it."""
+
+
+T = TypeVar("T", bound=Target)
+
+
+class MoveFleet(Action[T, Clients]):
+    timeouts = Timeouts(invoke="3h")
+    for_slurm: ClassVar[str]
+    for_batch: ClassVar[str]
+
+    def invoke(self, ctx: Context[T], new: T) -> None:
+        api = Pcluster(self.api, ctx, new.region)
+        cluster, fleet = RemoteCluster(api, new.cluster_name).peek(), Fleet(api, new.cluster_name)
+        request = self.for_batch if (cluster.get("scheduler") or {}).get("type") == "awsbatch" else self.for_slurm
+        if request == self.for_slurm and cluster.get("computeFleetStatus") != GOALS[request]:
+            health.require_ready(cluster)
+        ctx.progress(f"Asking for the compute fleet of {new.cluster_name} to be {GOALS[request]}.")
+        fleet.request(request)
+        try:
+            if new.wait:
+                fleet.wait(ctx, request)
+        except Cancelled:
+            raise Problem("Interrupted.", f"The request stands: the fleet goes on to be {GOALS[request]}.") from None
+
+
+class StopFleet(MoveFleet[Stop]):
+    for_slurm, for_batch = "STOP_REQUESTED", "DISABLED"
+
+    def review(self, ctx: Context[Stop], plan: Plan[Stop]) -> None:
+        whose = plan.new.cluster_name if known(plan.new, "cluster_name") else "a cluster"
+        ctx.warn(f"The apply will stop the compute fleet of {whose}.", "Its running jobs end.")
+
+
+class StartFleet(MoveFleet[Start]):
+    for_slurm, for_batch = "START_REQUESTED", "ENABLED"
