@@ -27,3 +27,12 @@ def it(bare):
     """And with its object made."""
     bare.make()
     return bare
+
+
+@pytest.fixture
+def found(bare):
+    """The same, for a type that can be imported."""
+    if bare.handler.import_form is None:
+        pytest.skip("it cannot be imported")
+    bare.make()
+    return bare

@@ -55,6 +55,27 @@ class Subject:
     def import_id(self):
         return self.sample.import_id.format(**self.ours.state)
 
+    @property
+    def name(self):
+        """As a query's filter takes it."""
+        return next(filter(None, map(self.ours.state.get, ("cluster_name", "image_id", "name", "id"))))
+
+    def settle(self):
+        """Let a run get as far as it goes."""
+        if self.handler.outlives_its_object:
+            self.site.sandbox.wait(lambda: self.listed(status="RUNNING"))
+
+    @property
+    def place(self):
+        """The filters that point a query at the object's cloud, region or namespace."""
+        config = self.config()
+        return {name: config[name] for name in ("cloud", "region", "namespace") if name in config}
+
+    def listed(self, *, whole=False, **filters):
+        """The results of a query that are this object."""
+        outcome = Host(MUSTER).query(self.sample.type, self.place | filters, whole=whole, limit=1000)
+        return [each for each in outcome.results if each.identity == self.ours.identity]
+
     def another(self, **settings):
         """An empty resource of the same type, in someone else's configuration."""
         return Host(MUSTER, **settings).manage(self.sample.type)

@@ -4,6 +4,7 @@ A sample's tests run in this order. Those that leave its object as it is come fi
 """
 
 import collections
+import re
 import threading
 import time
 
@@ -82,14 +83,66 @@ def test_a_refresh_under_unknown_settings_reads_or_warns(it):
     assert it.site.calls
 
 
-def test_the_cli_imports_with_a_configuration_that_it_generates(it, workspace):
-    if it.handler.import_form is None:
-        pytest.skip("it cannot be imported")
-    tf = workspace(env=it.site.env())
-    wanted = hcl.block("import", to=it.sample.address, id=hcl.quote(it.import_id))
-    tf.plan(wanted, "-generate-config-out=it.tf")
-    assert tf.apply().actions[it.sample.address] in ("import", "update")
-    assert not it.site.writes()
+def test_a_type_has_an_identity_and_a_listing_if_it_can_be_imported():
+    for name, handler in ((name, resolve(reference)) for name, reference in MUSTER.resources.items()):
+        assert bool(handler.import_form) == bool(handler.identity) == bool(handler.filters), name
+
+
+def test_an_import_by_identity_is_one_by_id(found):
+    (by_id := found.another()).import_(found.import_id)
+    identity, required = found.ours.identity, found.handler.identity.required
+    assert all(identity.values()) and by_id.identity == identity
+    typed = {name: f"\ufeff{value}\r\n" for name, value in identity.items()}
+    least = {name: value for name, value in identity.items() if name in (*required, "namespace")}
+    for given in (identity, typed, least):
+        (imported := found.another()).import_(given)
+        assert (imported.generated() | {"region": None}, imported.identity) == (
+            by_id.generated() | {"region": None},
+            identity,
+        )
+    assert f"has no {required[0]}" in found.another().import_(identity | {required[0]: " "}, fails=True).errors
+
+
+def test_a_query_finds_it_as_an_import_does(found):
+    found.settle()
+    (imported := found.another()).import_(found.ours.identity)
+    (light,), (whole,) = found.listed(), found.listed(whole=True)
+    assert (light.state, light.title, whole.state) == (None, whole.title, imported.state)
+    assert found.name in light.title and not found.site.writes()
+
+
+def test_each_filter_of_a_query_narrows_it(found):
+    found.settle()
+    name, takes, config = found.name, fields(found.handler.filters), found.config()
+    assert found.listed(name=f" {name.upper()} ") and found.listed(name=f"?{name[1:-1]}*")
+    assert not found.listed(name=name[:-1]) and not found.listed(name=f"[{name[0]}]{name[1:]}")
+    for word in takes.keys() & {"tags", "labels", "metadata"}:
+        own = config.get(word) or {}
+        assert found.listed(**{word: own}) and not found.listed(**{word: own | {"nobody": "has-this"}})
+        assert not own or not found.listed(**{word: dict.fromkeys(own, "another")})
+    if "status" in takes:
+        assert sum(bool(found.listed(status=each.lower())) for each in takes["status"].shape.choices) == 1
+    if "namespace" in takes:
+        assert found.listed(namespace=None) and not found.listed(namespace="kube-public")
+
+
+def test_a_query_that_gets_no_answer_fails(found, patience):
+    patience(0.005)
+    with found.answering(lambda *_: PAGE):
+        assert not found.another().host.query(found.sample.type, found.place, fails=True).results
+
+
+def test_terraform_queries_it_and_imports_it_with_no_change(found, workspace):
+    tf = workspace(env=found.site.env())
+    tf.write(hcl.query(found.sample.type, found.place | {"name": found.name}), "it.tfquery.hcl")
+    queried = tf.run("query", "-json", "-generate-config-out=it.tf")
+    assert found.ours.identity in [each["identity"] for each in queried.found] and not queried.warnings
+    assert not re.search(
+        r"^  (id|arn|tags_all|wait|\w+ += false)\b", (tf.dir / "it.tf").read_text().split("import {")[0], re.M
+    )
+    applied = tf.apply()
+    assert (set(applied.actions.values()), applied.warnings, found.site.writes()) == ({"import"}, "", [])
+    assert found.ours.identity in [each["identity"] for each in tf.instances().values()]
 
 
 def test_a_plan_only_gets_more_certain(it):
@@ -205,6 +258,20 @@ def test_a_generated_configuration_takes_an_edit(it):
     it.ours.state, it.ours.private = imported.state, imported.private
     it.edited(name)
     it.ours.apply(it.config())
+
+
+def test_what_opentofu_generates_plans_no_change_and_takes_an_edit(found, workspace):
+    """It never asks the provider, and writes every argument."""
+    tf, address = workspace(env=found.site.env(), cli="tofu"), found.sample.address
+    tf.plan(hcl.block("import", to=address, id=hcl.quote(found.import_id)), "-generate-config-out=it.tf")
+    assert tf.apply().actions == {address: "import"} and not found.site.writes()
+    local = {name: value for name, value in found.config().items() if found.handler.fields()[name].field.local}
+    for name in [name for name in found.sample.edits if name not in local][-1:]:
+        tf.write(hcl.document(address, local | {name: found.config(name)[name]}), "override.tf.json")
+        assert tf.apply().actions == {address: "update"} and found.site.writes()
+        found.ours.open(tf.state(address))
+        found.edited(name)
+        found.ours.apply(found.config())
 
 
 def test_a_replacement_that_creates_first_loses_neither(it):

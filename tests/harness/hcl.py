@@ -33,6 +33,16 @@ def resource(address, *lines, **arguments):
     return block('resource "{}" "{}"'.format(*address.split(".")), *lines, **arguments)
 
 
+def query(kind, filters=None, name="all", **arguments):
+    """A list block. `filters` are plain values."""
+    config = [block("config", **literals(filters))] if filters else []
+    return block(f'list "{kind}" "{name}"', *config, provider=kind.partition("_")[0], **arguments)
+
+
+def action(address, *lines, **arguments):
+    return block('action "{}" "{}"'.format(*address.split(".")), block("config", *lines, **arguments))
+
+
 def default_tags(tags):
     return block('provider "muster"', block("default_tags", tags=tags))
 

@@ -32,6 +32,16 @@ class Result:
         return [each["snippet"]["code"].strip() for each in self.diagnostics if "snippet" in each]
 
     @property
+    def found(self):
+        """What a query listed: each with `address`, `display_name` and `identity`."""
+        return [event["list_resource_found"] for event in self.events if event["type"] == "list_resource_found"]
+
+    @property
+    def progress(self):
+        """What actions have said."""
+        return [event["hook"]["message"] for event in self.events if event["type"] == "action_progress"]
+
+    @property
     def drift(self):
         return self._changes("resource_drift")
 
