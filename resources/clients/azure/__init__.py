@@ -3,7 +3,7 @@
 import functools
 import threading
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from resources.clients import Clients
@@ -86,11 +86,15 @@ class Azure:
 
     def items(self, doing: str, path: str, **query: str) -> list[dict[str, Any]]:
         """Every page of a listing."""
-        page, found = self.call(doing, "GET", path, **query).document(), []
+        return list(self.each(doing, path, **query))
+
+    def each(self, doing: str, path: str, **query: str) -> Iterator[dict[str, Any]]:
+        """The same, a page at a time."""
+        page = self.call(doing, "GET", path, **query).document()
         while True:
-            found += page["value"]
+            yield from page["value"]
             if not page.get("nextLink"):
-                return found
+                return
             page = self._ctx.retry(functools.partial(self._send, doing, "GET", page["nextLink"])).document()
 
     def finish(self, started: Reply) -> None:

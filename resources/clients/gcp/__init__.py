@@ -3,7 +3,7 @@
 import functools
 import threading
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from resources.clients import Clients
@@ -80,6 +80,13 @@ class Gcp:
             if is_missing(error, path):
                 return None
             raise
+
+    def pages(self, doing: str, path: str, **query: str) -> Iterator[dict[str, Any]]:
+        while True:
+            yield (page := self.get(doing, path, **query))
+            if not page.get("nextPageToken"):
+                return
+            query["pageToken"] = page["nextPageToken"]
 
     def post(self, doing: str, path: str, body: object) -> dict[str, Any]:
         """For a call that is no operation, and does no harm if it is repeated."""

@@ -10,7 +10,7 @@ Failures are Problems whose *summary* holds the cause, because CML shows nothing
 import contextlib
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
 
 from resources.clients import Clients
@@ -23,6 +23,7 @@ CLOUDS = tuple(_BACKENDS)
 DEFAULT_DISK_GB = 35
 
 Phase = Literal["starting", "running", "stopped", "remains", "ended", "failed"]
+Role = Literal["runner", "machine", "unknown"]
 
 
 class Marks(NamedTuple):
@@ -144,6 +145,33 @@ class Found(NamedTuple):
     cluster: str = ""
     missing: bool = False
     """Only parts were seen. While the machine is young, that may be a stale answer."""
+
+
+class Sighting(NamedTuple):
+    """A machine as a survey shows it. Anyone who may tag it can have written its texts."""
+
+    id: str
+    region: str
+    """The cloud's own name (on GCP the zone, on Kubernetes the one asked for): `CLOUD/REGION/ID` imports it."""
+    maker: Literal["muster", "go"]
+    role: Role
+    """Unknown with a `doubt`, and for the Go provider's on AWS and Azure, where only the user data tells."""
+    phase: Phase
+    """Never `ended`: a finished Job is `stopped`, though a read takes it for gone. On Azure, a VM that could not be
+    made is `failed` and a group without a VM `remains`; a create that is under way passes through both."""
+    instance_type: str
+    """The cloud's own name. On Kubernetes, the container's limits."""
+    launch_time: str | None
+    """RFC 3339 in UTC, as is the next."""
+    expires: str | None
+    metadata: Mapping[str, str]
+    """Its tags, labels or annotations, less those of the providers."""
+    marks: Marks
+    """As `find` gives them."""
+    account: str
+    """`Found.account`."""
+    doubt: str = ""
+    """Why `marks.record` proves nothing: it is damaged, or came from another machine. That one may have this `id`."""
 
 
 class Making(Protocol):
@@ -275,6 +303,13 @@ class Backend(ABC):
         """For an import by bare id: the `Ref.region` in which this machine is, or None.
 
         Return None at once, and probe no metadata service, if the environment has no credentials for this cloud.
+        """
+
+    @abstractmethod
+    def survey(self, region: str, only: str = "") -> Iterator[Sighting]:
+        """What muster or the Go provider made in a `Ref.region`, or in the context's namespace, and has not ended.
+
+        Pages are fetched no sooner than they are needed. `only` is one id, which is then asked for by name.
         """
 
 

@@ -12,7 +12,7 @@ T = TypeVar("T")
 SIZES = ("s", "m", "l", "xl")
 RESERVED = "muster-"
 """No key of the user's `metadata` starts with this."""
-EXPIRES, RECORD = f"{RESERVED}expires", f"{RESERVED}record"
+EXPIRES, RECORD, SEAL = f"{RESERVED}expires", f"{RESERVED}record", f"{RESERVED}seal"
 _TAG_LENGTH = 250
 
 

@@ -3,6 +3,7 @@
 import base64
 import datetime
 import re
+import urllib.parse
 import uuid
 
 from tests.sandbox.azure.entra import CLIENT, SECRET, TENANT, Entra
@@ -26,6 +27,11 @@ _PATH = re.compile(
     rf"(?P<group>{ROOT}/resourceGroups/[-\w.()]+)"
     r"(/providers/(?P<space>[\w.]+)/(?P<kind>\w+)/[-\w.]+(/(?P<child>\w+)(?P<named>/[-\w.]+)?)?)?"
 )
+_LISTINGS = {
+    f"{ROOT}/resourcegroups": ("Microsoft.Resources", "resourceGroups"),
+    f"{ROOT}/locations": ("Microsoft.Resources", "locations"),
+    f"{ROOT}/providers/Microsoft.Compute/virtualMachines": ("Microsoft.Compute", "virtualMachines"),
+}
 _JOINS = {
     "virtualNetworks": ["networkSecurityGroups/join/action"],
     "networkInterfaces": ["virtualNetworks/subnets/join/action", "publicIPAddresses/join/action"],
@@ -56,7 +62,7 @@ class Azure(FakeCloud):
     def reset(self):
         super().reset()
         self.resisting, self._power, self.entra = 0, {}, Entra(self)
-        self.roles, self.extension_error = Roles(self), ""
+        self.roles, self.extension_error, self.page_size = Roles(self), "", 50
 
     def holds(self):
         with self.lock:
@@ -97,7 +103,13 @@ class Azure(FakeCloud):
         """What the Go provider leaves: nothing goes with the VM, and it has no boot diagnostics."""
         group = f"{ROOT}/resourceGroups/{name}"
         parts = {
-            f"Compute/virtualMachines/{name}": {"timeCreated": "2024-03-11T09:15:30.1234567+00:00"},
+            f"Compute/virtualMachines/{name}": {
+                "timeCreated": "2024-03-11T09:15:30.1234567+00:00",
+                "vmId": str(uuid.uuid4()),
+                "hardwareProfile": {"vmSize": "Standard_F8s_v2"},
+                "osProfile": {"computerName": "iterative", "adminUsername": "ubuntu"},
+                "storageProfile": {"osDisk": {"name": f"{name}-hdd"}},
+            },
             f"Compute/disks/{name}-hdd": {},
             f"Network/networkSecurityGroups/{name}-nsg": {},
             f"Network/publicIPAddresses/{name}-ip": {"ipAddress": "203.0.113.44"},
@@ -129,6 +141,8 @@ class Azure(FakeCloud):
             return self.perform("operations/read", lambda: self._operation(request))
         if listed := re.fullmatch(rf"({ROOT}/resourceGroups/[-\w.()]+)/resources", path):
             return self.perform("resourceGroups/resources/read", lambda: self._list(principal, request, listed[1]))
+        if call := _LISTINGS.get(path):
+            return self.perform(f"{call[1]}/list", lambda: self._list_all(principal, request, *call))
         if not (found := _PATH.fullmatch(path)):
             raise Refusal(404, "SubscriptionNotFound", "The subscription could not be found.")
         space, kind = found["space"] or "Microsoft.Resources", found["kind"] or "resourceGroups"
@@ -146,7 +160,7 @@ class Azure(FakeCloud):
         return self.perform(call, answer)
 
     def _authorise(self, principal, space, call, request):
-        needed = [f"{space}/{'subscriptions/' if call.startswith('resourceGroups') else ''}{call}"]
+        needed = [f"{space}/{'subscriptions/' if space == 'Microsoft.Resources' else ''}{call}"]
         needed += [f"Microsoft.Network/{each}" for each in _JOINS.get(call.removesuffix("/write"), [])]
         if "userAssignedIdentities" in request.json.get("identity", {}):
             needed.append("Microsoft.ManagedIdentity/userAssignedIdentities/assign/action")
@@ -168,13 +182,33 @@ class Azure(FakeCloud):
         return self.objects[path]
 
     def _read(self, call, kind, request, group):
-        held = self._get(request.path)
+        held = _named(self._get(request.path))
         if request.query.get("$expand") != ["instanceView"]:
             return reply(200, held)
-        statuses = [{"code": f"ProvisioningState/{held['properties']['provisioningState'].lower()}"}]
-        if power := self._power.get(request.path):
+        return reply(200, held | {"properties": held["properties"] | self._view(held)})
+
+    def _view(self, machine):
+        statuses = [{"code": f"ProvisioningState/{machine['properties']['provisioningState'].lower()}"}]
+        if power := self._power.get(machine["id"]):
             statuses.append({"code": f"PowerState/{power}", "displayStatus": f"VM {power}"})
-        return reply(200, held | {"properties": held["properties"] | {"instanceView": {"statuses": statuses}}})
+        return {"instanceView": {"statuses": statuses}}
+
+    def _list_all(self, principal, request, space, kind):
+        """As Azure does, this gives VMs their power or the rest but not both, and their group in upper case."""
+        query = {key: values[0] for key, values in request.query.items()}
+        known = {"api-version", "skip", *["statusOnly"] * (kind == "virtualMachines")}
+        assert request.method == "GET" and query["api-version"] == VERSIONS[space] and query.keys() <= known
+        self._authorise(principal, space, f"{kind}/read", request)
+        held = [_named(each) for path, each in sorted(self.objects.items()) if path.split("/")[-2] == kind]
+        if kind == "locations":
+            held = [{"name": name} for name in LOCATIONS]
+        if query.get("statusOnly") == "true":
+            held = [{"id": each["id"], "name": each["name"], "properties": self._view(each)} for each in held]
+        for each in held if kind == "virtualMachines" else ():
+            each["id"] = re.sub(r"(?<=/resourceGroups/)[^/]+", lambda name: name[0].upper(), each["id"])
+        end = (start := int(query.get("skip", 0))) + self.page_size
+        link = f"{self.url}{request.path}?{urllib.parse.urlencode(query | {'skip': end})}"
+        return reply(200, {"value": held[start:end]} | ({"nextLink": link} if end < len(held) else {}))
 
     def _list(self, principal, request, group):
         """Two to a page."""
@@ -311,6 +345,10 @@ class Azure(FakeCloud):
 
 def _state(name):
     return {"provisioningState": name}
+
+
+def _named(resource):
+    return resource | {"name": resource["id"].rpartition("/")[2]}
 
 
 def _name_principals(machine):

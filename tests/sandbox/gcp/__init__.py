@@ -64,7 +64,7 @@ class Gcp(FakeCloud):
     def reset(self):
         super().reset()
         self.unoffered, self._requests, self.accounts = set(), {}, Accounts(self)
-        self.quota_project, self.iam, self.policies = None, Iam(self), {}
+        self.quota_project, self.iam, self.policies, self.page_size = None, Iam(self), {}, 500
 
     def holds(self):
         """The paths of everything but the network and firewall rule that all machines share."""
@@ -93,15 +93,20 @@ class Gcp(FakeCloud):
         with self.lock:
             del self.objects[f"{self.instance(name)['zone']}/instances/{name}"]
 
-    def add_go_machine(self, name, zone):
+    def add_go_machine(self, name, zone, script="#!/bin/bash"):
         """What the Go provider leaves."""
         interface = {"networkIP": "10.132.0.2", "accessConfigs": [{"natIP": "203.0.113.44"}]}
+        interface["network"] = f"https://www.googleapis.com/compute/v1/{ROOT}/global/networks/iterative"
         self.objects[f"{ROOT}/zones/{zone}/instances/{name}"] = {
             "name": name,
             "zone": f"{ROOT}/zones/{zone}",
             "status": "RUNNING",
             "creationTimestamp": "2024-03-11T02:15:30.000-07:00",
             "networkInterfaces": [interface],
+            "id": str(secrets.randbits(63)),
+            "machineType": f"https://www.googleapis.com/compute/v1/{ROOT}/zones/{zone}/machineTypes/g1-small",
+            "tags": {"items": [name]},
+            "metadata": {"items": [{"key": "startup-script", "value": script}]},
         }
         for way in ("ingress", "egress"):
             self.objects[f"{ROOT}/global/firewalls/{name}-{way}"] = {"name": f"{name}-{way}", "targetTags": [name]}
@@ -175,11 +180,23 @@ class Gcp(FakeCloud):
             wanted = re.fullmatch(r'name = "(.*)"', parameters["filter"])[1]
             found = [each for key, each in self.objects.items() if key.endswith(f"/instances/{wanted}")]
             return {"items": {each["zone"].removeprefix(f"{ROOT}/"): {"instances": [each]} for each in found}}
+        if verb == "list":
+            return self._list(path, parameters)
         if verb == "getSerialPortOutput":
             if self._get(path.removesuffix("/serialPort"))["status"] != "RUNNING":
                 raise _not_ready(path)
             return {"contents": self.consoles.get(parameters["instance"], "")[int(parameters.get("start", 0)) :]}
         return self._get(path)
+
+    def _list(self, path, parameters):
+        """By name. An empty page has no `items`."""
+        assert "filter" not in parameters
+        keys = sorted(
+            key for key in self.objects if key.startswith(f"{path}/") and key > parameters.get("pageToken", "")
+        )
+        page = keys[: min(int(parameters.get("maxResults", 500)), self.page_size)]
+        answer = {"kind": "compute#instanceList"} | ({"items": [self.objects[key] for key in page]} if page else {})
+        return answer | ({"nextPageToken": page[-1]} if page != keys else {})
 
     def _get(self, path):
         if path not in self.objects:

@@ -3,14 +3,14 @@
 import contextlib
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from resources.clients import Clients
 from resources.clients.aws import Aws, Service
-from resources.runner.clouds import Backend, Boot, Found, Making, Marks, Phase, Ref, Spec, tables
-from resources.runner.clouds.aws import choices, images, instances, network
-from resources.runner.clouds.aws.instances import Instance
+from resources.runner.clouds import Backend, Boot, Found, Making, Marks, Ref, Sighting, Spec, tables
+from resources.runner.clouds.aws import choices, images, instances, network, survey
+from resources.runner.clouds.aws.instances import PHASES, Instance
 from resources.runner.clouds.aws.network import DENIED, NotVisibleYet, filters
 from tfplugin import CallError, Context, Namesake, NotFound, Problem, TimedOut, Transient, log
 
@@ -20,7 +20,6 @@ LAG_SECONDS = 300
 PROFILE_SECONDS = 120
 """For how long EC2 may not know an instance profile, a group or a key pair that was just made."""
 
-_PHASES: dict[str, Phase] = {"pending": "starting", "running": "running", "stopping": "stopped", "stopped": "stopped"}
 _ZONE_FAILURES = (
     "InsufficientInstanceCapacity",
     "InsufficientCapacity",
@@ -100,8 +99,8 @@ class AwsBackend(Backend):
 
     def find(self, ref: Ref) -> Found:
         held, namesake = self._held(ref)
-        instance = max(held, key=lambda each: (each["State"]["Name"] in _PHASES, each["LaunchTime"]), default=None)
-        phase = _PHASES.get(instance["State"]["Name"], "ended") if instance else "ended"
+        instance = max(held, key=lambda each: (each["State"]["Name"] in PHASES, each["LaunchTime"]), default=None)
+        phase = PHASES.get(instance["State"]["Name"], "ended") if instance else "ended"
         if namesake:
             self.ctx.warn(namesake.summary, namesake.detail)
         elif phase == "ended" and _has_key_pair(self._ec2(ref.region), ref.id):
@@ -174,6 +173,9 @@ class AwsBackend(Backend):
                 if each["RegionName"] not in likely and self._holds(each["RegionName"], machine_id, certain=False):
                     return str(each["RegionName"])
         return None
+
+    def survey(self, region: str, only: str = "") -> Iterator[Sighting]:
+        yield from survey.survey(self._ec2(region), choices.place(region)[1], only)
 
     def _holds(self, region: str, machine_id: str, *, certain: bool) -> bool:
         """Unless `certain` that the region is open to the caller, a refusal counts as no."""

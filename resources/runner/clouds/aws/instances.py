@@ -3,12 +3,13 @@
 from typing import Any
 
 from resources.clients.aws import Service
-from resources.runner.clouds import Marks, tables
+from resources.runner.clouds import Marks, Phase, tables
 from resources.runner.clouds.aws.network import filters
 from tfplugin import CallError
 
 Instance = dict[str, Any]
 
+PHASES: dict[str, Phase] = {"pending": "starting", "running": "running", "stopping": "stopped", "stopped": "stopped"}
 _UNKNOWN = "InvalidInstanceID.NotFound"
 
 
@@ -21,7 +22,7 @@ def alive(held: list[Instance]) -> list[Instance]:
 
 
 def marks(instance: Instance) -> Marks:
-    return Marks(instance["InstanceId"], None, tables.record_from(_tags(instance)), instance["OwnerId"])
+    return Marks(instance["InstanceId"], None, tables.record_from(tags(instance)), instance["OwnerId"])
 
 
 def by_id(ec2: Service, *ids: str) -> list[Instance]:
@@ -42,11 +43,13 @@ def by_name(ec2: Service, machine_id: str) -> list[Instance]:
     def having(name: str) -> list[Instance]:
         return of(ec2.pages("describe_instances", "Reservations", Filters=filters({name: machine_id})))
 
-    def by_go(instance: Instance) -> bool:
-        tags = _tags(instance)
-        return tags.get("Name") == machine_id or (not tags and instance.get("InstanceLifecycle") == "spot")
+    return having("tag:Id") or [each for each in having("key-name") if by_go(each, machine_id)]
 
-    return having("tag:Id") or [each for each in having("key-name") if by_go(each)]
+
+def by_go(instance: Instance, machine_id: str) -> bool:
+    """For an instance with the key pair of that name."""
+    held = tags(instance)
+    return held.get("Name") == machine_id or (not held and instance.get("InstanceLifecycle") == "spot")
 
 
 def terminate(ec2: Service, ids: list[str]) -> bool:
@@ -60,5 +63,5 @@ def terminate(ec2: Service, ids: list[str]) -> bool:
     return True
 
 
-def _tags(instance: Instance) -> dict[str, str]:
+def tags(instance: Instance) -> dict[str, str]:
     return {tag["Key"]: tag.get("Value", "") for tag in instance.get("Tags", [])}

@@ -3,32 +3,23 @@
 import functools
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from resources.clients import azure
 from resources.clients.azure import environment
 from resources.clients.http import Reply
-from resources.runner.clouds import Backend, Boot, Found, Making, Marks, Phase, Ref, Spec, tables
-from resources.runner.clouds.azure import choices, parts, removal
-from resources.runner.clouds.azure.parts import Group, is_deleting
-from resources.runner.clouds.rest import no_zone, snippet, utc
+from resources.runner.clouds import Backend, Boot, Found, Making, Marks, Ref, Sighting, Spec, tables
+from resources.runner.clouds.azure import choices, parts, removal, survey
+from resources.runner.clouds.azure.parts import VACATED, Group, is_deleting, tags_of
+from resources.runner.clouds.rest import no_zone, snippet
 from tfplugin import CallError, NotFound, Problem, Transient, log
 
 SCRIPT_BYTES, CONSOLE_CHARACTERS, DELETE_ATTEMPTS = 65535, 64 * 1024, 3
 ZONES = ("", "1", "2", "3")
 """With no zone, Azure places the VM itself."""
-VACATED = f"{tables.RESERVED}vacated"
-"""The tag of a group whose machine was deleted, and which stays for the sake of what else is in it."""
 
 _ZONE_FAILURES = ("AllocationFailed", "AllocationRequest", "SkuNotAvailable", "AvailabilityZone")
-_PHASES: Mapping[str, Phase] = {
-    "running": "running",
-    "stopping": "stopped",
-    "stopped": "stopped",
-    "deallocating": "stopped",
-    "deallocated": "stopped",
-}
 
 
 class AzureBackend(Backend):
@@ -106,10 +97,11 @@ class AzureBackend(Backend):
         tags = {**spec.metadata, **({tables.EXPIRES: boot.expires} if boot.expires else {})}
         common = {"location": choices.location(spec.region), "tags": tags}
         earlier = self._read_group(group) or {}  # also fails on bad credentials, while there is nothing to undo
-        if earlier and VACATED not in _tags(earlier):
+        if earlier and VACATED not in tags_of(earlier):
             raise Problem(f"The resource group {spec.id} exists already.", "Import the machine, or use another id.")
         making.begin(group.subscription)
-        body = {"location": earlier.get("location", common["location"]), "tags": tags | tables.record_tags(boot.record)}
+        marked = parts.group_tags(group, tags, boot.record)
+        body = {"location": earlier.get("location", common["location"]), "tags": marked}
         making.once(lambda: self._api.once(f"Creating resourceGroups/{spec.id}", "PUT", group.path, body))
         making.accepted()
         right = removal.Removal(self._api, self.ctx, group, spec, shared=bool(earlier))
@@ -124,7 +116,7 @@ class AzureBackend(Backend):
 
     def find(self, ref: Ref) -> Found:
         group = self._group(ref)
-        if not (held := self._read_own(ref)) or VACATED in _tags(held):
+        if not (held := self._read_own(ref)) or VACATED in tags_of(held):
             raise NotFound(f"Azure has no resource group {ref.id}.")
         machine, marks = self._claim(ref, held)
         if is_deleting(held) or not machine or is_deleting(machine):  # Azure may give a deletion up
@@ -132,11 +124,10 @@ class AzureBackend(Backend):
             reason = "Its resource group is being deleted." if is_deleting(held) else evicted
             missing = not (machine or is_deleting(held))
             return Found("remains", reason=reason, marks=marks, account=group.subscription, missing=missing)
-        statuses = machine["properties"].get("instanceView", {}).get("statuses", [])
-        power = next((each["code"] for each in statuses if each["code"].startswith("PowerState/")), "")
+        statuses = survey.statuses_of(machine)
         failed = machine["properties"].get("provisioningState") == "Failed"
         found = Found(
-            _PHASES.get(power.removeprefix("PowerState/"), "stopped" if failed else "starting"),
+            survey.power_of(statuses) or ("stopped" if failed else "starting"),
             self._address(group),
             marks.created,
             "; ".join(each.get("message") or each.get("displayStatus") or each["code"] for each in statuses),
@@ -165,7 +156,7 @@ class AzureBackend(Backend):
         """A replica may deny a group that exists, so the order is sent whatever the look shows."""
         group = self._group(ref)
         if held := self._read_own(ref):
-            if VACATED in _tags(held):
+            if VACATED in tags_of(held):
                 return
             self._claim(ref, held)
         if not is_deleting(held or {}) and (cause := self._why_keep(group)):
@@ -178,6 +169,9 @@ class AzureBackend(Backend):
             return None
         machine = self._api.find("Reading the VM", Group(machine_id, self._api.subscription).machine)
         return str(machine["location"]) if machine else None
+
+    def survey(self, region: str, only: str = "") -> Iterator[Sighting]:
+        yield from survey.survey(self._api, choices.location(region), only)
 
     def _with_driver(self, found: Found, started: Reply) -> Found:
         if (outcome := self._api.outcome(started)) is None:
@@ -203,8 +197,7 @@ class AzureBackend(Backend):
     def _claim(self, ref: Ref, held: dict[str, Any]) -> tuple[dict[str, Any] | None, Marks]:
         path = self._group(ref).machine
         machine = self._api.find("Reading the VM", path, **{"$expand": "instanceView"})
-        about = machine["properties"] if machine else {}
-        ref.claim(marks := Marks(about.get("vmId", ""), utc(about.get("timeCreated")), tables.record_from(_tags(held))))
+        ref.claim(marks := survey.marks_of(held, machine))
         return machine, marks
 
     def _why_keep(self, group: Group) -> str | None:
@@ -221,7 +214,7 @@ class AzureBackend(Backend):
 
     def _vacate(self, group: Group, held: dict[str, Any] | None, cause: str) -> None:
         """Our VM takes every billed part with it. The Go provider's leaves its disk and its address."""
-        left, by_go = [], not tables.record_from(_tags(held or {}))
+        left, by_go = [], not tables.record_from(tags_of(held or {}))
         billed = (group.machine, group.disk, group.address) if by_go else (group.machine,)
         for path in group.parts:
             name = path.rpartition("/")[2]
@@ -234,7 +227,7 @@ class AzureBackend(Backend):
                 left += [] if error.code in azure.MISSING else [error.summary]
         if held:
             removal.revoke(self._api, group)
-            tags = {key: value for key, value in _tags(held).items() if not key.startswith(tables.RESERVED)}
+            tags = {key: value for key, value in tags_of(held).items() if not key.startswith(tables.RESERVED)}
             self._put(group.path, {"location": held["location"], "tags": tags | {VACATED: "true"}})
         detail = " ".join(["The machine was deleted. Delete the group once nothing in it is needed.", *left])
         self.ctx.warn(f"The resource group {group.name} stays: {cause}", detail)
@@ -319,7 +312,3 @@ class AzureBackend(Backend):
             if zones:  # a VM that failed stays, and its zone cannot change
                 self._api.finish(self._api.call("Deleting the VM that failed", "DELETE", group.machine))
         raise no_zone(choices.size(spec), reasons)
-
-
-def _tags(resource: dict[str, Any]) -> dict[str, str]:
-    return resource.get("tags") or {}

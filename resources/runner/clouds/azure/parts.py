@@ -2,10 +2,17 @@
 
 import base64
 import re
+import time
 from typing import Any
 
-from resources.runner.clouds import Boot, Spec
+from resources.runner.clouds import Boot, Spec, sightings, tables
 from resources.runner.clouds.azure import choices
+
+VACATED = f"{tables.RESERVED}vacated"
+"""The tag of a group whose machine was deleted, and which stays for the sake of what else is in it."""
+CREATED = f"{tables.RESERVED}created"
+"""Azure documents no time of creation for a group."""
+TAG_LIMIT = 50
 
 
 class Group:
@@ -38,6 +45,17 @@ class Group:
 
 def is_deleting(resource: dict[str, Any]) -> bool:
     return bool(resource.get("properties", {}).get("provisioningState") == "Deleting")
+
+
+def tags_of(resource: dict[str, Any]) -> dict[str, str]:
+    return resource.get("tags") or {}
+
+
+def group_tags(group: Group, common: dict[str, str], record: str) -> dict[str, str]:
+    """The seal and the time go in as far as there is room."""
+    now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+    tags = common | tables.record_tags(record) | sightings.seal(group.name, record) | {CREATED: now}
+    return dict(list(tags.items())[:TAG_LIMIT])
 
 
 def network(group: Group, spec: Spec) -> dict[str, dict[str, Any]]:

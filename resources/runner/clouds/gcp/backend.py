@@ -3,13 +3,13 @@
 import contextlib
 import functools
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from resources.clients import gcp
 from resources.clients.gcp import environment
-from resources.runner.clouds import Backend, Boot, Found, Making, Marks, Phase, Ref, Spec, tables
-from resources.runner.clouds.gcp import choices, removal, shared
+from resources.runner.clouds import Backend, Boot, Found, Making, Ref, Sighting, Spec, sightings, tables
+from resources.runner.clouds.gcp import choices, removal, shared, survey
 from resources.runner.clouds.gcp.choices import CLOUD
 from resources.runner.clouds.rest import no_zone, snippet, utc
 from tfplugin import CallError, NotFound, Problem, log
@@ -19,13 +19,6 @@ SHORTEST_LIFE, LONGEST_LIFE = 30, 120 * 24 * 3600
 
 _PREEMPTED = "UNSUPPORTED_OPERATION"
 _ANOTHER_ZONE = rf"RESOURCE_POOL_EXHAUSTED|STOCKOUT|{_PREEMPTED}|does not exist in zone|acceleratorTypes/.*not found"
-_PHASES: Mapping[str, Phase] = {
-    "PENDING": "starting",
-    "PROVISIONING": "starting",
-    "STAGING": "starting",
-    "REPAIRING": "starting",
-    "RUNNING": "running",
-}
 
 
 class GcpBackend(Backend):
@@ -123,11 +116,11 @@ class GcpBackend(Backend):
             raise NotFound(f"{CLOUD} has no instance {ref.id}.")
         interface = (instance.get("networkInterfaces") or [{}])[0]
         return Found(
-            _PHASES.get(instance["status"], "stopped"),
+            survey.phase_of(instance),
             (interface.get("accessConfigs") or [{}])[0].get("natIP") or interface.get("networkIP"),
             utc(instance.get("creationTimestamp")),
             instance.get("statusMessage") or f"The instance is {instance['status']}.",
-            _marks(instance),
+            survey.marks_of(instance),
             self._project(ref),
         )
 
@@ -147,7 +140,7 @@ class GcpBackend(Backend):
                 self._finish(*inserting)
         instance = self._locate(ref)
         removed = bool(self._zone) and self._remove(f"Deleting the instance {ref.id}", self._path(ref, str(self._zone)))
-        for path in self._old_firewalls(ref, likely=bool(instance and not _marks(instance).record)):
+        for path in self._old_firewalls(ref, likely=bool(instance and not survey.marks_of(instance).record)):
             self._remove(f"Deleting the firewall rule {path.rpartition('/')[2]}", path)
         if not removed:
             raise NotFound(f"{CLOUD} has no instance {ref.id}.")
@@ -156,15 +149,15 @@ class GcpBackend(Backend):
         if not environment.before_the_machine() and not environment.has_later_source():
             return None
         path = f"projects/{self._api.project}/aggregated/instances"
-        query = {"filter": f'name = "{machine_id}"'}
-        while True:
-            page = self._api.get("Listing the instances", path, **query)
+        for page in self._api.pages("Listing the instances", path, filter=f'name = "{machine_id}"'):
             for scope, held in page.get("items", {}).items():
                 if any(instance["name"] == machine_id for instance in held.get("instances", [])):
                     return str(scope).removeprefix("zones/")
-            if not page.get("nextPageToken"):
-                return None
-            query["pageToken"] = page["nextPageToken"]
+        return None
+
+    def survey(self, region: str, only: str = "") -> Iterator[Sighting]:
+        for zone in choices.zones(region):
+            yield from survey.survey(self._api, zone, only)
 
     def _project(self, ref: Ref) -> str:
         return ref.account or self._api.project
@@ -175,7 +168,7 @@ class GcpBackend(Backend):
     def _locate(self, ref: Ref) -> dict[str, Any] | None:
         for zone in sorted(choices.zones(ref.region), key=lambda zone: zone != self._zone):
             if instance := self._api.find(f"Reading the instance {ref.id}", self._path(ref, zone)):
-                ref.claim(_marks(instance))
+                ref.claim(survey.marks_of(instance))
                 self._zone = zone
                 return instance
         return None
@@ -225,11 +218,6 @@ class GcpBackend(Backend):
         return None
 
 
-def _marks(instance: dict[str, Any]) -> Marks:
-    items = {item["key"]: item.get("value", "") for item in instance.get("metadata", {}).get("items", [])}
-    return Marks(str(instance.get("id", "")), utc(instance.get("creationTimestamp")), items.get(tables.RECORD, ""))
-
-
 def _instance(
     spec: Spec, boot: Boot, zone: str, image: dict[str, Any], interface: dict[str, Any], account: choices.Account | None
 ) -> dict[str, Any]:
@@ -244,6 +232,7 @@ def _instance(
         "ssh-keys": boot.ssh_public and f"ubuntu:{boot.ssh_public}",
         tables.RECORD: boot.record,
         tables.EXPIRES: boot.expires,
+        **sightings.seal(f"{zone}/{spec.id}", boot.record),
     }
     instance: dict[str, Any] = {
         "name": spec.id,

@@ -3,15 +3,15 @@
 import contextlib
 import functools
 import os
-import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from resources.clients import Clients
 from resources.clients.kube import JOB, POD, SECRET, Cluster, Conflict, Kind, Kube, Object
 from resources.common import kube_names
-from resources.runner.clouds import Backend, Boot, Found, Making, Marks, Ref, Spec, tables
-from resources.runner.clouds.kubernetes import choices, placement
+from resources.runner.clouds import Backend, Boot, Found, Making, Ref, Sighting, Spec, sightings, tables
+from resources.runner.clouds.kubernetes import choices, placement, survey
+from resources.runner.clouds.kubernetes.status import marks_of, newest_last, phase_of
 from resources.runner.identity import is_generated
 from tfplugin import CallError, Namesake, NotFound, Place, Problem, hide
 
@@ -22,7 +22,6 @@ MAX_VARIABLE_BYTES = 131_000
 
 _NAMESPACES = "/namespaces/"
 _EVENT = Kind("v1", "Event", "events")
-_NO_SUCH_IMAGE = r"InvalidImageName|(ErrImagePull|ImagePullBackOff).*(: not found|manifest unknown)"
 
 
 class KubernetesBackend(Backend):
@@ -63,20 +62,21 @@ class KubernetesBackend(Backend):
         super().require_free(ref)
         with contextlib.suppress(NotFound):
             job = self._job(ref)
-            if _marks(job).record or "deletionTimestamp" in job["metadata"]:
+            if marks_of(job).record or "deletionTimestamp" in job["metadata"]:
                 self._remove(job)
 
     def create(self, spec: Spec, boot: Boot, making: Making) -> None:
         """The Job comes first, so that the Secret is never without its owner. Its pod waits for the Secret."""
         kube, namespace = self._kube, self._kube.namespace
         job, unowned = choices.job(spec, boot), choices.secret(spec, boot, None)
+        job["metadata"]["annotations"] |= sightings.seal(f"{namespace}/{spec.id}", boot.record)
         hide(unowned["data"])
         kube.create(JOB, namespace, job, dry_run=True)
         kube.create(SECRET, namespace, unowned, dry_run=True)
 
         def find() -> Object | None:
             found = kube.get(JOB, namespace, spec.id)
-            return found if _marks(found).record == boot.record else None
+            return found if marks_of(found).record == boot.record else None
 
         making.begin(self._account(namespace), kube.identity())
         uid = making.once(lambda: kube.create(JOB, namespace, job), find)["metadata"]["uid"]
@@ -86,26 +86,17 @@ class KubernetesBackend(Backend):
 
     def find(self, ref: Ref) -> Found:
         job = self._job(ref)
-        metadata, marks = job["metadata"], _marks(job)
+        metadata, marks = job["metadata"], marks_of(job)
         if "deletionTimestamp" in metadata:
             return Found("ended", reason="its Job is being deleted")
         pods = self._pods(job)
-        status = pods[-1]["status"] if pods else {}
-        reason = "; ".join(_reasons(status))
+        phase, reason = phase_of(job, pods)
         account, cluster = self._account(metadata["namespace"]), self._kube.confirmed(ref.cluster)
-        found = Found("starting", reason=reason, marks=marks, account=account, cluster=cluster)
+        found = Found(phase, reason=reason, marks=marks, account=account, cluster=cluster)
         if marks.record:  # the Go provider stored neither
-            found = found._replace(ip=status.get("podIP"), launch_time=metadata["creationTimestamp"])
-        if end := _condition(job.get("status", {}), "Complete", "Failed", "FailureTarget"):
-            late = end.get("reason") == "DeadlineExceeded"
-            return found._replace(phase="ended", reason="max_lifetime is over" if late else reason)
-        if status.get("phase") == "Succeeded" or (status.get("phase") == "Failed" and not job["spec"]["backoffLimit"]):
-            return found._replace(phase="ended")
-        if _condition(status, "Ready"):
-            return found._replace(phase="running")
-        if re.search(_NO_SUCH_IMAGE, reason):
-            return found._replace(phase="stopped")
-        return found if pods else found._replace(reason=self._why_no_pod(metadata))
+            ip = pods[-1]["status"].get("podIP") if pods else None
+            found = found._replace(ip=ip, launch_time=metadata["creationTimestamp"])
+        return found if pods or phase != "starting" else found._replace(reason=self._why_no_pod(metadata))
 
     def console(self, ref: Ref) -> str | None:
         job = self._job(ref)
@@ -139,6 +130,9 @@ class KubernetesBackend(Backend):
             return ""
         return None
 
+    def survey(self, region: str, only: str = "") -> Iterator[Sighting]:
+        yield from survey.survey(self._kube, region, self._account(self._kube.namespace), only)
+
     def _account(self, namespace: str) -> str:
         return f"{self._kube.address}{_NAMESPACES}{namespace}"
 
@@ -146,7 +140,7 @@ class KubernetesBackend(Backend):
         """A uid or a generated id is unique anywhere: if it is found, this is its cluster under any address."""
         job = self._kube.get(JOB, _namespace(ref), ref.id) if ref.account else self._unplaced_job(ref.id)
         certain = ref.instance or is_generated(ref.id) or not ref.account
-        ref.claim(_marks(job)._replace(place="" if certain else self.here(ref)))
+        ref.claim(marks_of(job)._replace(place="" if certain else self.here(ref)))
         return job
 
     def _unplaced_job(self, name: str) -> Object:
@@ -177,8 +171,7 @@ class KubernetesBackend(Backend):
 
     def _pods(self, job: Object) -> list[Object]:
         """The newest is last. The selector's key depends on the cluster's version."""
-        pods = self._kube.list(POD, job["metadata"]["namespace"], job["spec"]["selector"]["matchLabels"])
-        return sorted(pods, key=lambda pod: (pod["metadata"]["creationTimestamp"], pod["status"]["phase"] != "Failed"))
+        return newest_last(self._kube.list(POD, job["metadata"]["namespace"], job["spec"]["selector"]["matchLabels"]))
 
     def _why_no_pod(self, job: Object) -> str:
         """A quota, an admission rule or a missing service account shows only in the Job's events."""
@@ -199,28 +192,8 @@ def _namespace(ref: Ref) -> str:
     return ref.account.rpartition(_NAMESPACES)[2]
 
 
-def _marks(job: Object) -> Marks:
-    metadata = job["metadata"]
-    return Marks(metadata["uid"], metadata["creationTimestamp"], metadata.get("annotations", {}).get(tables.RECORD, ""))
-
-
 def _check(check: Callable[[Any], None], value: object, name: str, of: str = "") -> None:
     try:
         check(value)
     except Problem as problem:
         raise Problem(f"Invalid {name}: {problem.summary.removesuffix('.')}{of}.", problem.detail, at=name) from None
-
-
-def _condition(status: Object, *types: str) -> Object | None:
-    held = (each for each in status.get("conditions", []) if each["type"] in types and each["status"] == "True")
-    return next(held, None)
-
-
-def _reasons(pod_status: Object) -> Iterator[str]:
-    """Why a pod waits or has ended, in the cluster's words."""
-    unscheduled = [each for each in pod_status.get("conditions", []) if each["type"] == "PodScheduled"]
-    states = [state for each in pod_status.get("containerStatuses", []) for state in each.get("state", {}).values()]
-    for each in (pod_status, *unscheduled, *states):
-        code = f"exit code {each['exitCode']}" if "exitCode" in each else None
-        if words := ": ".join(filter(None, (each.get("reason"), each.get("message"), code))):
-            yield words
