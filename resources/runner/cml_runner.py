@@ -104,7 +104,7 @@ class CmlRunnerResource(Handler[CmlRunner]):
 
     def is_enlisted(self, ctx: Context[CmlRunner], state: CmlRunner) -> bool:
         if state.runner_id and not _token(state):
-            ctx.warn(f"The runner {state.id} has ended, and may still be registered.", _NO_LATER_TOKEN)
+            ctx.warn(f"No machine was found for {state.id}, which may still be registered.", _NO_LATER_TOKEN)
         return bool(state.runner_id and _token(state)) and self._registration(ctx, state).is_listed()
 
     def release(self, ctx: Context[CmlRunner], state: CmlRunner, *, seen: bool) -> None:

@@ -1,7 +1,9 @@
 import base64
+import json
 
 import pytest
 
+from resources.runner import identity
 from tests.acceptance.runner import support
 from tests.pulumi.project import imported, resource
 from tests.sandbox import ci
@@ -45,6 +47,32 @@ def test_a_runner_from_up_to_destroy_with_its_secrets_kept(project, ec2):
     assert first != second and ec2.holdings("cml-bridged") == [f"instance {second}"]
     p.destroy()
     assert ec2.holdings("cml-bridged") == []
+
+
+def test_write_only_values_are_kept_as_secret_inputs(project, ec2):
+    p, key = project("iterative", ec2), identity.new_key()
+    del p.env["CML_TOKEN"]
+    given = {"name": "unstored", "tokenWo": ci.TOKEN, "tokenWoVersion": 1, "sshPrivateWo": key}
+    said = p.up(resources={"r": runner(ec2, **given)})
+    made = p.resources()["r"]["id"]
+    assert ec2.ci.statuses()[made] == "online" and p.state("r")["sshPublic"].strip() == identity.public_key(key)
+    assert [secret for secret in (ci.TOKEN, "PRIVATE KEY") if secret in said + p.stored()] == []
+    opened = json.loads(p.run("stack", "export", "--show-secrets").stdout)["deployment"]["resources"][-1]
+    assert ci.TOKEN in str(opened["inputs"]["tokenWo"]) and ci.TOKEN not in str(opened["outputs"])
+
+    assert p.preview(resources={"r": runner(ec2, **given | {"tokenWo": "a-newer-token"})}) == {}
+    assert "replace" in p.preview(resources={"r": runner(ec2, **given | {"tokenWoVersion": 2})})["r"]
+    assert "may still be registered" not in p.destroy()  # as the guide says
+    assert ec2.holdings("cml-unstored") == [] and made in ec2.ci.statuses()
+
+
+def test_moving_to_write_only_values_replaces_nothing(project, ec2):
+    p, key = project("iterative", ec2), identity.new_key()
+    p.up(resources={"r": runner(ec2, token=ci.TOKEN, sshPrivate=key)})
+    made = p.resources()["r"]["id"]
+    p.up(resources={"r": runner(ec2, tokenWo=ci.TOKEN, tokenWoVersion=1, sshPrivateWo=key, sshPrivateWoVersion=1)})
+    assert p.resources()["r"]["id"] == made and not {"token", "sshPrivate"} & p.state("r").keys()
+    p.destroy()
 
 
 def test_after_a_refresh_a_runner_that_ended_or_stopped_is_made_again(project, ec2):

@@ -7,8 +7,9 @@ import pytest
 from cryptography.hazmat.primitives import serialization as formats
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from resources.runner import identity
+from resources.runner import identity, record
 from resources.runner.clouds import tables
+from resources.runner.machine import Machine
 from tests.acceptance.runner.azure_gcp import Cloud, on_azure  # noqa: F401
 from tests.acceptance.runner.secret_search import holds, places, traces
 from tests.acceptance.runner.support import MACHINE, RUNNER, encoded, machine, runner, tags
@@ -18,6 +19,7 @@ from tests.harness import hcl
 from tests.released.record import stored_states
 from tests.sandbox import ci
 from tests.sandbox.ci import TOKEN
+from tfplugin import arg
 from tfplugin.testing import UNKNOWN
 
 KEY, OTHER_KEY = identity.new_key(), identity.new_key()
@@ -163,6 +165,16 @@ def held_by(where, service, name):
     return "".join([whole, *records]), script
 
 
+def test_the_record_leaves_out_a_secret_that_it_has_never_heard_of():
+    class Wider(Machine):
+        password: str | None = arg("Stored.", default=None, sensitive=True, replace=True)
+        pin_wo: str | None = arg("Not stored.", default=None, write_only=True)
+        pin_wo_version: int | None = arg("Its version.", default=None)
+
+    made = Wider(cloud="aws", password=TOKEN, pin_wo=TOKEN, pin_wo_version=1, ssh_private_wo=KEY)
+    assert json.loads(record.write(made)) == {"request_id": None, "cloud": "aws", "password": None}
+
+
 @pytest.mark.parametrize("name", VERSIONS)
 def test_only_a_change_from_one_version_to_another_replaces(it, base, name):
     it.apply(base | SECRETS)
@@ -300,5 +312,5 @@ def test_without_cml_token_a_destroy_and_a_refresh_say_what_they_leave(it, base,
     it.apply(base | HIDDEN)
     (instance,) = ec2.instances(second := it["id"])
     ec2.client().terminate_instances(InstanceIds=[instance["InstanceId"]])
-    assert f"{second} has ended, and may still be registered" in it.refresh().warnings
+    assert f"No machine was found for {second}, which may still be registered" in it.refresh().warnings
     assert it.state is None and set(ec2.ci.statuses()) == {first, second}
