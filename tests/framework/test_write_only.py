@@ -3,7 +3,6 @@
 import pytest
 
 from tfplugin import Model, Problem, Provider, Resource, arg, block, output
-from tfplugin.base.mode import Mode
 from tfplugin.calls.session import Session
 from tfplugin.schema.lint import lint
 from tfplugin.schema.model import empty
@@ -96,11 +95,9 @@ def test_a_host_that_would_store_it_is_refused(value, early, in_the_plan):
     assert session.validate("safe", config, knows_write_only=True) == []
 
 
-@pytest.mark.parametrize("pulumi", [False, True])
-def test_it_is_marked_sensitive_only_for_pulumi_which_stores_it(monkeypatch, pulumi):
-    monkeypatch.setattr(Mode, "pulumi", pulumi)
+def test_it_is_optional_and_sensitive():
     (code,) = [each for each in schema_message(shape_of(Safe)).block.attributes if each.write_only]
-    assert (code.name, code.optional, code.computed, code.sensitive) == ("code_wo", True, False, pulumi)
+    assert (code.name, code.optional, code.computed, code.sensitive) == ("code_wo", True, False, True)
 
 
 def test_lint_finds_one_that_cannot_work():

@@ -55,6 +55,19 @@ class Workspace:
         self.write(hcl)
         return self.run("plan", "-json", "-out=plan.bin", *options, fails=fails)
 
+    def plan_unrefreshed(self):
+        """For a state of an earlier release. Without a refresh, the CLI plans an update just to mark an attribute that
+        is new and sensitive, although it is null. Such updates are left out of the result.
+        """
+        result = self.plan(None, "-refresh=false")
+        changes = json.loads(self.run("show", "-json", "plan.bin").stdout).get("resource_changes", [])
+        alike = {each["address"] for each in changes if each["change"]["before"] == each["change"]["after"]}
+        marked = {address for address, action in result.actions.items() if action == "update"} & alike
+        result.events = [
+            it for it in result.events if it.get("change", {}).get("resource", {}).get("addr") not in marked
+        ]
+        return result
+
     def planned(self, address):
         """The last plan's `before`, `after`, `after_unknown` and `replace_paths` for a resource."""
         changes = json.loads(self.run("show", "-json", "plan.bin").stdout)["resource_changes"]
@@ -84,10 +97,10 @@ class Workspace:
     def forget(self, address):
         self.run("state", "rm", address)
 
-    def interrupt(self, when, hcl=None, command="apply"):
+    def interrupt(self, when, hcl=None, command="apply", options=()):
         """Press Ctrl-C, as a terminal would, once `when()` is true."""
         self.write(hcl)
-        process = self.start(command, "-json", "-auto-approve")
+        process = self.start(command, "-json", "-auto-approve", *options)
         try:
             self.sandbox.wait(lambda: process.poll() is not None or when())
         finally:

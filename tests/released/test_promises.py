@@ -81,7 +81,7 @@ def test_the_cli_agrees(workspace, cli):
         resources.append(head | {"provider": f'provider["{catalog.MUSTER.address}"]', "instances": [instance]})
     w.write(json.dumps({"version": 4, "serial": 1, "lineage": "released", "resources": resources}), "terraform.tfstate")
     expected = {f"{each['type']}.{name}": each["planned"] for name, each in states.items() if each["planned"]}
-    assert w.plan(None, "-refresh=false").actions == expected
+    assert w.plan_unrefreshed().actions == expected
 
 
 def test_what_a_released_import_could_not_read_replaces_nothing():

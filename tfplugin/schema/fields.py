@@ -85,7 +85,7 @@ def arg(doc: str, *, default: T, **options: Unpack[ArgOptions]) -> T: ...
 def arg(doc: str, **options: Unpack[ArgOptions]) -> Any: ...
 def arg(doc: str, *, default: Any = MISSING, **options: Unpack[ArgOptions]) -> Any:
     """An argument: required, unless it has a default (None too) or is `computed`."""
-    if options.get("write_only"):  # masked in messages, and a secret in Pulumi's state
+    if options.get("write_only"):  # an older CLI would print the value, and Pulumi store it in the clear
         options["sensitive"] = True
     return Field("arg", doc, default, **options)
 

@@ -98,12 +98,6 @@ def _block(shape: Shape, description: str) -> pb.Schema.Block:
     return message
 
 
-def _is_sensitive(attribute: Attribute) -> bool:
-    """A CLI has no write-only value to hide, and would plan an update to put the mark on each older state."""
-    field = attribute.field
-    return (field.sensitive or field.echo) if Mode.pulumi else (field.sensitive and not field.write_only)
-
-
 def _attribute(attribute: Attribute) -> pb.Schema.Attribute:
     message = pb.Schema.Attribute(
         name=attribute.name,
@@ -112,7 +106,7 @@ def _attribute(attribute: Attribute) -> pb.Schema.Attribute:
         required=attribute.required,
         optional=not attribute.required and not attribute.is_output,
         computed=attribute.computed,
-        sensitive=_is_sensitive(attribute),
+        sensitive=attribute.field.sensitive or (attribute.field.echo and Mode.pulumi),
         write_only=attribute.field.write_only,
         deprecated=bool(attribute.field.deprecated),
     )

@@ -93,8 +93,8 @@ def test_other_spellings_of_the_old_state_plan_no_change_but_real_changes_replac
         del blocks[0]["startup_script"]
         blocks[1]["startup_script"] += "echo more\n"
 
-    assert old_workspace(workspace, ec2, spellings, marked=True).plan(None, "-refresh=false").actions == {}
-    result = old_workspace(workspace, ec2, lambda b, h: (on_aws("x")(b, h), changes(b, h))).plan(None, "-refresh=false")
+    assert old_workspace(workspace, ec2, spellings, marked=True).plan_unrefreshed().actions == {}
+    result = old_workspace(workspace, ec2, lambda b, h: (on_aws("x")(b, h), changes(b, h))).plan_unrefreshed()
     assert result.actions == {OLD_RUNNER: "replace", OLD_MACHINE: "replace"}
 
 

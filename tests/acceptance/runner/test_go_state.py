@@ -40,7 +40,7 @@ def stored(workspace, ec2):
 @pytest.mark.parametrize("kind", ["g4dn.xlarge", "m"])
 def test_an_ended_v100_runner_does_not_hold_up_the_destroy(stored, ec2, cli, kind):
     w = stored(cli, {"instance_type": kind})
-    assert w.plan(None, "-refresh=false").actions == {}
+    assert w.plan_unrefreshed().actions == {}
     assert w.plan().actions == {GPU: "create"}
     w.destroy()
     assert (ec2.holdings("cml-plain-2qpo"), ec2.ci.statuses()) == ([], {})
@@ -78,5 +78,5 @@ def test_an_image_that_the_go_provider_did_not_find_replaces_nothing(stored, ima
     fallback = "ubuntu/images/hvm-ssd/ubuntu-bionic-18.04-amd64-server-20230531"
     state = (w.dir / "terraform.tfstate").read_text()
     w.write(state.replace(w.state(PLAIN)["image"], fallback), "terraform.tfstate")
-    result = w.plan(None, "-refresh=false")
+    result = w.plan_unrefreshed()
     assert result.actions == {} and "not the configured image" in result.warnings
