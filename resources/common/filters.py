@@ -20,5 +20,8 @@ class ByTags(ByName):
     tags: dict[str, str | None] = arg("Only what has all of these tags. A null value stands for any.", default={})
 
     def admits_tags(self, tags: Mapping[str, str] | None) -> bool:
-        held = tags or {}
-        return all(key in held and value in (None, held[key]) for key, value in self.tags.items())
+        return has_all(self.tags, tags or {})
+
+
+def has_all(wanted: Mapping[str, str | None], held: Mapping[str, str]) -> bool:
+    return all(key in held and value in (None, held[key]) for key, value in wanted.items())

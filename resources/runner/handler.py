@@ -8,9 +8,9 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, ClassVar, TypeVar
 
-from resources.clients import Clients
 from resources.runner import clouds, environment, identity, record, ssh_key, write_only
 from resources.runner.clouds import Backend, Boot, Found, Making, Marks, Ref, Spec
+from resources.runner.listing import Findable
 from resources.runner.making import Progress
 from resources.runner.model import DEFAULT_REGION, Shared, cloud_name, if_known, ref_of, spec_of, trimmed
 from resources.runner.readiness import Watch
@@ -26,7 +26,6 @@ from tfplugin import (
     Place,
     Plan,
     Problem,
-    Resource,
     clone,
     differs,
     fields,
@@ -45,9 +44,8 @@ GO_FALLBACK = "ubuntu/images/hvm-ssd/ubuntu-bionic-18.04-*"
 """The image that the Go provider took on AWS when it did not find the configured one."""
 
 
-class Handler(Resource[S, Clients]):
+class Handler(Findable[S]):
     import_form = "ID, CLOUD/ID or CLOUD/REGION/ID"
-    runner: ClassVar[bool]
     variables: ClassVar[Mapping[str, str]] = environment.ANY_MACHINE
 
     @abstractmethod
@@ -99,7 +97,10 @@ class Handler(Resource[S, Clients]):
             return
         if no_image and old.image:
             new.image = None
-        new.unread_arguments = [name for name in old.unread_arguments if fields(new)[name].field.unreadable]
+        unread = old.unread_arguments
+        lasting = [name for name in unread if fields(new)[name].field.unreadable]
+        if unread != lasting and known(new, *unread) and plan.changed(*set(unread).difference(lasting)):
+            new.unread_arguments = lasting  # the configuration now describes the machine, its defaults too
 
     def takes_place_of(self, stored: S, new: S) -> bool:
         compared = set(record.arguments(new)) - {"image", "agent", "manual_removal"}
@@ -112,6 +113,7 @@ class Handler(Resource[S, Clients]):
                 plan.notes["edited"] = "yes"
             if not plan.replacing:
                 ssh_key.review_kept(ctx, plan.old, plan.config)
+                self._review_first_values(ctx, plan.old, plan)
             return
         ssh_key.review_new(ctx, plan.config)
         try:
@@ -275,6 +277,13 @@ class Handler(Resource[S, Clients]):
             return True
         new = plan.new
         return bool(self.runner or if_known(new, "max_lifetime") or if_known(new, "spot"))  # these vanish by themselves
+
+    def _review_first_values(self, ctx: Context[S], old: S, plan: Plan[S]) -> None:
+        if first := [name for name in old.unread_arguments or () if plan.changed(name)]:
+            ctx.warn(
+                f"The import of {old.id} could not read {', '.join(first)}. The apply only records what is given.",
+                "The machine stays as it is. If it was made with other values, use -replace.",
+            )
 
     def _check_arguments(self, config: S) -> None:
         if chosen := if_known(config, "id"):

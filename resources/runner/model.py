@@ -259,7 +259,7 @@ class Shared(Importable):
     ssh_public: str | None = output("The public half of the machine's SSH key.", stable=True)
     unread_arguments: list[str] | None = output(
         "After an import: the arguments that could not be read from the machine. "
-        "The next apply takes them from the configuration, and replaces nothing for them. "
+        "The first apply that sets one takes them all from the configuration, and replaces nothing for them. "
         "`name` stays listed until it is set.",
         stable=True,
     )

@@ -188,7 +188,7 @@ class Resource(Handler[M, A]):
         given = {name: value for name, value in identity.items() if name in self.fields()}
         return self.import_id(handler_shape(type(self)).python(**given))
 
-    def listing(self, ctx: Operation, where: Any) -> Iterator[Listed]:
+    def listing(self, ctx: Context[M], where: Any) -> Iterator[Listed]:
         """What the service holds that passes the `filters`, fetched no sooner than it is asked for.
 
         If the host wants whole objects, this same handler imports each before it is asked for the next.

@@ -1,0 +1,69 @@
+"""Identities and queries of machines and runners."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar, Literal, TypeVar
+
+from resources.clients import Clients
+from resources.common.filters import ByName, has_all
+from resources.runner import clouds, record
+from resources.runner.model import DEFAULT_REGION, Shared, cloud_name, ref_of, trimmed
+from tfplugin import Context, Identity, Listed, Operation, Problem, Resource, arg
+
+S = TypeVar("S", bound=Shared)
+
+
+class MachineFilter(ByName):
+    """What muster or the Go provider made. `name` matches the `id` or the `name`.
+
+    A stopped runner, which a plan would replace, is left out unless `status` asks for it. Where a machine of the Go
+    provider does not show whether it is a runner, it counts as a plain machine.
+    """
+
+    cloud: str = arg("`aws`, `azure` (or `az`), `gcp` or `kubernetes` (or `k8s`).", check=cloud_name)
+    region: str = arg("As in the resource. On Kubernetes, the context's namespace counts.", default=DEFAULT_REGION)
+    status: Literal["starting", "running", "stopped"] | None = arg("Only this `instance_status`.", default=None)
+    metadata: dict[str, str | None] = arg(
+        "Only what has all of these tags or labels. A null value stands for any.", default={}
+    )
+
+
+class Findable(Resource[S, Clients]):
+    """The part of a handler that tells its machines' identities, and lists them."""
+
+    identity = Identity("id", optional=("cloud", "region"))
+    filters = MachineFilter
+    runner: ClassVar[bool]
+
+    @classmethod
+    def identify(cls, state: S) -> Mapping[str, str | None]:
+        return {"id": state.id, "cloud": state.cloud and cloud_name(state.cloud), "region": ref_of(state).region}
+
+    def import_id_of(self, ctx: Operation, identity: Mapping[str, str]) -> str:
+        if "region" in identity and "cloud" not in identity:
+            raise Problem("The identity has a region, but no cloud.", "Add the cloud, or leave out both.")
+        return "/".join(identity[name] for name in ("cloud", "region", "id") if name in identity)
+
+    def listing(self, ctx: Context[S], where: MachineFilter) -> Iterator[Listed]:
+        cloud, region = cloud_name(where.cloud), trimmed(where.region).lower() or DEFAULT_REGION
+        for each in clouds.backend(cloud)(self.api, ctx).survey(region):
+            place: dict[str, Any] = {"id": each.id, "cloud": cloud, "region": each.region}
+            told: Any = Shared(**place)
+            record.restore(told, each.marks.record)
+            named = where.admits(each.id) or (told.name and where.admits(told.name))
+            if not (named and has_all(where.metadata, {**each.metadata, **_text(told.metadata)})):
+                continue
+            if each.doubt:
+                ctx.warn(f"{each.id} is left out of the list: {each.doubt}.", "`machines` shows it: see its guide.")
+            elif (each.role == "runner") == self.runner and each.phase in self._phases(cloud, where.status):
+                if each.maker == "go":
+                    detail = "Write them into the configuration that is generated for it, which has only defaults."
+                    ctx.warn(f"The Go provider made {each.id}, and kept no record of its arguments.", detail)
+                yield Listed(self.identify(told), each.id)
+
+    def _phases(self, cloud: str, wanted: str | None) -> set[str]:
+        phases = {wanted} if wanted else {"starting", "running"} | (set() if self.runner else {"stopped"})
+        return phases - {"stopped"} if cloud == "kubernetes" else phases  # a Job that has stopped counts as gone
+
+
+def _text(metadata: Mapping[str, str | None]) -> dict[str, str]:
+    return {key: value or "" for key, value in metadata.items()}
