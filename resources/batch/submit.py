@@ -8,7 +8,7 @@ from tfplugin import arg
 class Submission(Job):
     """Submits a job to a queue and, by default, waits until it succeeds. Ctrl-C terminates it."""
 
-    wait: bool = arg(WAIT_DOC, default=True)
+    wait: bool = arg(WAIT_DOC, default=True, local=True)
     job_definition: str = arg("An ARN, `NAME:REVISION`, or a name for its latest revision.")
 
 

@@ -85,7 +85,7 @@ def _everything(service: Service, kind: Kind, where: Any) -> Iterator[tuple[dict
     if isinstance(where, EndpointFilter) and not status:
         query["states"] = ["CREATING", "ACTIVE"]
     if isinstance(where, ClusterFilter) and (eks := (where.eks_cluster or "").strip()):
-        query |= {"containerProviderId": eks, "containerProviderType": "EKS"}
+        query["containerProviderId"] = eks
     if not isinstance(where, InsideFilter):
         yield from (({}, each) for each in _live(service, kind, query))
         return

@@ -11,7 +11,7 @@ class Start(SparkRun):
     Give a role, a release and a driver, or a template.
     """
 
-    wait: bool = arg(WAIT_DOC, default=True)
+    wait: bool = arg(WAIT_DOC, default=True, local=True)
 
 
 class StartSparkRun(RunAction[Start]):

@@ -4,7 +4,9 @@ import itertools
 
 from tfplugin import (
     DataSource,
+    Identity,
     Importable,
+    Listed,
     Model,
     NotFound,
     Place,
@@ -27,6 +29,8 @@ class Service:
         self.calls, self.before, self.after, self._serial = [], {}, {}, itertools.count(1)
         self.meddle, self.seen = lambda new: None, None
         """What a create does last to its model, and the configuration that the last update got."""
+        self.pages = None
+        """The names that a listing gives, if not those of the boxes."""
         self.ended = []
         """Each box whose end a plan has reviewed, and whether that was for a replacement."""
 
@@ -91,6 +95,7 @@ class Box(Importable):
 
 class BoxResource(Resource[Box, tuple]):
     timeouts = Timeouts(create="1m")
+    identity, filters = Identity("id"), Model
 
     def __init__(self, api):
         super().__init__(api)
@@ -159,6 +164,11 @@ class BoxResource(Resource[Box, tuple]):
     def abandon(self, ctx, made, old):
         self.delete(ctx, made)
         return True
+
+    def listing(self, ctx, where):
+        """Each page has one box."""
+        for name in self.service.pages or list(self.service.boxes):
+            yield self.service.call("page", lambda name=name: Listed({"id": name}, name))
 
     def _own(self, ctx, state):
         service = self.service

@@ -17,10 +17,12 @@ class Start(KjobRun):
     wait: bool = arg(
         "Wait until the run has ended, or for Interactive and RayCluster until it is ready, and fail if it fails.",
         default=True,
+        local=True,
     )
     stream_container: list[str] | None = arg(
         "The containers whose logs a failure shows. Default: one that failed, else the first that runs the work.",
         default=None,
+        local=True,
     )
 
     @rule

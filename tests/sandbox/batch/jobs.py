@@ -63,6 +63,8 @@ class Jobs:
 
     def _step(self, job):
         """Move a job on by one state. Returns whether it will move again by itself."""
+        if job["status"] not in LIVE:  # a test has finished it
+            return False
         before = [self.objects.get(job["jobArn"].replace(job["jobId"], d.get("jobId", "-"))) for d in job["dependsOn"]]
         awaited = {each["status"] for each in before if each}
         command = job.get("container", {}).get("command")

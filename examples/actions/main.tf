@@ -1,0 +1,63 @@
+# Actions, for Terraform 1.14 or later. Run one by its name:
+#
+#   terraform apply -invoke=action.muster_stop_compute_fleet.night
+#
+# A plain apply registers the definition, and then submits the smoke test.
+
+terraform {
+  required_providers {
+    muster = { source = "terraform.local/muster/muster" }
+  }
+}
+
+variable "cluster_name" {
+  type    = string
+  default = "research"
+}
+
+variable "image" {
+  type    = string
+  default = "busybox:1.37"
+}
+
+action "muster_stop_compute_fleet" "night" {
+  config {
+    cluster_name = var.cluster_name
+  }
+}
+
+action "muster_start_compute_fleet" "morning" {
+  config {
+    cluster_name = var.cluster_name
+  }
+}
+
+resource "muster_batch_job_definition" "train" {
+  name = "train"
+  type = "container"
+
+  container_properties = jsonencode({
+    image                = var.image
+    resourceRequirements = [{ type = "VCPU", value = "1" }, { type = "MEMORY", value = "512" }]
+  })
+
+  lifecycle {
+    action_trigger {
+      events  = [after_create, after_update]
+      actions = [action.muster_batch_submit_job.smoke_test]
+    }
+  }
+}
+
+action "muster_batch_submit_job" "smoke_test" {
+  config {
+    name                = "smoke-test"
+    job_queue           = "main"
+    job_definition      = muster_batch_job_definition.train.arn
+    container_overrides = jsonencode({ command = ["true"] })
+
+    timeouts {
+      invoke = "30m"
+    }
+  }
+}
