@@ -6,7 +6,7 @@ def gaps(reference, ours, *, skip=(), rename=("", "")):
     found = []
     if "provider" in reference and not rename[0]:
         found += _block("provider", reference["provider"]["block"], ours["provider"]["block"])
-    for kind in ("resource_schemas", "data_source_schemas"):
+    for kind in ("resource_schemas", "data_source_schemas", "list_resource_schemas", "action_schemas"):
         for name, schema in reference.get(kind, {}).items():
             new_name = rename[1] + name.removeprefix(rename[0])
             if name in skip:
@@ -15,7 +15,18 @@ def gaps(reference, ours, *, skip=(), rename=("", "")):
                 found += _block(new_name, schema["block"], ours[kind][new_name]["block"])
             else:
                 found.append(f"{new_name}: missing from {kind}")
+    for name, old in reference.get("resource_identity_schemas", {}).items():
+        new_name = rename[1] + name.removeprefix(rename[0])
+        new = ours.get("resource_identity_schemas", {}).get(new_name, {})
+        found += _block(f"{new_name}'s identity", _as_block(old), _as_block(new))
     return sorted(found)
+
+
+def _as_block(identity):
+    held = identity.get("attributes", {})
+    return {
+        "attributes": {name: {key.removesuffix("_for_import"): it for key, it in held[name].items()} for name in held}
+    }
 
 
 def _block(path, want, have):

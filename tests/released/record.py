@@ -11,7 +11,7 @@ from tests.harness import Workspace, compatible, hcl
 from tests.harness.samples import SAMPLES
 from tests.sandbox import Sandbox
 from tfplugin.base.codec import to_json
-from tfplugin.handlers.kinds import handler_shape
+from tfplugin.handlers.kinds import action_shape, handler_shape
 from tfplugin.handlers.provider import resolve
 from tfplugin.schema.model import absent
 from tfplugin.schema.shape import shape_of
@@ -42,6 +42,11 @@ def current_values():
     for prefix, table in (("", provider.resources), ("data.", provider.data_sources)):
         for name, reference in table.items():
             visit(prefix + name, handler_shape(resolve(reference)))
+    for name, reference in provider.resources.items():
+        if filters := resolve(reference).filters:
+            visit(f"list.{name}", shape_of(filters))
+    for name, reference in provider.actions.items():
+        visit(f"action.{name}", action_shape(resolve(reference)))
     return found
 
 
@@ -107,7 +112,7 @@ def main():
         if gaps := [*gaps, *broken_values(values, current_values())]:
             raise SystemExit("\n".join(["This would break released configurations:", *gaps]))
         _write("schema.json", current, [f"{name}_" for name in NAMES])
-        _write("values.json", current_values(), ["muster_", "data.", "provider."])
+        _write("values.json", current_values(), ["muster_", "data.", "provider.", "list.", "action."])
         recorded = {each.get("sample") for each in stored_states()}
         for sample in (each for each in SAMPLES if each.name not in recorded):
             lines = [json.dumps(each) + "\n" for each in _states(sandbox, sample, sample.site(sandbox))]

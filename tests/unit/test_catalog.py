@@ -42,6 +42,8 @@ def test_no_model_has_a_slip():
     slips = [slip for provider in catalog.PROVIDERS for slip in lint(provider.config, PROVIDER_WORDS)]
     for handler in map(resolve, (*catalog.MUSTER.resources.values(), *catalog.MUSTER.data_sources.values())):
         slips += lint(handler_shape(handler).python, updates=getattr(handler, "update", None) is not Resource.update)
+        slips += lint(handler.filters, ()) if getattr(handler, "filters", None) else []
+    slips += [slip for each in catalog.MUSTER.actions.values() for slip in lint(handler_shape(resolve(each)).python)]
     assert slips == []
 
 
@@ -65,10 +67,12 @@ PIECES = st.sampled_from([*"/@:.-_ \n\0é%?#", "ab", "1", "us-east-1", "arn:aws:
 
 
 @given(st.lists(PIECES, max_size=8).map("".join) | st.text(max_size=10))
-def test_any_import_id_gives_a_state_or_a_diagnostic(text):
+def test_any_import_id_or_identity_gives_a_state_or_a_diagnostic(text):
     (host := Host(catalog.MUSTER)).launch()
     for name in catalog.MUSTER.resources:
         with host.session.resource(name, Link()) as call:
-            answer = call.locate(text)
-        assert (answer.state is None) == bool(answer.diagnostics)
-        assert not any(each.summary.startswith("Unexpected") for each in answer.diagnostics), name
+            names = {*getattr(call.handler.identity, "names", ())} - {"account_id"}  # which costs a call
+            answers = [call.locate(text), call.locate(dict.fromkeys(names, text))]
+        for answer in answers:
+            assert (answer.state is None) == bool(answer.diagnostics)
+            assert not any(each.summary.startswith("Unexpected") for each in answer.diagnostics), name

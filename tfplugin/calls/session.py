@@ -3,15 +3,13 @@
 import contextlib
 import threading
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tfplugin.base.errors import Diagnostic, Problem
 from tfplugin.base.logs import log
 from tfplugin.base.values import Object
 from tfplugin.calls import state
-from tfplugin.calls.action import ActionCall
 from tfplugin.calls.call import Answer
-from tfplugin.calls.listing import ListCall
 from tfplugin.calls.lookup import LookupCall
 from tfplugin.calls.resource import ResourceCall
 from tfplugin.handlers.context import Link
@@ -22,6 +20,10 @@ from tfplugin.planning.validate import refuse_write_only, validate
 from tfplugin.schema.model import load
 from tfplugin.schema.nested import with_defaults
 from tfplugin.schema.shape import Shape, shape_of
+
+if TYPE_CHECKING:  # most launches serve neither
+    from tfplugin.calls.action import ActionCall
+    from tfplugin.calls.listing import ListCall
 
 
 class Session:
@@ -92,12 +94,16 @@ class Session:
             yield ResourceCall(type_name, self.resource_type(type_name), self._api, link, self._memory)
 
     @contextlib.contextmanager
-    def listing(self, type_name: str, link: Link) -> Iterator[ListCall]:
+    def listing(self, type_name: str, link: Link) -> Iterator["ListCall"]:
+        from tfplugin.calls.listing import ListCall
+
         with self._serving(link):
             yield ListCall(type_name, self.resource_type(type_name), self._api, link, self._memory)
 
     @contextlib.contextmanager
-    def action(self, type_name: str, link: Link) -> Iterator[ActionCall]:
+    def action(self, type_name: str, link: Link) -> Iterator["ActionCall"]:
+        from tfplugin.calls.action import ActionCall
+
         with self._serving(link):
             yield ActionCall(type_name, self.action_type(type_name), self._api, link, self._memory)
 
