@@ -13,7 +13,7 @@ SIZES = ("s", "m", "l", "xl")
 RESERVED = "muster-"
 """No key of the user's `metadata` starts with this."""
 EXPIRES, RECORD, SEAL = f"{RESERVED}expires", f"{RESERVED}record", f"{RESERVED}seal"
-_TAG_LENGTH = 250
+_TAG_LENGTH, _TAG_LIMIT = 250, 50
 
 
 class Retired(NamedTuple):
@@ -86,6 +86,11 @@ def record_tags(record: str) -> dict[str, str]:
     """`Boot.record` as up to 8 tags, for clouds whose tags hold 256 characters."""
     starts = range(0, len(record), _TAG_LENGTH)
     return {f"{RECORD}-{index}": record[start : start + _TAG_LENGTH] for index, start in enumerate(starts)}
+
+
+def with_room(tags: Mapping[str, str]) -> dict[str, str]:
+    """As many of the first as those clouds take."""
+    return dict(list(tags.items())[:_TAG_LIMIT])
 
 
 def record_from(tags: Mapping[str, str]) -> str:

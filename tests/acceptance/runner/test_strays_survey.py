@@ -10,6 +10,7 @@ from resources.runner import identity
 from resources.runner.clouds import tables
 from resources.runner.clouds.aws import survey as on_ec2
 from tests.acceptance.runner.strays import on, site  # noqa: F401
+from tests.acceptance.runner.support import tags
 from tests.sandbox.fakecloud import CALLER
 from tfplugin import Problem
 from tfplugin.testing import Host
@@ -45,9 +46,8 @@ def test_a_record_of_the_first_release_counts(site):
     """It had no request's id and no seal."""
     name = site.runner()
     site.mark(name, site.record, json.dumps({"cloud": site.cloud, "repo": site.ci.github, "driver": "github"}))
-    if site.cloud != "aws":
-        assert [each.doubt for each in site.survey()] == ["its record was copied or edited"]
-        site.mark(name, tables.SEAL, None)
+    assert [each.doubt for each in site.survey()] == ["its record was copied or edited"]
+    site.mark(name, tables.SEAL, None)
     assert [(each.id, each.maker, each.role, each.doubt) for each in site.survey()] == [(name, "muster", "runner", "")]
 
 
@@ -94,9 +94,11 @@ def test_a_misspelt_region_of_azure_is_no_empty_one(site):
     assert list(site.survey("eastus2")) == []
 
 
-@on("azure")
+@on("aws", "azure")
 def test_the_seal_gives_way_to_the_users_tags(site):
-    metadata = {f"key-{number}": "x" * 30 for number in range(41)}
+    on_aws = site.cloud == "aws"
+    metadata = {f"key-{number}": "x" * 30 for number in range(39 if on_aws else 41)}
     name = site.runner(metadata=metadata, max_lifetime="1h")
-    assert len(site.group(name)["tags"]) == 50 and tables.SEAL not in site.group(name)["tags"]
+    held = tags(site.instance(name)) if on_aws else site.group(name)["tags"]
+    assert len(held) == 50 and tables.SEAL not in held
     assert [(each.role, each.metadata) for each in site.survey()] == [("runner", metadata)]

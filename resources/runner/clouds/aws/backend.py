@@ -8,7 +8,7 @@ from typing import Any
 
 from resources.clients import Clients
 from resources.clients.aws import Aws, Service
-from resources.runner.clouds import Backend, Boot, Found, Making, Marks, Ref, Sighting, Spec, tables
+from resources.runner.clouds import Backend, Boot, Found, Making, Marks, Ref, Sighting, Spec, sightings, tables
 from resources.runner.clouds.aws import choices, images, instances, network, survey
 from resources.runner.clouds.aws.instances import PHASES, Instance
 from resources.runner.clouds.aws.network import DENIED, NotVisibleYet, filters
@@ -259,7 +259,8 @@ def _check_metadata(metadata: Mapping[str, str]) -> None:
 
 def _request(spec: Spec, boot: Boot, kind: str, image: dict[str, Any]) -> dict[str, Any]:
     tags = {"Name": spec.id, **spec.metadata, "Id": spec.id, **({tables.EXPIRES: boot.expires} if boot.expires else {})}
-    tagged = {"instance": tags | tables.record_tags(boot.record), "volume": tags}
+    own = tables.record_tags(boot.record) | sightings.seal(spec.id, boot.record)
+    tagged = {"instance": tables.with_room(tags | own), "volume": tags}
     request = {
         "ImageId": image["ImageId"],
         "InstanceType": kind,

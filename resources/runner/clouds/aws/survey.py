@@ -26,10 +26,13 @@ def survey(ec2: Service, zone: str, only: str) -> Iterator[Sighting]:
 def _sighting(instance: Instance, region: str) -> Sighting | None:
     """Tags can be copied and edited. The key pair's name and the client token are fixed at the launch."""
     tags, marks, key = instances.tags(instance), instances.marks(instance), instance.get("KeyName", "")
-    name = next(filter(sightings.may_be_id, (key, tags.get("Id", "") if marks.record else "")), None)
-    tagged = key == tags.get("Id")
-    if not name or not (marks.record or tagged or (instances.by_go(instance, key) and sightings.has_check_digits(key))):
-        return None
+    name, generated = tags.get("Id", ""), sightings.has_check_digits(key)
+    tagged = key == name
+    if not (sightings.may_be_id(name) and (marks.record or tagged)):
+        if not (generated and (marks.record or instances.by_go(instance, key))):
+            return None
+        name = key
+    launched = tagged and bool(re.fullmatch(r"[0-9a-f]{32}", instance.get("ClientToken", "")))
     ours = {("Id", name), ("Name", name)}
     return sightings.of(
         name,
@@ -40,5 +43,5 @@ def _sighting(instance: Instance, region: str) -> Sighting | None:
         instance_type=instance["InstanceType"],
         launch_time=instance["LaunchTime"].isoformat(),
         tags={tag: value for tag, value in tags.items() if (tag, value) not in ours and not tag.startswith("aws:")},
-        genuine=tagged and bool(re.fullmatch(r"[0-9a-f]{32}", instance.get("ClientToken", ""))),
+        genuine=launched and sightings.is_unbroken(name, marks.record, tags),
     )

@@ -12,7 +12,6 @@ VACATED = f"{tables.RESERVED}vacated"
 """The tag of a group whose machine was deleted, and which stays for the sake of what else is in it."""
 CREATED = f"{tables.RESERVED}created"
 """Azure documents no time of creation for a group."""
-TAG_LIMIT = 50
 
 
 class Group:
@@ -54,8 +53,7 @@ def tags_of(resource: dict[str, Any]) -> dict[str, str]:
 def group_tags(group: Group, common: dict[str, str], record: str) -> dict[str, str]:
     """The seal and the time go in as far as there is room."""
     now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-    tags = common | tables.record_tags(record) | sightings.seal(group.name, record) | {CREATED: now}
-    return dict(list(tags.items())[:TAG_LIMIT])
+    return tables.with_room(common | tables.record_tags(record) | sightings.seal(group.name, record) | {CREATED: now})
 
 
 def network(group: Group, spec: Spec) -> dict[str, dict[str, Any]]:
