@@ -2,13 +2,18 @@
 
 import gc
 
+COMMANDS = {"machines": ("list machines and runners, and remove strays", "resources.runner.strays.command:main")}
+
 
 def main() -> None:
     gc.disable()  # imports make no garbage; the server turns it on again
-    from resources.catalog import PROVIDERS
-    from tfplugin import cli
+    try:
+        from resources.catalog import PROVIDERS
+        from tfplugin import cli
 
-    cli.main(PROVIDERS)
+        cli.main(PROVIDERS, COMMANDS)
+    except KeyboardInterrupt:  # before the signal has a handler
+        raise SystemExit(130) from None
 
 
 if __name__ == "__main__":

@@ -1,12 +1,17 @@
 """One way to put machines on each of the four clouds and to tamper with them, for the tests of `machines`."""
 
 import copy
+import json
 import secrets
+import sys
 import threading
+import types
 import uuid
+from typing import NamedTuple
 
 import pytest
 
+from resources.__main__ import COMMANDS
 from resources.catalog import MUSTER
 from resources.clients import Clients
 from resources.runner import clouds, identity
@@ -14,16 +19,31 @@ from resources.runner.clouds import tables
 from resources.settings import NoSettings
 from tests.acceptance.runner.support import tags
 from tests.sandbox import azure, gcp
-from tests.sandbox.ci import Ci
+from tests.sandbox.ci import TOKEN, Ci
 from tests.sandbox.ec2 import Ec2, failure
 from tests.sandbox.fakecloud import Refusal
 from tests.sandbox.kubernetes import Kubernetes
 from tests.sandbox.kubernetes.node import Outcome
 from tests.sandbox.web import reply
 from tfplugin import Operation
+from tfplugin.cli import run_command
 from tfplugin.testing import Host
 
 PAST = "2020-01-01T00:00:00Z"
+
+
+class Run(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    @property
+    def by_id(self):
+        return {each["id"]: each for each in json.loads(self.out)}
+
+    @property
+    def outcomes(self):
+        return {name: each["outcome"] for name, each in self.by_id.items() if each["outcome"]}
 
 
 class Site:
@@ -41,11 +61,16 @@ class Site:
     def __init__(self, sandbox):
         self.sandbox, self.ci = sandbox, sandbox.get(Ci)
         self.ci.reset()
+        self._made = {}
 
     def machine(self, kind="muster_machine", **arguments):
         made = Host(MUSTER).manage(kind)
         made.apply({"cloud": self.cloud, "region": self.region} | arguments)
+        self._made[made.state["id"]] = made
         return made.state["id"]
+
+    def destroy(self, name):
+        self._made[name].destroy(refresh=False)
 
     def runner(self, **arguments):
         return self.machine("muster_cml_runner", **{"driver": "github", "repo": self.ci.github} | arguments)
@@ -257,6 +282,22 @@ class OnKubernetes(Site):
 
 
 SITES = {each.cloud: each for each in (OnAws, OnAzure, OnGcp, OnKubernetes)}
+
+
+@pytest.fixture
+def machines(site, capsys, monkeypatch):
+    """Runs the command in this process. `answer()` gives what a user types; without it there is no terminal."""
+
+    def run(*flags, answer=None):
+        stdin = types.SimpleNamespace(isatty=lambda: bool(answer), buffer=types.SimpleNamespace(readline=answer))
+        monkeypatch.setattr(sys, "stdin", stdin)
+        capsys.readouterr()
+        code = run_command(MUSTER, COMMANDS, ["machines", "--cloud", site.cloud, "--region", site.region, *flags])
+        out, err = capsys.readouterr()
+        assert not any(word in out + err for word in ("Traceback", "Unexpected", TOKEN)), out + err
+        return Run(code, out, err)
+
+    return run
 
 
 def on(*names):
