@@ -112,6 +112,6 @@ def test_what_was_unknown_in_the_plan_is_checked_before_anything_starts(run):
 def test_under_terraform_it_shows_progress_and_ctrl_c_cancels_it(run, workspace):
     tf = workspace(env=run.site.env())
     tf.write(hcl.literal({"action": {run.action: {"it": {"config": run.waiting}}}}), "main.tf.json")
-    result = tf.interrupt(lambda: "The run " in tf.printed(), options=[f"-invoke=action.{run.action}.it"])
+    result = tf.interrupt(lambda: ": running" in tf.printed().lower(), options=[f"-invoke=action.{run.action}.it"])
     assert result.code and "The run was cancelled." in result.errors and result.progress[0].startswith("Started the")
     assert run.made() == 1 and has_nothing_live(run) and not tf.instances()

@@ -34,6 +34,8 @@ class Session:
         self._links: set[Link] = set()
         self._changed = threading.Condition()
         self._stopped = self._dropped = False
+        self.signalled = False
+        """This process has had a signal, and so, as a rule, has the host. Its StopProvider comes a moment later."""
 
     def configure(self, config: Object) -> None:
         """Under --debug one process serves many commands, and each starts here."""

@@ -35,9 +35,10 @@ WATCH_SECONDS = 0.5
 
 def serve(provider: Provider, *, debug: bool = False) -> NoReturn:
     """Serve until the host says to stop or goes away. With `debug`, serve any CLI until Ctrl-C."""
+    session = Session(provider)
     if not debug:
         _check_host(provider)
-        _on_signals(lambda: None)  # the host gets them too: it sends StopProvider, or it dies
+        _on_signals(lambda: setattr(session, "signalled", True))  # the host then sends StopProvider, or it dies
     process.prepare_environment()
     pipe = process.take_stdout()
     host = family.Host(pipe)
@@ -45,7 +46,7 @@ def serve(provider: Provider, *, debug: bool = False) -> NoReturn:
         Mode.pulumi = True
         os.setpgid(0, 0)  # at a second Ctrl-C, Pulumi kills the bridge's whole group
     logs.start()
-    folder, session = process.SocketFolder(), Session(provider)
+    folder = process.SocketFolder()
     Mode.folder = folder.path
 
     def leave() -> NoReturn:

@@ -24,7 +24,8 @@ class Stream:
     def answer(self, method: str, request: Any) -> Iterator[Any]:
         threading.Thread(target=self._run, args=(method, request), daemon=True).start()
         while (event := self._events.get()) is not None:
-            yield event
+            if not (method == "InvokeAction" and event.HasField("progress") and self._is_stopping()):
+                yield event
 
     def ListResource(self, request: pb.ListResource.Request) -> Found:
         def emit(item: Result | Diagnostic) -> None:
@@ -48,6 +49,10 @@ class Stream:
 
         with self._session.action(request.action_type, self._link) as call:
             return call.invoke(decode_config(call.shape, request.config), progress).diagnostics
+
+    def _is_stopping(self) -> bool:
+        """Terraform 1.14 and 1.15 crash at an event that follows progress which they got after Ctrl-C."""
+        return self._session.signalled or self._link.stop.is_set()
 
     def _run(self, method: str, request: Any) -> None:
         try:
