@@ -14,7 +14,6 @@ variable "queue_arn" {
 }
 
 import {
-  provider = muster
   to       = muster_batch_job_queue.main
   identity = { arn = var.queue_arn }
 }

@@ -7,7 +7,7 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata: {name: muster}
 rules:
-  - {apiGroups: [batch], resources: [jobs], verbs: [create, get, delete]}
+  - {apiGroups: [batch], resources: [jobs], verbs: [create, get, list, delete]}
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}

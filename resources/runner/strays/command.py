@@ -13,7 +13,7 @@ from resources.runner.strays.verdict import Judged
 from tfplugin import Problem
 
 if TYPE_CHECKING:
-    from tfplugin.cli import Terminal
+    from tfplugin.terminal import Terminal
 
 FAILED, MISUSED, UNCONFIRMED = 1, 2, 3
 LIST_SECONDS, DELETE_SECONDS, AT_ONCE = 600, 1200, 8
@@ -108,12 +108,13 @@ def _preview(terminal: "Terminal", options: Namespace, chosen: list[Judged], oth
 
 
 def _agrees(terminal: "Terminal", count: int) -> bool:
-    answer = terminal.ask(f"Remove {_count(count)}? Only 'yes' will do: ")
+    answer = terminal.ask(f"Remove {_count(count)}? [y/N] ")
+    agreed = (answer or "").lower() in ("y", "yes")
     if answer is None:
-        terminal.say("Nothing was removed: no answer can be read from a terminal. Add --yes to go ahead.", aside=True)
-    elif answer.lower() != "yes":
+        terminal.say("Nothing was removed: no answer could be read. Add --yes to go ahead.", aside=True)
+    elif not agreed:
         terminal.say("Nothing was removed.", aside=True)
-    return (answer or "").lower() == "yes"
+    return agreed
 
 
 def _remove(terminal: "Terminal", options: Namespace, chosen: list[tuple[Judged, dict[str, Any]]]) -> int:

@@ -26,7 +26,7 @@ from tests.sandbox.kubernetes import Kubernetes
 from tests.sandbox.kubernetes.node import Outcome
 from tests.sandbox.web import reply
 from tfplugin import Operation
-from tfplugin.cli import run_command
+from tfplugin.terminal import run_command
 from tfplugin.testing import Host
 
 PAST = "2020-01-01T00:00:00Z"
@@ -286,10 +286,10 @@ SITES = {each.cloud: each for each in (OnAws, OnAzure, OnGcp, OnKubernetes)}
 
 @pytest.fixture
 def machines(site, capsys, monkeypatch):
-    """Runs the command in this process. `answer()` gives what a user types; without it there is no terminal."""
+    """Runs the command in this process. `answer()` gives what a user types; without it, stdin is empty."""
 
     def run(*flags, answer=None):
-        stdin = types.SimpleNamespace(isatty=lambda: bool(answer), buffer=types.SimpleNamespace(readline=answer))
+        stdin = types.SimpleNamespace(buffer=types.SimpleNamespace(readline=answer or bytes))
         monkeypatch.setattr(sys, "stdin", stdin)
         capsys.readouterr()
         code = run_command(MUSTER, COMMANDS, ["machines", "--cloud", site.cloud, "--region", site.region, *flags])

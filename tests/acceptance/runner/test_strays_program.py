@@ -43,7 +43,7 @@ def test_a_sweep(site, make, name):
 def test_the_question_at_a_terminal(site, typed, code):
     stray, (keyboard, terminal) = site.stray(), os.openpty()
     with started(site, launch.script(site.sandbox.dir, "muster"), "--delete", stdin=terminal) as process:
-        question = "Remove 1 machine? Only 'yes' will do: "
+        question = "Remove 1 machine? [y/N] "
         assert process.stderr.read(len(question)) == question and site.holds(stray)
         os.write(keyboard, typed) if typed else process.send_signal(signal.SIGINT)
         out, err = process.communicate()
@@ -54,10 +54,10 @@ def test_the_question_at_a_terminal(site, typed, code):
 
 
 @on("gcp")
-def test_a_pipe_gives_no_consent_and_a_closed_one_no_traceback(site):
+def test_an_empty_pipe_gives_no_consent_and_a_closed_one_no_traceback(site):
     stray, program = site.stray(), launch.script(site.sandbox.dir, "muster")
     with started(site, program, "--delete") as process:
-        _, err = process.communicate("yes\n")
+        _, err = process.communicate("")
     assert process.returncode == 3 and "--yes" in err and site.holds(stray)
     with started(site, program, "--delete", "--yes") as process:
         process.stdout.close()

@@ -1,0 +1,129 @@
+"""Running a program's own subcommand, for a person instead of a host."""
+
+import argparse
+import gc
+import json
+import os
+import signal
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tfplugin.base.errors import Cancelled
+from tfplugin.base.secrets import mask
+from tfplugin.calls.guard import diagnose, guard
+from tfplugin.handlers.context import Context, Link
+from tfplugin.handlers.memory import Memory
+from tfplugin.handlers.provider import Provider, resolve
+from tfplugin.schema.model import Model, load
+from tfplugin.schema.nested import with_blocks, with_defaults
+from tfplugin.schema.shape import shape_of
+
+INTERRUPTED = 130
+
+
+class Terminal:
+    """A subcommand's view of the person who runs it. All output is masked, and free of control characters."""
+
+    def __init__(self, provider: Provider, arguments: Sequence[str]) -> None:
+        self.arguments, self.lock = arguments, threading.RLock()
+        """Hold `lock` to keep the lines of one thread together."""
+        self._link, self._memory, self._asking = Link(), Memory(), False
+        shape = shape_of(provider.config)
+        self.api = provider.connect(load(provider.config, with_defaults(shape, with_blocks(shape, {}))))
+        """As for an empty provider block."""
+
+    @property
+    def interrupted(self) -> bool:
+        return self._link.stop.is_set()
+
+    def interrupt(self, *_: object) -> None:
+        """Operations stop as they do under a host."""
+        self._link.stop.set()
+        if self._asking:
+            self._asking = False
+            raise Cancelled
+
+    def operation(self, verb: str, seconds: float) -> Context[Any]:
+        return Context(verb, shape_of(Model), self._link, self._memory, seconds)
+
+    def say(self, *lines: str, aside: bool = False) -> None:
+        """On stdout, or `aside` on stderr."""
+        self._write("".join(f"{_printable(line)}\n" for line in lines), aside=aside)
+
+    def dump(self, document: object) -> None:
+        self._write(json.dumps(_masked(document), indent=2) + "\n", aside=False)
+
+    def fail(self, error: BaseException) -> str:
+        found = diagnose(error)
+        return self._tell("Error", found.summary, found.detail)
+
+    def warn_of(self, ctx: Context[Any]) -> list[str]:
+        return [self._tell("Warning", each.summary, each.detail) for each in ctx.diagnostics]
+
+    def ask(self, question: str) -> str | None:
+        """None if stdin is closed, or ends."""
+        if not sys.stdin:
+            return None
+        line = b""
+        try:
+            self._asking = True
+            if self.interrupted:
+                raise Cancelled
+            self._write(_printable(question), aside=True)
+            line = sys.stdin.buffer.readline()
+        finally:
+            self._asking = False
+            self._write("\n" * (not line.endswith(b"\n")), aside=True)
+        return line.decode(errors="replace").strip() if line else None
+
+    def _tell(self, kind: str, summary: str, detail: str) -> str:
+        text = " ".join(mask(f"{summary} {detail}").split())
+        self.say(f"{kind}: {text}", aside=True)
+        return text
+
+    def _write(self, text: str, *, aside: bool) -> None:
+        stream = sys.stderr if aside else sys.stdout
+        with self.lock:
+            try:
+                print(text.encode("ascii", "backslashreplace").decode(), end="", file=stream, flush=True)
+            except BrokenPipeError:  # as under `head`, which is no reason to leave work half done
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+
+
+def run_command(provider: Provider, commands: Mapping[str, tuple[str, str]], words: Sequence[str]) -> int:
+    """The exit code of the subcommand that is the first of `words`. Ctrl-C and failures show no traceback."""
+    terminal, (summary, function) = Terminal(provider, words[1:]), commands[words[0]]
+
+    def run() -> int:
+        gc.enable()
+        name, about = f"terraform-provider-{provider.name} {words[0]}", f"{summary[:1].upper()}{summary[1:]}."
+        return int(resolve(function)(argparse.ArgumentParser(name, description=about, allow_abbrev=False), terminal))
+
+    before = {number: signal.signal(number, terminal.interrupt) for number in (signal.SIGINT, signal.SIGTERM)}
+    try:
+        code, failure = guard(run)
+        if terminal.interrupted:
+            terminal.say("Interrupted.", aside=True)
+            return INTERRUPTED
+        if isinstance(failure, SystemExit):  # the parser's
+            return int(failure.code or 0)
+        if failure:
+            terminal.fail(failure)
+        return 1 if code is None else code
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+
+
+def _printable(text: str) -> str:
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in mask(text))
+
+
+def _masked(value: object) -> object:
+    if isinstance(value, dict):
+        return {mask(key): _masked(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_masked(item) for item in value]
+    return mask(value) if isinstance(value, str) else value
