@@ -1,7 +1,6 @@
 """Credentials as users give them: in an argument, in a variable, or in a file that one names."""
 
 import os
-from pathlib import Path
 
 from tfplugin import SignInFailed
 
@@ -30,7 +29,8 @@ def flag(name: str, *, default: bool = False) -> bool:
 def file_bytes(name: str) -> bytes:
     """The error leaves the path out: a secret may have been put in its place."""
     try:
-        return Path(os.path.expanduser(value(name))).read_bytes()
+        with open(os.path.expanduser(value(name)), "rb") as file:
+            return file.read()
     except OSError as error:
         raise SignInFailed(f"The file that {name} names cannot be read: {error.strerror}.", "Correct it.") from None
 

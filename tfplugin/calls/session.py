@@ -10,8 +10,6 @@ from tfplugin.base.logs import log
 from tfplugin.base.values import Object
 from tfplugin.calls import state
 from tfplugin.calls.call import Answer
-from tfplugin.calls.lookup import LookupCall
-from tfplugin.calls.resource import ResourceCall
 from tfplugin.handlers.context import Link
 from tfplugin.handlers.kinds import Resource, handler_shape
 from tfplugin.handlers.memory import Memory
@@ -21,9 +19,10 @@ from tfplugin.schema.model import load
 from tfplugin.schema.nested import with_defaults
 from tfplugin.schema.shape import Shape, shape_of
 
-if TYPE_CHECKING:  # most launches serve neither
+if TYPE_CHECKING:  # a launch loads only the kinds of call that it serves, and two in three serve none
     from tfplugin.calls.action import ActionCall
     from tfplugin.calls.listing import ListCall
+    from tfplugin.calls.resource import ResourceCall
 
 
 class Session:
@@ -91,7 +90,9 @@ class Session:
         return opened
 
     @contextlib.contextmanager
-    def resource(self, type_name: str, link: Link) -> Iterator[ResourceCall]:
+    def resource(self, type_name: str, link: Link) -> Iterator["ResourceCall"]:
+        from tfplugin.calls.resource import ResourceCall
+
         with self._serving(link):
             yield ResourceCall(type_name, self.resource_type(type_name), self._api, link, self._memory)
 
@@ -110,6 +111,8 @@ class Session:
             yield ActionCall(type_name, self.action_type(type_name), self._api, link, self._memory)
 
     def look_up(self, type_name: str, config: Object, link: Link) -> Answer:
+        from tfplugin.calls.lookup import LookupCall
+
         with self._serving(link):
             return LookupCall(type_name, self.lookup_type(type_name), self._api, link, self._memory).read(config)
 

@@ -14,7 +14,7 @@ from tfplugin.base.imports import called_later, deferred, patterns_deferred
 
 UNUSED_AT_START = (
     *("asyncio", "calendar", "hashlib", "hmac", "inspect", "pkgutil", "random", "socket", "traceback"),
-    "google.protobuf.internal.python_message",
+    *("google.protobuf.descriptor_pb2", "google.protobuf.internal.python_message"),
 )
 """grpc, protobuf and cryptography import these for features that serving does not use."""
 GIVEN_AT_START: Mapping[str, Mapping[str, object]] = {

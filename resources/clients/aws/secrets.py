@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-from pathlib import Path
 from urllib.parse import unquote
 
 from resources.clients.aws.roles import expand
@@ -41,6 +40,7 @@ def excerpt(text: str) -> str:
 
 
 def read_token(path: str) -> str:
-    token = Path(expand(path)).read_text("utf-8-sig").strip()
+    with open(expand(path), encoding="utf-8-sig") as file:
+        token = file.read().strip()
     hide(token)
     return token
