@@ -165,7 +165,13 @@ def call_as(caller: Caller, sending: Sending, call: Callable[..., Reply], *, aga
 
 def same_origin(one: str, other: str) -> bool:
     """Whether credentials that are meant for the first address may go to the second."""
-    return urlsplit(one.lower())[:2] == urlsplit(other.lower())[:2]
+    return _origin(one) == _origin(other)
+
+
+def _origin(url: str) -> tuple[str, str]:
+    """Some of Azure's links spell out the default port."""
+    scheme, host = urlsplit(url.lower())[:2]
+    return scheme, host.removesuffix(":443" if scheme == "https" else ":80")
 
 
 def first_cause(error: BaseException) -> tuple[BaseException, str]:

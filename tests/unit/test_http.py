@@ -1,6 +1,6 @@
 import pytest
 
-from resources.clients.http import Http
+from resources.clients.http import Http, same_origin
 from tests.sandbox.loopback import HOST
 from tests.sandbox.web import Response, Server, reply
 from tfplugin import CallError, Throttled, Unsure
@@ -59,3 +59,16 @@ def test_netrc_does_not_replace_the_token(tmp_path, monkeypatch):
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     with Server(lambda request: reply(200, request.headers["Authorization"])) as server:
         assert Http(None).call("Asking", "GET", server.url, headers={"Authorization": "Bearer t"}).json == "Bearer t"
+
+
+@pytest.mark.parametrize(
+    ("link", "same"),
+    [
+        ("https://A.test:443/b", True),
+        ("https://a.test:8443", False),
+        ("http://a.test:443", False),
+        ("https://b.test", False),
+    ],
+)
+def test_a_default_port_makes_no_other_origin(link, same):
+    assert same_origin("https://a.test", link) == same
