@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Literal
 
-from resources.clients.pcluster import Json, Pcluster
+from resources.clients.pcluster import Json, Pcluster, Refused
 from resources.common.filters import ByName, ByTags
 from resources.parallelcluster.arguments import Regional
 from resources.parallelcluster.fleet import REQUESTS, Fleet
@@ -47,13 +47,14 @@ class ImageFilter(Regional, ByTags):
 
 def clusters(api: Pcluster, where: ClusterFilter) -> Iterator[Listed]:
     for each in _clusters(api, where, where.status):
-        if _has_tags(api, where, "describe-cluster", clusterName=each["clusterName"]):
-            yield _cluster(each)
+        with _left_out_if_refused(api, each["clusterName"]):
+            if _has_tags(api, where, "describe-cluster", clusterName=each["clusterName"]):
+                yield _cluster(each)
 
 
 def fleets(api: Pcluster, where: FleetFilter) -> Iterator[Listed]:
     for each in _clusters(api, where, None):
-        with contextlib.suppress(NotFound):
+        with _left_out_if_refused(api, each["clusterName"]):
             status = Fleet(api, each["clusterName"]).describe()["status"]
             if where.status == status or (not where.status and REQUESTS.get(status, status) in REQUESTS.values()):
                 yield _cluster(each)
@@ -68,8 +69,20 @@ def images(api: Pcluster, where: ImageFilter) -> Iterator[Listed]:
     for status in [where.status] if where.status else _IMAGE_STATUSES:
         for each in api.pages("list-images", "images", imageStatus=status):
             name, going = each["imageId"], each["imageBuildStatus"] == "DELETE_IN_PROGRESS"
-            if where.admits(name) and not going and _has_tags(api, where, "describe-image", imageId=name):
-                yield Listed({"image_id": name, "region": each["region"]}, name)
+            with _left_out_if_refused(api, name):
+                if where.admits(name) and not going and _has_tags(api, where, "describe-image", imageId=name):
+                    yield Listed({"image_id": name, "region": each["region"]}, name)
+
+
+@contextlib.contextmanager
+def _left_out_if_refused(api: Pcluster, name: str) -> Iterator[None]:
+    """The API lists what a newer version has made, and refuses to describe it."""
+    try:
+        yield
+    except NotFound:
+        pass
+    except Refused as refusal:
+        api.ctx.warn(f"{name} is left out of the list: {refusal.summary}")
 
 
 def _clusters(api: Pcluster, where: ByName, status: str | None) -> Iterator[Json]:
@@ -83,9 +96,6 @@ def _cluster(summary: Json) -> Listed:
 
 
 def _has_tags(api: Pcluster, where: ByTags, operation: str, **named: str) -> bool:
-    try:
-        found = api.call(operation, **named) if where.tags else {}
-    except NotFound:
-        return False
+    found = api.call(operation, **named) if where.tags else {}
     tags = found.get("tags") or (found.get("ec2AmiInfo") or {}).get("tags") or found.get("cloudformationStackTags")
     return where.admits_tags({each["key"]: each.get("value", "") for each in tags or ()})

@@ -97,7 +97,8 @@ class CmlRunnerResource(Handler[CmlRunner]):
     def read(self, ctx: Context[CmlRunner], state: CmlRunner) -> None:
         super().read(ctx, state)
         state.agent = state.agent or "cml"
-        if ctx.importing and _token(state) and "repo" not in (state.unread_arguments or ()):
+        named = ctx.importing and not ctx.stateless  # a query's runners may name anyone's server, which gets no token
+        if named and _token(state) and "repo" not in (state.unread_arguments or ()):
             with contextlib.suppress(Problem):  # without the id, the runner is known by its name
                 (entry := self._registration(ctx, state)).status()
                 state.runner_id = entry.id or None

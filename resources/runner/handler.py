@@ -99,7 +99,8 @@ class Handler(Findable[S]):
             new.image = None
         unread = old.unread_arguments
         lasting = [name for name in unread if fields(new)[name].field.unreadable]
-        if unread != lasting and known(new, *unread) and plan.changed(*set(unread).difference(lasting)):
+        telling = [name for name in unread if name not in (*lasting, "region") and not fields(new)[name].field.local]
+        if telling and known(new, *unread) and plan.changed(*telling):
             new.unread_arguments = lasting  # the configuration now describes the machine, its defaults too
 
     def takes_place_of(self, stored: S, new: S) -> bool:
@@ -279,10 +280,14 @@ class Handler(Findable[S]):
         return bool(self.runner or if_known(new, "max_lifetime") or if_known(new, "spot"))  # these vanish by themselves
 
     def _review_first_values(self, ctx: Context[S], old: S, plan: Plan[S]) -> None:
-        if first := [name for name in old.unread_arguments or () if plan.changed(name)]:
+        unread = [name for name in old.unread_arguments or () if name != "region" and not fields(old)[name].field.local]
+        if first := [name for name in unread if plan.changed(name)]:
+            left = if_known(plan.new, "unread_arguments")
+            assumed = ", ".join(name for name in unread if left is not None and name not in (*first, *left))
+            later = f" These are now taken to be at their defaults, and a later change replaces it: {assumed}."
             ctx.warn(
                 f"The import of {old.id} could not read {', '.join(first)}. The apply only records what is given.",
-                "The machine stays as it is. If it was made with other values, use -replace.",
+                f"The machine stays as it is. If it was made with other values, use -replace.{later * bool(assumed)}",
             )
 
     def _check_arguments(self, config: S) -> None:

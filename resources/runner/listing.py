@@ -1,11 +1,13 @@
 """Identities and queries of machines and runners."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import ClassVar, Literal, TypeVar
 
 from resources.clients import Clients
 from resources.common.filters import ByName, has_all
-from resources.runner import clouds, record
+from resources.runner import clouds
+from resources.runner.clouds import sightings
+from resources.runner.identity import is_generated
 from resources.runner.model import DEFAULT_REGION, Shared, cloud_name, ref_of, trimmed
 from tfplugin import Context, Identity, Listed, Operation, Problem, Resource, arg
 
@@ -38,6 +40,12 @@ class Findable(Resource[S, Clients]):
     def identify(cls, state: S) -> Mapping[str, str | None]:
         return {"id": state.id, "cloud": state.cloud and cloud_name(state.cloud), "region": ref_of(state).region}
 
+    @classmethod
+    def generate(cls, config: S) -> None:
+        """An id that someone chose stays, for the machine's successors."""
+        if is_generated(config.id) or not config.id.startswith("cml-"):
+            setattr(config, "id", None)  # noqa: B010
+
     def import_id_of(self, ctx: Operation, identity: Mapping[str, str]) -> str:
         if "region" in identity and "cloud" not in identity:
             raise Problem("The identity has a region, but no cloud.", "Add the cloud, or leave out both.")
@@ -46,24 +54,24 @@ class Findable(Resource[S, Clients]):
     def listing(self, ctx: Context[S], where: MachineFilter) -> Iterator[Listed]:
         cloud, region = cloud_name(where.cloud), trimmed(where.region).lower() or DEFAULT_REGION
         for each in clouds.backend(cloud)(self.api, ctx).survey(region):
-            place: dict[str, Any] = {"id": each.id, "cloud": cloud, "region": each.region}
-            told: Any = Shared(**place)
-            record.restore(told, each.marks.record)
-            named = where.admits(each.id) or (told.name and where.admits(told.name))
-            if not (named and has_all(where.metadata, {**each.metadata, **_text(told.metadata)})):
+            told = {} if each.doubt else sightings.arguments(each.marks.record)
+            name, metadata = told.get("name"), told.get("metadata")
+            tags = {
+                **each.metadata,
+                **{k: v or "" for k, v in (metadata if isinstance(metadata, dict) else {}).items()},
+            }
+            if not ((where.admits(each.id) or (name and where.admits(str(name)))) and has_all(where.metadata, tags)):
                 continue
             if each.doubt:
                 ctx.warn(f"{each.id} is left out of the list: {each.doubt}.", "`machines` shows it: see its guide.")
             elif (each.role == "runner") == self.runner and each.phase in self._phases(cloud, where.status):
-                if each.maker == "go":
-                    detail = "Write them into the configuration that is generated for it, which has only defaults."
+                if each.maker == "go" and not self.runner:
+                    detail = "Write them all into the configuration that is generated for it, which has only defaults."
                     ctx.warn(f"The Go provider made {each.id}, and kept no record of its arguments.", detail)
-                yield Listed(self.identify(told), each.id)
+                spelt = told.get("region", DEFAULT_REGION) if told else None  # as an import restores it
+                place = trimmed(spelt if isinstance(spelt, str) else each.region).lower() or DEFAULT_REGION
+                yield Listed({"id": each.id, "cloud": cloud, "region": place}, each.id)
 
     def _phases(self, cloud: str, wanted: str | None) -> set[str]:
         phases = {wanted} if wanted else {"starting", "running"} | (set() if self.runner else {"stopped"})
         return phases - {"stopped"} if cloud == "kubernetes" else phases  # a Job that has stopped counts as gone
-
-
-def _text(metadata: Mapping[str, str | None]) -> dict[str, str]:
-    return {key: value or "" for key, value in metadata.items()}

@@ -107,7 +107,8 @@ def test_a_query_finds_it_as_an_import_does(found):
     found.settle()
     (imported := found.another()).import_(found.ours.identity)
     (light,), (whole,) = found.listed(), found.listed(whole=True)
-    assert (light.state, light.title, whole.state) == (None, whole.title, imported.state)
+    unasked = {"runner_id": None} if found.sample.type == RUNNER else {}
+    assert (light.state, light.title, whole.state) == (None, whole.title, imported.state | unasked)
     assert found.name in light.title and not found.site.writes()
 
 
@@ -137,9 +138,9 @@ def test_terraform_queries_it_and_imports_it_with_no_change(found, workspace):
     tf.write(hcl.query(found.sample.type, found.place | {"name": found.name}), "it.tfquery.hcl")
     queried = tf.run("query", "-json", "-generate-config-out=it.tf")
     assert found.ours.identity in [each["identity"] for each in queried.found] and not queried.warnings
-    assert not re.search(
-        r"^  (id|arn|tags_all|wait|\w+ += false)\b", (tf.dir / "it.tf").read_text().split("import {")[0], re.M
-    )
+    generated = (tf.dir / "it.tf").read_text().split("import {")[0]
+    assert bool(re.search(r"^  id ", generated, re.M)) == ("id" in found.config())
+    assert not re.search(r"^  (arn|tags_all|wait|\w+ += false)\b", generated, re.M)
     applied = tf.apply()
     assert (set(applied.actions.values()), applied.warnings, found.site.writes()) == ({"import"}, "", [])
     assert found.ours.identity in [each["identity"] for each in tf.instances().values()]

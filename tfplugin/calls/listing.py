@@ -10,6 +10,7 @@ from tfplugin.base.values import Object
 from tfplugin.calls.call import DEFAULT_TIMEOUT, Answer
 from tfplugin.calls.guard import diagnose, guard
 from tfplugin.calls.resource import ResourceCall
+from tfplugin.calls.state import as_configuration
 from tfplugin.handlers.context import Context
 from tfplugin.handlers.kinds import Listed
 from tfplugin.planning.validate import validate
@@ -52,6 +53,11 @@ class ListCall(ResourceCall):
 
         return self.run(ctx, run if limit > 0 and not ctx.diagnostics else lambda: None)
 
+    def context(self, verb: str, state: Object, kept: bytes = b"") -> Context[Any]:
+        ctx = super().context(verb, state, kept)
+        ctx.stateless = True
+        return ctx
+
     def _results(self, ctx: Context[Any], listed: Iterator[Listed], whole: bool) -> Iterator[Result]:
         failures: collections.Counter[str] = collections.Counter()
         for each in listed:
@@ -65,12 +71,19 @@ class ListCall(ResourceCall):
                     ctx.diagnostics.append(error)
                     return
                 ctx.warn(f"{each.title} is left out of the list: {error.summary}", error.detail)
+            elif flaw := self._flaw(answer.state):  # one invalid resource would hold up the whole generated file
+                cure = "No valid configuration can be generated for it. If it can be managed, write one and import it."
+                ctx.warn(f"{each.title} is left out of the list: {flaw.summary}", cure)
             elif answer.state or not whole:  # otherwise it has gone since it was listed
                 yield Result(dict(each.identity), each.title, answer.state)
 
     def _import(self, listed: Listed) -> Answer:
         located = self.locate(listed.identity)
         return self.read(located.state, located.private) if located.state else located
+
+    def _flaw(self, state: Object | None) -> Diagnostic | None:
+        found = validate(self.shape, as_configuration(type(self.handler), state)) if state else ()
+        return next((each for each in found if each.error), None)
 
     def _warn_if_cut(self, ctx: Context[Any], listed: Iterator[Listed], limit: int) -> None:
         more, failure = guard(lambda: next(listed, None))

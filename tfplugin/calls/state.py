@@ -64,8 +64,7 @@ def as_configuration(handler: type[Resource[Any, Any]], state: Object) -> Object
         return None if unsaid else value
 
     handler.generate(config := load(shape.python, state))
-    given = rewrite(shape, dump(config), written)
-    return given | ({"id": None} if getattr(shape.attributes.get("id"), "computed", False) else {})
+    return rewrite(shape, dump(config), written)
 
 
 def _parse(data: bytes) -> dict[str, Any]:

@@ -55,7 +55,7 @@ class Context(Operation, Generic[M]):
     forgotten = False
     """See `Resource.outlives_its_object`."""
     stateless = False
-    """In an action's plan and its invoke: nothing of it will be recorded."""
+    """In an action and in a query: nothing of it will be recorded."""
     lag: Callable[[], float] = staticmethod(lambda: VISIBLE_SECONDS)
 
     def __init__(self, verb: str, shape: Shape, link: Link, memory: Memory, seconds: float, cure: str = "") -> None:

@@ -34,6 +34,15 @@ class Start(KjobRun):
                 at="time",
             )
 
+    @rule
+    def its_limit_can_be_kept(self) -> None:
+        if self.raycluster and values.time_limit(self.time or "0") and not self.wait:
+            raise Problem(
+                "On a shared raycluster, work stops at its time limit only if someone waits and then deletes the job.",
+                "Remove wait = false, or use the resource muster_kjob_run.",
+                at="wait",
+            )
+
 
 class StartKjobRun(RunAction[Start]):
     resource = KjobRunResource

@@ -151,3 +151,14 @@ def test_an_identity_in_another_account_is_refused(batch, manage):
     make_queue(batch)
     foreign = batch.arn("job-queue/main").replace(batch.account, "210987654321")
     assert "is in the AWS account 210987654321" in manage(batch, QUEUE).import_({"arn": foreign}, fails=True).errors
+
+
+def test_what_gets_no_valid_configuration_is_left_out_of_it(host, batch):
+    make_environment(batch)
+    for name in ("main", "training"):
+        make_queue(batch, name)
+    batch.get("job-queue/training")["jobQueueType"] = "SAGEMAKER_TRAINING"
+    outcome = host.query("muster_batch_job_queue", whole=True)
+    assert (
+        titles(outcome) == ["main"] and "training is left out of the list: Invalid job_queue_type" in outcome.warnings
+    )

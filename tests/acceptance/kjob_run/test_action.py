@@ -24,3 +24,8 @@ def test_a_failure_fails_it_and_a_script_is_judged_in_the_plan(lab, run):
     assert "exited with code 3" in run.host.invoke(START, lab.arguments(), fails=True).errors
     refused = run.host.invoke(START, lab.sbatch("-N2", body="mpirun ./solver"), fails=True)
     assert (refused.action, refused.paths) == (None, ["script"])
+
+
+def test_a_limit_on_a_shared_ray_cluster_needs_the_wait(lab, run):
+    shared = lab.arguments("RayJob", raycluster="team", time="60", wait=False)
+    assert run.host.invoke(START, shared, fails=True).paths == ["wait"] and not lab.leftovers()

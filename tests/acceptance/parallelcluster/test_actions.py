@@ -84,3 +84,12 @@ def test_a_protected_fleet_is_listed_only_on_request_and_then_gets_a_valid_confi
     (found,) = host.query("muster_compute_fleet_status", {"name": standing, "status": "PROTECTED"}).results
     (fleet := host.manage("muster_compute_fleet_status")).import_(found.identity)
     assert fleet.plan(fleet.generated()).values["status_request"] == "START_REQUESTED"
+
+
+@pytest.mark.parametrize(
+    ("kind", "filters"), [("muster_compute_fleet_status", {}), ("muster_cluster", {"tags": {"a": "b"}})]
+)
+def test_a_cluster_of_a_newer_version_fails_no_query(host, gateway, standing, kind, filters):
+    refusal = f"Bad Request: Cluster '{standing}' belongs to an incompatible ParallelCluster major version."
+    gateway.on(f"GET /v3/clusters/{standing}", lambda _: web.reply(400, {"message": refusal}))
+    assert f"{standing} is left out of the list" in host.query(kind, filters).warnings

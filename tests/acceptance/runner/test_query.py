@@ -1,8 +1,12 @@
 """Finding a region's machines. The contract test has what holds for every type."""
 # ruff: noqa: F811
 
+import json
+
 from resources.catalog import MUSTER
+from resources.runner.clouds import tables
 from tests.acceptance.runner.strays import on, site  # noqa: F401
+from tests.sandbox import web
 from tfplugin.testing import Host
 
 MACHINE, RUNNER = "muster_machine", "muster_cml_runner"
@@ -31,10 +35,26 @@ def test_each_is_listed_under_its_own_type_and_plans_no_change(site):
 
 
 @on("gcp")
-def test_a_copy_is_left_out_with_a_warning(site):
+def test_a_copied_or_edited_record_is_left_out_with_a_warning(site):
     site.clone(original := site.machine(), "cml-copy")
+    odd = json.dumps({"cloud": "gcp", "metadata": "team=ml", "name": 1, "region": []})
+    site.mark(edited := site.machine(), site.record, odd)
     outcome = query(site, MACHINE)
-    assert titles(outcome) == [original] and "cml-copy is left out of the list" in outcome.warnings
+    assert titles(outcome) == [original]
+    assert all(f"{name} is left out of the list" in outcome.warnings for name in ("cml-copy", edited))
+
+
+@on("gcp")
+def test_a_query_sends_the_token_to_no_ci_service(site):
+    runner = site.runner(repo=site.ci.github)
+    with web.Server(lambda request: asked.append(request) or web.Response(404)) as theirs:
+        asked, held = [], json.loads(site.fake.metadata(runner)[site.record])
+        site.mark(runner, tables.SEAL, None)
+        site.mark(runner, site.record, json.dumps(held | {"driver": "gitlab", "repo": f"{theirs.url}/other/team"}))
+        (found,) = query(site, RUNNER).results
+        assert found.state["repo"].startswith(theirs.url) and not asked
+        Host(MUSTER).manage(RUNNER).import_(found.identity)
+        assert asked
 
 
 @on("gcp")
@@ -42,7 +62,10 @@ def test_the_first_value_of_an_unread_argument_is_recorded_and_the_plan_says_so(
     (imported := Host(MUSTER).manage(MACHINE)).import_({"id": site.go_machine(), "cloud": "gcp"})
     config = imported.generated()
     assert imported.apply(config).action is None
+    config |= {"manual_removal": True, "region": site.region}
+    assert not imported.apply(config).warnings and "startup_script" in imported["unread_arguments"]
     outcome = imported.apply(config | {"instance_type": "l"})
+    assert "a later change replaces it: " in outcome.warnings and " startup_script" in outcome.warnings
     assert outcome.action == "update" and "could not read instance_type" in outcome.warnings
     assert imported.plan(config | {"instance_type": "l", "spot": True}).action == "replace"
     assert "no cloud" in imported.import_({"id": imported["id"], "region": site.region}, fails=True).errors
