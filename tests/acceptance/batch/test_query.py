@@ -4,7 +4,6 @@ import random
 
 import pytest
 
-from resources.catalog import MUSTER
 from tests.acceptance.batch.configs import (
     DEFINITION,
     DENIED,
@@ -16,16 +15,13 @@ from tests.acceptance.batch.configs import (
 )
 from tests.acceptance.batch.test_platform import NETWORK
 from tests.harness import hcl
-from tfplugin.testing import Host
 
 DEFINITIONS = "muster_batch_job_definition"
 
 
 @pytest.fixture
-def host(batch, monkeypatch):
-    for name, value in batch.env.items():
-        monkeypatch.setenv(name, value)
-    return Host(MUSTER)
+def host(batch, manage):
+    return manage(batch, DEFINITIONS).host
 
 
 def register(batch, names):

@@ -6,16 +6,13 @@ from resources.catalog import MUSTER
 from resources.clients.kube import client
 from tests.harness import hcl
 from tests.unit.kjob_run.support import RECORDED
-from tfplugin.testing import Host
 
 PODS = "muster_kjob_pod_template"
 
 
 @pytest.fixture
-def host(cluster, monkeypatch):
-    for name, value in cluster.env.items():
-        monkeypatch.setenv(name, value)
-    return Host(MUSTER)
+def host(cluster, manage):
+    return manage(cluster, PODS).host
 
 
 def add_template(cluster, namespace, name, **metadata):

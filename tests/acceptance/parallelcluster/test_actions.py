@@ -2,21 +2,18 @@
 
 import pytest
 
-from resources.catalog import MUSTER
 from tests.acceptance.batch.configs import make_environment, make_queue
 from tests.acceptance.parallelcluster.support import fleet_status
 from tests.harness import hcl
 from tests.sandbox import web
-from tfplugin.testing import UNKNOWN, Host
+from tfplugin.testing import UNKNOWN
 
 STOP, START = "muster_stop_compute_fleet", "muster_start_compute_fleet"
 
 
 @pytest.fixture
-def host(service, gateway, monkeypatch):
-    for name, value in service.env.items():
-        monkeypatch.setenv(name, value)
-    return Host(MUSTER, endpoint=gateway.url)
+def host(service, gateway, manage):
+    return manage(service, "muster_cluster", endpoint=gateway.url).host
 
 
 def test_the_example(workspace, service, batch, standing):
