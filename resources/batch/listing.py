@@ -110,5 +110,4 @@ def _jobs_in(service: Service, queue: str, where: JobFilter) -> Iterator[Json]:
 
 
 def _described(service: Service, kind: batch.Kind, **parameters: str) -> Iterator[Json]:
-    for page in service.each_page(kind.describe, **parameters):
-        yield from page.get(kind.answers, [])
+    return service.each(kind.describe, kind.answers, **parameters)

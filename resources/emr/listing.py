@@ -97,8 +97,8 @@ def _everything(service: Service, kind: Kind, where: Any) -> Iterator[tuple[dict
 
 
 def _live(service: Service, kind: Kind, query: Json) -> Iterator[Json]:
-    for page in service.each_page(f"list_{kind.noun}s", **query):
-        yield from (each for each in page.get(kind.listed, []) if each.get("state") not in GOING)
+    listed = service.each(f"list_{kind.noun}s", kind.listed, **query)
+    return (each for each in listed if each.get("state") not in GOING)
 
 
 def _has_tags(service: Service, kind: Kind, where: InRegion, ids: dict[str, str]) -> bool:

@@ -35,7 +35,12 @@ class Service:
 
     def pages(self, operation: str, key: str, **parameters: Any) -> list[Any]:
         """The items under `key` of every page."""
-        return [item for page in self.each_page(operation, **parameters) for item in page.get(key, [])]
+        return list(self.each(operation, key, **parameters))
+
+    def each(self, operation: str, key: str, **parameters: Any) -> Iterator[Any]:
+        """Like `pages`, but a page is fetched only when it is reached."""
+        for page in self.each_page(operation, **parameters):
+            yield from page.get(key, [])
 
     def each_page(self, operation: str, **parameters: Any) -> Iterator[dict[str, Any]]:
         further: dict[str, str] = {}
