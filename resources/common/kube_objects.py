@@ -200,10 +200,8 @@ class ObjectResource(InCluster[N]):
                 metadata = live["metadata"]
                 owned = any(each.get("controller") for each in metadata.get("ownerReferences", ()))
                 if where.admits(metadata["name"]) and not owned and "deletionTimestamp" not in metadata:
-                    self._listed, identity = (
-                        live,
-                        {key: metadata[key] for key in ("namespace", "name") if key in metadata},
-                    )
+                    self._listed = live
+                    identity = {key: metadata[key] for key in ("namespace", "name") if key in metadata}
                     yield Listed(identity, "/".join(identity.values()))
         except NoSuchKind as error:  # an error would cost the query's other lists their results
             ctx.warn(f"There is no {self.kind.name} to list: {error.message}")

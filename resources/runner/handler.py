@@ -99,7 +99,7 @@ class Handler(Findable[S]):
             new.image = None
         unread = old.unread_arguments
         lasting = [name for name in unread if fields(new)[name].field.unreadable]
-        telling = [name for name in unread if name not in (*lasting, "region") and not fields(new)[name].field.local]
+        telling = [name for name in _undescribed(old) if name not in lasting]
         if telling and known(new, *unread) and plan.changed(*telling):
             new.unread_arguments = lasting  # the configuration now describes the machine, its defaults too
 
@@ -280,7 +280,7 @@ class Handler(Findable[S]):
         return bool(self.runner or if_known(new, "max_lifetime") or if_known(new, "spot"))  # these vanish by themselves
 
     def _review_first_values(self, ctx: Context[S], old: S, plan: Plan[S]) -> None:
-        unread = [name for name in old.unread_arguments or () if name != "region" and not fields(old)[name].field.local]
+        unread = _undescribed(old)
         if first := [name for name in unread if plan.changed(name)]:
             left = if_known(plan.new, "unread_arguments")
             assumed = ", ".join(name for name in unread if left is not None and name not in (*first, *left))
@@ -327,3 +327,9 @@ class Handler(Findable[S]):
             f"{state.id} was not found in any cloud that the environment has credentials for.{''.join(failures)}",
             "Check the id, or name the place: CLOUD/REGION/ID.",
         )
+
+
+def _undescribed(machine: Shared) -> list[str]:
+    """The unread arguments that say what the machine is like. The import found its region, in some spelling."""
+    unread = machine.unread_arguments or ()
+    return [name for name in unread if name != "region" and not fields(machine)[name].field.local]
