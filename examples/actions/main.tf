@@ -10,9 +10,14 @@ terraform {
   }
 }
 
-variable "cluster_name" {
-  type    = string
-  default = "research"
+variable "existing_cluster" {
+  description = "The name of a ParallelCluster cluster."
+  type        = string
+}
+
+variable "existing_queue" {
+  description = "The name of a Batch job queue that has no scheduling policy."
+  type        = string
 }
 
 variable "image" {
@@ -22,13 +27,13 @@ variable "image" {
 
 action "muster_stop_compute_fleet" "night" {
   config {
-    cluster_name = var.cluster_name
+    cluster_name = var.existing_cluster
   }
 }
 
 action "muster_start_compute_fleet" "morning" {
   config {
-    cluster_name = var.cluster_name
+    cluster_name = var.existing_cluster
   }
 }
 
@@ -52,7 +57,7 @@ resource "muster_batch_job_definition" "train" {
 action "muster_batch_submit_job" "smoke_test" {
   config {
     name                = "smoke-test"
-    job_queue           = "main"
+    job_queue           = var.existing_queue
     job_definition      = muster_batch_job_definition.train.arn
     container_overrides = jsonencode({ command = ["true"] })
 

@@ -1,9 +1,19 @@
-# Runs a job and then an array job, on the queue and the definition of examples/batch-queue.
+# Runs a job and then an array job, on a queue and a definition that exist. The defaults are those of ../batch-queue.
 
 terraform {
   required_providers {
     muster = { source = "terraform.local/muster/muster" }
   }
+}
+
+variable "existing_fair_share_queue" {
+  type    = string
+  default = "analytics"
+}
+
+variable "existing_definition" {
+  type    = string
+  default = "analytics-report"
 }
 
 variable "day" {
@@ -12,11 +22,11 @@ variable "day" {
 }
 
 data "muster_batch_job_queue" "main" {
-  name = "analytics"
+  name = var.existing_fair_share_queue
 }
 
 data "muster_batch_job_definition" "report" {
-  name = "analytics-report"
+  name = var.existing_definition
 }
 
 resource "muster_batch_job" "prepare" {

@@ -1,7 +1,5 @@
-# Imports the queue of examples/batch-queue by its identity, with Terraform 1.12 or later:
-#
-#   terraform plan -generate-config-out=queue.tf -var queue_arn=...
-#   terraform apply -var queue_arn=...
+# Imports a local queue that someone has made by hand, by its identity. That needs Terraform 1.12 or later.
+# Leave out the resource, and `terraform plan -generate-config-out=queue.tf` writes it.
 
 terraform {
   required_providers {
@@ -9,11 +7,12 @@ terraform {
   }
 }
 
-variable "queue_arn" {
-  type = string
+import {
+  to       = muster_kueue_local_queue.handmade
+  identity = { namespace = "default", name = "handmade" }
 }
 
-import {
-  to       = muster_batch_job_queue.main
-  identity = { arn = var.queue_arn }
+resource "muster_kueue_local_queue" "handmade" {
+  name          = "handmade"
+  cluster_queue = "shared"
 }

@@ -1,4 +1,4 @@
-# What a researcher launches from the profile of ../kjob-profile: apply that first.
+# What a researcher launches from a profile that exists. The default is that of ../kjob-profile.
 
 terraform {
   required_providers {
@@ -7,6 +7,11 @@ terraform {
 }
 
 provider "muster" {} # the current context of your kubeconfig
+
+variable "existing_profile" {
+  type    = string
+  default = "research"
+}
 
 variable "namespace" {
   type    = string
@@ -20,7 +25,7 @@ variable "dataset_version" {
 
 resource "muster_kjob_run" "prepare" {
   namespace = var.namespace
-  profile   = "research"
+  profile   = var.existing_profile
   mode      = "Job"
   cmd       = ["python", "-c", "import os; print(os.listdir(os.environ['DATA_DIR']))"]
   request   = { cpu = "2", memory = "4Gi" }
@@ -30,7 +35,7 @@ resource "muster_kjob_run" "prepare" {
 # Starts once `prepare` has succeeded, and again after each new run of it.
 resource "muster_kjob_run" "tune" {
   namespace = var.namespace
-  profile   = "research"
+  profile   = var.existing_profile
   mode      = "RayJob"
   cmd       = ["python", "-c", "import ray; ray.init(); print(ray.cluster_resources())"]
   replicas  = { workers = 4 }
@@ -44,7 +49,7 @@ resource "muster_kjob_run" "tune" {
 # Runs until it is destroyed.
 resource "muster_kjob_run" "shell" {
   namespace = var.namespace
-  profile   = "research"
+  profile   = var.existing_profile
   mode      = "Interactive"
 
   timeouts {

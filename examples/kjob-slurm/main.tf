@@ -1,4 +1,4 @@
-# An sbatch script, as it is, on the profile of ../kjob-profile: apply that first.
+# An sbatch script, as it is, on a profile that exists. The default is that of ../kjob-profile.
 
 terraform {
   required_providers {
@@ -8,6 +8,11 @@ terraform {
 
 provider "muster" {} # the current context of your kubeconfig
 
+variable "existing_profile" {
+  type    = string
+  default = "research"
+}
+
 variable "namespace" {
   type    = string
   default = "default"
@@ -15,7 +20,7 @@ variable "namespace" {
 
 resource "muster_kjob_run" "sweep" {
   namespace = var.namespace
-  profile   = "research"
+  profile   = var.existing_profile
   mode      = "Slurm"
   script    = file("${path.module}/sweep.sbatch")
 }

@@ -1,58 +1,39 @@
-"""`make sandbox`: start every server, print the environment that points a provider at them, and wait."""
+"""`make sandbox`: start every server, write the commands that point a shell at them, and wait.
+
+python -m tests.sandbox [FILE]
+"""
 
 import contextlib
 import shlex
 import signal
 import sys
+from pathlib import Path
 
-from tests.paths import CONDA_BIN
-from tests.sandbox import Sandbox, azure, gcp, loopback
-from tests.sandbox.batch import Batch
-from tests.sandbox.ec2 import Ec2
-from tests.sandbox.emr import Emr
-from tests.sandbox.kubernetes import Kubernetes
-from tests.sandbox.mirror import BinaryMirror
-from tests.sandbox.parallelcluster import ParallelCluster
+from tests.paths import ROOT
+from tests.sandbox import Sandbox, shell
 
-SERVICES = [ParallelCluster, Ec2, azure.Azure, gcp.Gcp, Kubernetes, Batch, Emr, BinaryMirror]
-OVERRIDING = [
-    "AWS_DEFAULT_PROFILE",
-    "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS",
-    "AWS_PROFILE",
-    "AWS_SESSION_TOKEN",
-    "KUBERNETES_CONFIGURATION",
-]
-IDENTITY = f"{azure.ROOT}/resourceGroups/ci/providers/Microsoft.ManagedIdentity/userAssignedIdentities/runner"
-NOTE = """# Paste this into a new shell, and close that shell afterwards: it also redirects other cloud tools,
-# and makes Python programs trust only the sandbox's certificate.
-# A provider block that sets its own endpoint, keys or cluster, and a runner's `repo`, are not redirected."""
+READY = """
+# In a new shell, run this, or paste the lines above:
+#
+#   . {file}
+#
+# Close that shell afterwards: it also redirects other cloud tools, and makes Python programs trust only the
+# sandbox's certificate. A provider block that sets its own endpoint, keys or cluster, and a runner's `repo`, are
+# not redirected.
+# Ready. Ctrl-C ends the servers, and all that they hold."""
 
 
-def example_variables(sandbox):
-    return {
-        "TF_VAR_subnets": f'["{sandbox.get(ParallelCluster).subnet}"]',
-        "TF_VAR_security_groups": '["sg-sandbox"]',
-        "TF_VAR_eks_cluster": "analytics",
-        "TF_VAR_execution_role_arn": "arn:aws:iam::123456789012:role/spark",
-        "TF_VAR_identity": IDENTITY,
-        "TF_VAR_service_account": f"runner@{gcp.PROJECT}.iam.gserviceaccount.com",
-    }
-
-
-def main():
+def main(file=ROOT / "build" / "sandbox.env"):
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    print("# Starting the servers, which takes about half a minute.", flush=True)
     with Sandbox() as sandbox, contextlib.suppress(KeyboardInterrupt):
-        env = dict(loopback.SAFE)
-        for service in SERVICES:
-            env |= sandbox.get(service).env
-        print(NOTE)
-        print("unset", *OVERRIDING)
-        for name, value in (env | example_variables(sandbox)).items():
-            print(f"export {name}={shlex.quote(value)}")
-        print(f'export PATH="$PATH":{shlex.quote(str(CONDA_BIN))}')
-        print("# Ready. Ctrl-C ends the servers, and all that they hold.", flush=True)
+        commands = shell.script(sandbox)
+        # The file outlives the servers: a shell that failed to read it would reach the user's real accounts.
+        (file := Path(file).absolute()).parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(commands)
+        print(commands + READY.format(file=shlex.quote(str(file))), flush=True)
         signal.pause()
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])

@@ -42,9 +42,9 @@ def test_the_examples_bring_a_platform_under_terraform_with_no_change(workspace,
     assert not found.run("query", "-json", "-generate-config-out=found.tf").warnings
     assert list(found.apply().actions.values()) == ["import"] * len(batch.holdings())
 
-    one.use_example("import-by-identity")
-    one.env["TF_VAR_queue_arn"] = arn = batch.get("job-queue/analytics")["jobQueueArn"]
-    one.plan(None, "-generate-config-out=queue.tf")
+    arn = batch.get("job-queue/analytics")["jobQueueArn"]
+    by_identity = hcl.block("import", to="muster_batch_job_queue.main", identity=f'{{ arn = "{arn}" }}')
+    one.plan(by_identity, "-generate-config-out=queue.tf")
     assert one.apply().actions == {"muster_batch_job_queue.main": "import"}
     assert one.instances()["muster_batch_job_queue.main"]["identity"] == {"arn": arn}
     assert not [call for call in batch.calls if not call.operation.startswith(("describe", "list"))]

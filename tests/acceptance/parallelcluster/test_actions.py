@@ -19,7 +19,8 @@ def host(service, gateway, manage):
 def test_the_example(workspace, service, batch, standing):
     make_environment(batch)
     make_queue(batch)
-    tf = workspace(service, batch, mode="binary", env={"TF_VAR_cluster_name": standing})
+    existing = {"TF_VAR_existing_cluster": standing, "TF_VAR_existing_queue": "main"}
+    tf = workspace(service, batch, mode="binary", env=existing)
     tf.use_example("actions")
     assert tf.apply().progress[-1].endswith("has succeeded.")
     assert [each["jobDefinition"][-7:] for each in batch.sent("submit_job")] == ["train:1"]

@@ -1,0 +1,73 @@
+"""Every example, as a user runs it: copied with no edit, in the shell of `make sandbox`."""
+
+import re
+import shutil
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from tests.harness.processes import has_ended
+from tests.paths import CONDA_BIN, ROOT
+from tests.sandbox import loopback
+
+EXAMPLES = ROOT / "examples"
+NAMES = sorted(str(path.parent.relative_to(EXAMPLES)) for path in EXAMPLES.rglob("main.tf"))
+
+
+class Shell:
+    def __init__(self, home):
+        self.home, self.applied = home, []
+        self.env = loopback.environment(home) | {"TF_INPUT": "0", "TF_CLI_ARGS": "-no-color"}
+        self.env["PATH"] = f"{CONDA_BIN}:{self.env['PATH']}"
+
+    def run(self, folder, commands):
+        script = f". {self.home}/sandbox.env\n{commands}"
+        done = subprocess.run(["sh", "-ec", script], cwd=folder, env=self.env, capture_output=True, text=True)
+        assert not done.returncode, f"in {folder.name}:\n{done.stdout}{done.stderr}"
+        return done.stdout
+
+    def apply(self, folder, cli="terraform"):
+        """What it makes stays to the end, so that two examples which use one name fail."""
+        self.applied.append((folder, cli))
+        return self.run(folder, f"{cli} apply -auto-approve; {cli} plan -detailed-exitcode")
+
+
+@pytest.fixture(scope="module")
+def shell(sandbox, tmp_path_factory):
+    shell = Shell(tmp_path_factory.mktemp("shell"))
+    command = [sys.executable, "-m", "tests.sandbox", shell.home / "sandbox.env"]
+    with subprocess.Popen(command, cwd=ROOT, env=shell.env, stdout=subprocess.PIPE, text=True) as servers:
+        try:
+            assert any(line.startswith("# Ready") for line in servers.stdout)
+            children = psutil.Process(servers.pid).children(recursive=True)
+            yield shell
+            for folder, cli in shell.applied:
+                shell.run(folder, f"{cli} destroy -auto-approve")
+        finally:
+            servers.terminate()
+    assert children
+    sandbox.wait(lambda: all(map(has_ended, children)), 10)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_it_applies_and_then_plans_no_change(shell, name):
+    folder = shutil.copytree(EXAMPLES / name, shell.home / name.replace("/", "-"))
+    shell.run(folder, "terraform fmt -check -diff; terraform init")
+    queries = any(folder.glob("*.tfquery.hcl"))
+    if queries:
+        shell.run(folder, "terraform query -generate-config-out=found.tf")
+    applied = shell.apply(folder)
+    assert not queries or re.search(r"[1-9]\d* imported, 0 added, 0 changed", applied)
+    for action in re.findall(r'^action "(.+)" "(.+)"', (folder / "main.tf").read_text(), re.MULTILINE):
+        assert "1 invoked" in shell.run(folder, f"terraform apply -auto-approve -invoke=action.{'.'.join(action)}")
+
+
+def test_opentofu_finds_the_go_providers_names_too(shell, tmp_path):
+    shutil.copytree(EXAMPLES / "go-providers", tmp_path, dirs_exist_ok=True)
+    assert "2 to add" in shell.run(tmp_path, "tofu init; tofu plan")
+
+
+def test_the_machines_command_is_there(shell):
+    assert shell.run(shell.home, "terraform-provider-muster machines --cloud aws --region eu-north --json") == "[]\n"

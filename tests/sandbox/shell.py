@@ -1,0 +1,75 @@
+"""The shell in which a user tries muster: every server, some objects that exist already, and the examples' inputs."""
+
+import json
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ed25519
+
+from tests.paths import BINARY, CONDA_BIN
+from tests.sandbox import azure, ci, gcp, loopback
+from tests.sandbox.aws import ACCOUNT
+from tests.sandbox.batch import Batch
+from tests.sandbox.ec2 import Ec2
+from tests.sandbox.emr import Emr
+from tests.sandbox.kubernetes import Kubernetes
+from tests.sandbox.kubernetes.queues import activate_queues
+from tests.sandbox.mirror import BinaryMirror
+from tests.sandbox.parallelcluster import ParallelCluster
+
+SERVICES = [ParallelCluster, Ec2, azure.Azure, gcp.Gcp, Kubernetes, Batch, Emr, BinaryMirror]
+OVERRIDING = [
+    "AWS_DEFAULT_PROFILE",
+    "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS",
+    "AWS_PROFILE",
+    "AWS_SESSION_TOKEN",
+    "KUBERNETES_CONFIGURATION",
+]
+# A variable here overrides the default of a user's own, so those that name an object have names that few would choose.
+INPUTS = {
+    "security_groups": '["sg-sandbox"]',
+    "eks_cluster": "analytics",
+    "execution_role_arn": f"arn:aws:iam::{ACCOUNT}:role/spark",
+    "token": ci.TOKEN,
+    "existing_cluster": "shared",
+    "existing_queue": "shared",
+    "existing_fair_share_queue": "shared-fair-share",
+    "existing_definition": "shared-fair-share",
+    "existing_profile": "shared",
+    "existing_names": "legacy",
+}
+
+
+def script(sandbox):
+    """Starts everything, and gives the commands that point a shell at it."""
+    env = dict(loopback.SAFE)
+    for service in SERVICES:
+        env |= sandbox.get(service).env
+    activate_queues(sandbox.get(Kubernetes))
+    env |= _variables(INPUTS | {"subnets": json.dumps([sandbox.get(ParallelCluster).subnet]), "ssh_key": _ssh_key()})
+    env |= _variables(_make_existing(sandbox, env))
+    exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in env.items())
+    path = shlex.quote(f"{CONDA_BIN}:{BINARY.parent}")
+    return f'unset {" ".join(OVERRIDING)}\n{exports}export PATH="$PATH":{path}\nPS1="(sandbox) ${{PS1-}}"\n'
+
+
+def _variables(values):
+    return {f"TF_VAR_{name}": value for name, value in values.items()}
+
+
+def _ssh_key():
+    form = serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH, serialization.NoEncryption()
+    return ed25519.Ed25519PrivateKey.generate().private_bytes(*form).decode()
+
+
+def _make_existing(sandbox, env):
+    (folder := sandbox.dir / "existing").mkdir()
+    shutil.copy(Path(__file__).with_name("existing.tf"), folder)
+    for step in ("init", "apply -auto-approve", "output -json"):
+        command = [CONDA_BIN / "terraform", *step.split(), "-no-color"]
+        done = subprocess.run(command, cwd=folder, env=loopback.environment(folder) | env, capture_output=True)
+        assert not done.returncode, done.stderr.decode()
+    return {name: each["value"] for name, each in json.loads(done.stdout).items()}
