@@ -121,7 +121,7 @@ bench: tools build
 	$(BIN)/python -m tests.bench
 
 docs: .venv/installed
-	$(BIN)/python -m tfplugin.tools.docs resources.catalog:MUSTER docs/reference
+	$(BIN)/python -m tfplugin.tools.docs resources.reference:MANUAL examples/reference docs/reference
 
 sandbox: tools build
 	@$(BIN)/python -m tests.sandbox

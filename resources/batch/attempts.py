@@ -18,8 +18,12 @@ class ExitRule(Model):
 
 class Retries(Model):
     attempts: int | None = arg("How many times to try a job. Default: 1.", default=None, check=between(1, 10))
-    evaluate_on_exit: list[ExitRule] = block("The first match decides. With none, the job is retried.", max_items=5)
+    evaluate_on_exit: list[ExitRule] = block(
+        "Rules for whether to retry. The first that matches decides; if none does, the job is retried.", max_items=5
+    )
 
 
 class AttemptTimeout(Model):
-    attempt_duration_seconds: int | None = arg("When to terminate an attempt.", default=None, check=between(60))
+    attempt_duration_seconds: int | None = arg(
+        "After how many seconds Batch terminates an attempt.", default=None, check=between(60)
+    )

@@ -10,4 +10,6 @@ class Need(Model):
 
 
 class Needs(Model):
-    consumable_resource_list: list[Need] = block("A job starts only once all of them are available.")
+    consumable_resource_list: list[Need] = block(
+        "A resource that the job holds. It starts only once all of them are available."
+    )

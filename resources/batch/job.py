@@ -58,7 +58,7 @@ class Dependency(Model):
             raise Problem("It is missing.", 'Set it, or set type = "SEQUENTIAL".', at="job_id")
 
 
-class Job(Run, AwsObject, in_place=("tags",)):
+class Job(Run, AwsObject, in_place=("tags",), docs={"id": "The id that Batch gave the job."}):
     """Submits a job to a queue and, by default, waits until it succeeds.
 
     A change of any argument but `tags` and `wait` submits a new job. A finished job is never submitted
@@ -77,8 +77,8 @@ class Job(Run, AwsObject, in_place=("tags",)):
     name: str = arg("The job's name, which need not be unique.", check=NAME)
     job_queue: str = arg("The queue's ARN or name.", same=same_object)
     job_definition: str = arg(
-        "An ARN, `NAME:REVISION`, or a name for its latest revision. "
-        "With a definition's `arn`, each new revision submits a new job; with its `arn_prefix`, none does.",
+        "The job definition: an ARN, `NAME:REVISION`, or a name for its latest revision. With a definition's `arn`, "
+        "each new revision submits a new job; with its `arn_prefix`, none does.",
         same=same_object,
     )
     array_size: int | None = arg("Runs this many copies, as an array job.", default=None, check=between(2, 10000))
@@ -98,16 +98,27 @@ class Job(Run, AwsObject, in_place=("tags",)):
     node_overrides: str | None = document("For a multi-node job: `NodeOverrides`, as JSON.", unreadable=True)
     share_identifier: str | None = arg("The job's share. A fair-share queue needs it; others refuse it.", default=None)
     scheduling_priority: int | None = arg(
-        "Overrides the definition's.", default=None, check=between(0, 9999), unreadable=True
+        "Orders the jobs of one share, highest first. Default: the definition's.",
+        default=None,
+        check=between(0, 9999),
+        unreadable=True,
     )
-    propagate_tags: bool | None = arg("Overrides the definition's.", default=None, unreadable=True)
+    propagate_tags: bool | None = arg(
+        "Copy the tags of the definition and the job to the ECS task. Default: as the definition says.",
+        default=None,
+        unreadable=True,
+    )
     dependency: list[Dependency] = block("What the job waits for.", max_items=20)
-    retry_strategy: Retries | None = block("Overrides the definition's.", as_list=True, unreadable=True)
-    timeout: AttemptTimeout | None = block("Overrides the definition's.", as_list=True, unreadable=True)
-    consumable_resource_properties_override: Needs | None = block(
-        "Overrides the definition's.", as_list=True, unreadable=True
+    retry_strategy: Retries | None = block(
+        "When to try a failed job again. Default: the definition's.", as_list=True, unreadable=True
     )
-    status: str | None = output("From `SUBMITTED` to `SUCCEEDED` or `FAILED`.")
+    timeout: AttemptTimeout | None = block(
+        "How long Batch lets the job run. Default: the definition's.", as_list=True, unreadable=True
+    )
+    consumable_resource_properties_override: Needs | None = block(
+        "Licences and the like that the job holds. Default: the definition's.", as_list=True, unreadable=True
+    )
+    status: str | None = output("The job's status, from `SUBMITTED` to `SUCCEEDED` or `FAILED`.")
     status_reason: str | None = output("Why it has that status.")
     exit_code: int | None = output("The container's exit code. Null for an array or a multi-node job.")
     log_stream_name: str | None = output("The container's stream in CloudWatch Logs.")

@@ -13,7 +13,7 @@ from resources.common.tags import Tags
 from tfplugin import Context, Problem, arg, matches, output, rule
 
 
-class Found(Regional):
+class Found(Regional, docs={"id": "Its ARN."}):
     tags: dict[str, str] = arg("Its tags.", computed=True, settable=False)
 
 
@@ -38,9 +38,11 @@ class FoundEnvironment(Found):
         "unmanaged_vcpus": "unmanagedvCpus",
     }
 
-    name: str = arg("The environment's name.", computed=True, check=NAME)
-    compute_environment_name: str = arg("", computed=True, check=NAME, alias_of="name")
-    arn: str = output("Its ARN, which is also the `id`.")
+    name: str = arg("The environment's name.", computed=True, check=NAME, needed=True)
+    compute_environment_name: str = arg(
+        "The older spelling of `name`, which may stand in its place.", computed=True, check=NAME, alias_of="name"
+    )
+    arn: str = output("Its ARN.")
     ecs_cluster_arn: str | None = output("The ECS cluster behind it.")
     service_role: str | None = output("The role that Batch acts as.")
     state: str = output("`ENABLED` or `DISABLED`.")
@@ -72,10 +74,10 @@ class FoundQueue(Found):
     }
 
     name: str = arg("The queue's name or ARN.")
-    arn: str = output("Its ARN, which is also the `id`.")
+    arn: str = output("Its ARN.")
     compute_environment_order: list[Slot] = output("Where its jobs run, lowest `order` first.")
     job_state_time_limit_action: list[TimeLimit] = output("What ends a job that blocks the queue.")
-    priority: int = output("Of queues that share an environment, the highest goes first.")
+    priority: int = output("Its priority. Of queues that share an environment, the highest goes first.")
     scheduling_policy_arn: str | None = output("Its fair-share policy.")
     state: str = output("`ENABLED` or `DISABLED`.")
     status: str = output("Such as `VALID` or `INVALID`.")
@@ -88,7 +90,7 @@ class QueueLookup(Lookup[FoundQueue]):
         state.compute_environment_order.sort(key=lambda slot: slot.order)
 
 
-class FoundPolicy(Found):
+class FoundPolicy(Found, docs={"region": "The AWS region to look in. Default: that of `arn`."}):
     """Looks up a scheduling policy by its ARN."""
 
     API_NAMES: ClassVar[Names] = {"fair_share_policy": "fairsharePolicy"}

@@ -34,13 +34,17 @@ class FairShare(Model):
         check=between(0, 99),
     )
     share_decay_seconds: int = arg(
-        "How far back usage counts. 0 acts as 600.",
+        "How many seconds of past usage count. 0 acts as 600.",
         default=0,
         check=between(0, 604800),
         same=lambda a, b: (a or 600) == (b or 600),
     )
     share_distribution: list[Share] = block(
-        "Others weigh 1.", default=None, unordered=True, key="share_identifier", max_items=500
+        "The weight of a share. One that is not listed weighs 1.",
+        default=None,
+        unordered=True,
+        key="share_identifier",
+        max_items=500,
     )
 
     @rule
@@ -53,14 +57,14 @@ class FairShare(Model):
             raise Problem(f"The shares {shadowed} and {shadowed}* overlap.", "Remove one.", at="share_distribution")
 
 
-class Policy(AwsObject):
+class Policy(AwsObject, docs={"id": "The policy's ARN."}):
     """Divides the compute of a job queue among the users or workloads that share it."""
 
     API_NAMES: ClassVar[Names] = {"fair_share_policy": "fairsharePolicy"}
 
     name: str = arg("The policy's name.", replace=True, check=NAME)
     fair_share_policy: FairShare | None = block("The shares and how they are weighed.", as_list=True)
-    arn: str = output("The policy's ARN, which is also its `id`.", stable=True)
+    arn: str = output("The policy's ARN.", stable=True)
 
 
 class PolicyResource(BatchResource[Policy]):

@@ -32,13 +32,13 @@ _NAMED_JOBS = 10
 
 
 class Slot(Model):
-    order: int = arg("Batch tries the lowest first.", check=between(0))
+    order: int = arg("The environment's place in the order. Batch tries the lowest first.", check=between(0))
     compute_environment: str = arg("The environment's ARN or name.", same=same_object)
 
 
 class TimeLimit(Model):
     action: Literal["CANCEL", "TERMINATE"] = arg("What to do with the job. `TERMINATE` is for service jobs.")
-    max_time_seconds: int = arg("How long the job may be stuck.", check=between(600, 86400))
+    max_time_seconds: int = arg("For how many seconds the job may be stuck.", check=between(600, 86400))
     reason: str = arg("The cause to act on, such as `CAPACITY:INSUFFICIENT_INSTANCE_CAPACITY`.")
     state: Literal["RUNNABLE"] = arg("The state that the job is stuck in.")
 
@@ -57,7 +57,7 @@ def _same_limits(a: list[TimeLimit], b: list[TimeLimit]) -> bool:
     return len(a) == len(b) and not any(map(differs, first, second))
 
 
-class Queue(AwsObject):
+class Queue(AwsObject, docs={"id": "The queue's ARN."}):
     """Holds jobs until one of its compute environments can run them.
 
     Batch terminates the jobs of a queue that is deleted. So it is destroyed or replaced only while it has no live
@@ -72,32 +72,40 @@ class Queue(AwsObject):
     }
 
     name: str = arg("The queue's name.", replace=True, check=NAME)
-    priority: int = arg("Of queues that share an environment, the highest goes first.", check=between(0, 2**31 - 1))
-    state: Literal["ENABLED", "DISABLED"] = arg("A disabled queue takes no new jobs.", default="ENABLED")
+    priority: int = arg(
+        "Of queues that share an environment, the one with the highest priority goes first.",
+        check=between(0, 2**31 - 1),
+    )
+    state: Literal["ENABLED", "DISABLED"] = arg("Whether the queue takes new jobs.", default="ENABLED")
     scheduling_policy_arn: str | None = arg(
-        "A fair-share policy; without one, jobs run first in, first out. One policy can be swapped for another. "
-        "Adding or removing it replaces the queue.",
+        "The ARN of a fair-share policy. Without one, jobs run first in, first out.",
         default=None,
+        replace_when="if it adds or removes the policy; one can be swapped for another",
     )
     job_queue_type: Literal["ECS", "ECS_FARGATE", "ECS_MANAGED_INSTANCES", "EKS"] = arg(
         "What the queue's environments are. Default: what Batch finds them to be.",
         computed=True,
         replace_if=lambda old, new: old is not None,
+        replace_when="if the queue has a type already",
     )
     force_destroy: bool = arg(
-        "Destroy or replace the queue even while it has live jobs, which Batch then terminates. "
-        "It must have been applied before.",
+        "Let a destroy or a replacement go ahead while the queue has live jobs, which Batch then terminates. Set it "
+        "in an earlier apply.",
         default=False,
         local=True,
     )
-    compute_environment_order: list[Slot] = block("Where jobs run: all EC2 and Spot, or all Fargate.", same=_same_slots)
+    compute_environment_order: list[Slot] = block(
+        "The compute environments that run its jobs: all EC2 and Spot, or all Fargate. Give this or "
+        "`compute_environments`.",
+        same=_same_slots,
+    )
     compute_environments: list[str] | None = arg(
         "The older form of `compute_environment_order`: ARNs or names, in the order to try them.",
         default=None,
         same=_same_environments,
     )
     job_state_time_limit_action: list[TimeLimit] = block("Ends a job that blocks the queue.", same=_same_limits)
-    arn: str = output("The queue's ARN, which is also its `id`.", stable=True)
+    arn: str = output("The queue's ARN.", stable=True)
 
     @rule
     def one_list(self) -> None:

@@ -35,6 +35,11 @@ from tfplugin import (
 
 REGION_PATTERN = r"[a-z]{2,4}(-[a-z]+)+-[0-9]+"
 _REGION = matches(f"(?i:{REGION_PATTERN})", "a region such as us-east-1")
+_REGION_DOC = (
+    "The AWS region. Default: the provider's when the object is made. "
+    "A later change of the provider's region does not affect it."
+)
+ACTION_REGION_DOC = "The AWS region to run in. Default: the provider's."
 
 
 def region_of(arn: str | None) -> str | None:
@@ -76,9 +81,9 @@ class Regional(Model):
 
     API_NAMES: ClassVar[Names] = {"id": None, "region": None}
 
-    id: str = arg("Identifies the object.", computed=True, settable=False)
+    id: str = arg("The id that the service gave it.", computed=True, settable=False)
     region: str = arg(
-        "The AWS region. Default: the provider's. An object stays where it is when that changes.",
+        "The AWS region to look in. Default: the provider's.",
         computed=True,
         replace=True,
         check=_REGION,
@@ -86,16 +91,16 @@ class Regional(Model):
     )
 
 
-class AwsObject(Tagged, Regional):
+class AwsObject(Tagged, Regional, docs={"region": _REGION_DOC}):
     """The base of a resource's model."""
 
-    arn: str = output("The ARN.", stable=True)
+    arn: str = output("Its ARN.", stable=True)
 
 
 class InRegion(ByTags):
     """The base of a query's model."""
 
-    region: str | None = arg("The AWS region. Default: the provider's.", default=None, check=_REGION)
+    region: str | None = arg("The AWS region to list. Default: the provider's.", default=None, check=_REGION)
 
 
 R = TypeVar("R", bound=Regional)

@@ -14,4 +14,6 @@ class ByLabels(ByName):
 class ByNamespace(ByLabels):
     """What is being deleted is left out, and so is what a controller owns."""
 
-    namespace: str | None = arg("Default: every namespace.", default=None, check=dns_label)
+    namespace: str | None = arg(
+        "Only those in this namespace. Default: every namespace.", default=None, check=dns_label
+    )

@@ -13,7 +13,8 @@ class Labelled(Model):
     annotations: dict[str, str] | None = arg("The object's annotations.", default=None, check=valid_annotations)
     uid: str | None = output("The identifier that the cluster gave the object.", stable=True)
     kubernetes_cluster: str | None = output(
-        "The cluster that it is in: its address, and what else tells it.", stable=True
+        "The cluster's address and other marks, by which the provider notices credentials for another cluster.",
+        stable=True,
     )
 
 

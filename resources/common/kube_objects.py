@@ -43,12 +43,12 @@ _METADATA = ("labels", "annotations")
 
 class ClusterWide(Labelled):
     name: str = arg("The object's name.", replace=True, check=dns_subdomain)
-    id: str = output("The name.", stable=True)
+    id: str = output("Its name.", stable=True)
 
 
 class Named(Namespaced):
     name: str = arg("The object's name.", replace=True, check=dns_subdomain)
-    id: str = output("`namespace/name`.", stable=True)
+    id: str = output("Its namespace and name, as `NAMESPACE/NAME`.", stable=True)
 
 
 N = TypeVar("N", bound=Named | ClusterWide)

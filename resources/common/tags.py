@@ -10,6 +10,7 @@ from resources.common.mapping import Json, Names
 from tfplugin import Model, Plan, Problem, UnknownValue, arg, known_part, make_unknown
 
 MAX_TAGS, MAX_KEY, MAX_VALUE = 50, 128, 256
+TAGS_DOC = "Its tags, which are added to the provider's `default_tags`. One whose value is null is left out."
 
 
 def check_tags(tags: Mapping[str, str | None]) -> None:
@@ -26,7 +27,7 @@ def check_tags(tags: Mapping[str, str | None]) -> None:
 class Tagged(Model):
     API_NAMES: ClassVar[Names] = {"tags": None, "tags_all": None}
 
-    tags: dict[str, str | None] = arg("Tags. One whose value is null is left out.", default={}, check=check_tags)
+    tags: dict[str, str | None] = arg(TAGS_DOC, default={}, check=check_tags)
     tags_all: dict[str, str] = arg(
         "`tags` and the provider's `default_tags` together, less its `ignore_tags`.",
         computed=True,

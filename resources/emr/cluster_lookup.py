@@ -30,13 +30,15 @@ class FoundCluster(Regional):
 
     API_NAMES: ClassVar[Names] = {"virtual_cluster_id": "id"}
 
-    virtual_cluster_id: str = arg("The id.", check=check_id)
+    virtual_cluster_id: str = arg("The virtual cluster's id.", check=check_id)
     tags: dict[str, str] = arg("Its tags.", computed=True, settable=False)
-    arn: str = output("The ARN.")
-    name: str = output("The name.")
+    arn: str = output("Its ARN.")
+    name: str = output("Its name.")
     state: str = output("`RUNNING` or `ARRESTED`.")
     created_at: str = output("When it was made, such as `2026-01-31 09:30:00 +0000 UTC`.")
-    container_provider: ContainerProvider = output("The EKS cluster and the namespace.", as_list=True)
+    container_provider: ContainerProvider = output(
+        "The EKS cluster, whose name is `id`, and the namespace.", as_list=True
+    )
 
 
 class ClusterLookup(AwsDataSource[FoundCluster]):

@@ -49,18 +49,20 @@ class SparkRun(Run, AwsObject, in_place=("tags",)):
     """One run of a Spark or Spark SQL job in a virtual cluster.
 
     Give a role, a release and a driver, or a template. A change of anything but the tags, `wait` and
-    `timeouts` starts a new run; a finished run never starts again. See the guide to runs.
+    `timeouts` starts a new run; a finished run never starts again. See [Runs](../../guides/runs.md).
     """
 
     API_NAMES: ClassVar[Names] = dict.fromkeys(("triggers", "request_id", "interrupted", "configuration_overrides"))
 
-    virtual_cluster_id: str = arg("The virtual cluster.", check=check_id)
-    name: str | None = arg("The name. It need not be unique.", default=None, check=check_name)
-    execution_role_arn: str | None = arg("The IAM role that the job runs as.", default=None, check=check_role)
-    release_label: str | None = arg("The EMR release.", default=None, check=check_release)
+    virtual_cluster_id: str = arg("The id of the virtual cluster.", check=check_id)
+    name: str | None = arg("The run's name, which need not be unique.", default=None, check=check_name)
+    execution_role_arn: str | None = arg(
+        "The ARN of the IAM role that the job runs as.", default=None, check=check_role
+    )
+    release_label: str | None = arg("The EMR release, such as `emr-7.2.0-latest`.", default=None, check=check_release)
     job_driver: JobDriver | None = block("What runs. Give one of the two drivers.", as_list=True)
     job_template_id: str | None = arg(
-        "A template that supplies the job.", default=None, check=check_id, unreadable=True
+        "The id of a job template that supplies the job.", default=None, check=check_id, unreadable=True
     )
     job_template_parameters: dict[str, str] | None = arg(
         "Values for the template's parameters.", default=None, check=length(0, 100), unreadable=True

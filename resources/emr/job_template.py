@@ -6,7 +6,7 @@ from typing import ClassVar, Literal
 
 from resources.common.aws import AwsObject, courtesy
 from resources.common.mapping import Json, Names, from_api, to_api
-from resources.common.tags import check_tags
+from resources.common.tags import TAGS_DOC, check_tags
 from resources.common.untracked import warn_of_unserved
 from resources.emr.jobs import JobDriver, without_defaults
 from resources.emr.listing import BY_ID, Findable, TemplateFilter
@@ -74,7 +74,9 @@ class Overrides(Model):
 
 class Parameter(Model):
     type: Literal["STRING", "NUMBER"] = arg("The kind of value.", default="STRING")
-    default_value: str | None = arg("Without it, each run must give a value.", default=None, check=length(1, 1024))
+    default_value: str | None = arg(
+        "The value for a run that gives none. Without it, each run must give one.", default=None, check=length(1, 1024)
+    )
 
     @rule
     def numeric(self) -> None:
@@ -85,11 +87,11 @@ class Parameter(Model):
 
 class TemplateData(Model):
     execution_role_arn: str = arg(
-        "The IAM role that jobs run as.",
+        "The ARN of the IAM role that jobs run as.",
         check=matches(r"arn:aws[\w-]*:iam::(\d{12})?:role/\S+|.*\$\{\w+\}.*", "the ARN of an IAM role, or a parameter"),
     )
     release_label: str = arg(
-        "The EMR release.",
+        "The EMR release, such as `emr-7.2.0-latest`.",
         check=matches(r"[\w./-]{1,64}|\$\{\w+\}", "a release label such as emr-7.2.0-latest, or a parameter"),
     )
     job_driver: JobDriver = block("What runs. Give one of the two drivers.", as_list=True)
@@ -105,10 +107,13 @@ class TemplateData(Model):
 class Template(AwsObject):
     """Stores the values of a job run, with parameters for those that vary.
 
-    EMR changes nothing of a template. A change of `tags` replaces it too; one of `default_tags` alone does not.
+    EMR cannot edit or retag a template. It keeps the `default_tags` that it was made with.
     """
 
-    name: str = arg("The name. It need not be unique.", replace=True, check=check_name)
+    name: str = arg("The template's name, which need not be unique.", replace=True, check=check_name)
+    tags: dict[str, str | None] = arg(
+        TAGS_DOC, default={}, check=check_tags, replace_when="unless `tags_all` stays the same"
+    )
     job_template_data: TemplateData = block("What runs made from the template get.", as_list=True, replace=True)
     kms_key_arn: str | None = arg(
         "A KMS key that encrypts the template.",

@@ -30,7 +30,9 @@ class ClusterFilter(InRegion):
 
 
 class InsideFilter(InRegion):
-    virtual_cluster_id: str | None = arg("Default: each that has not been deleted.", default=None, check=check_id)
+    virtual_cluster_id: str | None = arg(
+        "Only those in this virtual cluster. Default: in each that has not been deleted.", default=None, check=check_id
+    )
 
 
 class EndpointFilter(InsideFilter):

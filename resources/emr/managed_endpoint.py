@@ -43,16 +43,16 @@ class Endpoint(AwsObject, Importable):
     Only its tags change in place. One that has failed is replaced.
     """
 
-    name: str = arg("The name. It need not be unique.", replace=True, check=check_name)
-    virtual_cluster_id: str = arg("The virtual cluster.", replace=True, check=check_id)
+    name: str = arg("The endpoint's name, which need not be unique.", replace=True, check=check_name)
+    virtual_cluster_id: str = arg("The id of the virtual cluster.", replace=True, check=check_id)
     type: str = arg("The kind of endpoint.", default="JUPYTER_ENTERPRISE_GATEWAY", replace=True, check=length(1, 64))
-    release_label: str = arg("The EMR release.", replace=True, check=check_release)
-    execution_role_arn: str = arg("The IAM role that kernels run as.", replace=True, check=check_role)
+    release_label: str = arg("The EMR release, such as `emr-7.2.0-latest`.", replace=True, check=check_release)
+    execution_role_arn: str = arg("The ARN of the IAM role that kernels run as.", replace=True, check=check_role)
     configuration_overrides: str | None = arg(
         OVERRIDES_DOC, default=None, implied="{}", same=same_overrides, check=check_overrides, replace=True
     )
     session_idle_timeout_in_minutes: int | None = arg(
-        "When an idle session ends.", default=None, check=between(0), replace=True, unreadable=True
+        "After how many idle minutes a session ends.", default=None, check=between(0), replace=True, unreadable=True
     )
     state: str = output("`CREATING`, `ACTIVE` or `TERMINATED_WITH_ERRORS`.")
     state_details: str | None = output("More about the state.")

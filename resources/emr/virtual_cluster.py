@@ -82,10 +82,10 @@ class Cluster(AwsObject):
 
     UNTRACKED: ClassVar[tuple[str, ...]] = ("scheduler_configuration",)
 
-    name: str = arg("The name. It need not be unique.", replace=True, check=check_name)
+    name: str = arg("The virtual cluster's name, which need not be unique.", replace=True, check=check_name)
     container_provider: ContainerProvider = block("Where jobs run.", as_list=True, replace=True)
     security_configuration_id: str | None = arg(
-        "An EMR security configuration.", computed=True, replace=True, check=check_id
+        "The id of an EMR security configuration.", computed=True, replace=True, check=check_id
     )
     session_enabled: bool = arg("Allow interactive sessions.", computed=True, replace=True, implied=False)
     scheduler_configuration: Scheduler | None = block(

@@ -124,11 +124,11 @@ class FoundProfile(Model):
 
     name: str = arg("The profile's name.", check=dns_subdomain)
     namespace: str = arg("Its namespace.", default="default", check=dns_label)
-    id: str = output("`namespace/name`.")
+    id: str = output("Its namespace and name, as `NAMESPACE/NAME`.")
     uid: str = output("The identifier that the cluster gave it.")
     labels: dict[str, str] = output("All of its labels.")
     annotations: dict[str, str] = output("All of its annotations.")
-    supported_modes: list[Mode] = output("Its modes: `name`, `template` and `required_flags`.")
+    supported_modes: list[Mode] = output("The modes that may be launched from it.")
     volume_bundles: list[str] = output("The names of its volume bundles.")
 
 

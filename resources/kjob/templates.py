@@ -11,14 +11,16 @@ JOB = specs.Dialect(defaults.CRD, specs.job_rules)
 POD = specs.Dialect(defaults.POD, specs.pod_rules, keeps_metadata=True)
 RAY_JOB = specs.Dialect(defaults.RAY_JOB, specs.ray_job_rules)
 RAY_CLUSTER = specs.Dialect(defaults.RAY_CLUSTER, specs.ray_cluster_rules)
+_ANOTHER_MANAGER = "if it is from one `managedBy` to another"
 
 
-def _spec(kind: str, dialect: specs.Dialect) -> Any:
+def _spec(kind: str, dialect: specs.Dialect, replace_when: str = "") -> Any:
     return arg(
         f"What a {kind} has under `spec`, as YAML or JSON text. Layout, the server's defaults and the spelling of "
         "quantities make no difference.",
         check=dialect.check,
         same=dialect.same,
+        replace_when=replace_when,
     )
 
 
@@ -39,15 +41,15 @@ class PodTemplate(Template):
 
 
 class RayJobTemplate(Template):
-    """The RayJob from which a profile's `RayJob` mode starts. A change of `managedBy` replaces the template."""
+    """The RayJob from which a profile's `RayJob` mode starts."""
 
-    spec: str = _spec("RayJob", RAY_JOB)
+    spec: str = _spec("RayJob", RAY_JOB, _ANOTHER_MANAGER)
 
 
 class RayClusterTemplate(Template):
-    """The RayCluster from which a profile's `RayCluster` mode starts. A change of `managedBy` replaces the template."""
+    """The RayCluster from which a profile's `RayCluster` mode starts."""
 
-    spec: str = _spec("RayCluster", RAY_CLUSTER)
+    spec: str = _spec("RayCluster", RAY_CLUSTER, _ANOTHER_MANAGER)
 
 
 T = TypeVar("T", bound=Template)

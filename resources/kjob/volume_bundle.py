@@ -50,13 +50,13 @@ class KeyRef(Model):
 
 
 class FieldRef(Model):
-    field_path: str = arg("Such as `metadata.name` or `status.podIP`.", check=length(1))
+    field_path: str = arg("The field, such as `metadata.name` or `status.podIP`.", check=length(1))
     api_version: str | None = arg("The version of the path. Default: `v1`.", default=None, implied="v1")
 
 
 class ResourceFieldRef(Model):
-    resource: str = arg("Such as `limits.cpu`.", check=length(1))
-    container_name: str | None = arg("Default: the container that gets the variable.", default=None)
+    resource: str = arg("The request or limit, such as `limits.cpu`.", check=length(1))
+    container_name: str | None = arg("Whose it is. Default: the container that gets the variable.", default=None)
     divisor: str | None = arg("The unit, such as `1Mi`.", default=None, check=quantity.parse, same=quantity.same)
 
 

@@ -58,12 +58,12 @@ class SpecResource(ObjectResource[N]):
 
 class Queue(Model):
     stop_policy: Literal["None", "Hold", "HoldAndDrain"] = arg(
-        "`Hold` admits nothing more. `HoldAndDrain` also evicts what is running.", default="None"
+        "Stops the queue. `Hold` admits nothing more, and `HoldAndDrain` also evicts what is running.", default="None"
     )
     fair_sharing: FairSharing | None = arg("Its share, where Kueue has fair sharing on.", default=None)
     wait: bool = arg("Wait until the queue is active, and fail the apply if it is not.", default=True, local=True)
     active: bool | None = output("Whether it can admit Workloads. Null until Kueue has said.")
-    inactive_reason: str | None = output("Why it cannot. Otherwise null.")
+    inactive_reason: str | None = output("Why it is not `active`. Otherwise null.")
 
 
 class WideQueue(ClusterWide, Queue):

@@ -15,10 +15,7 @@ MAX_NAMED = 10
 
 
 class ClusterQueue(WideQueue):
-    """A pool of quota, from which Kueue admits the Workloads of the local queues that name it.
-
-    See the guide to [Kueue](../../guides/kueue.md).
-    """
+    """A pool of quota, from which Kueue admits the Workloads of the local queues that name it."""
 
     API_NAMES: ClassVar[Names] = {"admission_checks": "admissionChecksStrategy"}
 

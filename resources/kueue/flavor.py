@@ -10,6 +10,7 @@ from tfplugin import Context, Model, Plan, Problem, arg, clone, differs, distinc
 
 Effect = Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
 MAX_EACH = 8
+_HAS_A_TOPOLOGY = "if the flavor already has a `topology_name`"
 _FIXED_BY_A_TOPOLOGY = ("topology_name", "node_labels", "tolerations")
 """Kueue 0.15 fixes `node_taints` too, which the dry run reports."""
 _WAY_OUT = "Take it out of the queue first, in an apply of its own."
@@ -23,7 +24,9 @@ class Taint(Model):
 
 class Toleration(Model):
     key: str | None = arg("The taint's key. With `Exists`, null is every key.", default=None, check=qualified_name)
-    operator: Literal["Equal", "Exists"] = arg("`Exists` takes any value.", default="Equal")
+    operator: Literal["Equal", "Exists"] = arg(
+        "How the taint's value is compared. `Exists` matches any value.", default="Equal"
+    )
     value: str | None = arg("The taint's value.", default=None, check=label_value)
     effect: Effect | None = arg("The taint's effect. Null is every effect.", default=None)
     toleration_seconds: int | None = arg("For `NoExecute`: how long the Pod stays on the node.", default=None)
@@ -49,24 +52,26 @@ def _taints(taints: list[Taint]) -> None:
 
 
 class Flavor(ClusterWide):
-    """A kind of node, such as those with one type of GPU. With no arguments, it is any node.
-
-    Once it has a `topology_name`, a change of that, of `node_labels` or of `tolerations` replaces it.
-    See the guide to [Kueue](../../guides/kueue.md).
-    """
+    """A kind of node, such as those with one type of GPU. With only a name, it is any node."""
 
     node_labels: dict[str, str] | None = arg(
         "Up to 8 labels of its nodes. Kueue adds them to the node selector of what it admits.",
         default=None,
         check=_labels,
+        replace_when=_HAS_A_TOPOLOGY,
     )
     node_taints: list[Taint] | None = arg(
         "Up to 8 taints of its nodes, which a Workload must tolerate to get it.", default=None, check=_taints
     )
     tolerations: list[Toleration] | None = arg(
-        "Up to 8 tolerations that Kueue adds to what it admits.", default=None, check=length(0, MAX_EACH)
+        "Up to 8 tolerations that Kueue adds to what it admits.",
+        default=None,
+        check=length(0, MAX_EACH),
+        replace_when=_HAS_A_TOPOLOGY,
     )
-    topology_name: str | None = arg("A Topology, for topology-aware scheduling.", default=None, check=dns_subdomain)
+    topology_name: str | None = arg(
+        "A Topology, for topology-aware scheduling.", default=None, check=dns_subdomain, replace_when=_HAS_A_TOPOLOGY
+    )
 
     @rule
     def a_topology_has_nodes(self) -> None:

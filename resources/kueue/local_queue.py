@@ -9,10 +9,7 @@ from tfplugin import Context, Plan, Problem, arg
 
 
 class LocalQueue(NamedQueue):
-    """The queue that a run names as its `localqueue`, and an sbatch script as its partition.
-
-    See the guide to [Kueue](../../guides/kueue.md).
-    """
+    """The queue that a run names as its `localqueue`, and an sbatch script as its partition."""
 
     cluster_queue: str = arg("The cluster queue whose quota it uses.", replace=True, check=dns_subdomain)
 

@@ -23,16 +23,16 @@ class Use(TypedDict):
 
 class FoundQueue(Model):
     name: str = arg("The queue's name.", check=dns_subdomain)
-    id: str = output("The name, after `namespace/` for a local queue.")
+    id: str = output("Its name.")
     uid: str = output("The identifier that the cluster gave it.")
     labels: dict[str, str] = output("All of its labels.")
     annotations: dict[str, str] = output("All of its annotations.")
     active: bool | None = output("Whether it can admit Workloads. Null until Kueue has said.")
-    inactive_reason: str | None = output("Why it cannot. Otherwise null.")
+    inactive_reason: str | None = output("Why it is not `active`. Otherwise null.")
     stop_policy: str = output("`None`, `Hold` or `HoldAndDrain`.")
-    pending_workloads: int = output("How many wait for quota.")
-    reserving_workloads: int = output("How many hold quota, admitted or not.")
-    admitted_workloads: int = output("How many are admitted and have not finished.")
+    pending_workloads: int = output("How many Workloads wait for quota.")
+    reserving_workloads: int = output("How many Workloads hold quota, admitted or not.")
+    admitted_workloads: int = output("How many Workloads are admitted and have not finished.")
     quotas: list[Use] = output(
         "For each `flavor` and `resource`, as quantities: the cluster queue's `nominal_quota`, `borrowing_limit` and "
         "`lending_limit`; what this queue's Workloads have `reserved`, and of that the admitted ones have `used`; "
@@ -46,7 +46,7 @@ class FoundClusterQueue(FoundQueue):
     cohort_name: str | None = output("Its cohort.")
 
 
-class FoundLocalQueue(FoundQueue):
+class FoundLocalQueue(FoundQueue, docs={"id": "Its namespace and name, as `NAMESPACE/NAME`."}):
     """A local queue's use of its cluster queue's quota. That quota is null for whoever may not read it."""
 
     namespace: str = arg("Its namespace.", default="default", check=dns_label)

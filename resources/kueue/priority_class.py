@@ -7,12 +7,9 @@ from tfplugin import arg, length
 
 
 class PriorityClass(ClusterWide):
-    """What a run names as its `priority`: its place in the queue, and whom it may preempt. Pods' priorities stay.
+    """What a run names as its `priority`: its place in the queue, and whom it may preempt. Pods' priorities stay."""
 
-    See the guide to [Kueue](../../guides/kueue.md).
-    """
-
-    value: int = arg("A higher one goes first.", check=INT32)
+    value: int = arg("The priority. A higher one goes first.", check=INT32)
     description: str | None = arg("When to use it, in up to 2,048 characters.", default=None, check=length(0, 2048))
 
 

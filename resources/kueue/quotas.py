@@ -45,14 +45,16 @@ class Quota(Model):
 
 class FlavorQuotas(Model):
     name: str = arg("The resource flavor.", check=dns_subdomain)
-    resources: list[Quota] = arg("One for each of `covered_resources`, in that order.")
+    resources: list[Quota] = arg("The quotas: one for each of `covered_resources`, in that order.")
 
 
 class ResourceGroup(Model):
     covered_resources: list[str] = arg(
         "Up to 64 resources that a Pod takes from one flavor.", check=names("resource", qualified_name, 1, 64)
     )
-    flavors: list[FlavorQuotas] = arg("Up to 64, in the order in which Kueue tries them.", check=length(1, 64))
+    flavors: list[FlavorQuotas] = arg(
+        "Up to 64 flavors with their quotas, in the order in which Kueue tries them.", check=length(1, 64)
+    )
 
     @rule
     def flavors_cover_the_resources(self) -> None:
@@ -67,7 +69,7 @@ class ResourceGroup(Model):
 class Requirement(Model):
     key: str = arg("A label's key.", check=qualified_name)
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist"] = arg("How it must relate to `values`.")
-    values: list[str] | None = arg("For `In` and `NotIn`.", default=None, check=each(label_value))
+    values: list[str] | None = arg("The label's values, for `In` and `NotIn`.", default=None, check=each(label_value))
 
     @rule
     def values_fit(self) -> None:

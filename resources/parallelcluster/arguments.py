@@ -12,18 +12,18 @@ CLUSTER_NAME = matches(r"[a-zA-Z][a-zA-Z0-9-]{1,59}", "2 to 60 letters, digits a
 IMAGE_ID = matches(r"[a-zA-Z][a-zA-Z0-9-]{1,127}", "2 to 128 letters, digits and hyphens, starting with a letter")
 REGION = matches(f"({aws.REGION_PATTERN})?", "a region's name in lower case, such as us-east-1")
 _SUPPRESSOR = matches(r"(?i:ALL|type:)[A-Za-z0-9]*(,type:[A-Za-z0-9]+)*", '"ALL", or "type:" and a validator\'s name')
-ENDPOINT_DOC = "The API that last showed it. Null under `pcluster_cli`."
+ENDPOINT_DOC = "The address of the ParallelCluster API that it was last read from. Null under `pcluster_cli`."
 
 
 class Regional(Model):
-    region: str | None = arg("The AWS region. Default: the API's own.", default=None, check=REGION)
+    region: str | None = arg("The AWS region. Default: that of the ParallelCluster API.", default=None, check=REGION)
 
 
 class Stack(Model):
     """What ParallelCluster builds from a YAML document."""
 
     region: str = arg(
-        "The AWS region. Default: the configuration's `Region`, else the API's own.",
+        "The AWS region. Default: the configuration's `Region`, else that of the ParallelCluster API.",
         computed=True,
         replace=True,
         check=REGION,
@@ -42,7 +42,7 @@ class Stack(Model):
     validation_failure_level: Literal["INFO", "WARNING", "ERROR"] | None = arg(
         "The lowest level of finding that fails validation. Unset means `ERROR`.", default=None, local=True
     )
-    id: str = output("The name.", stable=True)
+    id: str = output("Its name.", stable=True)
     version: str = output("The ParallelCluster version that made it.", stable=True)
     cloudformation_stack_arn: str = output("The ARN of its CloudFormation stack.", stable=True)
     api_endpoint: str | None = output(ENDPOINT_DOC, stable=True)

@@ -76,14 +76,16 @@ def spell_filters(filters: list[dict[str, str]]) -> list[str]:
 class FoundCluster(Logged):
     """A cluster, with its log streams and stack events."""
 
-    cluster_name: str = arg("The cluster.", check=CLUSTER_NAME)
+    cluster_name: str = arg("The cluster's name.", check=CLUSTER_NAME)
     filters: list[dict[str, str]] | None = arg(
         'Which log streams to list: `{ Name = "private-dns-name", Values = "ip-10-0-0-1" }`, or '
         '`{ Name = "node-type", Values = "HeadNode" }`.',
         default=None,
         check=spell_filters,
     )
-    cluster: Details = output("The API's description. `clusterConfiguration` holds the YAML.")
+    cluster: Details = output(
+        "The cluster, as the API's `DescribeCluster` gives it. `clusterConfiguration` holds the YAML."
+    )
     log_streams: list[dict[str, str]] = output("Its CloudWatch log streams; empty if logging is off.")
     stack_events: list[dict[str, str]] = output("Its stack's events, newest first.")
 
@@ -126,7 +128,11 @@ class ClusterList(Regional):
         default=None,
         check=each(matches(r"[A-Za-z_]+", "a status such as CREATE_COMPLETE")),
     )
-    clusters: list[Summary] = arg("The result, in descending order of name.", computed=True, settable=False)
+    clusters: list[Summary] = arg(
+        "The clusters, as the API's `ListClusters` gives them, in descending order of name.",
+        computed=True,
+        settable=False,
+    )
 
 
 class ClusterListLookup(DataSource[ClusterList, Clients]):

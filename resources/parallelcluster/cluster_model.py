@@ -22,15 +22,15 @@ class Cluster(Stack):
     that would delete storage which `allow_storage_deletion` does not name.
     """
 
-    cluster_name: str = arg("The name.", replace=True, check=CLUSTER_NAME)
+    cluster_name: str = arg("The cluster's name.", replace=True, check=CLUSTER_NAME)
     cluster_configuration: str = arg(
-        "The cluster's YAML. Comments, layout and the order of keys make no change.",
+        "ParallelCluster's cluster configuration, as YAML text. Comments, layout and the order of keys make no change.",
         check=load_mapping,
         same=same_yaml,
     )
     plan_check: Literal["warn", "error", "off"] = arg(
-        "Whether a plan dry-runs a new or changed configuration, and whether a refusal fails the plan. "
-        "For a replacement, it does so under `warn` too.",
+        "Whether a plan dry-runs a new or changed configuration, and whether a refusal is a warning or an error. "
+        "The refusal of a replacement is an error under `warn` too.",
         default="warn",
         local=True,
     )
@@ -59,7 +59,7 @@ class Cluster(Stack):
     storage_deleted_on_destroy: list[str] | None = output(
         "The managed `SharedStorage` whose data a destroy or a replacement deletes.", stable=True
     )
-    cluster_status: str = output("Such as `CREATE_COMPLETE` or `UPDATE_FAILED`.")
+    cluster_status: str = output("Its status, such as `CREATE_COMPLETE` or `UPDATE_FAILED`.")
     cloudformation_stack_status: str = output("The status of its stack.")
     head_node_instance_id: str | None = output("The head node's instance id.", stable=True)
     head_node_private_ip: str | None = output("The head node's private address.", stable=True)

@@ -12,8 +12,8 @@ from tfplugin import Action, Cancelled, Context, Plan, Problem, Timeouts, arg, k
 
 
 class Target(Regional):
-    cluster_name: str = arg("The cluster.", check=CLUSTER_NAME)
-    wait: bool = arg("Wait until the fleet has the status.", default=True)
+    cluster_name: str = arg("The cluster's name.", check=CLUSTER_NAME)
+    wait: bool = arg("Wait until the fleet has reached the new status.", default=True)
 
 
 class Stop(Target):

@@ -36,8 +36,10 @@ from tfplugin import (
 class FoundFleet(Regional):
     """The status of a cluster's compute fleet."""
 
-    cluster_name: str = arg("The cluster.", check=CLUSTER_NAME)
-    status: str = output("Such as `RUNNING`, `STOPPED` or `PROTECTED`; `ENABLED` or `DISABLED` with AWS Batch.")
+    cluster_name: str = arg("The cluster's name.", check=CLUSTER_NAME)
+    status: str = output(
+        "The fleet's status, such as `RUNNING`, `STOPPED` or `PROTECTED`; `ENABLED` or `DISABLED` with AWS Batch."
+    )
     last_status_update_time: str = output("When the status last changed.")
 
     def take(self, found: Json) -> None:
@@ -51,8 +53,12 @@ class FleetStatus(FoundFleet):
     the next plan, and so does a `PROTECTED` fleet. Destroying this resource leaves the fleet as it is.
     """
 
+    cluster_name: str = arg(
+        "The cluster's name.", check=CLUSTER_NAME, replace_when="only under Pulumi, where an id cannot change"
+    )
     status_request: Literal["START_REQUESTED", "STOP_REQUESTED", "ENABLED", "DISABLED"] = arg(
-        "The first two are for Slurm, the others for AWS Batch. Stopping a fleet ends its running jobs."
+        "The status to keep: `START_REQUESTED` or `STOP_REQUESTED` with Slurm, `ENABLED` or `DISABLED` with AWS "
+        "Batch. Stopping a fleet ends its running jobs."
     )
     id: str = output("The cluster's name.", stable=True)
     cloudformation_stack_arn: str | None = output("The ARN of the cluster's stack.")

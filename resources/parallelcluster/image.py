@@ -42,16 +42,22 @@ class Image(Stack, Importable):
     dry-runs a build, since even that makes an IAM role.
     """
 
-    image_id: str = arg("The image's name in ParallelCluster.", computed=True, replace=True, check=IMAGE_ID)
+    image_id: str = arg(
+        "The image's name in ParallelCluster. Set this or `image_id_prefix`.",
+        computed=True,
+        replace=True,
+        check=IMAGE_ID,
+    )
     image_id_prefix: str | None = arg(
         "Starts a generated name, in place of `image_id`. With `create_before_destroy`, a rebuild then moves the "
         "clusters to the new AMI before it deletes the old one.",
         default=None,
         replace=True,
         check=matches(r"[a-zA-Z][a-zA-Z0-9-]{0,101}", "up to 102 letters, digits and hyphens, starting with a letter"),
+        replace_when="unless it removes the prefix, or the image's name starts with the new one",
     )
     image_configuration: str = arg(
-        "The build's YAML. Comments, layout and the order of keys make no change.",
+        "ParallelCluster's image configuration, as YAML text. Comments, layout and the order of keys make no change.",
         replace=True,
         check=load_mapping,
         same=same_yaml,
@@ -62,10 +68,10 @@ class Image(Stack, Importable):
         default=False,
         local=True,
     )
-    ami_id: str | None = output("The AMI.", stable=True)
+    ami_id: str | None = output("The AMI's id.", stable=True)
     build_id: str | None = output("Tells this build from another of the same name: its folder in S3.", stable=True)
     cloud_account: str | None = output("The AWS account that it is in.", stable=True)
-    image_build_status: str = output("Such as `BUILD_COMPLETE`.", stable=True)
+    image_build_status: str = output("The build's status, such as `BUILD_COMPLETE`.", stable=True)
     cloudformation_stack_status: str | None = output(
         "The status of the build's stack. Null after a successful build, whose stack removes itself.", stable=True
     )

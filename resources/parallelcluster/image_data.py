@@ -70,7 +70,7 @@ class FoundImage(Logged):
     """A custom image, with its build's log streams and stack events."""
 
     image_id: str = arg("The image's name in ParallelCluster.", check=IMAGE_ID)
-    image: Details = output("The API's description. `imageConfiguration` holds the YAML.")
+    image: Details = output("The image, as the API's `DescribeImage` gives it. `imageConfiguration` holds the YAML.")
     log_streams: list[dict[str, str | None]] = output("The build's log streams; empty if there are none.")
     stack_events: list[dict[str, str]] = output("The events of the build's stack; empty once that is gone.")
 
@@ -94,7 +94,7 @@ class ImageList(Regional):
     """The custom images of a region."""
 
     image_status: Literal["AVAILABLE", "PENDING", "FAILED"] = arg("Which images to list.")
-    images: list[Summary] = output("In descending order of id.")
+    images: list[Summary] = output("The images, as the API's `ListImages` gives them, in descending order of id.")
 
 
 class ImageListLookup(DataSource[ImageList, Clients]):
@@ -110,7 +110,7 @@ class OfficialImageList(Regional):
     os: str | None = arg("Only this operating system, such as `alinux2023`.", default=None)
     architecture: str | None = arg("Only this architecture: `x86_64` or `arm64`.", default=None)
     official_images: list[dict[str, str]] = output(
-        "Each with `amiId`, `name`, `os`, `architecture` and `version`, in descending order of name."
+        "The AMIs, in descending order of name. Each has `amiId`, `name`, `os`, `architecture` and `version`."
     )
 
 

@@ -15,14 +15,17 @@ S = TypeVar("S", bound=Shared)
 
 
 class MachineFilter(ByName):
-    """What muster or the Go provider made. `name` matches the `id` or the `name`.
+    """Lists what muster or iterative/iterative, the Go provider, made. The filter `name` matches `id` or `name`.
 
     A stopped runner, which a plan would replace, is left out unless `status` asks for it. Where a machine of the Go
     provider does not show whether it is a runner, it counts as a plain machine.
     """
 
-    cloud: str = arg("`aws`, `azure` (or `az`), `gcp` or `kubernetes` (or `k8s`).", check=cloud_name)
-    region: str = arg("As in the resource. On Kubernetes, the context's namespace counts.", default=DEFAULT_REGION)
+    cloud: str = arg("The cloud to list: `aws`, `azure` (or `az`), `gcp` or `kubernetes` (or `k8s`).", check=cloud_name)
+    region: str = arg(
+        "The region to list, as the resource spells it. On Kubernetes, the context's namespace is listed.",
+        default=DEFAULT_REGION,
+    )
     status: Literal["starting", "running", "stopped"] | None = arg("Only this `instance_status`.", default=None)
     metadata: dict[str, str | None] = arg(
         "Only what has all of these tags or labels. A null value stands for any.", default={}

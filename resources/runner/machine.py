@@ -10,6 +10,10 @@ from resources.runner.readiness import Watch
 from tfplugin import Operation, Timeouts, arg, output
 
 DEFAULT_SCRIPT = "#!/bin/bash"
+_IDENTITY_DOC = (
+    "The machine's identity: an instance profile, managed identities or a service account. "
+    "It is how its programs get access to the cloud."
+)
 
 
 def _same_script(stored: str, other: str) -> bool:
@@ -18,10 +22,10 @@ def _same_script(stored: str, other: str) -> bool:
     return stored in spellings or stored.replace("\r\n", "\n") == other.replace("\r\n", "\n")
 
 
-class Machine(Shared):
+class Machine(Shared, docs={"instance_permission_set": _IDENTITY_DOC}):
     """A virtual machine on AWS, Azure or GCP, or a Job on Kubernetes, that runs a script of yours.
 
-    It stays until it is destroyed or reaches its `max_lifetime`. Changing an argument replaces it.
+    It stays until it is destroyed or reaches its `max_lifetime`.
     """
 
     startup_script: str = arg(

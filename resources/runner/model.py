@@ -8,6 +8,9 @@ from resources.runner.clouds import CLOUDS, DEFAULT_DISK_GB, Ref, Spec, tables
 from tfplugin import Importable, Model, Problem, arg, between, block, known, output, rule, seconds, suggest
 
 DEFAULT_REGION = "us-west"
+KEY_DOC = (
+    "A private key without a passphrase, in PEM or OpenSSH format, for the user `ubuntu`. Default: a new Ed25519 key."
+)
 _CLOUD_ALIASES = {"az": "azure", "k8s": "kubernetes"}
 _WHERE = ("cloud_account", "kubernetes_cluster", "instance_id")
 _GPU_ALIASES = {"tesla": "v100", "nogpu": ""}
@@ -42,10 +45,10 @@ def _both_set(old: str | None, new: str | None) -> bool:
 
 def version_of(secret: str) -> Any:
     return arg(
-        f"Change it to replace the machine with one that has today's `{secret}`. "
-        "Adding or removing it replaces nothing.",
+        f"Raise it to get a machine that is made with the current `{secret}`, whose own change plans nothing.",
         default=None,
         replace_if=lambda old, new: old is not None and new is not None,
+        replace_when="if it is from one number to another",
     )
 
 
@@ -84,9 +87,13 @@ def _check_price(price: float) -> None:
 
 class Toleration(Model):
     key: str | None = arg("The taint's key. Default: every key.", default=None, check=kube_names.qualified_name)
-    operator: Literal["Equal", "Exists"] = arg("`Exists` matches any value.", default="Equal")
+    operator: Literal["Equal", "Exists"] = arg(
+        "How the taint's value is compared. `Exists` matches any value.", default="Equal"
+    )
     value: str | None = arg("The taint's value.", default=None, check=kube_names.label_value)
-    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = arg("Default: every effect.", default=None)
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = arg(
+        "The taint's effect. Default: every effect.", default=None
+    )
     toleration_seconds: int | None = arg("With `NoExecute`: how long the pod stays on a tainted node.", default=None)
 
     @rule
@@ -101,20 +108,21 @@ class Toleration(Model):
 
 class Shared(Importable):
     id: str = arg(
-        "The machine's name in its cloud and at the CI service. Default: `cml-NAME-SALT-CHECK`. "
-        "If you set it, start it with `cml-`.",
+        "The machine's name in its cloud, and a runner's at the CI service. If you set it, start it with `cml-`. "
+        "Default: `cml-`, the `name` and a random ending.",
         computed=True,
         replace=True,
     )
-    name: str | None = arg("A word to put in the `id`.", default=None, replace=True, unreadable=True)
+    name: str | None = arg("A word to put in the generated `id`.", default=None, replace=True, unreadable=True)
     cloud: str | None = arg(
-        "`aws`, `azure` (or `az`), `gcp` or `kubernetes` (or `k8s`). It must be set.",
+        "Where the machine runs: `aws`, `azure` (or `az`), `gcp` or `kubernetes` (or `k8s`).",
         default=None,
         replace=True,
         same=lambda stored, other: cloud_name(stored) == cloud_name(other),
+        needed=True,
     )
     region: str = arg(
-        "`us-east`, `us-west`, `eu-north`, `eu-west`, or the cloud's own name of a region or zone.",
+        "The region: `us-east`, `us-west`, `eu-north`, `eu-west`, or the cloud's own name of a region or zone.",
         default=DEFAULT_REGION,
         implied=DEFAULT_REGION,
         replace=True,
@@ -128,7 +136,8 @@ class Shared(Importable):
         same=same_text,
     )
     instance_type: str = arg(
-        "`s`, `m`, `l` or `xl`, perhaps with a GPU as in `m+t4`, or the cloud's own name of a type.",
+        "The machine's size: `s`, `m`, `l` or `xl`, perhaps with a GPU as in `m+t4`, or the cloud's own name of a "
+        "type.",
         default="m",
         implied="m",
         replace=True,
@@ -168,14 +177,14 @@ class Shared(Importable):
         same=lambda stored, other: seconds(stored) == seconds(other),
     )
     forward_credentials: bool = arg(
-        "Put your own keys on an Azure or GCP machine, so that it can remove itself without an identity. "
-        "Jobs do not inherit them, but root can read them.",
+        "Put your own keys on an Azure or GCP machine, so that it can remove itself without an identity. What runs "
+        "there does not inherit them, but root can read them.",
         default=False,
         replace=True,
     )
     manual_removal: bool = arg(
-        "You will remove the machine yourself. On Azure and GCP it is then launched without the right to do so. "
-        "If it is unset, `MUSTER_MANUAL_REMOVAL` counts.",
+        "Declares that you will remove the machine yourself. On Azure and GCP it is then launched without the right "
+        "to remove itself. If it is unset, `MUSTER_MANUAL_REMOVAL` counts.",
         default=False,
         local=True,
     )
@@ -183,27 +192,27 @@ class Shared(Importable):
         "Tags or labels for the machine. A null value is an empty one.", default={}, replace=True, same=_same_map
     )
     ssh_private: str | None = arg(
-        "A private key without a passphrase, in PEM or OpenSSH format, for the user `ubuntu`. "
-        "Giving one opens port 22 of a runner. Default: a new Ed25519 key.",
+        KEY_DOC,
         computed=True,
         sensitive=True,
         replace_if=_both_set,
         same=same_secret,
+        replace_when="if it is from one key to another",
     )
     ssh_private_wo: str | None = arg(
-        "As `ssh_private`, but kept out of the plan and the state. No key is then generated.",
+        "As `ssh_private`, with the same effects, but kept out of the plan and the state. No key is then generated.",
         default=None,
         write_only=True,
     )
     ssh_private_wo_version: int | None = version_of("ssh_private_wo")
     aws_security_group: str | None = arg(
-        "The id or name of a security group. Default: a shared one that lets in at most SSH.",
+        "On AWS: the id or name of a security group. Default: a shared one that lets in at most SSH.",
         default=None,
         replace=True,
         same=same_text,
     )
     aws_subnet_id: str | None = arg(
-        "The subnet. Default: one in each zone in turn, until one has capacity.",
+        "On AWS: the subnet's id. Default: one in each zone in turn, until one has capacity.",
         default=None,
         replace=True,
         same=same_text,
@@ -245,7 +254,9 @@ class Shared(Importable):
         stable=True,
     )
     kubernetes_cluster: str | None = output(
-        "On Kubernetes: the cluster's address, and what else tells it.", stable=True
+        "On Kubernetes: the cluster's address and other marks, by which the provider notices credentials for "
+        "another cluster.",
+        stable=True,
     )
     instance_id: str | None = output("The cloud's own id of the instance or VM, or the Job's uid.", stable=True)
     request_id: str | None = output("A random value that marks the create which made the machine.", stable=True)

@@ -3,15 +3,17 @@
 from typing import Literal
 
 from resources.runner import boot, ci, go_state
-from resources.runner.model import Shared, require_one_form, same_secret, same_text, version_of
+from resources.runner.model import KEY_DOC, Shared, require_one_form, same_secret, same_text, version_of
 from tfplugin import Problem, arg, output, rule
 
+_OPENING_KEY_DOC = f"{KEY_DOC} A runner's port 22 is opened only if you give this or `ssh_private_wo`."
 
-class CmlRunner(Shared):
+
+class CmlRunner(Shared, docs={"ssh_private": _OPENING_KEY_DOC}):
     """A self-hosted CI runner for GitHub, GitLab or Bitbucket, on a machine of its own.
 
     The machine removes itself when the runner exits, when its set-up fails, and at `max_lifetime`.
-    It then leaves the state, and the next apply makes a new one. Changing an argument replaces it.
+    It then leaves the state, and the next apply makes a new one.
     """
 
     repo: str = arg(
@@ -34,6 +36,7 @@ class CmlRunner(Shared):
         sensitive=True,
         replace_if=lambda old, new: bool(old and new),
         same=same_secret,
+        replace_when="if it is from one token to another",
     )
     token_wo: str | None = arg(
         "As `token`, but kept out of the plan and the state. A destroy does not get it, "

@@ -6,7 +6,7 @@ from tfplugin import Model, block
 
 
 class NoSettings(Model):
-    """Takes no arguments: each cloud's credentials come from the environment."""
+    """Its block takes no arguments: each cloud's credentials come from the environment."""
 
 
 class Settings(ParallelClusterSettings):

@@ -8,7 +8,7 @@ _ACCOUNTS = each(matches(r"\s*\d{12}\s*", 'twelve digits in quotes, such as "012
 
 
 class ParallelClusterSettings(Model):
-    """Where the ParallelCluster API is, and who calls it. An empty string counts as unset."""
+    """Its block says where the ParallelCluster API is, and who calls it. An empty string counts as unset."""
 
     region: str | None = arg(
         "The AWS region of the ParallelCluster API, and of Batch and EMR objects that name none. "
@@ -98,7 +98,7 @@ class ParallelClusterSettings(Model):
 
 
 class DefaultTags(Model):
-    tags: dict[str, str] | None = arg("An object's own tag of the same key wins.", default=None)
+    tags: dict[str, str] | None = arg("The tags. An object's own tag of the same key wins.", default=None)
 
 
 class IgnoreTags(Model):

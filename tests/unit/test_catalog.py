@@ -16,7 +16,6 @@ from tfplugin.handlers.kinds import handler_shape
 from tfplugin.handlers.provider import resolve
 from tfplugin.schema.lint import PROVIDER_WORDS, lint
 from tfplugin.testing import Host
-from tfplugin.tools import docs
 
 
 @pytest.mark.parametrize(
@@ -30,12 +29,6 @@ from tfplugin.tools import docs
 )
 def test_the_file_name_chooses_the_provider(path, name):
     assert for_executable(path, catalog.PROVIDERS).name == name
-
-
-def test_the_reference_pages_are_current():
-    folder = ROOT / "docs" / "reference"
-    on_disk = {str(path.relative_to(folder)): path.read_text() for path in folder.rglob("*.md")}
-    assert on_disk == docs.pages(catalog.MUSTER), "run `make docs`"
 
 
 def test_no_model_has_a_slip():
@@ -61,6 +54,7 @@ print(*sys.modules)
     ).stdout
     heavy = {"azure", "botocore", "cryptography", "google.auth", "kubernetes", "requests", "urllib3", "yaml"}
     assert not heavy.intersection(loaded.split())
+    assert not {"resources.reference", "tfplugin.tools.docs"}.intersection(loaded.split())
 
 
 PIECES = st.sampled_from([*"/@:.-_ \n\0é%?#", "ab", "1", "us-east-1", "arn:aws:batch:", "cml-", "aws", ".."])

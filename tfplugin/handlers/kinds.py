@@ -18,6 +18,13 @@ from tfplugin.schema.shape import Attribute, Shape, per_class, shape_of
 
 A = TypeVar("A")
 Ids = tuple[str | None, ...]
+_DOINGS = {
+    "create": "creating it",
+    "read": "reading it",
+    "update": "updating it",
+    "delete": "destroying it",
+    "invoke": "the action",
+}
 
 
 class Timeouts(NamedTuple):
@@ -229,11 +236,10 @@ def handler_shape(handler: Any) -> Shape:
     if not defaults:
         return shape
     # Real defaults, never null: Pulumi's bridge fails after the apply if a `timeouts` block holds a null.
-    lifted = dict.fromkeys(
-        ("create", "update", "invoke"), handler.open_ended and f" Unless set, {handler.open_ended} has no limit."
-    )
+    lifting = handler.open_ended and f" The default does not limit {handler.open_ended}; a value that you set does."
+    lifted = dict.fromkeys(("create", "update", "invoke"), lifting)
     fields = {
-        verb: arg(f"How long the {verb} may take.{lifted.get(verb, '')}", default=limit, check=seconds)
+        verb: arg(f"How long {_DOINGS[verb]} may take.{lifted.get(verb, '')}", default=limit, check=seconds)
         for verb, limit in defaults.items()
     }
     model = type("Timeouts", (Model,), {**fields, "__annotations__": dict.fromkeys(fields, str)})

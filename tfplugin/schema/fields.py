@@ -14,6 +14,8 @@ class Common(TypedDict, total=False):
     """A change needs a new object."""
     replace_if: Callable[[Any, Any], bool]
     """Given the old and the new value: does this change need a new object?"""
+    replace_when: str
+    """For the docs, wherever `replace_if` or a `plan` hook decides: ends "A change replaces the resource ..."."""
     same: Callable[[Any, Any], bool]
     """Given the stored and another value, neither null: do they mean the same?"""
     local: bool
@@ -42,6 +44,8 @@ class ArgOptions(Common, total=False):
     """An older spelling of that argument. Both are `computed`, and a handler uses only that one."""
     settable: bool
     """False for an output that is declared `computed` only because configurations of another provider name it."""
+    needed: bool
+    """For the docs: optional in the schema, as another provider has it, but a rule demands it."""
     echo: bool
     """Repeats other values, which may be secrets. Pulumi does not follow them here, so there it is sensitive."""
 
@@ -60,6 +64,7 @@ class Field(NamedTuple):
     check: Callable[[Any], object] | None = None
     replace: bool = False
     replace_if: Callable[[Any, Any], bool] | None = None
+    replace_when: str = ""
     same: Callable[[Any, Any], bool] | None = None
     local: bool = False
     unordered: bool = False
@@ -73,10 +78,16 @@ class Field(NamedTuple):
     deprecated: str = ""
     alias_of: str = ""
     settable: bool = True
+    needed: bool = False
     echo: bool = False
     as_list: bool = False
     min_items: int = 0
     max_items: int = 0
+
+    @property
+    def replacement(self) -> str:
+        """`replace_when`, as a sentence."""
+        return self.replace_when and f"A change replaces the resource {self.replace_when}."
 
 
 @overload

@@ -26,13 +26,17 @@ class Model:
 
     __fields__: ClassVar[dict[str, Field]] = {}
 
-    def __init_subclass__(cls, in_place: tuple[str, ...] | None = None) -> None:
-        """With `in_place`, a change of any other argument that reaches the service needs a new object."""
+    def __init_subclass__(cls, in_place: tuple[str, ...] | None = None, docs: Mapping[str, str] = {}) -> None:
+        """With `in_place`, a change of any other argument that reaches the service needs a new object.
+
+        `docs` gives inherited fields texts of this model's own.
+        """
         own = {name: value for name, value in vars(cls).items() if isinstance(value, Field)}
         cls.__fields__ = {}
         for base in reversed(cls.__bases__):
             cls.__fields__.update(getattr(base, "__fields__", {}))
         cls.__fields__.update(own)
+        cls.__fields__.update({name: cls.__fields__[name]._replace(doc=doc) for name, doc in docs.items()})
         for name in own:  # left on the class, it would be read in place of the value
             delattr(cls, name)
         for name, field in cls.__fields__.items() if in_place is not None else ():

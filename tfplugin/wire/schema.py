@@ -88,7 +88,7 @@ def _block(shape: Shape, description: str) -> pb.Schema.Block:
         if attribute.is_block and attribute.nested:
             message.block_types.add(
                 type_name=attribute.name,
-                block=_block(attribute.nested, attribute.field.doc),
+                block=_block(attribute.nested, _description(attribute)),
                 nesting=nesting(attribute),
                 min_items=attribute.min_items,
                 max_items=attribute.max_items,
@@ -98,10 +98,14 @@ def _block(shape: Shape, description: str) -> pb.Schema.Block:
     return message
 
 
+def _description(attribute: Attribute) -> str:
+    return f"{attribute.field.doc} {attribute.field.replacement}".strip()
+
+
 def _attribute(attribute: Attribute) -> pb.Schema.Attribute:
     message = pb.Schema.Attribute(
         name=attribute.name,
-        description=attribute.field.doc,
+        description=_description(attribute),
         description_kind=pb.MARKDOWN,
         required=attribute.required,
         optional=not attribute.required and not attribute.is_output,

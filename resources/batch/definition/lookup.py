@@ -14,17 +14,23 @@ from resources.common.mapping import Names
 from tfplugin import Context, NotFound, arg, at_most_one, between, exactly_one, matches, output, rule
 
 
-class FoundDefinition(Found):
+class FoundDefinition(
+    Found,
+    docs={
+        "id": "The revision's ARN.",
+        "region": "The AWS region to look in. Default: that of `arn`, else the provider's.",
+    },
+):
     """Looks up a revision of a job definition: by its ARN, by name and number, or the latest of a name."""
 
     API_NAMES: ClassVar[Names] = {"name": "jobDefinitionName", "arn": None, "container_properties": None}
 
     arn: str = arg(
-        "The revision's ARN. Without its last part, the latest revision's.",
+        "The revision's ARN; without the `:REVISION`, it finds the latest. Set this or `name`.",
         computed=True,
         check=matches(r"arn:\S+:job-definition/[\w-]+(:\d+)?", "a job definition's ARN"),
     )
-    name: str = arg("The definition's name, instead of `arn`.", computed=True, check=NAME)
+    name: str = arg("The definition's name. Set this or `arn`.", computed=True, check=NAME)
     revision: int = arg("With `name`, the revision. Default: the latest.", computed=True, check=between(1))
     status: Literal["ACTIVE", "INACTIVE"] = arg(
         "The status that the revision must have. Default: `ACTIVE` for the latest, else any.", computed=True
@@ -33,8 +39,12 @@ class FoundDefinition(Found):
     type: str = output("`container` or `multinode`.")
     container_orchestration_type: str | None = output("`ECS` or `EKS`.")
     container_properties: str | None = output("The container, as JSON.")
-    eks_properties: Eks | None = output("The pod, on EKS.", as_list=True)
-    node_properties: Nodes | None = output("The nodes of a `multinode` job.", as_list=True)
+    eks_properties: Eks | None = output(
+        "The pod, on EKS: the API's `EksProperties`, with its names in snake case.", as_list=True
+    )
+    node_properties: Nodes | None = output(
+        "The nodes of a `multinode` job: the API's `NodeProperties`, with its names in snake case.", as_list=True
+    )
     parameters: dict[str, str] = output("Default values for the placeholders of the command.")
     retry_strategy: Retries | None = output("When a failed job is tried again.", as_list=True)
     scheduling_priority: int | None = output("Orders the jobs of one share.")

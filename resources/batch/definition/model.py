@@ -31,7 +31,9 @@ REVISED = (*PLAIN, *DOCUMENTS)
 """What a revision is made of."""
 
 
-class Definition(AwsObject):
+class Definition(
+    AwsObject, docs={"id": "The revision's ARN. Under Pulumi, whose ids cannot change, it is `arn_prefix`."}
+):
     """Says how to run a job. A change of anything but tags registers a new revision.
 
     JSON properties take the keys of Batch's API, in any letter case. They are checked at plan, and
@@ -41,14 +43,16 @@ class Definition(AwsObject):
     API_NAMES: ClassVar[Names] = {"name": "jobDefinitionName"}
 
     name: str = arg("The definition's name.", replace=True, check=NAME)
-    type: Literal["container", "multinode"] = arg("`multinode` is for parallel jobs on several instances.")
+    type: Literal["container", "multinode"] = arg(
+        "The kind of job. `multinode` is for parallel jobs on several instances."
+    )
     container_properties: str | None = document("One container on ECS or Fargate: `ContainerProperties`, as JSON.")
     ecs_properties: str | None = document("Several containers on ECS or Fargate: `EcsProperties`, as JSON.")
     node_properties: str | None = document("The nodes of a `multinode` job: `NodeProperties`, as JSON.")
     eks_properties: EksProperties | None = block("A pod on EKS.", as_list=True)
     parameters: dict[str, str] = arg("Default values for the `Ref::NAME` placeholders of the command.", default={})
     platform_capabilities: set[Literal["EC2", "FARGATE", "MANAGED_INSTANCES"]] = arg(
-        "Where jobs may run. None means `EC2`.", default=set()
+        "Where jobs may run. Default: `EC2`.", default=set()
     )
     propagate_tags: bool = arg("Copy the tags of the definition and the job to the ECS task.", default=False)
     scheduling_priority: int | None = arg(
@@ -58,12 +62,13 @@ class Definition(AwsObject):
     timeout: AttemptTimeout | None = block("How long a job may run.", as_list=True)
     consumable_resource_properties: Needs | None = block("Licences and the like that a job holds.", as_list=True)
     deregister_on_new_revision: bool = arg(
-        "Deregister the previous revision. If false, earlier revisions stay, even after a destroy.",
+        "Deregister the previous revision when a change registers a new one. If false, earlier revisions stay, even "
+        "after a destroy.",
         default=True,
         local=True,
     )
     arn: str = output(
-        "The revision's ARN, which is also the `id`. Under Pulumi, whose ids cannot change, the `id` is `arn_prefix`.",
+        "The revision's ARN.",
         stable=True,
     )
     arn_prefix: str = output("The ARN without the revision, which stands for the latest active one.", stable=True)

@@ -66,11 +66,13 @@ class Mount(Model):
 
 class Container(Model):
     image: str = arg("The image.")
-    name: str = arg("Unique in the pod. Batch calls a container without one `Default`.", default="")
+    name: str = arg(
+        "The container's name, unique in the pod. Batch calls a container without one `Default`.", default=""
+    )
     command: list[str] = arg("Replaces the image's entry point.", default=[])
     args: list[str] = arg("Replaces the image's command.", default=[])
     image_pull_policy: Literal["Always", "IfNotPresent", "Never"] = arg(
-        "Default: `Always` for the tag `latest`, else `IfNotPresent`.", computed=True
+        "When to pull the image. Default: `Always` for the tag `latest`, else `IfNotPresent`.", computed=True
     )
     env: list[Variable] = block("Environment variables.", unordered=True)
     resources: Quantities | None = block("What the container needs.", as_list=True)
@@ -85,11 +87,13 @@ class PullSecret(Model):
 class Metadata(Model):
     labels: dict[str, str] = arg("Labels for the pod.", default={})
     annotations: dict[str, str] = arg("Annotations for the pod.", default={}, check=valid_annotations)
-    namespace: str | None = arg("Default: the compute environment's.", default=None, check=check_namespace)
+    namespace: str | None = arg(
+        "The pod's namespace. Default: the compute environment's.", default=None, check=check_namespace
+    )
 
 
 class EmptyDir(Model):
-    size_limit: str = arg("Such as `1Gi`. Default: no limit.", default="")
+    size_limit: str = arg("Its greatest size, such as `1Gi`. Default: no limit.", default="")
     medium: str = arg("`Memory` for a tmpfs; else the node's disk.", default="")
 
 
@@ -124,14 +128,15 @@ class Pod(Model):
         computed=True,
     )
     dns_policy: Literal["Default", "ClusterFirst", "ClusterFirstWithHostNet"] = arg(
-        "Default: `ClusterFirst` if `host_network` is set, else `ClusterFirstWithHostNet`.", computed=True
+        "The pod's DNS policy. Default: `ClusterFirst` if `host_network` is set, else `ClusterFirstWithHostNet`.",
+        computed=True,
     )
     share_process_namespace: bool = arg("Let the containers see each other's processes.", default=False)
     containers: list[Container] = block("The job's containers.", min_items=1, max_items=10)
-    init_containers: list[Container] = block("Run to their end first, in this order.", max_items=10)
+    init_containers: list[Container] = block("Containers that run to their end first, in this order.", max_items=10)
     image_pull_secret: list[PullSecret] = block("Credentials for private registries.")
     metadata: Metadata | None = block("The pod's metadata.", as_list=True)
-    security_context: PodSecurity | None = block("For the containers that do not say otherwise.", as_list=True)
+    security_context: PodSecurity | None = block("Who the containers run as, unless they say otherwise.", as_list=True)
     volumes: list[Volume] = block("Volumes that containers may mount.")
 
     @property

@@ -24,6 +24,7 @@ INSTANCE_FIELDS = (
 )
 """Those that describe EC2 instances. Changing one is an infrastructure update."""
 ORDERED = ("BEST_FIT_PROGRESSIVE_ORDERED", "SPOT_CAPACITY_OPTIMIZED_PRIORITIZED")
+_NO_UPDATE = "if it needs an infrastructure update, and the environment cannot have one"
 _BUNDLES = {"optimal", "default_x86_64", "default_arm64"}
 
 Strategy = Literal[
@@ -38,7 +39,9 @@ Userdata = Literal["EKS_BOOTSTRAP_SH", "EKS_NODEADM"]
 
 
 class Image(Model):
-    image_type: str = arg("Such as `ECS_AL2023` or `EKS_AL2023_NVIDIA`. Default: Amazon Linux 2023.", computed=True)
+    image_type: str = arg(
+        "The kind of AMI, such as `ECS_AL2023` or `EKS_AL2023_NVIDIA`. Default: Amazon Linux 2023.", computed=True
+    )
     image_id_override: str = arg('An AMI to use for this type. To take it back, set `""`.', computed=True)
     image_kubernetes_version: str = arg("The Kubernetes version of an EKS image.", computed=True)
 
@@ -54,7 +57,7 @@ class TemplateReference(Model):
 
 class Override(TemplateReference):
     target_instance_types: set[str] = arg("The types or families that get this template.", check=length(1))
-    version: str = arg("A number, `$Latest` or `$Default`.", default="$Default")
+    version: str = arg("The template's version: a number, `$Latest` or `$Default`.", default="$Default")
     userdata_type: Userdata | None = arg(
         "How a custom EKS image joins its cluster.", default=None, implied="EKS_BOOTSTRAP_SH"
     )
@@ -64,7 +67,8 @@ class LaunchTemplate(TemplateReference):
     UNTRACKED: ClassVar[tuple[str, ...]] = ("overrides",)
 
     version: str = arg(
-        "A number, `$Latest` or `$Default`. Batch resolves the last two only at a create or an infrastructure update.",
+        "The template's version: a number, `$Latest` or `$Default`. Batch resolves the last two only at a create or "
+        "an infrastructure update.",
         computed=True,
     )
     userdata_type: Userdata = arg(
@@ -107,7 +111,10 @@ class Compute(Model):
     }
     UNTRACKED: ClassVar[tuple[str, ...]] = ("scaling_policy",)
 
-    type: Literal["EC2", "SPOT", "FARGATE", "FARGATE_SPOT", "ECS_MANAGED_INSTANCES"] = arg("What jobs run on.")
+    type: Literal["EC2", "SPOT", "FARGATE", "FARGATE_SPOT", "ECS_MANAGED_INSTANCES"] = arg(
+        "What jobs run on.",
+        replace_when="unless it is between `EC2` and `SPOT`, and an infrastructure update is possible",
+    )
     max_vcpus: int = arg("The most vCPUs to run.", check=between(0))
     min_vcpus: int = arg("The vCPUs to keep even without jobs.", default=0, check=between(0))
     desired_vcpus: int = arg(
@@ -117,43 +124,77 @@ class Compute(Model):
         check=between(0),
         same=lambda stored, wanted: wanted == 0,
     )
-    subnets: set[str] = arg("Subnet ids, all of one VPC. Needed, except for `ECS_MANAGED_INSTANCES`.", default=set())
-    security_group_ids: set[str] = arg("Needed unless the launch template has some.", default=set())
+    subnets: set[str] = arg(
+        "Subnet ids, all of one VPC. Needed, except for `ECS_MANAGED_INSTANCES`.",
+        default=set(),
+        replace_when=_NO_UPDATE,
+    )
+    security_group_ids: set[str] = arg(
+        "The ids of security groups. Needed, except with a launch template that has some, and for "
+        "`ECS_MANAGED_INSTANCES`.",
+        default=set(),
+        replace_when=_NO_UPDATE,
+    )
     allocation_strategy: Strategy | None = arg(
         "How instance types are chosen. Default: `BEST_FIT`, which rules out infrastructure updates.",
         default=None,
         implied="BEST_FIT",
+        replace_when=_NO_UPDATE,
     )
-    instance_type: set[str] = arg("Types, families or `optimal`, in no order.", default=set())
+    instance_type: set[str] = arg(
+        "Instance types, families or `optimal`, in no order. `EC2` and `SPOT` need this or `ordered_instance_types`.",
+        default=set(),
+        replace_when=_NO_UPDATE,
+    )
     ordered_instance_types: list[str] = arg(
-        f"In place of `instance_type`, for `{ORDERED[0]}` and `{ORDERED[1]}`: the preferred type first.", default=[]
+        f"In place of `instance_type`, for `{ORDERED[0]}` and `{ORDERED[1]}`: the preferred type first.",
+        default=[],
+        replace_when=_NO_UPDATE,
     )
-    instance_role: str = arg("The ARN or name of the instances' profile.", default="", same=same_object)
+    instance_role: str = arg(
+        "The ARN or name of the instances' profile. `EC2` and `SPOT` need it.",
+        default="",
+        same=same_object,
+        replace_when=_NO_UPDATE,
+    )
     bid_percentage: int = arg(
         "The highest Spot price, as a percentage of the On-Demand price. 0 acts as 100.",
         default=0,
         check=between(0, 100),
         same=lambda a, b: (a or 100) == (b or 100),
+        replace_when=_NO_UPDATE,
     )
-    spot_iam_fleet_role: str = arg("The role for Spot with `BEST_FIT`.", default="", replace=True, same=same_object)
-    ec2_key_pair: str = arg("A key pair for SSH.", default="")
-    image_id: str = arg("An AMI. AWS prefers `ec2_configuration`.", default="")
-    placement_group: str = arg("A placement group, for multi-node jobs.", default="")
-    tags: dict[str, str] = arg("Tags for the instances. `default_tags` are not added.", default={})
+    spot_iam_fleet_role: str = arg(
+        "The Spot Fleet role. `SPOT` with `BEST_FIT` needs it.", default="", replace=True, same=same_object
+    )
+    ec2_key_pair: str = arg("A key pair for SSH.", default="", replace_when=_NO_UPDATE)
+    image_id: str = arg("An AMI. AWS prefers `ec2_configuration`.", default="", replace_when=_NO_UPDATE)
+    placement_group: str = arg("A placement group, for multi-node jobs.", default="", replace_when=_NO_UPDATE)
+    tags: dict[str, str] = arg(
+        "Tags for the instances. `default_tags` are not added.", default={}, replace_when=_NO_UPDATE
+    )
     capacity_tags: dict[str, str] = arg(
-        "The same for `ECS_MANAGED_INSTANCES`. Removing the last one replaces the environment.",
+        "Tags for the instances of `ECS_MANAGED_INSTANCES`.",
         default={},
         check=check_tags,
+        replace_when="if it removes the last tag",
     )
     update_to_latest_image_version: bool = arg(
         "Move to Batch's newest AMI at each infrastructure update. Turning it on starts one.", default=False
     )
     ec2_configuration: list[Image] = block(
-        "Chooses the AMI. Without a block, Batch keeps what it has.", key="image_type", max_items=2
+        "Chooses the AMI. Without a block, Batch keeps what it has.",
+        key="image_type",
+        max_items=2,
+        replace_when=_NO_UPDATE,
     )
-    launch_template: LaunchTemplate | None = block("A launch template for the instances.", as_list=True)
+    launch_template: LaunchTemplate | None = block(
+        "A launch template for the instances.", as_list=True, replace_when=_NO_UPDATE
+    )
     scaling_policy: Scaling | None = block("When instances end.", as_list=True)
-    managed_instances_provider: ManagedInstances | None = block("For `ECS_MANAGED_INSTANCES`.", as_list=True)
+    managed_instances_provider: ManagedInstances | None = block(
+        "The instances of `ECS_MANAGED_INSTANCES`, which needs this block.", as_list=True
+    )
 
     @property
     def is_ec2(self) -> bool:

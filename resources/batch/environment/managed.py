@@ -21,7 +21,7 @@ class Requirements(Model):
 class Storage(Model):
     API_NAMES: ClassVar[Names] = {"storage_size_gib": "storageSizeGiB"}
 
-    storage_size_gib: int = arg("The root volume's size.", check=between(1))
+    storage_size_gib: int = arg("The root volume's size in GiB.", check=between(1))
 
 
 class Reservations(Model):
@@ -44,7 +44,9 @@ class InstanceTemplate(Model):
     )
 
     ec2_instance_profile_arn: str = arg("The instances' profile.")
-    capacity_option_type: Literal["ON_DEMAND", "SPOT"] = arg("How they are paid.", default="ON_DEMAND", replace=True)
+    capacity_option_type: Literal["ON_DEMAND", "SPOT"] = arg(
+        "How the instances are paid for.", default="ON_DEMAND", replace=True
+    )
     fips_enabled: bool = arg("Use FIPS 140-2 modules. Default: the region's.", computed=True, replace=True)
     monitoring: Literal["BASIC", "DETAILED"] = arg("How often CloudWatch gets their metrics.", computed=True)
     instance_metadata_tags_propagation: bool = arg("Show an instance's tags in its metadata.", default=False)

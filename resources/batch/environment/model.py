@@ -13,7 +13,8 @@ _PREFIX = matches(r"[\w-]{1,102}", "up to 102 letters, digits, hyphens and under
 
 class AccessEntry(Model):
     desired_state: Literal["ENABLED", "DISABLED", "INHERIT_FROM_CLUSTER"] = arg(
-        "Batch acts only once all environments on the cluster agree.", default="INHERIT_FROM_CLUSTER"
+        "Whether there is to be an entry. Batch acts only once all environments on the cluster agree.",
+        default="INHERIT_FROM_CLUSTER",
     )
 
 
@@ -26,15 +27,19 @@ class Eks(Model):
 
 
 class Ecs(Model):
-    container_insights: Literal["ENABLED", "ENHANCED", "DISABLED"] = arg("Metrics in CloudWatch.", default="DISABLED")
+    container_insights: Literal["ENABLED", "ENHANCED", "DISABLED"] = arg(
+        "Whether Container Insights sends metrics to CloudWatch.", default="DISABLED"
+    )
 
 
 class UpdatePolicy(Model):
-    job_execution_timeout_minutes: int = arg("How long running jobs may go on.", default=30, check=between(1, 7200))
-    terminate_jobs_on_update: bool = arg("Terminate running jobs at once.", default=False)
+    job_execution_timeout_minutes: int = arg(
+        "For how many minutes running jobs may go on.", default=30, check=between(1, 7200)
+    )
+    terminate_jobs_on_update: bool = arg("Whether running jobs are terminated at once.", default=False)
 
 
-class Environment(AwsObject):
+class Environment(AwsObject, docs={"id": "The environment's name."}):
     """The instances or Fargate capacity that the jobs of a queue run on.
 
     Changing what the instances are like is an infrastructure update: Batch replaces the instances and
@@ -52,25 +57,38 @@ class Environment(AwsObject):
     }
     UNTRACKED: ClassVar[tuple[str, ...]] = ("update_policy", "ecs_settings")
 
-    name: str = arg("Its name, which is also its `id`. Default: a new one.", computed=True, replace=True, check=NAME)
+    name: str = arg("The environment's name. Default: a generated one.", computed=True, replace=True, check=NAME)
     name_prefix: str = arg(
-        "Starts a generated name. With `create_before_destroy`, this lets an environment be replaced under a queue.",
+        "Starts a generated name, in place of `name`. With `create_before_destroy`, a new environment can then take "
+        "over under a queue.",
         computed=True,
         replace=True,
         check=_PREFIX,
+        replace_when="unless it had no prefix, and its name starts with the new one",
     )
-    compute_environment_name: str = arg("", computed=True, check=NAME, alias_of="name")
-    compute_environment_name_prefix: str = arg("", computed=True, check=_PREFIX, alias_of="name_prefix")
+    compute_environment_name: str = arg(
+        "The older spelling of `name`, which may stand in its place.", computed=True, check=NAME, alias_of="name"
+    )
+    compute_environment_name_prefix: str = arg(
+        "The older spelling of `name_prefix`, which may stand in its place.",
+        computed=True,
+        check=_PREFIX,
+        alias_of="name_prefix",
+    )
     type: Literal["MANAGED", "UNMANAGED"] = arg("Whether Batch provides the compute, or you do.", replace=True)
-    state: Literal["ENABLED", "DISABLED"] = arg("A disabled environment starts no jobs.", default="ENABLED")
+    state: Literal["ENABLED", "DISABLED"] = arg("Whether the environment starts jobs.", default="ENABLED")
     service_role: str = arg(
-        "The role that Batch acts as. Default: its service-linked role. "
-        "A change between that and a role of your own replaces the environment.",
+        "The role that Batch acts as. Default: its service-linked role.",
         computed=True,
         same=same_object,
+        replace_when="if it is between the service-linked role and one of your own",
     )
-    unmanaged_vcpus: int = arg("An unmanaged environment's size, for fair shares.", computed=True, check=between(0))
-    compute_resources: Compute | None = block("The compute of a managed environment.", as_list=True)
+    unmanaged_vcpus: int = arg(
+        "An unmanaged environment's size in vCPUs, for fair shares.", computed=True, check=between(0)
+    )
+    compute_resources: Compute | None = block(
+        "The compute of the environment. `MANAGED` needs it, and `UNMANAGED` takes none.", as_list=True
+    )
     eks_configuration: Eks | None = block("Runs jobs on an EKS cluster.", as_list=True)
     ecs_settings: Ecs | None = block("Settings of the ECS cluster behind it.", as_list=True)
     update_policy: UpdatePolicy | None = block(

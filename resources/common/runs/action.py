@@ -7,7 +7,7 @@ from resources.clients import Clients
 from resources.common.runs.handler import R, RunResource
 from tfplugin import Action, Context, Plan, Timeouts, UnknownValue
 
-WAIT_DOC = "Wait for the run, and fail if it fails."
+WAIT_DOC = "Wait until the run has ended, and fail the action if the run fails."
 
 
 class RunAction(Action[R, Clients]):

@@ -21,9 +21,15 @@ class Run(Importable):
     """A subclass names what changes `in_place`. A change of any other argument starts a new run."""
 
     wait: bool = arg(
-        "Wait for the run, and fail the apply if it fails. Changing this starts nothing.", default=True, local=True
+        "Wait until the run has ended, and fail the apply if the run fails. Changing this starts nothing.",
+        default=True,
+        local=True,
     )
-    triggers: dict[str, str] | None = arg("Any values. A change starts a new run.", default=None, unreadable=True)
+    triggers: dict[str, str] | None = arg(
+        "Values of your choice, which the run does not get. Change one to start a new run.",
+        default=None,
+        unreadable=True,
+    )
     id: str = output("The run's id.", stable=True)
     request_id: str | None = output(
         "A random value that marks the request which started the run. Null for an imported run.", stable=True

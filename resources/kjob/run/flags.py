@@ -138,7 +138,9 @@ class Flags(Model):
     mem_per_gpu: str | None = _size("Slurm: memory for each GPU.")
     input: str | None = _parsed("Slurm: a file name pattern for standard input.", values.one_line)
     output: str | None = _parsed("Slurm: a file name pattern for a copy of the output.", values.one_line)
-    error: str | None = _parsed("Slurm: the same for standard error. Default: `output`.", values.one_line)
+    error: str | None = _parsed(
+        "Slurm: a file name pattern for a copy of standard error. Default: `output`.", values.one_line
+    )
     chdir: str | None = _parsed("Slurm: the script's working directory.", values.one_line)
     job_name: str | None = _parsed("Slurm: the value of `SLURM_JOB_NAME` and of `%x`.", values.one_line)
     partition: str | None = _parsed(
@@ -156,7 +158,7 @@ class Flags(Model):
     )
     first_node_ip: bool | None = arg("Slurm: set `SLURM_JOB_FIRST_NODE_IP`.", default=None, implied=False)
     first_node_ip_timeout: str | None = arg(
-        "Slurm: how long a Pod waits for that address. Default: `1m`.",
+        "Slurm: how long a Pod waits for the first node's address. Default: `1m`.",
         default=None,
         implied="1m",
         check=seconds,

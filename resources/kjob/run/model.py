@@ -18,6 +18,8 @@ class KjobRun(Run, Namespaced, Flags, in_place=IN_PLACE):
     A change of `labels` or `annotations` is made in place. A change of what is launched, or of `triggers`,
     deletes the run and starts a new one. A run that has ended never starts again, even after the cluster
     has removed it. See the guides to [kjob runs](../../guides/kjob-runs.md) and [runs](../../guides/runs.md).
+
+    An argument whose text starts with the names of modes is only for those.
     """
 
     wait: bool = arg(
@@ -32,13 +34,13 @@ class KjobRun(Run, Namespaced, Flags, in_place=IN_PLACE):
         local=True,
     )
     stuck_timeout: str = arg(
-        "While the apply waits: for how long a container may fail to start, as when its image cannot be pulled or "
-        "a Pod is refused, before the run is cancelled. Time in a queue or without a node does not count.",
+        "With `wait`: for how long a container may fail to start, as when its image cannot be pulled or a Pod is "
+        "refused, before the run is cancelled. Time in a queue or without a node does not count.",
         default="10m",
         check=seconds,
         local=True,
     )
-    id: str = output("`NAMESPACE/NAME`.", stable=True)
+    id: str = output("Its namespace and name, as `NAMESPACE/NAME`.", stable=True)
     name: str = output("The name of the Pod, Job, RayJob or RayCluster.", stable=True)
     status: str | None = output(
         "`Suspended` (as while Kueue holds it), `Pending`, `Running`, `Ready`, `Succeeded`, `Failed`, `Stopping`, "

@@ -12,6 +12,8 @@ class Start(KjobRun):
 
     Its objects stay in the cluster for as long as their template says. Since no destroy will follow, a RayJob's own
     cluster is shut down when the job ends, and the modes that never end by themselves need `time`.
+
+    An argument whose text starts with the names of modes is only for those.
     """
 
     wait: bool = arg(

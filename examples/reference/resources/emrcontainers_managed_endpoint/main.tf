@@ -1,0 +1,26 @@
+terraform {
+  required_providers {
+    muster = { source = "terraform.local/muster/muster" }
+  }
+}
+
+variable "virtual_cluster_id" {
+  description = "The id of an EMR virtual cluster."
+  type        = string
+}
+
+variable "execution_role_arn" {
+  description = "The IAM role that Spark runs as."
+  type        = string
+}
+
+resource "muster_emrcontainers_managed_endpoint" "studio" {
+  name               = "studio"
+  virtual_cluster_id = var.virtual_cluster_id
+  execution_role_arn = var.execution_role_arn
+  release_label      = "emr-7.2.0-latest"
+}
+
+output "gateway" {
+  value = muster_emrcontainers_managed_endpoint.studio.server_url
+}

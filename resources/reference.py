@@ -1,0 +1,110 @@
+"""What the reference pages say beside the schema: a `Manual` for tfplugin/tools/docs. No launch imports this."""
+
+from resources.catalog import PROVIDERS
+
+_REGION = "us-east-1"
+_VIRTUAL_CLUSTER = "k3v9x2m7q1w8e5r4t6y0u2p4a"
+_NAME = {"name": "The object's name."}
+_NAMESPACE = {"namespace": "Its namespace. Default: `default`."}
+_IN_REGION = "An ARN tells its region. Any other form is looked for in the provider's, unless it ends in `@REGION`."
+
+_FAMILIES = {
+    "resources.parallelcluster": {
+        "title": "AWS ParallelCluster",
+        "guide": "../guides/parallelcluster.md",
+        "identity": {
+            "cluster_name": "The cluster's name.",
+            "image_id": "The image's name in ParallelCluster.",
+            "region": "Its AWS region. Default: that of the ParallelCluster API.",
+        },
+    },
+    "resources.runner": {
+        "title": "CI runners and machines",
+        "guide": "../guides/runners.md",
+        "identity": {
+            "id": "The machine's `id`.",
+            "cloud": "Its cloud. Default: it is looked for in each.",
+            "region": "Its region. This needs `cloud`. Default: it is looked for.",
+        },
+    },
+    "resources.batch": {
+        "title": "AWS Batch",
+        "guide": "../guides/batch.md",
+        "identity": {"arn": "The ARN, which also tells the region."},
+        "import_note": _IN_REGION,
+    },
+    "resources.emr": {
+        "title": "EMR on EKS",
+        "guide": "../guides/emr.md",
+        "identity": {
+            "id": "The id that EMR gave it.",
+            "virtual_cluster_id": "The id of its virtual cluster.",
+            "account_id": "Its AWS account. The import then fails under the credentials of any other.",
+            "region": "Its AWS region. Default: the provider's.",
+        },
+        "import_note": "It is looked for in the provider's region, unless it ends in `@REGION`. The ARN serves too.",
+    },
+    "resources.kjob": {"title": "kjob", "guide": "../guides/kjob.md", "identity": _NAME | _NAMESPACE},
+    "resources.kueue": {"title": "Kueue", "guide": "../guides/kueue.md", "identity": _NAME | _NAMESPACE},
+}
+
+
+def _stack(key: str, name: str, **query: str) -> dict[str, object]:
+    return {"id": f"{name}@{_REGION}", "identity": {key: name, "region": _REGION}, "query": query}
+
+
+def _machine(machine_id: str) -> dict[str, object]:
+    place = {"cloud": "aws", "region": "us-east"}
+    return {"id": "/".join([*place.values(), machine_id]), "identity": {"id": machine_id, **place}, "query": place}
+
+
+def _batch(path: str, **query: str) -> dict[str, object]:
+    arn = f"arn:aws:batch:{_REGION}:123456789012:{path}"
+    return {"id": arn, "identity": {"arn": arn}, "query": query}
+
+
+def _emr(ids: dict[str, str], **query: str) -> dict[str, object]:
+    return {"id": f"{'/'.join(ids.values())}@{_REGION}", "identity": ids | {"region": _REGION}, "query": query}
+
+
+def _namespaced(name: str) -> dict[str, object]:
+    place = {"namespace": "default"}
+    return {"id": f"default/{name}", "identity": place | {"name": name}, "query": place}
+
+
+def _cluster_wide(name: str, pattern: str) -> dict[str, object]:
+    return {"id": name, "identity": {"name": name}, "query": {"name": pattern}}
+
+
+_SPECIMENS = {
+    "cluster": _stack("cluster_name", "genomics", status="CREATE_COMPLETE"),
+    "compute_fleet_status": _stack("cluster_name", "shared", status="STOPPED"),
+    "image": _stack("image_id", "solvers", status="AVAILABLE"),
+    "cml_runner": _machine("cml-builder-1x7k2m9q-4eucdbpy"),
+    "machine": _machine("cml-workstation-8d3n5w0c-2hqzr7ta"),
+    "batch_compute_environment": _batch("compute-environment/rendering", state="ENABLED"),
+    "batch_job": _batch("job/6f1c2a9e-4b7d-4e0a-9c35-d81f07b2e6a4", job_queue="shared", status="RUNNING"),
+    "batch_job_definition": _batch("job-definition/thumbnails:3", name="thumb*"),
+    "batch_job_queue": _batch("job-queue/urgent", state="ENABLED"),
+    "batch_scheduling_policy": _batch("scheduling-policy/departments", name="depart*"),
+    "emrcontainers_job_run": _emr(
+        {"virtual_cluster_id": _VIRTUAL_CLUSTER, "id": "0000000357kq2m8vb1c"}, status="RUNNING"
+    ),
+    "emrcontainers_job_template": _emr({"id": "b7n2c5x8z1l4k6j9h3g0f2d5s"}, name="daily-*"),
+    "emrcontainers_managed_endpoint": _emr(
+        {"virtual_cluster_id": _VIRTUAL_CLUSTER, "id": "4r8t1y6u3p9ws"}, virtual_cluster_id=_VIRTUAL_CLUSTER
+    ),
+    "emrcontainers_virtual_cluster": _emr({"id": _VIRTUAL_CLUSTER}, status="RUNNING"),
+    "kjob_application_profile": _namespaced("vision"),
+    "kjob_job_template": _namespaced("python"),
+    "kjob_pod_template": _namespaced("terminal"),
+    "kjob_ray_cluster_template": _namespaced("ray-pool"),
+    "kjob_ray_job_template": _namespaced("ray-tune"),
+    "kjob_volume_bundle": _namespaced("scratch"),
+    "kueue_cluster_queue": _cluster_wide("simulation", "sim*"),
+    "kueue_local_queue": _namespaced("experiments"),
+    "kueue_resource_flavor": _cluster_wide("gpu-a100", "gpu-*"),
+    "kueue_workload_priority_class": _cluster_wide("deadline", "dead*"),
+}
+
+MANUAL = {"providers": PROVIDERS, "families": _FAMILIES, "specimens": _SPECIMENS}

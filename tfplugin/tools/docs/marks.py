@@ -1,0 +1,30 @@
+"""Which arguments of a resource replace it, as its page marks them."""
+
+import enum
+
+from tfplugin.schema.shape import Attribute, Shape
+
+
+class Mark(enum.Enum):
+    NONE = ""
+    MAY = "may force replacement"
+    FORCES = "forces replacement"
+
+
+def mark(shape: Shape, name: str, inherited: Mark = Mark.NONE) -> Mark:
+    """Of an argument of `shape`. `inherited` is what the block around it `passes_on`."""
+    attribute = shape.attributes[shape.aliases.get(name, name)]
+    if attribute.is_output or not attribute.field.settable:
+        return Mark.NONE
+    if (own := passes_on(attribute, inherited)) is not Mark.NONE or not (nested := attribute.nested):
+        return own
+    return Mark.MAY if any(mark(nested, each) is not Mark.NONE for each in nested.attributes) else Mark.NONE
+
+
+def passes_on(attribute: Attribute, inherited: Mark) -> Mark:
+    """The mark that holds for a change of the argument as a whole, and so for each of its parts."""
+    if inherited is Mark.FORCES:
+        return inherited
+    if attribute.field.replace_when:
+        return Mark.MAY
+    return Mark.FORCES if attribute.field.replace else inherited
