@@ -6,11 +6,12 @@ import hypothesis
 import pytest
 
 from tests.sandbox import Sandbox, loopback
+from tests.sandbox.ledger import Ledger
 from tfplugin.base.mode import Mode
 
 pytest.register_assert_rewrite("tests.harness")
 
-from tests.harness import Workspace  # noqa: E402
+from tests.harness import Workspace, rights  # noqa: E402
 from tests.hurry import hurry  # noqa: E402
 
 os.environ.update(loopback.SAFE, AWS_ENDPOINT_URL=f"http://{loopback.HOST}:1")
@@ -28,6 +29,18 @@ def sandbox():
         pytest.skip("set TF_ACC=1, as `make test` does")
     with Sandbox() as started:
         yield started
+
+
+@pytest.fixture(autouse=True)
+def within_the_documented_rights(request):
+    """A call of the provider's fails its test until docs/guides/permissions.md gives the right that it takes."""
+    if "sandbox" not in request.fixturenames:
+        yield
+        return
+    taken = request.getfixturevalue("sandbox").get(Ledger).reader()
+    yield
+    lacking = rights.lacking(taken(), families := rights.families_of(request.node))
+    assert not lacking, f"{rights.PAGE.name} does not give {lacking} under any of {families}"
 
 
 @pytest.fixture

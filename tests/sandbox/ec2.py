@@ -10,6 +10,7 @@ from xml.sax.saxutils import escape
 from tests.sandbox import web
 from tests.sandbox.aws import Moto
 from tests.sandbox.ci import Ci
+from tests.sandbox.ledger import Ledger, aws_right
 
 REGIONS = ("us-west-1", "us-east-1")
 AMAZON = b"898082745236"
@@ -38,7 +39,7 @@ class Ec2:
     """
 
     def __init__(self, sandbox):
-        self.moto, self.ci = sandbox.get(Moto), sandbox.get(Ci)
+        self.moto, self.ci, self._ledger = sandbox.get(Moto), sandbox.get(Ci), sandbox.get(Ledger)
         self.url = sandbox.enter_context(web.Server(self._handle)).url
         self.env = self.moto.env | self.ci.env | {"AWS_ENDPOINT_URL_EC2": self.url}
         self.launches, self.consoles, self._tokens, self._types = {}, {}, {}, {}
@@ -82,6 +83,7 @@ class Ec2:
         given = dict(urllib.parse.parse_qsl(request.body.decode(), keep_blank_values=True))
         action = given.get("Action")
         self.calls[action] += 1
+        self._ledger.note(aws_right(request))
         if action == "ImportKeyPair":
             self.key_material[given["KeyName"]] = base64.b64decode(given["PublicKeyMaterial"]).decode()
 

@@ -6,6 +6,7 @@ import threading
 import time
 
 from tests.sandbox.ci import Ci
+from tests.sandbox.ledger import Ledger
 from tests.sandbox.web import Server
 
 BOOTED = "[    0.000000] Linux version 6.8.0\r\n"
@@ -40,7 +41,7 @@ class FakeCloud:
 
     def __init__(self, sandbox):
         self.lock = threading.RLock()
-        self.tokens, self.ci = {}, sandbox.get(Ci)
+        self.tokens, self.ci, self._ledger = {}, sandbox.get(Ci), sandbox.get(Ledger)
         self.reset()
         self.url = sandbox.enter_context(Server(self.handle)).url
 
@@ -101,5 +102,7 @@ class FakeCloud:
 
     def lacks(self, principal, needed):
         """The first of the permissions that the principal does not have."""
+        if principal == CALLER:
+            self._ledger.note(*needed)
         granted = self.permissions.get(principal, needed if principal == CALLER else ())
         return next((each for each in needed if each not in granted), None)

@@ -15,6 +15,7 @@ from botocore.validate import ParamValidator
 
 from tests.sandbox import aws, web
 from tests.sandbox.aws import ACCOUNT
+from tests.sandbox.ledger import Ledger, aws_right
 from tests.sandbox.loopback import REGION
 
 ANY_CASE = {"RetryAction"}
@@ -49,7 +50,7 @@ class RestJson:
     def __init__(self, sandbox):
         self.model = _SESSION.get_service_model(self.service)
         self.lock = threading.RLock()
-        self.moto = sandbox.get(aws.Moto)
+        self.moto, self._ledger = sandbox.get(aws.Moto), sandbox.get(Ledger)
         self.region, self.account = REGION, ACCOUNT
         self.calls = []
         self.page_size = 100
@@ -102,6 +103,7 @@ class RestJson:
             raise Refusal("MissingAuthenticationTokenException", "Missing Authentication Token", 403)
         self.account, self.region = self.moto.accounts.get(scope[1], ACCOUNT), scope[2]
         self.calls.append(Call(name, copy.deepcopy(parameters), self.region))
+        self._ledger.note(aws_right(request, operation.name))
         fault = self._faults[name].pop(0) if self._faults.get(name) else None
         if isinstance(fault, Refusal):
             raise fault

@@ -1,13 +1,12 @@
 """One way to drive the Azure and GCP fakes, for the tests that hold for both."""
 
-import re
 import shutil
 import subprocess
 
 import pytest
 
 from tests.acceptance.runner.support import resource
-from tests.paths import ROOT
+from tests.harness import rights
 from tests.sandbox import azure, ci, gcp, loopback
 
 IDENTITY = f"{azure.ROOT}/resourceGroups/ci/providers/Microsoft.ManagedIdentity/userAssignedIdentities/runner"
@@ -44,14 +43,11 @@ class Cloud:
         given = {"cloud": self.name, "driver": "github", "repo": self.ci.github, **arguments}
         return resource("muster_cml_runner", label, **given)
 
-    def guide(self):
-        return (ROOT / f"docs/guides/runners-{self.name}.md").read_text()
-
     def least_permissions(self):
-        return set(re.findall(r"```text\n(.*?)```", self.guide(), re.DOTALL)[0].split())
+        return set(rights.sections()[rights.RUNNERS[self.name]].lists[0])
 
     def removal_permissions(self):
-        return set(re.findall(r"```text\n(.*?)```", self.guide(), re.DOTALL)[1].split())
+        return set(rights.sections()[rights.RUNNERS[self.name]].lists[1])
 
     def trust(self):
         """Give the user's identity a role of its own, by which it may delete any machine."""

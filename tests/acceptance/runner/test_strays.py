@@ -14,6 +14,7 @@ from resources.runner.clouds.azure.parts import CREATED
 from resources.runner.strays.report import duration
 from tests.acceptance.runner.azure_gcp import Cloud
 from tests.acceptance.runner.strays import PAST, machines, on, site  # noqa: F401
+from tests.harness import rights
 from tests.paths import ROOT
 from tests.sandbox import web
 from tests.sandbox.ci import TOKEN
@@ -262,8 +263,7 @@ def test_tags_garble_nothing(site, machines):
 
 @on("azure", "gcp")
 def test_the_documented_permissions_suffice(site, machines):
-    name, (row,) = site.stray(), re.findall(rf"(?im)^\| {site.cloud} \|.*", GUIDE.read_text())
-    listing = set(re.findall(r"`(\S+)`", row))
+    name, listing = site.stray(), rights.sections()[rights.RUNNERS[site.cloud]].for_listing
     site.fake.permissions[CALLER] = set()
     refused = machines("--json")
     assert (refused.code, refused.out) == (1, "") and any(each in refused.err for each in listing)

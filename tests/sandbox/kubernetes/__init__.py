@@ -17,6 +17,7 @@ from tests.paths import CONDA_BIN
 from tests.sandbox import web
 from tests.sandbox.kubernetes import crds
 from tests.sandbox.kubernetes.node import Node
+from tests.sandbox.ledger import Ledger, kubernetes_right
 from tests.sandbox.loopback import HOST, free_port
 
 TOKEN = "sandbox-kubernetes-token"
@@ -52,7 +53,7 @@ class Kubernetes:
 
     def __init__(self, sandbox):
         self._sandbox, self._numbers = sandbox, itertools.count(1)
-        self.calls, self.intercept = [], None
+        self.calls, self.intercept, self._ledger = [], None, sandbox.get(Ledger)
         self.dir = sandbox.dir / self.label
         self.dir.mkdir()
         self.ca, key = self_signed("CN=sandbox")
@@ -156,6 +157,7 @@ class Kubernetes:
         return answer
 
     def forward(self, request):
+        self._ledger.note(kubernetes_right(request))
         return web.forward(request, self.direct_url, self._trust)
 
     def watch(self, collection):

@@ -4,6 +4,7 @@ POST /sandbox/stacks?name=N&next=fail|wedge|hold|run steers a ParallelCluster st
 POST /sandbox/api?url=U names the server behind API Gateway's /_aws/execute-api/ID/STAGE addresses.
 """
 
+import io
 import logging
 import re
 import sys
@@ -16,6 +17,7 @@ from werkzeug.serving import make_server
 from werkzeug.wrappers import Request, Response
 
 from tests.sandbox import loopback, web
+from tests.sandbox.ledger import Ledger, aws_right, is_the_providers
 from tests.sandbox.programs.stacks import Stacks
 
 
@@ -36,9 +38,13 @@ def main(port):
     patch_moto()
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     stacks, moto, gateway = Stacks(), DomainDispatcherApplication(create_backend_app), {}
+    ledger = Ledger()
 
     def app(environ, start_response):
         request, response = Request(environ, shallow=True), Response("{}")
+        if is_the_providers(request.headers):
+            environ["wsgi.input"] = io.BytesIO(body := Request(environ).get_data())
+            ledger.note(aws_right(web.Request(request.method, request.path, request.headers, body)))
         if request.path == "/sandbox/stacks":
             stacks.steer(request.args["name"], request.args["next"])
         elif request.path == "/sandbox/api":

@@ -5,7 +5,8 @@ import os
 import sys
 from pathlib import Path
 
-from tests.sandbox import loopback
+from tests.sandbox import loopback, web
+from tests.sandbox.ledger import Ledger, aws_right
 
 
 def use_bundled_region_list():
@@ -18,12 +19,15 @@ def use_bundled_region_list():
 
 def api(port):
     from pcluster.api.flask_app import ParallelClusterFlaskApp
+    from werkzeug.datastructures import EnvironHeaders
     from werkzeug.serving import make_server
 
-    flask_app = ParallelClusterFlaskApp().flask_app
+    flask_app, ledger = ParallelClusterFlaskApp().flask_app, Ledger()
 
     def app(environ, start_response):
         os.environ["AWS_DEFAULT_REGION"] = loopback.REGION  # as its Lambda entry point does for each request
+        request = web.Request(environ["REQUEST_METHOD"], environ["PATH_INFO"], EnvironHeaders(environ), b"")
+        ledger.note(aws_right(request))
         return flask_app(environ, start_response)
 
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
