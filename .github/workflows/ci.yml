@@ -1,5 +1,4 @@
-# NOT YET RUN. actionlint accepts this file, but it has never run on GitHub, and no build exists yet for
-# macOS or arm64.
+# This workflow is untested: see docs/tested.md.
 name: ci
 
 on:
