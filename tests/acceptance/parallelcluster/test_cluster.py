@@ -1,4 +1,4 @@
-"""The cluster's life cycle. "Fault N" is a row of docs/guides/parallelcluster-migration.md."""
+"""The cluster's life cycle."""
 
 import pytest
 
@@ -20,7 +20,6 @@ def test_the_example(workspace, service, cli, mode):
 
 
 def test_edits_that_change_nothing_then_drift_then_deletion_outside(tf, service, gateway, name):
-    """Faults 2, 4, 6, 8 and 20."""
     text = cluster_yaml(service.subnet)
     created = tf.apply(cluster(name, "\ufeff" + text.replace("\n", "\r\n") + "\r\n\r\n"))
     assert "KeyPairValidator" in created.warnings
@@ -47,7 +46,6 @@ def test_edits_that_change_nothing_then_drift_then_deletion_outside(tf, service,
 
 
 def test_another_region_from_create_to_import(tf, service, gateway, name):
-    """Faults 7, 12 and 23."""
     no_logs = "Monitoring:\n  Logs:\n    CloudWatch:\n      Enabled: false\n"
     text, region = cluster_yaml(service.new_subnet("eu-west-1"), more=no_logs), 'region = "eu-west-1"'
     after = f"{region}\ndepends_on = [{CLUSTER}]"
@@ -65,7 +63,6 @@ def test_another_region_from_create_to_import(tf, service, gateway, name):
 
 
 def test_a_failed_create_is_explained_kept_and_replaced(tf, service, name):
-    """Fault 20."""
     service.steer(name, "fail")
     config = cluster(name, cluster_yaml(service.subnet), "deletion_protection = true", check="error")
     errors = tf.apply(config, fails=True).errors
@@ -91,7 +88,6 @@ def test_a_failed_create_is_explained_kept_and_replaced(tf, service, name):
 
 
 def test_ctrl_c_during_a_create_leaves_the_cluster_in_state(workspace, service, name):
-    """Fault 19."""
     tf = workspace(service, mode="source")
     service.steer(name, "hold")
     result = tf.interrupt(lambda: status(service, name), cluster(name, cluster_yaml(service.subnet)))
@@ -103,7 +99,6 @@ def test_ctrl_c_during_a_create_leaves_the_cluster_in_state(workspace, service, 
 
 
 def test_a_lost_answer_makes_no_second_request(tf, service, gateway, name):
-    """Fault 19."""
     lose = lambda request: gateway.real(request) and web.reply(504, {"message": "Endpoint request timed out"})  # noqa: E731
     gateway.on("POST", lambda _: web.reply(429, {"message": "Too Many Requests"}), times=1)
     gateway.on("POST|PUT", lose)
@@ -119,7 +114,6 @@ def test_a_lost_answer_makes_no_second_request(tf, service, gateway, name):
 
 
 def test_unknown_inputs(tf, service, name):
-    """Fault 16."""
     config = f"""
         resource "terraform_data" "later" {{
           input = {{ subnet = "{service.subnet}", level = "ERROR", region = "us-east-1", serial = SERIAL }}

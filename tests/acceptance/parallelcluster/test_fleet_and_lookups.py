@@ -5,7 +5,6 @@ from tests.sandbox import web
 
 
 def test_the_fleet_waits_shows_drift_and_imports(tf, service, gateway, standing):
-    """Faults 14, 15 and 16."""
     later = 'resource "terraform_data" "later" { input = "stop_requested" }\n'
     tf.apply(later + fleet(standing, "${terraform_data.later.output}"))
     assert tf.state(FLEET)["status"] == "STOPPED"
@@ -37,7 +36,6 @@ def test_a_refused_fleet_request_leaves_nothing(tf, standing):
 
 
 def test_only_the_services_own_404_removes_a_cluster(tf, service, gateway, standing):
-    """And fault 3, for a cluster."""
     tf.write(cluster(standing, cluster_yaml(service.subnet), check="warn"))
     tf.import_(CLUSTER, standing)
     gateway.on("GET", lambda request: gateway.real(request._replace(target="/wrong")), times=1)
@@ -47,8 +45,6 @@ def test_only_the_services_own_404_removes_a_cluster(tf, service, gateway, stand
 
 
 def test_the_cluster_lookup(tf, service, gateway, standing):
-    """Faults 12, 17 and 18."""
-
     def look(filters="null"):
         tf.apply(f'data "muster_cluster" "d" {{\ncluster_name = "{standing}"\nfilters = {filters}\n}}', replan=False)
         return tf.state("data.muster_cluster.d")
@@ -72,8 +68,6 @@ def test_the_cluster_lookup(tf, service, gateway, standing):
 
 
 def test_lists_follow_tokens_and_sort(tf, gateway, standing):
-    """Faults 10 and 11."""
-
     def paged(request):
         token = request.query.get("nextToken", ["first"])[0]
         if token == "a+b/c=":

@@ -3,7 +3,6 @@ from tests.sandbox import web
 
 
 def test_life_cycle(tf, service, gateway, name):
-    """Faults 2, 9 and 21."""
     tf.apply(image(name, more='suppress_validators = ["all", "type:KeyPairValidator"]'))
     (build,) = gateway.seen("POST")
     assert build.query["suppressValidators"] == ["ALL", "type:KeyPairValidator"]
@@ -35,7 +34,6 @@ def test_life_cycle(tf, service, gateway, name):
 
 
 def test_an_unreadable_configuration_replaces_nothing(tf, gateway, name):
-    """Fault 3."""
     tf.apply(image(name), replan=False)
     gateway.on("GET /s3", lambda _: web.Response(403, b"<Error><Code>AccessDenied</Code></Error>"))
     link = {}
@@ -51,7 +49,6 @@ def test_an_unreadable_configuration_replaces_nothing(tf, gateway, name):
 
 
 def test_a_failed_build(tf, service, name):
-    """Faults 13 and 20."""
     service.steer(name, "fail")
     assert f"is BUILD_FAILED: {name} CREATE_FAILED: The sandbox was told" in tf.apply(image(name), fails=True).errors
     assert tf.tainted(IMAGE)

@@ -1,4 +1,4 @@
-"""Finding the API and signing for it (the Go provider's faults 1 and 22), and the pcluster transport."""
+"""Finding the API and signing for it, and the pcluster transport."""
 
 import datetime
 import itertools

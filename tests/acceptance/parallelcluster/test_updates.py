@@ -1,4 +1,4 @@
-"""Dry runs at plan, and updates that need the fleet stopped (the Go provider's fault 5)."""
+"""Dry runs at plan, and updates that need the fleet stopped."""
 
 from tests.acceptance.parallelcluster.support import CLUSTER, STOP, cluster, cluster_yaml, fleet_status, status
 from tests.sandbox import web
