@@ -1,4 +1,4 @@
-"""Every example, as a user runs it: copied with no edit, in the shell of `make sandbox`."""
+"""The README's example and every other, as a user runs it: copied with no edit, in the shell of `make sandbox`."""
 
 import re
 import shutil
@@ -8,6 +8,7 @@ import sys
 import psutil
 import pytest
 
+from tests.harness import CLIS, manual
 from tests.harness.processes import has_ended
 from tests.paths import CONDA_BIN, ROOT
 from tests.sandbox import loopback
@@ -28,10 +29,10 @@ class Shell:
         assert not done.returncode, f"in {folder.name}:\n{done.stdout}{done.stderr}"
         return done.stdout
 
-    def apply(self, folder, cli="terraform"):
+    def apply(self, folder):
         """What it makes stays to the end, so that two examples which use one name fail."""
-        self.applied.append((folder, cli))
-        return self.run(folder, f"{cli} apply -auto-approve; {cli} plan -detailed-exitcode")
+        self.applied.append(folder)
+        return self.run(folder, "terraform apply -auto-approve; terraform plan -detailed-exitcode")
 
 
 @pytest.fixture(scope="module")
@@ -43,12 +44,31 @@ def shell(sandbox, tmp_path_factory):
             assert any(line.startswith("# Ready") for line in servers.stdout)
             children = psutil.Process(servers.pid).children(recursive=True)
             yield shell
-            for folder, cli in shell.applied:
-                shell.run(folder, f"{cli} destroy -auto-approve")
+            for folder in shell.applied:
+                shell.run(folder, "terraform destroy -auto-approve")
         finally:
             servers.terminate()
     assert children
     sandbox.wait(lambda: all(map(has_ended, children)), 10)
+
+
+@pytest.mark.parametrize("cli", CLIS)
+def test_the_readmes_example_runs_as_pasted_and_plans_what_it_shows(shell, tmp_path, cli):
+    (config,), (commands,), (shown,) = (
+        manual.code(ROOT / "README.md", language, under="A first cluster") for language in ("hcl", "sh", "text")
+    )
+    (tmp_path / "main.tf").write_text(config)
+    printed = shell.run(tmp_path, f'unset TF_INPUT; terraform() {{ echo yes | "{CLIS[cli]}" "$@"; }}\n{commands}')
+    rest = iter(printed.splitlines())
+    assert [line for line in shown.splitlines() if line and line not in rest] == [], printed
+    assert "Destroy complete! Resources: 1 destroyed." in printed
+
+
+def test_the_manuals_snippets_are_well_formed(shell, tmp_path):
+    for page in manual.PAGES:
+        for number, snippet in enumerate(manual.code(page, "hcl")):
+            (tmp_path / f"{page.parent.name}-{page.stem}-{number}.tf").write_text(snippet)
+    assert any(tmp_path.iterdir()) and shell.run(tmp_path, "terraform fmt -check -diff") == ""
 
 
 @pytest.mark.parametrize("name", NAMES)

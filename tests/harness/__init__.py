@@ -9,12 +9,17 @@ import subprocess
 
 from tests.harness import launch
 from tests.harness.result import Result
-from tests.paths import CONDA_BIN, OLD_TERRAFORM, ROOT
+from tests.paths import CONDA_BIN, OLD_CLIS, ROOT
 from tests.sandbox import loopback
 from tests.sandbox.mirror import BinaryMirror
 
 COMMAND_SECONDS = 600
-CLIS = {"terraform": CONDA_BIN / "terraform", "tofu": CONDA_BIN / "tofu", "terraform-1.5": OLD_TERRAFORM}
+CLIS = {
+    "terraform": CONDA_BIN / "terraform",
+    "tofu": CONDA_BIN / "tofu",
+    "terraform-1.5": OLD_CLIS / "terraform",
+    "tofu-1.9": OLD_CLIS / "tofu",
+}
 
 
 class Workspace:
