@@ -17,13 +17,10 @@ The function is imported only when it is called for. It gets an ArgumentParser a
 """
 
 SWITCHING = """
-In each project that has used one of the providers that this stands in for:
-  1. Remove .terraform/providers. While the old binary is there, `init` succeeds and keeps it.
-  2. The lock file records the old binary's checksum, so `init` would fail. Add this one's:
-       terraform providers lock -fs-mirror={mirror} {addresses}
-     (name only the providers that the project uses), or delete .terraform.lock.hcl.
-  3. Run `terraform init`, then `terraform plan`, which should show no changes.
-With OpenTofu, write `tofu` for `terraform`."""
+A project that has used {addresses} keeps its old binary until you do this:
+  1. Delete that provider's block from .terraform.lock.hcl.
+  2. Run `rm -rf .terraform/providers`, and then `init`.
+The next `plan` should show no change."""
 
 
 def main(providers: Sequence[Provider], commands: Commands | None = None) -> None:
@@ -95,7 +92,6 @@ def _print_notices() -> None:
 
 def _install(providers: Sequence[Provider], mirror: str) -> None:
     import json
-    import shlex
 
     from tfplugin.tools.mirror import InUse, install, user_mirror
 
@@ -116,4 +112,4 @@ def _install(providers: Sequence[Provider], mirror: str) -> None:
         print(f"~/.terraformrc:\n  provider_installation {{\n    filesystem_mirror {{ path = {json.dumps(mirror)} }}")
         print(f"    direct {{ exclude = {json.dumps([each.address for each in providers])} }}\n  }}")
     if others:
-        print(SWITCHING.format(mirror=shlex.quote(mirror), addresses=" ".join(each.address for each in others)))
+        print(SWITCHING.format(addresses=" or ".join(each.address for each in others)))

@@ -9,7 +9,8 @@ import sys
 import pytest
 
 from resources import __version__
-from tests.paths import BINARY
+from tests.harness import CLIS, manual
+from tests.paths import BINARY, ROOT
 from tests.sandbox.mirror import cli_config
 from tfplugin.tools.mirror import platform
 
@@ -22,6 +23,11 @@ def install(*arguments, home="/nowhere"):
     return subprocess.run([BINARY, "install", *arguments], env={"HOME": str(home)}, capture_output=True, text=True)
 
 
+def is_explained(error):
+    quoted = manual.inside(ROOT / "docs/guides/troubleshooting.md", "blockquote_open")
+    return any("checksums" in line and line in " ".join(error.split()) for line in quoted)
+
+
 def test_both_clis_find_the_default_folder(workspace, cli):
     tf = workspace(cli=cli, mode="binary")
     del tf.env["TF_CLI_CONFIG_FILE"]
@@ -30,24 +36,31 @@ def test_both_clis_find_the_default_folder(workspace, cli):
     assert list(tf.schemas()["provider_schemas"]) == ["terraform.local/muster/muster"]
 
 
-def test_the_advice_replaces_a_go_provider(workspace, cli, tmp_path):
+@pytest.mark.parametrize("version", ["0.11.20", "0.11.17"])
+def test_the_manuals_steps_replace_a_go_provider(workspace, cli, tmp_path, version):
     tf = workspace(cli=cli, mode="binary", providers=["iterative"])
     host = "registry.terraform.io" if cli == "terraform" else "registry.opentofu.org"
-    other = (
-        tmp_path / "go" / host / "iterative/iterative/0.11.20" / platform() / "terraform-provider-iterative_v0.11.20"
-    )
-    other.parent.mkdir(parents=True)
-    other.write_text("#!/bin/sh\nexit 1\n")
+    folder = tmp_path / "go" / host / "iterative/iterative" / version / platform()
+    folder.mkdir(parents=True)
+    (other := folder / f"terraform-provider-iterative_v{version}").write_text("#!/bin/sh\nexit 1\n")
     other.chmod(0o755)
     tf.env["TF_CLI_CONFIG_FILE"] = cli_config(tmp_path, tmp_path / "go")
     tf.run("init")
 
+    def follow(page, heading):
+        commands = f'terraform() {{ "{CLIS[cli]}" "$@" -no-color; }}\n{manual.code(ROOT / page, "sh", heading)[-1]}'
+        return subprocess.run(["sh", "-ec", commands], cwd=tf.dir, env=tf.env, capture_output=True, text=True)
+
     advice = install("--drop-in", "--dir", tmp_path / "ours").stdout
+    assert "block from .terraform.lock.hcl" in advice and "rm -rf .terraform/providers" in advice
     tf.env["TF_CLI_CONFIG_FILE"] = cli_config(tmp_path, tmp_path / "ours")
-    subprocess.run(["rm", "-r", re.search(r"Remove (\S+)\. ", advice)[1]], cwd=tf.dir, check=True)
-    assert "checksums" in tf.run("init", "-no-color", fails=True).errors
-    tf.run(*re.search(r"terraform (providers lock \S+)", advice)[1].split(), "iterative/iterative")
-    tf.run("init")
+    steps = "docs/installation.md", "Let a project take a new binary"
+    refused = follow(*steps)
+    assert refused.returncode and (version != "0.11.20" or is_explained(refused.stderr))
+    lock = tf.dir / ".terraform.lock.hcl"
+    lock.write_text(re.sub(r'(?ms)^provider "\S+/iterative" {.*?^}', "", lock.read_text()))
+    assert follow(*steps).returncode == 0
+    assert follow("docs/guides/migration.md", "Switch the binary").stdout.startswith("muster ")
     (served,) = tf.schemas()["provider_schemas"].values()
     assert sorted(served["resource_schemas"]) == ["iterative_cml_runner", "iterative_machine"]
 
@@ -63,7 +76,7 @@ def test_it_replaces_an_older_install_whole_and_the_checksum_covers_every_file(w
 
     (package / "_internal" / "libz.so.1").write_bytes(b"another build's")
     (package / "_internal" / "left-over.so").touch()
-    assert "checksums" in tf.plan(fails=True).errors
+    assert is_explained(tf.plan(fails=True).errors)
     assert install("--dir", tmp_path / "mirror").returncode == 0
     tf.plan()
     assert os.listdir(package.parent) == [platform()]
