@@ -6,7 +6,8 @@ _REGION = "us-east-1"
 _VIRTUAL_CLUSTER = "k3v9x2m7q1w8e5r4t6y0u2p4a"
 _NAME = {"name": "The object's name."}
 _NAMESPACE = {"namespace": "Its namespace. Default: `default`."}
-_IN_REGION = "An ARN tells its region. Any other form is looked for in the provider's, unless it ends in `@REGION`."
+_OR_BY_NAME = {"note": "Any but the ARN is looked for in the provider's region, unless it ends in `@REGION`."}
+_OR_BY_ARN = {"note": "It is looked for in the provider's region, unless it ends in `@REGION`. The ARN serves too."}
 
 _FAMILIES = {
     "resources.parallelcluster": {
@@ -31,7 +32,6 @@ _FAMILIES = {
         "title": "AWS Batch",
         "guide": "../guides/batch.md",
         "identity": {"arn": "The ARN, which also tells the region."},
-        "import_note": _IN_REGION,
     },
     "resources.emr": {
         "title": "EMR on EKS",
@@ -42,7 +42,6 @@ _FAMILIES = {
             "account_id": "Its AWS account. The import then fails under the credentials of any other.",
             "region": "Its AWS region. Default: the provider's.",
         },
-        "import_note": "It is looked for in the provider's region, unless it ends in `@REGION`. The ARN serves too.",
     },
     "resources.kjob": {"title": "kjob", "guide": "../guides/kjob.md", "identity": _NAME | _NAMESPACE},
     "resources.kueue": {"title": "Kueue", "guide": "../guides/kueue.md", "identity": _NAME | _NAMESPACE},
@@ -64,7 +63,8 @@ def _batch(path: str, **query: str) -> dict[str, object]:
 
 
 def _emr(ids: dict[str, str], **query: str) -> dict[str, object]:
-    return {"id": f"{'/'.join(ids.values())}@{_REGION}", "identity": ids | {"region": _REGION}, "query": query}
+    import_id = f"{'/'.join(ids.values())}@{_REGION}"
+    return {"id": import_id, "identity": ids | {"region": _REGION}, "query": query, **_OR_BY_ARN}
 
 
 def _namespaced(name: str) -> dict[str, object]:
@@ -82,10 +82,10 @@ _SPECIMENS = {
     "image": _stack("image_id", "solvers", status="AVAILABLE"),
     "cml_runner": _machine("cml-builder-1x7k2m9q-4eucdbpy"),
     "machine": _machine("cml-workstation-8d3n5w0c-2hqzr7ta"),
-    "batch_compute_environment": _batch("compute-environment/rendering", state="ENABLED"),
-    "batch_job": _batch("job/6f1c2a9e-4b7d-4e0a-9c35-d81f07b2e6a4", job_queue="shared", status="RUNNING"),
-    "batch_job_definition": _batch("job-definition/thumbnails:3", name="thumb*"),
-    "batch_job_queue": _batch("job-queue/urgent", state="ENABLED"),
+    "batch_compute_environment": _batch("compute-environment/rendering", state="ENABLED") | _OR_BY_NAME,
+    "batch_job": _batch("job/6f1c2a9e-4b7d-4e0a-9c35-d81f07b2e6a4", status="RUNNING") | _OR_BY_NAME,
+    "batch_job_definition": _batch("job-definition/thumbnails:3", name="thumb*") | _OR_BY_NAME,
+    "batch_job_queue": _batch("job-queue/urgent", state="ENABLED") | _OR_BY_NAME,
     "batch_scheduling_policy": _batch("scheduling-policy/departments", name="depart*"),
     "emrcontainers_job_run": _emr(
         {"virtual_cluster_id": _VIRTUAL_CLUSTER, "id": "0000000357kq2m8vb1c"}, status="RUNNING"

@@ -45,7 +45,7 @@ OVERRIDES = {
 
 
 class Dependency(Model):
-    job_id: str | None = arg("A job that must succeed first.", default=None)
+    job_id: str | None = arg("The id of a job that must succeed first.", default=None)
     type: Literal["N_TO_N", "SEQUENTIAL"] | None = arg(
         "For arrays. `N_TO_N`: each child waits for the child of `job_id` with its index. "
         "`SEQUENTIAL`, without `job_id`: this job's children run one after another.",
@@ -90,10 +90,10 @@ class Job(Run, AwsObject, in_place=("tags",), docs={"id": "The id that Batch gav
         "The command, environment or resources: `ContainerOverrides`, as JSON.", unreadable=True
     )
     ecs_properties_override: str | None = document(
-        "For `ecs_properties`: `EcsPropertiesOverride`, as JSON.", unreadable=True
+        "For a definition with `ecs_properties`: `EcsPropertiesOverride`, as JSON.", unreadable=True
     )
     eks_properties_override: str | None = document(
-        "For `eks_properties`: `EksPropertiesOverride`, as JSON.", unreadable=True
+        "For a definition with `eks_properties`: `EksPropertiesOverride`, as JSON.", unreadable=True
     )
     node_overrides: str | None = document("For a multi-node job: `NodeOverrides`, as JSON.", unreadable=True)
     share_identifier: str | None = arg("The job's share. A fair-share queue needs it; others refuse it.", default=None)

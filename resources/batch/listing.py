@@ -16,7 +16,7 @@ _SUFFIXES = {batch.DEFINITION.noun: ":{revision}", batch.JOB.noun: " ({status})"
 
 
 class SwitchedFilter(InRegion):
-    """What is being deleted is left out."""
+    """The results leave out what is being deleted."""
 
     state: Literal["ENABLED", "DISABLED"] | None = arg("Only those in this state.", default=None)
     status: Literal["CREATING", "UPDATING", "VALID", "INVALID"] | None = arg("Only this status.", default=None)
@@ -29,11 +29,11 @@ class DefinitionFilter(InRegion):
 
 
 class PolicyFilter(InRegion):
-    """Every scheduling policy of the region."""
+    """Lists every scheduling policy of the region."""
 
 
 class JobFilter(InRegion):
-    """The jobs that Batch still remembers, queue by queue. An array or a multi-node job is one result."""
+    """Lists the jobs that Batch still remembers, queue by queue. An array or a multi-node job is one result."""
 
     job_queue: str | None = arg("Only this queue, by its name or ARN.", default=None)
     status: Literal["SUBMITTED", "PENDING", "RUNNABLE", "STARTING", "RUNNING", "SUCCEEDED", "FAILED"] | None = arg(

@@ -45,10 +45,10 @@ class FoundEnvironment(Found):
     arn: str = output("Its ARN.")
     ecs_cluster_arn: str | None = output("The ECS cluster behind it.")
     service_role: str | None = output("The role that Batch acts as.")
-    state: str = output("`ENABLED` or `DISABLED`.")
-    status: str = output("Such as `VALID` or `INVALID`.")
+    state: str = output("Its state: `ENABLED` or `DISABLED`.")
+    status: str = output("Its status, such as `VALID` or `INVALID`.")
     status_reason: str | None = output("Why it has that status.")
-    type: str = output("`MANAGED` or `UNMANAGED`.")
+    type: str = output("Who provides the compute: `MANAGED` or `UNMANAGED`.")
     unmanaged_vcpus: int | None = output("The size of an unmanaged environment.")
     update_policy: UpdatePolicy | None = output("What an infrastructure update does to running jobs.", as_list=True)
 
@@ -79,8 +79,8 @@ class FoundQueue(Found):
     job_state_time_limit_action: list[TimeLimit] = output("What ends a job that blocks the queue.")
     priority: int = output("Its priority. Of queues that share an environment, the highest goes first.")
     scheduling_policy_arn: str | None = output("Its fair-share policy.")
-    state: str = output("`ENABLED` or `DISABLED`.")
-    status: str = output("Such as `VALID` or `INVALID`.")
+    state: str = output("Its state: `ENABLED` or `DISABLED`.")
+    status: str = output("Its status, such as `VALID` or `INVALID`.")
     status_reason: str | None = output("Why it has that status.")
 
 

@@ -6,13 +6,13 @@ from tfplugin import arg
 
 
 class ByLabels(ByName):
-    """What is being deleted is left out, and so is what a controller owns."""
+    """The results leave out what is being deleted, and what a controller owns."""
 
     labels: dict[str, str] = arg("Only what has all of these labels.", default={}, check=valid_labels)
 
 
 class ByNamespace(ByLabels):
-    """What is being deleted is left out, and so is what a controller owns."""
+    """The results leave out what is being deleted, and what a controller owns."""
 
     namespace: str | None = arg(
         "Only those in this namespace. Default: every namespace.", default=None, check=dns_label

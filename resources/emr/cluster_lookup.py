@@ -34,7 +34,7 @@ class FoundCluster(Regional):
     tags: dict[str, str] = arg("Its tags.", computed=True, settable=False)
     arn: str = output("Its ARN.")
     name: str = output("Its name.")
-    state: str = output("`RUNNING` or `ARRESTED`.")
+    state: str = output("Its state: `RUNNING` or `ARRESTED`.")
     created_at: str = output("When it was made, such as `2026-01-31 09:30:00 +0000 UTC`.")
     container_provider: ContainerProvider = output(
         "The EKS cluster, whose name is `id`, and the namespace.", as_list=True

@@ -71,7 +71,9 @@ class SparkRun(Run, AwsObject, in_place=("tags",)):
         OVERRIDES_DOC, default=None, implied="{}", same=same_overrides, check=check_overrides
     )
     retry_policy_configuration: RetryPolicy | None = block("Restart a driver that fails.", as_list=True)
-    state: str = output("`PENDING`, `SUBMITTED`, `RUNNING`, `COMPLETED`, `FAILED`, `CANCEL_PENDING` or `CANCELLED`.")
+    state: str = output(
+        "Its state: `PENDING`, `SUBMITTED`, `RUNNING`, `COMPLETED`, `FAILED`, `CANCEL_PENDING` or `CANCELLED`."
+    )
     state_details: str | None = output("More about the state.")
     failure_reason: str | None = output("Why it failed, such as `USER_ERROR`.")
     created_at: str = output("When it was submitted, in RFC 3339 form.", stable=True)

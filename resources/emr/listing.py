@@ -17,11 +17,11 @@ BY_CLUSTER_AND_ID = Identity("virtual_cluster_id", "id", optional=("account_id",
 
 
 class TemplateFilter(InRegion):
-    """Every job template of the region."""
+    """Lists every job template of the region."""
 
 
 class ClusterFilter(InRegion):
-    """What has been deleted is left out."""
+    """The results leave out what has been deleted."""
 
     status: Literal["SUBMITTED", "BOOTSTRAPPING", "RUNNING", "ARRESTED", "TERMINATED_WITH_ERRORS"] | None = arg(
         "Only those with this `state`.", default=None
@@ -36,7 +36,7 @@ class InsideFilter(InRegion):
 
 
 class EndpointFilter(InsideFilter):
-    """What has been deleted is left out. So is what has failed, which a plan would replace, unless `status` says so."""
+    """The results leave out what has been deleted and, unless `status` asks for it, what has failed."""
 
     status: Literal["CREATING", "ACTIVE", "TERMINATED_WITH_ERRORS"] | None = arg(
         "Only those with this `state`.", default=None
@@ -44,7 +44,7 @@ class EndpointFilter(InsideFilter):
 
 
 class RunFilter(InsideFilter):
-    """The job runs that EMR still remembers."""
+    """Lists the job runs that EMR still remembers."""
 
     status: Literal["PENDING", "SUBMITTED", "RUNNING", "COMPLETED", "FAILED", "CANCEL_PENDING", "CANCELLED"] | None = (
         arg("Only those with this `state`.", default=None)

@@ -54,7 +54,7 @@ class Endpoint(AwsObject, Importable):
     session_idle_timeout_in_minutes: int | None = arg(
         "After how many idle minutes a session ends.", default=None, check=between(0), replace=True, unreadable=True
     )
-    state: str = output("`CREATING`, `ACTIVE` or `TERMINATED_WITH_ERRORS`.")
+    state: str = output("Its state: `CREATING`, `ACTIVE` or `TERMINATED_WITH_ERRORS`.")
     state_details: str | None = output("More about the state.")
     failure_reason: str | None = output("Why it failed, such as `USER_ERROR`.")
     created_at: str = output("When it was made, in RFC 3339 form.", stable=True)

@@ -97,7 +97,7 @@ class Cluster(AwsObject):
         default=False,
         local=True,
     )
-    state: str = output("`RUNNING`, or `ARRESTED` if EMR has lost its access to the namespace.")
+    state: str = output("Its state: `RUNNING`, or `ARRESTED` if EMR has lost its access to the namespace.")
 
 
 class ClusterResource(Findable[Cluster], EmrResource[Cluster]):

@@ -29,7 +29,7 @@ class FoundQueue(Model):
     annotations: dict[str, str] = output("All of its annotations.")
     active: bool | None = output("Whether it can admit Workloads. Null until Kueue has said.")
     inactive_reason: str | None = output("Why it is not `active`. Otherwise null.")
-    stop_policy: str = output("`None`, `Hold` or `HoldAndDrain`.")
+    stop_policy: str = output("Whether it is stopped: `None`, `Hold` or `HoldAndDrain`.")
     pending_workloads: int = output("How many Workloads wait for quota.")
     reserving_workloads: int = output("How many Workloads hold quota, admitted or not.")
     admitted_workloads: int = output("How many Workloads are admitted and have not finished.")

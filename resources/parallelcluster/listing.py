@@ -15,7 +15,7 @@ _IMAGE_STATUSES = ("AVAILABLE", "PENDING", "FAILED")
 
 
 class ClusterFilter(Regional, ByTags):
-    """What is being deleted is left out."""
+    """The results leave out what is being deleted."""
 
     status: (
         Literal[
@@ -40,7 +40,7 @@ class FleetFilter(Regional, ByName):
 
 
 class ImageFilter(Regional, ByTags):
-    """Custom images. What is being deleted is left out."""
+    """Lists custom images, except those that are being deleted."""
 
     status: Literal["AVAILABLE", "PENDING", "FAILED"] | None = arg("Only this status.", default=None)
 

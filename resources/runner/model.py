@@ -8,9 +8,11 @@ from resources.runner.clouds import CLOUDS, DEFAULT_DISK_GB, Ref, Spec, tables
 from tfplugin import Importable, Model, Problem, arg, between, block, known, output, rule, seconds, suggest
 
 DEFAULT_REGION = "us-west"
-KEY_DOC = (
-    "A private key without a passphrase, in PEM or OpenSSH format, for the user `ubuntu`. Default: a new Ed25519 key."
-)
+KEY_DOCS = {
+    "ssh_private": "A private key without a passphrase, in PEM or OpenSSH format, for the user `ubuntu`. "
+    "Default: a new Ed25519 key.",
+    "ssh_private_wo": "As `ssh_private`, but kept out of the plan and the state. No key is then generated.",
+}
 _CLOUD_ALIASES = {"az": "azure", "k8s": "kubernetes"}
 _WHERE = ("cloud_account", "kubernetes_cluster", "instance_id")
 _GPU_ALIASES = {"tesla": "v100", "nogpu": ""}
@@ -192,7 +194,7 @@ class Shared(Importable):
         "Tags or labels for the machine. A null value is an empty one.", default={}, replace=True, same=_same_map
     )
     ssh_private: str | None = arg(
-        KEY_DOC,
+        KEY_DOCS["ssh_private"],
         computed=True,
         sensitive=True,
         replace_if=_both_set,
@@ -200,7 +202,7 @@ class Shared(Importable):
         replace_when="if it is from one key to another",
     )
     ssh_private_wo: str | None = arg(
-        "As `ssh_private`, with the same effects, but kept out of the plan and the state. No key is then generated.",
+        KEY_DOCS["ssh_private_wo"],
         default=None,
         write_only=True,
     )
@@ -218,14 +220,14 @@ class Shared(Importable):
         same=same_text,
     )
     azure_subnet_id: str | None = arg(
-        "The resource id of a subnet to join, without a public address. "
-        "Default: a network and a public address of the machine's own.",
+        "On Azure: the resource id of a subnet to join, without a public address. Default: a network and a public "
+        "address of the machine's own.",
         default=None,
         replace=True,
         same=_same_word,
     )
     gcp_subnet_id: str | None = arg(
-        "A subnet to join, without an external address: its name, or "
+        "On GCP: a subnet to join, without an external address: its name, or "
         "`projects/PROJECT/regions/REGION/subnetworks/NAME`. Default: a shared network, and an external address.",
         default=None,
         replace=True,

@@ -3,13 +3,14 @@
 from typing import Literal
 
 from resources.runner import boot, ci, go_state
-from resources.runner.model import KEY_DOC, Shared, require_one_form, same_secret, same_text, version_of
+from resources.runner.model import KEY_DOCS, Shared, require_one_form, same_secret, same_text, version_of
 from tfplugin import Problem, arg, output, rule
 
-_OPENING_KEY_DOC = f"{KEY_DOC} A runner's port 22 is opened only if you give this or `ssh_private_wo`."
+_PORT = "A runner's port 22 is opened only if you give `ssh_private` or `ssh_private_wo`."
+_KEY_DOCS = {name: f"{doc} {_PORT}" for name, doc in KEY_DOCS.items()}
 
 
-class CmlRunner(Shared, docs={"ssh_private": _OPENING_KEY_DOC}):
+class CmlRunner(Shared, docs=_KEY_DOCS):
     """A self-hosted CI runner for GitHub, GitLab or Bitbucket, on a machine of its own.
 
     The machine removes itself when the runner exits, when its set-up fails, and at `max_lifetime`.
@@ -24,9 +25,9 @@ class CmlRunner(Shared, docs={"ssh_private": _OPENING_KEY_DOC}):
     )
     driver: Literal["github", "gitlab", "bitbucket"] = arg("The CI service.", replace=True)
     agent: Literal["native", "cml"] = arg(
-        "`native` is the service's own agent, with a credential for this one runner. `cml` is CML's, which puts "
-        "your token on the machine, and restarts a workflow whose Spot machine is taken back. "
-        "Default for a new runner: `MUSTER_RUNNER_AGENT`, else `native`; for Bitbucket, `cml`.",
+        "The program that takes jobs. `native` is the service's own agent, with a credential for this one runner. "
+        "`cml` is CML's, which puts your token on the machine, and restarts a workflow whose Spot machine is taken "
+        "back. Default for a new runner: `MUSTER_RUNNER_AGENT`, else `native`; for Bitbucket, `cml`.",
         computed=True,
         replace=True,
     )

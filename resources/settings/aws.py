@@ -50,7 +50,11 @@ class ParallelClusterSettings(Model):
         check=between(0),
     )
     use_user_role: bool | None = arg("Call the ParallelCluster API as the user role of its stack.", default=None)
-    endpoint: str | None = arg("The ParallelCluster API's address. Default: look it up.", default=None, check=_URL)
+    endpoint: str | None = arg(
+        "The ParallelCluster API's address. Default: it is looked up by `api_stack_name` or `api_name`.",
+        default=None,
+        check=_URL,
+    )
     api_stack_name: str | None = arg("The CloudFormation stack that holds the ParallelCluster API.", default=None)
     api_name: str | None = arg(
         "The name of the ParallelCluster API in API Gateway. Default: `ParallelCluster`.", default=None
@@ -102,7 +106,7 @@ class DefaultTags(Model):
 
 
 class IgnoreTags(Model):
-    keys: set[str] | None = arg("Whole keys. Those in `TF_AWS_IGNORE_TAGS_KEYS` are added.", default=None)
+    keys: set[str] | None = arg("Tag keys to ignore. Those in `TF_AWS_IGNORE_TAGS_KEYS` are added.", default=None)
     key_prefixes: set[str] | None = arg(
-        "Beginnings of keys. Those in `TF_AWS_IGNORE_TAGS_KEY_PREFIXES` are added.", default=None
+        "Beginnings of tag keys to ignore. Those in `TF_AWS_IGNORE_TAGS_KEY_PREFIXES` are added.", default=None
     )

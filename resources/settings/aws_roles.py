@@ -26,7 +26,7 @@ def _policy(text: str) -> None:
 
 
 class RoleSession(Model):
-    role_arn: str | None = arg("The role.", default=None, check=_ROLE)
+    role_arn: str | None = arg("The role's ARN.", default=None, check=_ROLE)
     session_name: str | None = arg("The session's name. Default: `muster-` and the time.", default=None, check=_NAME)
     duration: str | None = arg(
         "How long each set of keys lasts, from `15m` to `12h`. Default: `1h`. They are renewed.",

@@ -36,8 +36,8 @@ class FoundDefinition(
         "The status that the revision must have. Default: `ACTIVE` for the latest, else any.", computed=True
     )
     arn_prefix: str = output("The ARN without the revision.")
-    type: str = output("`container` or `multinode`.")
-    container_orchestration_type: str | None = output("`ECS` or `EKS`.")
+    type: str = output("The kind of job: `container` or `multinode`.")
+    container_orchestration_type: str | None = output("What runs its containers: `ECS` or `EKS`.")
     container_properties: str | None = output("The container, as JSON.")
     eks_properties: Eks | None = output(
         "The pod, on EKS: the API's `EksProperties`, with its names in snake case.", as_list=True

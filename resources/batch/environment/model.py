@@ -98,7 +98,7 @@ class Environment(AwsObject, docs={"id": "The environment's name."}):
     arn: str = output("The environment's ARN.", stable=True)
     ecs_cluster_arn: str | None = output("The ECS cluster behind it.", stable=True)
     uuid: str | None = output("Batch's own identifier for it.")
-    status: str = output("`VALID` or `INVALID`, once it is at rest.")
+    status: str = output("Its status: `VALID` or `INVALID`, once it is at rest.")
     status_reason: str | None = output("Why it has that status.")
 
     @property

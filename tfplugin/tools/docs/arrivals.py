@@ -42,7 +42,7 @@ def _imports(entry: Entry, specimen: Specimen, address: str) -> Iterator[str]:
         if names:
             yield from (title, "\n".join(f"* `{name}` - (string) {texts[name]}" for name in names))
     forms = re.sub(r"[A-Z][^\s,]*", r"`\g<0>`", entry.handler.import_form)
-    yield f"By id, which is {forms}. {entry.family.get('import_note', '')}".strip()
+    yield f"By id, which is {forms}. {specimen.get('note', '')}".strip()
     yield _hcl("import", *_aligned({"to": address, "id": json.dumps(specimen["id"])}))
     yield f"```sh\nterraform import {address} {shlex.quote(specimen['id'])}\n```"
 

@@ -15,8 +15,6 @@ class Family(TypedDict):
     """Its path from the folder of the pages."""
     identity: Mapping[str, str]
     """The text of each attribute that its types' identities have."""
-    import_note: NotRequired[str]
-    """What holds for all of its import ids."""
 
 
 class Specimen(TypedDict):
@@ -25,6 +23,8 @@ class Specimen(TypedDict):
     id: str
     identity: Mapping[str, str]
     query: Mapping[str, str]
+    note: NotRequired[str]
+    """More about the forms of the id."""
 
 
 class Manual(TypedDict):

@@ -5,7 +5,7 @@ terraform {
 }
 
 data "muster_image" "shared" {
-  image_id        = "shared"
+  image_id        = "shared-image"
   max_log_streams = 0
 }
 
