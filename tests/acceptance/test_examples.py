@@ -66,7 +66,7 @@ def test_the_readmes_example_runs_as_pasted_and_plans_what_it_shows(shell, tmp_p
 
 def test_the_manuals_snippets_are_well_formed(shell, tmp_path):
     for page in manual.PAGES:
-        for number, snippet in enumerate(manual.code(page, "hcl")):
+        for number, snippet in enumerate(manual.code(page, "hcl") + manual.code(page, "terraform")):
             (tmp_path / f"{page.parent.name}-{page.stem}-{number}.tf").write_text(snippet)
     assert any(tmp_path.iterdir()) and shell.run(tmp_path, "terraform fmt -check -diff") == ""
 

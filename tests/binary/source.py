@@ -13,7 +13,7 @@ _NOT_SHIPPED = (
     "py.typed",
     "_pb/generate.py",
     "testing/*",
-    "tools/docs.py",
+    "tools/docs/*",
     "tools/release.py",
     "tools/notices.py",
     "tools/launcher.sh",
