@@ -29,7 +29,7 @@ _BY_FOLDER = {
     "batch": ("AWS Batch",),
     "emr": ("EMR on EKS",),
     "kjob": ("Administrator", "Researcher"),
-    "parallelcluster": ("ParallelCluster",),
+    "parallelcluster": ("ParallelCluster", "AWS Batch"),  # the example of actions has both
     "runner": tuple(RUNNERS.values()),
 }
 COMMON = "Permissions"

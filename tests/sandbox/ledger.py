@@ -4,10 +4,17 @@ import re
 import urllib.parse
 from pathlib import Path
 
+from tests.sandbox import routes
+
 WIDE = " cluster-wide"
 """Ends a Kubernetes right that no Role of a namespace gives."""
 
-_FREE = {"sts:GetCallerIdentity", "sts:AssumeRoleWithWebIdentity"}
+_FREE = {
+    "sts:GetCallerIdentity",
+    "sts:AssumeRoleWithWebIdentity",
+    f"create selfsubjectreviews.authentication.k8s.io{WIDE}",
+}
+"""What anyone may do."""
 _RESOURCE = re.compile(
     r"/(?:api|apis/(?P<group>[^/]+))/[^/]+/(?P<inside>namespaces/[^/]+/)?(?P<plural>[^/]+)(?P<name>/[^/]+)?(?P<part>/.+)?"
 )
@@ -23,7 +30,7 @@ class Ledger:
         self._path.touch()
 
     def note(self, *rights):
-        if text := "".join(f"{each}\n" for each in rights if each):
+        if text := "".join(f"{each}\n" for each in rights if each and each not in _FREE):
             with self._path.open("a") as file:
                 file.write(text)
 
@@ -47,14 +54,18 @@ def is_the_providers(headers):
     return "muster/" in headers.get("User-Agent", "") or "/execute-api/" in headers.get("Authorization", "")
 
 
-def aws_right(request, operation=None):
-    """The IAM action of the provider's request, if it takes one. Give the `operation` of a REST service."""
+def aws_right(request):
+    """The IAM action of the provider's request, if it takes one."""
     scope = re.search(r"Credential=[^/]*/\d+/[^/]+/([^/]+)/", request.headers.get("Authorization", ""))
     if not scope or not is_the_providers(request.headers):
         return None
-    operation = operation or {"execute-api": "Invoke", "apigateway": request.method}.get(scope[1])
-    operation = operation or dict(urllib.parse.parse_qsl(request.body.decode(errors="replace"))).get("Action")
-    right = f"{scope[1]}:{operation or f'{request.method} {request.path}'}"
+    action = {"execute-api": "Invoke", "apigateway": request.method}.get(service := scope[1])
+    if not action and request.path == "/":
+        form = dict(urllib.parse.parse_qsl(request.body.decode()))
+        action = form.get("Action") or request.headers.get("X-Amz-Target", "").rpartition(".")[2]
+    elif not action:
+        action = (found := routes.find(service, request)) and found[0].name
+    right = f"{service}:{action or f'{request.method} {request.path}'}"
     return None if right in _FREE else right
 
 

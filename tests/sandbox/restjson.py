@@ -9,19 +9,16 @@ import threading
 import time
 import urllib.parse
 
-import botocore.session
 from botocore import xform_name
 from botocore.validate import ParamValidator
 
-from tests.sandbox import aws, web
+from tests.sandbox import aws, routes, web
 from tests.sandbox.aws import ACCOUNT
 from tests.sandbox.ledger import Ledger, aws_right
 from tests.sandbox.loopback import REGION
 
 ANY_CASE = {"RetryAction"}
 """Choices that a service answers in another letter case than its model has."""
-
-_SESSION = botocore.session.Session()
 
 Call = collections.namedtuple("Call", "operation parameters region")
 
@@ -48,7 +45,7 @@ class RestJson:
     broken = ("InternalServerException", "Internal error", 500)
 
     def __init__(self, sandbox):
-        self.model = _SESSION.get_service_model(self.service)
+        self.model = routes.model_of(self.service)
         self.lock = threading.RLock()
         self.moto, self._ledger = sandbox.get(aws.Moto), sandbox.get(Ledger)
         self.region, self.account = REGION, ACCOUNT
@@ -57,7 +54,6 @@ class RestJson:
         self.rate = None
         """Calls a second beyond which the service throttles."""
         self._recent, self._faults, self._clients = collections.deque(), {}, {}
-        self._routes = [_route(self.model.operation_model(name)) for name in self.model.operation_names]
         self.url = sandbox.enter_context(web.Server(self.handle)).url
         self.env = self.moto.env | {f"AWS_ENDPOINT_URL_{self.model.service_id.upper().replace(' ', '_')}": self.url}
 
@@ -103,7 +99,7 @@ class RestJson:
             raise Refusal("MissingAuthenticationTokenException", "Missing Authentication Token", 403)
         self.account, self.region = self.moto.accounts.get(scope[1], ACCOUNT), scope[2]
         self.calls.append(Call(name, copy.deepcopy(parameters), self.region))
-        self._ledger.note(aws_right(request, operation.name))
+        self._ledger.note(aws_right(request))
         fault = self._faults[name].pop(0) if self._faults.get(name) else None
         if isinstance(fault, Refusal):
             raise fault
@@ -131,12 +127,9 @@ class RestJson:
         return False
 
     def parse(self, request):
-        for operation, pattern in self._routes:
-            if operation.http["method"] == request.method and (found := re.fullmatch(pattern, request.path)):
-                break
-        else:
+        if not (route := routes.find(self.service, request)):
             raise Refusal("UnknownOperationException", f"No operation is at {request.method} {request.path}.", 404)
-        parameters = request.json
+        (operation, found), parameters = route, request.json
         for name, member in operation.input_shape.members.items():
             place, key = member.serialization.get("location"), member.serialization.get("name", name)
             if place == "uri":
@@ -144,10 +137,6 @@ class RestJson:
             elif place == "querystring" and key in request.query:
                 parameters[name] = _from_query(member, request.query[key])
         return operation, parameters
-
-
-def _route(operation):
-    return operation, re.sub(r"\{(\w+)\+?\}", r"(?P<\1>[^/]+)", operation.http["requestUri"].partition("?")[0])
 
 
 def _from_query(shape, values):

@@ -8,7 +8,7 @@ from resources.catalog import MUSTER
 from tests.acceptance.permissions.trial import Trial, live, query
 from tests.harness import rights
 from tests.harness.sites import SERVER_ERROR
-from tests.harness.sites.aws import RestJsonUpstream, refusal
+from tests.harness.sites.aws import refusal
 from tests.sandbox.aws import ACCOUNT
 from tests.sandbox.ec2 import failure
 from tests.sandbox.ledger import aws_right
@@ -21,7 +21,7 @@ class Iam(Trial):
         """A role that the caller assumes has rights of its own."""
 
         def authorise(upstream, request, _):
-            right = aws_right(request, upstream.name(request) if isinstance(upstream, RestJsonUpstream) else None)
+            right = aws_right(request)
             if (
                 not right
                 or right in granted

@@ -158,7 +158,7 @@ class Kubernetes:
 
     def forward(self, request):
         self._ledger.note(kubernetes_right(request))
-        return web.forward(request, self.direct_url, self._trust)
+        return self._send(request)
 
     def watch(self, collection):
         """Events, until the server ends. When it closes a watch, the next starts with what exists."""
@@ -178,7 +178,11 @@ class Kubernetes:
 
     def _front(self, request):
         self.calls.append(request)
-        return self.intercept(request, self.forward) if self.intercept else self.forward(request)
+        self._ledger.note(kubernetes_right(request))
+        return self.intercept(request, self._send) if self.intercept else self._send(request)
+
+    def _send(self, request):
+        return web.forward(request, self.direct_url, self._trust)
 
     def _start_api(self):
         store, peer, port = f"http://{HOST}:{free_port()}", f"http://{HOST}:{free_port()}", free_port()

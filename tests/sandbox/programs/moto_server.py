@@ -44,7 +44,7 @@ def main(port):
         request, response = Request(environ, shallow=True), Response("{}")
         if is_the_providers(request.headers):
             environ["wsgi.input"] = io.BytesIO(body := Request(environ).get_data())
-            ledger.note(aws_right(web.Request(request.method, request.path, request.headers, body)))
+            ledger.note(aws_right(web.Request(request.method, environ["RAW_URI"], request.headers, body)))
         if request.path == "/sandbox/stacks":
             stacks.steer(request.args["name"], request.args["next"])
         elif request.path == "/sandbox/api":
