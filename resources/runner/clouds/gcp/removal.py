@@ -17,7 +17,7 @@ ROLE = "musterSelfDelete"
 LAG_SECONDS = 120
 """For how long Compute Engine may not know an account or a role that was just made."""
 
-_CURE = "An Owner of the project has the rights. The guide for Google Cloud lists them."
+_CURE = "An Owner of the project has the rights. docs/guides/permissions.md lists them."
 
 
 class Removal:
