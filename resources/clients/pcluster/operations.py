@@ -1,5 +1,8 @@
 """ParallelCluster's operations and answers, whichever transport carries them."""
 
+import ast
+import contextlib
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from resources.clients.failures import waiting
@@ -73,10 +76,26 @@ def findings(found: list[Json]) -> str:
     lines = []
     for each in found:
         source = each.get("parameter") or f"{each.get('level')} {each.get('type')}"
-        lines.append(f"- {source}: {each.get('message')}")
+        messages = [str(each.get("message"))]
+        if each.get("type") == "ConfigSchemaValidator":  # Python's text of nested pairs, unless the YAML did not parse
+            with contextlib.suppress(SyntaxError, TypeError, ValueError):
+                messages = list(_by_path(dict(ast.literal_eval(messages[0]))))
+        lines += [f"- {source}: {message}" for message in messages]
     if any("Not a valid string" in line for line in lines):
         lines.append("A bare number, yes or no is not text: put it in quotes.")
     return "\n".join(lines)
+
+
+def _by_path(complaints: Any, path: str = "") -> Iterator[str]:
+    if isinstance(complaints, dict):
+        for key, inner in complaints.items():
+            step = f"[{key}]" if isinstance(key, int) else "" if key == "_schema" else f".{key}"
+            yield from _by_path(inner, path + step)
+    elif isinstance(complaints, list):
+        for inner in complaints:
+            yield from _by_path(inner, path)
+    else:
+        yield f"{path.removeprefix('.')}: {complaints}".removeprefix(": ")
 
 
 def interpret(answer: Json, status: int | None, wait: str | None = None) -> Json:

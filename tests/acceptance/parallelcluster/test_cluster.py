@@ -139,8 +139,10 @@ def test_someone_elses_cluster_is_never_adopted(tf, service, gateway, standing):
 
 
 def test_a_refused_create_leaves_nothing(tf, service, name):
-    errors = tf.apply(cluster(name, cluster_yaml(service.subnet, more="Nonsense: 1")), fails=True).errors
-    assert "ConfigSchemaValidator: [('Nonsense', ['Unknown field.'])]" in errors
+    misspelt = cluster_yaml(service.subnet, more="Nonsense: 1").replace("MaxCount", "MaxCont")
+    errors = tf.apply(cluster(name, misspelt), fails=True).errors
+    assert "ConfigSchemaValidator: Nonsense: Unknown field." in errors
+    assert "ConfigSchemaValidator: Scheduling.SlurmQueues[0].ComputeResources[0].MaxCont: Unknown field." in errors
     assert not tf.addresses()
 
 
