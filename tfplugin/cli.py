@@ -108,8 +108,9 @@ def _install(providers: Sequence[Provider], mirror: str) -> None:
     print(*(f"Installed {path}" for path in paths), sep="\n")
     print(f'\nIn required_providers, write: {own.name} = {{ source = "{own.address}" }}')
     if mirror != user_mirror():
-        print("The CLIs do not search that folder by themselves. Run `init -plugin-dir=...`, or put this in")
-        print(f"~/.terraformrc:\n  provider_installation {{\n    filesystem_mirror {{ path = {json.dumps(mirror)} }}")
+        print("The CLIs do not search that folder by themselves. For every project, put this in ~/.terraformrc.")
+        print("For only some, put it in a file of its own, and name that in TF_CLI_CONFIG_FILE.")
+        print(f"  provider_installation {{\n    filesystem_mirror {{ path = {json.dumps(mirror)} }}")
         print(f"    direct {{ exclude = {json.dumps([each.address for each in providers])} }}\n  }}")
     if others:
         print(SWITCHING.format(addresses=" or ".join(each.address for each in others)))

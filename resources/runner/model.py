@@ -146,7 +146,7 @@ class Shared(Importable):
         same=_same_word,
     )
     instance_gpu: str | None = arg(
-        "The GPU of a generic type: `t4`, `l4`, `a10`, `a100` or `h100`, where the cloud has it.",
+        "The GPU for the sizes `m`, `l` and `xl`: `t4`, `l4`, `a10`, `a100` or `h100`, where the cloud has it.",
         default=None,
         replace=True,
         same=lambda stored, other: tables.gpu_model(_gpu_name(stored)) == tables.gpu_model(_gpu_name(other)),

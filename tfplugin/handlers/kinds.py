@@ -236,7 +236,9 @@ def handler_shape(handler: Any) -> Shape:
     if not defaults:
         return shape
     # Real defaults, never null: Pulumi's bridge fails after the apply if a `timeouts` block holds a null.
-    lifting = handler.open_ended and f" The default does not limit {handler.open_ended}; a value that you set does."
+    lifting = handler.open_ended and (
+        f" Unless you set this, {handler.open_ended} has no limit: the default only ends an outage of the service."
+    )
     lifted = dict.fromkeys(("create", "update", "invoke"), lifting)
     fields = {
         verb: arg(f"How long {_DOINGS[verb]} may take.{lifted.get(verb, '')}", default=limit, check=seconds)

@@ -11,7 +11,13 @@ REQUEST_ANNOTATION = "muster/request-id"
 IN_PLACE = ("labels", "annotations")
 
 
-class KjobRun(Run, Namespaced, Flags, in_place=IN_PLACE):
+_NEVER_IMPORTED = {
+    "request_id": "A random value that marks the request which started the run.",
+    "unread_arguments": "Unused: it is for runs that can be imported.",
+}
+
+
+class KjobRun(Run, Namespaced, Flags, in_place=IN_PLACE, docs=_NEVER_IMPORTED):
     """One launch from a kjob application profile, as `kjobctl create` makes it: an interactive Pod, a Job,
     a RayJob, a RayCluster or an sbatch script.
 

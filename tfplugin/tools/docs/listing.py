@@ -21,10 +21,10 @@ class _Level(NamedTuple):
 
 
 class Listing:
-    """Of one model. Only where it is `stored` does an argument replace anything, or come from an import."""
+    """Of one model. Only where it is `stored` does an argument replace anything."""
 
-    def __init__(self, shape: Shape, *, stored: bool = False) -> None:
-        self._top, self._stored = _Level(shape), stored
+    def __init__(self, shape: Shape, *, stored: bool = False, importable: bool = False) -> None:
+        self._top, self._stored, self._importable = _Level(shape), stored, importable
         self._paths: dict[_Level, str] = {}
         """Where each nested model is described. One that appears again is only linked to."""
         self._own = [each for each in shape.attributes.values() if each.name != "timeouts"]
@@ -72,7 +72,7 @@ class Listing:
             if (marked := mark(level.shape, attribute.name, level.inherited)) is not Mark.NONE:
                 traits.append(f"**{marked.value}**")
             parts.append(field.replacement)
-            if field.unreadable:
+            if field.unreadable and self._importable:
                 parts.append("An import may leave it in `unread_arguments`.")
         name = f"[`{attribute.name}`](#{anchor(path)})" if path else f"`{attribute.name}`"
         return " ".join(f"* {name} - ({', '.join(traits)}) {' '.join(parts)}".split())

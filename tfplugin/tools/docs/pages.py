@@ -94,7 +94,8 @@ def _names(names: Iterable[str]) -> str:
 
 
 def _type(manual: Manual, entry: Entry, example: _Example) -> Iterator[str]:
-    label, listing = example.label(entry), Listing(entry.shape, stored=entry.kind is RESOURCE)
+    label, stored = example.label(entry), entry.kind is RESOURCE
+    listing = Listing(entry.shape, stored=stored, importable=stored and entry.handler.import_form is not None)
     yield from (f"# {entry.kind.title}: {entry.name}", about(entry.shape), _bearings(entry), *example.section())
     if entry.kind is ACTION:
         yield "An action needs Terraform 1.14. A resource's `action_trigger` invokes it, and so does this command:"

@@ -49,7 +49,8 @@ def choose(ec2: Service, spec: Spec, zone: str, instance_type: str) -> tuple[lis
     if by_zone.keys().isdisjoint(offered):
         where = f"only in {', '.join(offered)}" if offered else f"nowhere in {region}"
         summary = f"AWS does not offer {instance_type} in {', '.join(sorted(by_zone))}: it is offered {where}."
-        raise Problem(summary, "Choose another type, region or subnet.", at="instance_type")
+        cure = "Choose another type, region or subnet. `region` defaults to us-west, whatever AWS_REGION says."
+        raise Problem(summary, cure, at="instance_type")
     return [by_zone[name] for name in offered if name in by_zone], group["GroupId"] if group else None
 
 
