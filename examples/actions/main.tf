@@ -5,6 +5,7 @@
 # A plain apply registers the definition, and then submits the smoke test.
 
 terraform {
+  required_version = ">= 1.14"
   required_providers {
     muster = { source = "terraform.local/muster/muster" }
   }

@@ -2,6 +2,7 @@
 # Leave out the resource, and `terraform plan -generate-config-out=queue.tf` writes it.
 
 terraform {
+  required_version = ">= 1.12"
   required_providers {
     muster = { source = "terraform.local/muster/muster" }
   }

@@ -1,4 +1,4 @@
-# From a cluster that has only kjob's and Kueue's CRDs to a finished two-node torchrun job, in one apply.
+# Queues, a profile and a finished two-node torchrun job, in one apply. The cluster needs kjob's CRDs, Kueue and four GPUs.
 
 terraform {
   required_providers {

@@ -4,6 +4,7 @@
 #   terraform apply
 
 terraform {
+  required_version = ">= 1.14"
   required_providers {
     muster = { source = "terraform.local/muster/muster" }
   }

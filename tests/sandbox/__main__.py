@@ -12,11 +12,10 @@ from pathlib import Path
 from tests.paths import ROOT
 from tests.sandbox import Sandbox, shell
 
-READY = """
-# In a new shell, run this, or paste the lines above:
-#
-#   . {file}
-#
+READY = """# Run this in a second shell:
+
+. {file}
+
 # Close that shell afterwards: it also redirects other cloud tools, and makes Python programs trust only the
 # sandbox's certificate. A provider block that sets its own endpoint, keys or cluster, and a runner's `repo`, are
 # not redirected.
@@ -31,7 +30,7 @@ def main(file=ROOT / "build" / "sandbox.env"):
         # The file outlives the servers: a shell that failed to read it would reach the user's real accounts.
         (file := Path(file).absolute()).parent.mkdir(parents=True, exist_ok=True)
         file.write_text(commands)
-        print(commands + READY.format(file=shlex.quote(str(file))), flush=True)
+        print(READY.format(file=shlex.quote(str(file))), flush=True)
         signal.pause()
 
 

@@ -52,8 +52,16 @@ def script(sandbox):
     env |= _variables(INPUTS | {"subnets": json.dumps([sandbox.get(ParallelCluster).subnet]), "ssh_key": _ssh_key()})
     env |= _variables(_make_existing(sandbox, env))
     exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in env.items())
-    path = shlex.quote(f"{CONDA_BIN}:{BINARY.parent}")
-    return f'unset {" ".join(OVERRIDING)}\n{exports}export PATH="$PATH":{path}\nPS1="(sandbox) ${{PS1-}}"\n'
+    path = shlex.quote(str(_programs(sandbox)))
+    return f'unset {" ".join(OVERRIDING)}\n{exports}export PATH={path}:"$PATH"\nPS1="(sandbox) ${{PS1-}}"\n'
+
+
+def _programs(sandbox):
+    """These go before the user's own, which may be too old for an example. The rest of their folder does not."""
+    (folder := sandbox.dir / "bin").mkdir()
+    for program in (BINARY, *(CONDA_BIN / name for name in ("terraform", "tofu", "kubectl"))):
+        (folder / program.name).symlink_to(program)
+    return folder
 
 
 def _variables(values):
