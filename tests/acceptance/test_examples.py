@@ -10,7 +10,7 @@ import pytest
 
 from tests.harness import CLIS, manual
 from tests.harness.processes import has_ended
-from tests.paths import CONDA_BIN, ROOT
+from tests.paths import ROOT
 from tests.sandbox import loopback
 
 EXAMPLES = ROOT / "examples"
@@ -19,12 +19,11 @@ NAMES = sorted(str(path.parent.relative_to(EXAMPLES)) for path in EXAMPLES.rglob
 
 class Shell:
     def __init__(self, home):
-        self.home, self.applied = home, []
+        self.home, self.pasted, self.applied = home, "", []
         self.env = loopback.environment(home) | {"TF_INPUT": "0", "TF_CLI_ARGS": "-no-color"}
-        self.env["PATH"] = f"{CONDA_BIN}:{self.env['PATH']}"
 
     def run(self, folder, commands):
-        script = f". {self.home}/sandbox.env\n{commands}"
+        script = self.pasted + commands
         done = subprocess.run(["sh", "-ec", script], cwd=folder, env=self.env, capture_output=True, text=True)
         assert not done.returncode, f"in {folder.name}:\n{done.stdout}{done.stderr}"
         return done.stdout
@@ -41,7 +40,10 @@ def shell(sandbox, tmp_path_factory):
     command = [sys.executable, "-m", "tests.sandbox", shell.home / "sandbox.env"]
     with subprocess.Popen(command, cwd=ROOT, env=shell.env, stdout=subprocess.PIPE, text=True) as servers:
         try:
-            assert any(line.startswith("# Ready") for line in servers.stdout)
+            while "# Ready" not in shell.pasted:
+                line = servers.stdout.readline()
+                assert line, shell.pasted
+                shell.pasted += line
             children = psutil.Process(servers.pid).children(recursive=True)
             yield shell
             for folder in shell.applied:
@@ -62,6 +64,31 @@ def test_the_readmes_example_runs_as_pasted_and_plans_what_it_shows(shell, tmp_p
     rest = iter(printed.splitlines())
     assert [line for line in shown.splitlines() if line and line not in rest] == [], printed
     assert "Destroy complete! Resources: 1 destroyed." in printed
+
+
+@pytest.mark.parametrize(
+    ("guides", "beside"),
+    [
+        (["batch"], "batch-queue"),
+        (["emr"], "emr-spark-job"),
+        (["kueue"], None),
+        (["kjob", "kjob-runs", "slurm"], None),
+        (["runners", "runners-kubernetes"], None),
+    ],
+    ids=lambda value: value[0] if isinstance(value, list) else "",
+)
+def test_a_guides_first_snippet_works_as_pasted(shell, tmp_path, guides, beside):
+    """Each in a folder of its own, after those that it builds on. This comes before the examples take their names."""
+    header = manual.code(ROOT / "docs/installation.md", "hcl")[0]
+    folders = [tmp_path / guide for guide in guides]
+    for folder in folders:
+        folder.mkdir()
+        (folder / "main.tf").write_text((EXAMPLES / beside / "main.tf").read_text() if beside else header)
+        (folder / "pasted.tf").write_text(manual.code(ROOT / f"docs/guides/{folder.name}.md", "hcl")[0])
+        shutil.copy(EXAMPLES / "kjob-slurm/sweep.sbatch", folder / "train.sbatch")
+        assert "Apply complete!" in shell.run(folder, "terraform init; terraform apply -auto-approve")
+    for folder in reversed(folders):
+        shell.run(folder, "terraform destroy -auto-approve")
 
 
 def test_the_manuals_snippets_are_well_formed(shell, tmp_path):

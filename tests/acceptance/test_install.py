@@ -49,7 +49,7 @@ def test_the_manuals_steps_replace_a_go_provider(workspace, cli, tmp_path, versi
 
     def follow(page, heading):
         commands = f'terraform() {{ "{CLIS[cli]}" "$@" -no-color; }}\n{manual.code(ROOT / page, "sh", heading)[-1]}'
-        return subprocess.run(["sh", "-ec", commands], cwd=tf.dir, env=tf.env, capture_output=True, text=True)
+        return subprocess.run(["sh", "-c", commands], cwd=tf.dir, env=tf.env, capture_output=True, text=True)
 
     advice = install("--drop-in", "--dir", tmp_path / "ours").stdout
     assert "block from .terraform.lock.hcl" in advice and "rm -rf .terraform/providers" in advice
