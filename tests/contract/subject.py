@@ -7,6 +7,9 @@ from resources.catalog import MUSTER
 from tfplugin.handlers.provider import resolve
 from tfplugin.testing import Host
 
+ACTIONS = {getattr(resolve(reference), "resource", None): name for name, reference in MUSTER.actions.items()}
+"""The action that starts a run, by the handler of its resource."""
+
 
 class Subject:
     """`ours` is the resource that manages the object. `sound` is false once a test has done away with it."""

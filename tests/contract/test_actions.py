@@ -3,13 +3,11 @@
 import pytest
 
 from resources.catalog import MUSTER
+from tests.contract.subject import ACTIONS
 from tests.contract.test_runs import is_watching, subject  # noqa: F401
 from tests.harness import hcl
 from tests.harness.sites import EXPIRED, SERVER_ERROR
-from tfplugin.handlers.provider import resolve
 from tfplugin.testing import UNKNOWN, Host
-
-ACTIONS = {getattr(resolve(reference), "resource", None): name for name, reference in MUSTER.actions.items()}
 
 
 @pytest.fixture

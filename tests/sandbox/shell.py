@@ -6,9 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric import ed25519
-
+from resources.runner.identity import new_key
 from tests.paths import BINARY, CONDA_BIN
 from tests.sandbox import azure, ci, gcp, loopback
 from tests.sandbox.aws import ACCOUNT
@@ -49,7 +47,7 @@ def script(sandbox):
     for service in SERVICES:
         env |= sandbox.get(service).env
     activate_queues(sandbox.get(Kubernetes))
-    env |= _variables(INPUTS | {"subnets": json.dumps([sandbox.get(ParallelCluster).subnet]), "ssh_key": _ssh_key()})
+    env |= _variables(INPUTS | {"subnets": json.dumps([sandbox.get(ParallelCluster).subnet]), "ssh_key": new_key()})
     env |= _variables(_make_existing(sandbox, env))
     exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in env.items())
     path = shlex.quote(str(_programs(sandbox)))
@@ -66,11 +64,6 @@ def _programs(sandbox):
 
 def _variables(values):
     return {f"TF_VAR_{name}": value for name, value in values.items()}
-
-
-def _ssh_key():
-    form = serialization.Encoding.PEM, serialization.PrivateFormat.OpenSSH, serialization.NoEncryption()
-    return ed25519.Ed25519PrivateKey.generate().private_bytes(*form).decode()
 
 
 def _make_existing(sandbox, env):

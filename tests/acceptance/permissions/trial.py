@@ -3,14 +3,12 @@
 import contextlib
 
 from resources.catalog import MUSTER
-from tests.contract.subject import Subject
+from tests.contract.subject import ACTIONS, Subject
 from tests.harness import rights
 from tests.harness.samples import SAMPLES
 from tests.sandbox.ledger import Ledger
-from tfplugin.handlers.provider import resolve
 from tfplugin.testing import Host
 
-_ACTIONS = {getattr(resolve(reference), "resource", None): name for name, reference in MUSTER.actions.items()}
 _LOOKUPS = {
     "muster_batch_scheduling_policy": {"arn": "arn"},
     "muster_emrcontainers_virtual_cluster": {"virtual_cluster_id": "id"},
@@ -65,7 +63,7 @@ def live(it, **settings):
         warnings.append(changed.warnings)
     warnings.append(ours.destroy().warnings)
     assert it.site.holdings() == it.empty
-    if action := _ACTIONS.get(it.handler):
+    if action := ACTIONS.get(it.handler):
         Host(MUSTER, **settings).invoke(
             action, {name: each for name, each in it.config().items() if name != "triggers"}
         )
