@@ -1,9 +1,10 @@
 """Record this build as released: its schemas, defaults and choices, and a state for each sample that has none.
 
-Refuses if it takes less than what is recorded.
+Refuses if it takes less than what is recorded. Given the commit of a release, it records the states of every sample.
 """
 
 import json
+import sys
 from pathlib import Path
 
 from resources import catalog
@@ -70,7 +71,7 @@ def _without_prose(node):
     return {key: _without_prose(value) for key, value in node.items() if key not in prose}
 
 
-def _states(sandbox, sample, site):
+def _states(sandbox, sample, site, release):
     """What a create stores, and what an import does. `planned` is what the next plan showed for it."""
     site.reset()
     if sample.prepare:
@@ -83,7 +84,8 @@ def _states(sandbox, sample, site):
         if "ssh_private" in stored["attributes"] and stored["attributes"]["ssh_private"]:
             stored["attributes"]["ssh_private"] = "(a generated key)"
         action = tf.plan().actions.get(sample.address)
-        return {"type": sample.type, "sample": sample.name, "how": how, "planned": action, "config": arguments} | stored
+        about = {"type": sample.type, "sample": sample.name, "release": release, "how": how}
+        return about | {"planned": action, "config": arguments} | stored
 
     tf.write(hcl.document(sample.address, arguments), "main.tf.json")
     tf.apply()
@@ -95,6 +97,14 @@ def _states(sandbox, sample, site):
         if imported["planned"]:  # arguments that an import cannot read
             tf.apply()
             yield entry("imported, then applied")
+    if "cloud" in arguments:  # a machine's defaults are not all stored, and may change
+        tf.destroy()
+        gitlab = {"driver": "gitlab", "repo": site.repo.replace("/example/", "/group/team/")}
+        arguments = {"cloud": arguments["cloud"], **(gitlab if "repo" in arguments else {"max_lifetime": "1h"})}
+        tf.write(hcl.document(sample.address, arguments), "main.tf.json")
+        tf.apply()
+        yield entry("created with defaults")
+    tf.destroy()
 
 
 def _write(name, document, starts):
@@ -104,7 +114,7 @@ def _write(name, document, starts):
     (FOLDER / name).write_text(text + "\n")
 
 
-def main():
+def main(release=None):
     released, values = (json.loads((FOLDER / name).read_text()) for name in ("schema.json", "values.json"))
     with Sandbox() as sandbox:
         current = current_schemas(lambda **options: Workspace(sandbox, sandbox.dir / "schema", **options))
@@ -113,12 +123,12 @@ def main():
             raise SystemExit("\n".join(["This would break released configurations:", *gaps]))
         _write("schema.json", current, [f"{name}_" for name in NAMES])
         _write("values.json", current_values(), ["muster_", "data.", "provider.", "list.", "action."])
-        recorded = {each.get("sample") for each in stored_states()}
+        recorded = {each.get("sample") for each in stored_states() if release in (None, each.get("release"))}
         for sample in (each for each in SAMPLES if each.name not in recorded):
-            lines = [json.dumps(each) + "\n" for each in _states(sandbox, sample, sample.site(sandbox))]
+            lines = [json.dumps(each) + "\n" for each in _states(sandbox, sample, sample.site(sandbox), release)]
             with open(FOLDER / "states.jsonl", "a") as file:
                 file.writelines(lines)
 
 
 if __name__ == "__main__":
-    main()
+    main(*sys.argv[1:])
