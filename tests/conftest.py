@@ -1,6 +1,7 @@
 """Fixtures for every test. One that needs the sandbox runs only under TF_ACC=1."""
 
 import os
+import uuid
 
 import hypothesis
 import pytest
@@ -41,6 +42,12 @@ def within_the_documented_rights(request):
     yield
     lacking = rights.lacking(taken(), families := rights.families_of(request.node))
     assert not lacking, f"{rights.PAGE.name} does not give {lacking} under any of {families}"
+
+
+@pytest.fixture(autouse=True)
+def data_folder(monkeypatch, tmp_path_factory):
+    """Where a provider in the test's process leaves its notes. Only a note makes the folder."""
+    monkeypatch.setenv("TF_DATA_DIR", str(tmp_path_factory.getbasetemp() / f"data-{uuid.uuid4().hex}"))
 
 
 @pytest.fixture

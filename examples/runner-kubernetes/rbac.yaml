@@ -11,7 +11,8 @@ rules:
   - {apiGroups: [""], resources: [secrets], verbs: [create]}
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   - {apiGroups: [""], resources: [pods/log], verbs: [get]}
-  - {apiGroups: [""], resources: [events], verbs: [list]}
+  - {apiGroups: [""], resources: [events, limitranges], verbs: [list]}
+  - {apiGroups: [""], resources: [serviceaccounts], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from resources.clients.tidy import tidy_environment
-from resources.settings import Settings
+from resources.settings import NoSettings, Settings
 from tfplugin import Model, convert
 
 T = TypeVar("T")
@@ -20,6 +20,8 @@ class Clients:
     def __init__(self, config: Model) -> None:
         tidy_environment()
         self.settings = convert(config, Settings)
+        self.has_block = not isinstance(config, NoSettings)
+        """False under the name `iterative`, whose provider block takes no arguments."""
         self._made: dict[object, Any] = {}
         self._lock = threading.RLock()
 

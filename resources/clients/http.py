@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 from urllib.parse import urljoin, urlsplit
 
 from resources import __version__
-from resources.clients import Clients, trust
+from resources.clients import Clients, clock, trust
 from resources.clients.failures import failed, kind_of, not_an_answer
 from tfplugin import CallError, Sending, Transient, Unsure, log
 
@@ -47,6 +47,8 @@ class Reply(NamedTuple):
     def error(self, code: str, message: str, cure: str = "", kind: type[CallError] | None = None) -> CallError:
         """The exception for this status."""
         said, wait = " ".join(message.split())[:1000], self.headers.get("Retry-After")
+        if self.status == 401:  # a token that was made here, or kept for too long
+            cure = f"{clock.skew(self.headers.get('Date'))} {cure}".strip()
         return failed(kind or kind_of(self.status), self.doing, code, said, self.status, cure, wait)
 
 
@@ -131,7 +133,8 @@ class Http:
                 raise failed(CallError, doing, code, str(failure)) from None
             message = f"no answer from {urlsplit(url).hostname}: {reason}"
             kind = CallError if untrusted else Transient if isinstance(cause, ConnectionRefusedError) else Unsure
-            raise failed(kind, doing, code, message, cure=_CURES.get(code, "")) from None
+            fix = clock.certificate_dates(cause) or _CURES.get(code, "")
+            raise failed(kind, doing, code, message, cure=fix) from None
 
 
 class Caller(Protocol):

@@ -8,7 +8,7 @@ from urllib.parse import parse_qsl, urlsplit
 
 import requests
 
-from resources.clients import trust
+from resources.clients import clock, trust
 from resources.clients.failures import NO_ANSWER, failed, too_many
 from resources.clients.http import first_cause
 from tfplugin import CallError, SignInFailed, Transient, hide, mask
@@ -17,6 +17,8 @@ _SECRETS = {
     *("access_token", "assertion", "client_assertion", "client_secret", "id_token", "password", "refresh_token"),
     *("subject_token", "accessToken", "oidcToken", "SecretAccessKey", "Token", "value"),
 }
+_UNTIMELY = r"AADSTS700024|reasonable timeframe|Signature (expired|not yet current)"
+"""How Entra, Google and Google's federation from AWS refuse an assertion for its times."""
 
 
 class TokenSession(requests.Session):
@@ -56,7 +58,8 @@ class TokenSession(requests.Session):
                 return failed(SignInFailed, doing, "", str(cause), cure=trust.CURE)
             cause, reason = first_cause(cause)
             if hasattr(cause, "verify_code"):
-                return failed(CallError, doing, "", f"{self._host} is not trusted: {reason}", cure=trust.CURE)
+                fix = clock.certificate_dates(cause) or trust.CURE
+                return failed(CallError, doing, "", f"{self._host} is not trusted: {reason}", cure=fix)
             return failed(Transient, doing, "", f"no answer from {self._host}: {reason}", cure=NO_ANSWER)
         if (answer := self.answer) is None:
             return None
@@ -65,6 +68,12 @@ class TokenSession(requests.Session):
             return too_many(doing, wait)
         if status >= 500 or status == 408:
             return failed(Transient, doing, "", f"{self._host} is not available", status, "Try again later.", wait)
+        if (
+            status in (400, 401)
+            and re.search(_UNTIMELY, answer.text)
+            and (skew := clock.skew(answer.headers.get("Date")))
+        ):
+            return failed(SignInFailed, doing, "", f"{self._host} refuses the time of the request. {skew}")
         if status < 300 and re.match(r"\s*(<|(\{\s*\})?\s*$)", answer.text):
             return failed(Transient, doing, "", f"the answer of {self._host} is no token", cure=NO_ANSWER)
         return None

@@ -10,6 +10,9 @@ from tfplugin import Problem, fields, known
 ANY_MACHINE = {"manual_removal": "MUSTER_MANUAL_REMOVAL"}
 RUNNER = ANY_MACHINE | {
     "agent": "MUSTER_RUNNER_AGENT",
+    "agent_sha256": "MUSTER_RUNNER_AGENT_SHA256",
+    "cml_sha256": "MUSTER_RUNNER_CML_SHA256",
+    "run_untagged": "MUSTER_RUNNER_RUN_UNTAGGED",
     "max_lifetime": "MUSTER_RUNNER_MAX_LIFETIME",
     "forward_credentials": "MUSTER_RUNNER_FORWARD_CREDENTIALS",
 }

@@ -8,14 +8,26 @@ from collections.abc import Mapping
 from datetime import datetime
 from typing import Any, ClassVar, TypeVar
 
-from resources.runner import clouds, environment, identity, record, ssh_key, write_only
-from resources.runner.clouds import Backend, Boot, Found, Making, Marks, Ref, Spec
+from resources.runner import (
+    clouds,
+    defaults,
+    environment,
+    identity,
+    record,
+    replacement,
+    ssh_key,
+    unrecorded,
+    write_only,
+)
+from resources.runner.clouds import EVERYWHERE, Backend, Boot, Found, Making, Marks, Ref, Spec
 from resources.runner.listing import Findable
 from resources.runner.making import Progress
-from resources.runner.model import DEFAULT_REGION, Shared, cloud_name, if_known, ref_of, spec_of, trimmed
+from resources.runner.model import DEFAULT_REGION, Shared, cloud_name, if_known, ref_of, spec_of
 from resources.runner.readiness import Watch
+from resources.runner.replacement import Note
 from tfplugin import (
     Blind,
+    CallError,
     Cancelled,
     Context,
     Gone,
@@ -26,6 +38,7 @@ from tfplugin import (
     Place,
     Plan,
     Problem,
+    UnknownValue,
     clone,
     differs,
     fields,
@@ -36,8 +49,6 @@ from tfplugin import (
 
 S = TypeVar("S", bound=Shared)
 
-ANYWHERE = "*"
-"""The region of an import id that names none."""
 UNFINISHED = ("starting", "deleting")
 """The `instance_status` of a create or a delete that failed. Only a delete is sure to leave nothing of these."""
 GO_FALLBACK = "ubuntu/images/hvm-ssd/ubuntu-bionic-18.04-*"
@@ -45,7 +56,6 @@ GO_FALLBACK = "ubuntu/images/hvm-ssd/ubuntu-bionic-18.04-*"
 
 
 class Handler(Findable[S]):
-    import_form = "ID, CLOUD/ID or CLOUD/REGION/ID"
     variables: ClassVar[Mapping[str, str]] = environment.ANY_MACHINE
 
     @abstractmethod
@@ -53,13 +63,23 @@ class Handler(Findable[S]):
         """The script and its secrets. A plan calls it too, when some arguments may be unknown."""
 
     @abstractmethod
-    def await_ready(self, ctx: Operation, new: S, watch: Watch) -> Found: ...
+    def await_ready(self, ctx: Context[S], new: S, spec: Spec, watch: Watch) -> Found: ...
 
     def complete(self, new: S, config: S) -> S:
         """A new machine's arguments with those that stay out of the state: the environment's, and write-only ones."""
         environment.fill(meant := clone(new), config, self.variables)
         write_only.fill(meant, config)
         return meant
+
+    def spec(self, meant: S, machine_id: str) -> Spec:
+        return spec_of(meant, machine_id, defaults.tags(self.api), runner=self.runner)
+
+    def review_service(self, ctx: Context[S], plan: Plan[S], meant: S, cloud: Backend, spec: Spec) -> Note | None:
+        """In the plan of a replacement: check that `enlist` would work. Returns what is left to `check_service`."""
+        return None
+
+    def check_service(self, ctx: Context[S], service: Note) -> None:
+        """The same, just before the old machine is deleted."""
 
     def check(self, ctx: Operation, meant: S, cloud: Backend, spec: Spec) -> None:
         """Offline: refuse a new machine, or warn about it."""
@@ -78,6 +98,7 @@ class Handler(Findable[S]):
 
     def plan(self, ctx: Context[S], plan: Plan[S]) -> None:
         old, new = plan.old, plan.new
+        defaults.plan_region(self.api, plan)
         no_image = known(plan.config, "image") and plan.config.image is None
         if old is None:
             if no_image:
@@ -104,32 +125,24 @@ class Handler(Findable[S]):
             new.unread_arguments = lasting  # the configuration now describes the machine, its defaults too
 
     def takes_place_of(self, stored: S, new: S) -> bool:
-        compared = set(record.arguments(new)) - {"image", "agent", "manual_removal"}
-        return not differs(stored, new, *compared)
+        return not differs(stored, new, *replacement.compared(new))
 
     def review(self, ctx: Context[S], plan: Plan[S]) -> None:
-        new = plan.new
-        if plan.old is not None:  # a machine that exists may be of a kind that can no longer be made
-            if set(plan.replacing) - {"instance_status"}:
-                plan.notes["edited"] = "yes"
-            if not plan.replacing:
-                ssh_key.review_kept(ctx, plan.old, plan.config)
-                self._review_first_values(ctx, plan.old, plan)
+        if plan.old is None:
+            self._review_new(ctx, plan)
             return
-        ssh_key.review_new(ctx, plan.config)
-        try:
-            self._check_arguments(plan.config)
-            meant, cloud = self.complete(new, plan.config), self.cloud(ctx, new)
-            spec = spec_of(meant, identity.LONGEST_ID, runner=self.runner)
-            self._check_launch(ctx, meant, cloud, spec, {})
-        except Problem as problem:
-            if "edited" in plan.notes or not self._may_be_stored(plan):
-                raise
-            detail = f"{problem.detail} The apply will refuse to make it. A destroy is not held up.".strip()
-            ctx.warn(problem.summary, detail, at=problem.path)
-            return
-        if not under_pulumi():  # which plans one create more than once
-            self._claim_id(ctx, new)
+        if replacement.is_in_use(plan.old, runner=self.runner):
+            replacement.mark_in_use(plan, plan.old)
+            if plan.replacing:
+                self._warn_if_uncheckable(ctx, plan, plan.old)
+        if set(plan.replacing) - {"instance_status"}:
+            plan.notes["edited"] = "yes"
+        if not plan.replacing:  # a machine that exists may be of a kind that can no longer be made
+            ssh_key.review_kept(ctx, plan.old, plan.config)
+            self._review_first_values(ctx, plan.old, plan)
+
+    def review_destroy(self, ctx: Context[S], old: S) -> None:
+        replacement.withdraw(old)
 
     def create(self, ctx: Context[S], new: S) -> None:
         with write_only.pointing(ctx, ctx.config):
@@ -139,28 +152,36 @@ class Handler(Findable[S]):
         cloud, chosen = self.cloud(ctx, new), bool(new.id)
         self._check_arguments(ctx.config)
         self._claim_id(ctx, new)
+        self._require_none_unrecorded(ctx)
+        replacement.withdraw(new)
         new.id, new.request_id = new.id or identity.new_id(new.name), ctx.token
+        new.region = defaults.region(self.api, new.cloud) if new.region is None else new.region
         meant = self.complete(new, ctx.config)
-        spec = spec_of(meant, new.id, runner=self.runner)
+        spec = self.spec(meant, new.id)
         keys = dict(cloud.credentials(spec)) if spec.forward_credentials and spec.removes_itself else {}
-        self._check_launch(ctx, meant, cloud, spec, keys)
+        self._check_offline(ctx, meant, cloud, spec, keys)
         if chosen:
             cloud.require_free(ref_of(new))
-        new.instance_status, progress = "starting", Progress(ctx, new)
-        try:
-            self.enlist(ctx, new, cloud, spec, progress)
-            cloud.create(spec, self._whole_boot(ctx, new, spec, self.boot(ctx, meant, cloud, spec, keys)), progress)
-            found = self.await_ready(ctx, new, Watch(ctx, cloud, self._ref(new)))
-        except (Exception, Cancelled) as error:
-            if not isinstance(error, Blind):
-                progress.undo(lambda: cloud.delete(self._ref(new)), lambda: self.release(ctx, new, seen=True))
-            raise
+        new.instance_status = "starting"
+        with unrecorded.noting(new) as note:
+            progress = Progress(ctx, new, note)
+            try:
+                self.enlist(ctx, new, cloud, spec, progress)
+                boot = self._checked_boot(ctx, meant, cloud, spec, keys)  # the real credential may be larger
+                cloud.create(spec, self._whole_boot(ctx, new, spec, boot), progress)
+                found = self.await_ready(ctx, new, spec, Watch(ctx, cloud, self._ref(new)))
+            except (Exception, Cancelled) as error:
+                if not isinstance(error, Blind):
+                    progress.undo(
+                        error, lambda: cloud.delete(self._ref(new)), lambda own: self.release(ctx, new, seen=own)
+                    )
+                raise
         new.instance_status, new.instance_ip, new.instance_launch_time = "running", found.ip, found.launch_time
         new.instance_id = new.instance_id or found.marks.instance or None
 
     def read(self, ctx: Context[S], state: S) -> None:
-        if ctx.importing and state.region == ANYWHERE:
-            self._search(ctx, state)
+        if ctx.importing and state.region == EVERYWHERE:
+            self.search(ctx, state)
         try:
             found = self.cloud(ctx, state).look(self._ref(state))
             if found.phase == "ended":
@@ -176,6 +197,8 @@ class Handler(Findable[S]):
         state.kubernetes_cluster = found.cluster or state.kubernetes_cluster
         state.instance_id = state.instance_id or found.marks.instance or None
         state.request_id = state.request_id or record.request_in(found.marks.record)
+        if ctx.importing and not ctx.stateless:
+            unrecorded.forget(state)
         state.instance_status, state.instance_ip = found.phase, found.ip
         state.instance_launch_time = state.instance_launch_time or found.launch_time
 
@@ -191,6 +214,8 @@ class Handler(Findable[S]):
                 ) from None
 
     def delete(self, ctx: Context[S], old: S) -> None:
+        if ctx.verb == "delete":  # and not the end of a create that nobody can record
+            self._require_replacement(ctx, old)
         with contextlib.suppress(ValueError):  # Pulumi does not tell a delete when the object was made
             ctx.born = ctx.born or datetime.fromisoformat(old.instance_launch_time or "").timestamp()
         old.instance_status = "deleting"
@@ -229,29 +254,14 @@ class Handler(Findable[S]):
     def lag(self, state: S) -> float:
         return (state.cloud and clouds.backend(cloud_name(state.cloud)).lag(ref_of(state))) or super().lag(state)
 
-    def locate(self, state: S, import_id: str) -> None:
-        *place, state.id = (part.strip() for part in import_id.split("/"))
-        state.id = state.id.lower()
-        if len(place) > 2 or not state.id.startswith(identity.PREFIXES) or not state.id.replace("-", "").isalnum():
-            raise Problem(
-                f"{import_id[:120]!r} is not the import id of a machine.",
-                f"Use {self.import_form}, such as aws/us-east-1/cml-trainer-1x7k2m9q-4eucdbpy.",
-            )
-        state.cloud = cloud_name(place[0]) if place else None
-        state.region = place[1] if len(place) == 2 and place[1] else ANYWHERE
-
-    def import_id(self, state: S) -> str | None:
-        if not state.cloud or not state.instance_status:
-            return state.id
-        return "/".join((trimmed(state.cloud), ref_of(state).region, state.id))
-
     @classmethod
     def upgrade(cls, stored: dict[str, Any], version: int) -> None:
         stored["instance_status"] = stored.get("instance_status") or "running"
+        stored["region"] = DEFAULT_REGION if stored.get("region") is None else stored["region"]
         if stored.get("unread_arguments") is not None and "request_id" not in stored and not stored.get("ssh_public"):
             stored["unread_arguments"] = sorted({*stored["unread_arguments"], *cls.unread(stored)})
 
-    def cloud(self, ctx: Context[S], model: S) -> Backend:
+    def cloud(self, ctx: Context[S], model: Shared) -> Backend:
         return clouds.backend(cloud_name(model.cloud))(self.api, ctx)
 
     def _ref(self, state: S) -> Ref:
@@ -300,10 +310,79 @@ class Handler(Findable[S]):
         if new.id and not ctx.claim((name, clouds.backend(name).scope(ref_of(new).region), new.id)):
             raise Problem(f"Two resources have the id {new.id}.", "Give each its own, or set `name` instead.", at="id")
 
-    def _check_launch(self, ctx: Context[S], meant: S, cloud: Backend, spec: Spec, keys: dict[str, str]) -> None:
-        boot = self.boot(ctx, meant, cloud, spec, keys)
-        cloud.check(spec, "".join([boot.script, *boot.secrets.values()]))
+    def _review_new(self, ctx: Context[S], plan: Plan[S]) -> None:
+        ssh_key.review_new(ctx, plan.config)
+        unrecorded.warn_in_plan(ctx)
+        replaced = replacement.replaced_id(plan)
+        tainted = plan.replaces is not None and replacement.is_in_use(plan.replaces, runner=self.runner)
+        try:
+            self._check_arguments(plan.config)
+            meant, cloud = self.complete(plan.new, plan.config), self.cloud(ctx, plan.new)
+            spec = self.spec(meant, identity.LONGEST_ID)
+            self._check_offline(ctx, meant, cloud, spec, {})
+            if replaced or tainted:
+                self._review_replacement(ctx, plan, meant, cloud, spec)
+        except Problem as problem:
+            if replaced or "edited" in plan.notes or not self._may_be_stored(plan):
+                raise
+            if tainted:
+                replacement.leave(plan, {"refusal": [problem.summary, problem.detail]})
+            detail = f"{problem.detail} The apply will refuse to make it. A destroy is not held up.".strip()
+            ctx.warn(problem.summary, detail, at=problem.path)
+            return
+        if not under_pulumi():  # which plans one create more than once
+            self._claim_id(ctx, plan.new)
+
+    def _review_replacement(self, ctx: Context[S], plan: Plan[S], meant: S, cloud: Backend, spec: Spec) -> None:
+        note, replaced = replacement.describe(cloud_name(meant.cloud), spec), replacement.replaced_id(plan)
+        replacement.leave(plan, note)
+        try:
+            if replaced:
+                with contextlib.suppress(CallError):  # the delete asks again, and fails if it cannot
+                    cloud.check_launch(spec)
+            if service := self.review_service(ctx, plan, meant, cloud, spec):
+                replacement.leave(plan, note | {"service": service})
+        except Problem as problem:
+            raise replacement.kept(replaced, problem) if replaced else problem from None
+
+    def _warn_if_uncheckable(self, ctx: Context[S], plan: Plan[S], old: S) -> None:
+        """Here, since the host drops the warnings of a replacement's second plan. That one reports any Problem."""
+        try:
+            with contextlib.suppress(Problem):
+                self.spec(self.complete(plan.new, plan.config), old.id)
+        except UnknownValue:
+            summary = f"{old.id} will be deleted before it is known whether its replacement can launch."
+            ctx.warn(summary, "Some values are known only in the apply. To be safe, set create_before_destroy.")
+
+    def _require_replacement(self, ctx: Context[S], old: S) -> None:
+        if not replacement.is_in_use(old, runner=self.runner) or not (note := replacement.note_for(ctx, old)):
+            return
+        self._require_none_unrecorded(ctx)
+        try:
+            replacement.check(self.api, ctx, note, lambda service: self.check_service(ctx, service))
+        except Problem as problem:
+            raise replacement.kept(old.id, problem) from None
+
+    def _require_none_unrecorded(self, ctx: Context[S]) -> None:
+        def find(attributes: dict[str, Any]) -> Found:
+            machine: Any = Shared(**attributes)
+            return self.cloud(ctx, machine).find(self._ref(machine))
+
+        self.api.get(unrecorded.Unrecorded).require_none(ctx, find)
+
+    def _check_offline(self, ctx: Context[S], meant: S, cloud: Backend, spec: Spec, keys: dict[str, str]) -> None:
+        self._checked_boot(ctx, meant, cloud, spec, keys)
         self.check(ctx, meant, cloud, spec)
+
+    def _checked_boot(self, ctx: Context[S], meant: S, cloud: Backend, spec: Spec, keys: dict[str, str]) -> Boot:
+        boot = self.boot(ctx, meant, cloud, spec, keys)
+        try:
+            cloud.check(spec, "".join([boot.script, *boot.secrets.values()]))
+        except Problem as problem:
+            if problem.path[:1] == ("metadata",) and defaults.tags(self.api):
+                problem.detail = f"{problem.detail} The provider's default_tags count as metadata.".strip()
+            raise
+        return boot
 
     def _whole_boot(self, ctx: Context[S], new: S, spec: Spec, boot: Boot) -> Boot:
         public = ssh_key.choose(new, ctx.config)
@@ -311,25 +390,13 @@ class Handler(Findable[S]):
         expires = time.strftime("%Y-%m-%dT%H:%M:%SZ", end) if spec.max_lifetime else ""
         return boot._replace(ssh_public=public, record=self.describe(new), expires=expires)
 
-    def _search(self, ctx: Context[S], state: S) -> None:
-        """Find the cloud and the region that an import id left out."""
-        failures = []
-        for name in [state.cloud] if state.cloud else clouds.CLOUDS:
-            try:
-                region = clouds.backend(name)(self.api, ctx).search(state.id)
-            except Problem as failure:
-                failures.append(f" {name}: {failure.summary}")
-                continue
-            if region is not None:
-                state.cloud, state.region = name, region or DEFAULT_REGION
-                return
-        raise Problem(
-            f"{state.id} was not found in any cloud that the environment has credentials for.{''.join(failures)}",
-            "Check the id, or name the place: CLOUD/REGION/ID.",
-        )
-
 
 def _undescribed(machine: Shared) -> list[str]:
-    """The unread arguments that say what the machine is like. The import found its region, in some spelling."""
-    unread = machine.unread_arguments or ()
-    return [name for name in unread if name != "region" and not fields(machine)[name].field.local]
+    """The unread arguments that say what the machine is like. The import found its region, in some spelling.
+
+    A `repo` that has a value was read, and only waits for a configuration to confirm it.
+    """
+    found = ("region", *["repo"] * bool(getattr(machine, "repo", None)))
+    return [
+        name for name in machine.unread_arguments or () if name not in found and not fields(machine)[name].field.local
+    ]

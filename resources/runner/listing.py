@@ -1,13 +1,13 @@
-"""Identities and queries of machines and runners."""
+"""Identities, import ids and queries of machines and runners."""
 
 from collections.abc import Iterator, Mapping
 from typing import ClassVar, Literal, TypeVar
 
 from resources.clients import Clients
 from resources.common.filters import ByName, has_all
-from resources.runner import clouds
-from resources.runner.clouds import sightings
-from resources.runner.identity import is_generated
+from resources.runner import clouds, defaults
+from resources.runner.clouds import EVERYWHERE, sightings
+from resources.runner.identity import PREFIXES, is_generated
 from resources.runner.model import DEFAULT_REGION, Shared, cloud_name, ref_of, trimmed
 from tfplugin import Context, Identity, Listed, Operation, Problem, Resource, arg
 
@@ -22,9 +22,10 @@ class MachineFilter(ByName):
     """
 
     cloud: str = arg("The cloud to list: `aws`, `azure` (or `az`), `gcp` or `kubernetes` (or `k8s`).", check=cloud_name)
-    region: str = arg(
-        "The region to list, as the resource spells it. On Kubernetes, the context's namespace is listed.",
-        default=DEFAULT_REGION,
+    region: str | None = arg(
+        "The region to list, as the resource spells it and with the same default. "
+        "On Kubernetes, the context's namespace is listed.",
+        default=None,
     )
     status: Literal["starting", "running", "stopped"] | None = arg("Only this `instance_status`.", default=None)
     metadata: dict[str, str | None] = arg(
@@ -35,6 +36,7 @@ class MachineFilter(ByName):
 class Findable(Resource[S, Clients]):
     """The part of a handler that tells its machines' identities, and lists them."""
 
+    import_form = "ID, CLOUD/ID or CLOUD/REGION/ID"
     identity = Identity("id", optional=("cloud", "region"))
     filters = MachineFilter
     runner: ClassVar[bool]
@@ -49,13 +51,46 @@ class Findable(Resource[S, Clients]):
         if is_generated(config.id) or not config.id.startswith("cml-"):
             setattr(config, "id", None)  # noqa: B010
 
+    def locate(self, state: S, import_id: str) -> None:
+        *place, state.id = (part.strip() for part in import_id.split("/"))
+        state.id = state.id.lower()
+        if len(place) > 2 or not state.id.startswith(PREFIXES) or not state.id.replace("-", "").isalnum():
+            raise Problem(
+                f"{import_id[:120]!r} is not the import id of a machine.",
+                f"Use {self.import_form}, such as aws/us-east-1/cml-trainer-1x7k2m9q-4eucdbpy.",
+            )
+        state.cloud = cloud_name(place[0]) if place else None
+        state.region = place[1] if len(place) == 2 and place[1] else EVERYWHERE
+
+    def search(self, ctx: Context[S], state: S) -> None:
+        """Find the cloud and the region that an import id left out."""
+        failures = []
+        for name in [state.cloud] if state.cloud else clouds.CLOUDS:
+            try:
+                region = clouds.backend(name)(self.api, ctx).search(state.id)
+            except Problem as failure:
+                failures.append(f" {name}: {failure.summary}")
+                continue
+            if region is not None:
+                state.cloud, state.region = name, region or DEFAULT_REGION
+                return
+        raise Problem(
+            f"{state.id} was not found in any cloud that the environment has credentials for.{''.join(failures)}",
+            "Check the id, or name the place: CLOUD/REGION/ID.",
+        )
+
+    def import_id(self, state: S) -> str | None:
+        if not state.cloud or not state.instance_status:
+            return state.id
+        return "/".join((trimmed(state.cloud), ref_of(state).region, state.id))
+
     def import_id_of(self, ctx: Operation, identity: Mapping[str, str]) -> str:
         if "region" in identity and "cloud" not in identity:
             raise Problem("The identity has a region, but no cloud.", "Add the cloud, or leave out both.")
         return "/".join(identity[name] for name in ("cloud", "region", "id") if name in identity)
 
     def listing(self, ctx: Context[S], where: MachineFilter) -> Iterator[Listed]:
-        cloud, region = cloud_name(where.cloud), trimmed(where.region).lower() or DEFAULT_REGION
+        cloud, region = cloud_name(where.cloud), trimmed(where.region).lower() or defaults.region(self.api, where.cloud)
         for each in clouds.backend(cloud)(self.api, ctx).survey(region):
             told = {} if each.doubt else sightings.arguments(each.marks.record)
             name, metadata = told.get("name"), told.get("metadata")

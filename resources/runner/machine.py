@@ -47,6 +47,6 @@ class MachineResource(Handler[Machine]):
     def boot(self, ctx: Operation, new: Machine, cloud: Backend, spec: Spec, keys: dict[str, str]) -> Boot:
         return boot.for_machine(if_known(new, "startup_script") or DEFAULT_SCRIPT, cloud, spec, keys)
 
-    def await_ready(self, ctx: Operation, new: Machine, watch: Watch) -> Found:
+    def await_ready(self, ctx: Operation, new: Machine, spec: Spec, watch: Watch) -> Found:
         new.ssh_name = None
         return watch.until_running()

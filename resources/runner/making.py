@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from resources.runner.clouds import Taken
 from resources.runner.model import Shared
 from tfplugin import Context, Namesake, NotFound, Problem
 
@@ -14,15 +15,17 @@ UNDO_SECONDS = 600
 class Progress:
     """The `Making` that a backend is handed."""
 
-    def __init__(self, ctx: Context[Any], new: Shared) -> None:
-        self._ctx, self._new = ctx, new
+    def __init__(self, ctx: Context[Any], new: Shared, note: Callable[[], None]) -> None:
+        """`note` writes the machine down where it outlasts this process."""
+        self._ctx, self._new, self._note = ctx, new, note
         self._begun = self._exists = False
 
     def begin(self, account: str = "", cluster: str = "") -> None:
         self._ctx.check_stop()
         self._begun = True
         self._new.cloud_account, self._new.kubernetes_cluster = account or None, cluster or None
-        self._ctx.save(self._new)
+        self._new.instance_id = None
+        self._save()
 
     def once(self, send: Callable[[], T], find: Callable[[], T | None] | None = None) -> T:
         return self._ctx.once(self._new, send=send, find=find, unique=True)
@@ -30,25 +33,41 @@ class Progress:
     def accepted(self, instance: str = "", account: str = "") -> None:
         self._exists = True
         self._new.instance_id, self._new.cloud_account = instance or None, account or self._new.cloud_account
+        self._save()
+
+    def undo(self, cause: BaseException, delete: Callable[[], None], release: Callable[[bool], None]) -> None:
+        """The state goes only with the machine. A request that had no answer may still make one.
+
+        `release` is told whether the id was this create's, and not that of another which ran at the same time.
+        """
+        own = self._begun and not isinstance(cause, Taken)
+        with self._ctx.cleanup(UNDO_SECONDS):
+            if own:
+                own = self._delete(delete)
+            else:
+                self._ctx.unsave()
+        with self._ctx.cleanup(UNDO_SECONDS):
+            release(own)
+
+    def _save(self) -> None:
         self._ctx.save(self._new)
+        self._note()
 
-    def undo(self, delete: Callable[[], None], release: Callable[[], None]) -> None:
-        """The state goes only with the machine. A request that had no answer may still make one."""
-        with self._ctx.cleanup(UNDO_SECONDS):
-            self._delete(delete) if self._begun else self._ctx.unsave()
-        with self._ctx.cleanup(UNDO_SECONDS):
-            release()
-
-    def _delete(self, delete: Callable[[], None]) -> None:
+    def _delete(self, delete: Callable[[], None]) -> bool:
+        """False if another machine has the id."""
         ctx = self._ctx
         try:
             ctx.visible(delete) if self._exists else delete()
-        except NotFound as error:
-            if ctx.doubt and not isinstance(error, Namesake):
-                return
+        except Namesake:
+            ctx.unsave()
+            return False
+        except NotFound:
+            if ctx.doubt:
+                return True
         except Problem as failure:
             ctx.warn(
                 f"{self._new.id} could not be removed, and may still cost money: {failure.summary}", failure.detail
             )
-            return
+            return True
         ctx.unsave()
+        return True

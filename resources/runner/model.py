@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from resources.common import kube_names
-from resources.runner.clouds import CLOUDS, DEFAULT_DISK_GB, Ref, Spec, tables
+from resources.runner.clouds import CLOUDS, DEFAULT_DISK_GB, Ref, Spec, backend, tables
 from tfplugin import Importable, Model, Problem, arg, between, block, known, output, rule, seconds, suggest
 
 DEFAULT_REGION = "us-west"
+RUNNER_LIFETIME = "168h"
+"""Longer than the five days for which GitHub lets a job run."""
 KEY_DOCS = {
     "ssh_private": "A private key without a passphrase, in PEM or OpenSSH format, for the user `ubuntu`. "
     "Default: a new Ed25519 key.",
@@ -77,9 +79,18 @@ def _same_map(stored: dict[str, str | None], other: dict[str, str | None]) -> bo
     return _filled(stored) in (_filled(other), {key: value for key, value in other.items() if value is not None})
 
 
+def _lifetime(text: str | None) -> int | None:
+    return None if trimmed(text).lower() in ("", "none") else round(seconds(trimmed(text)))
+
+
+def _same_lifetime(stored: str, other: str) -> bool:
+    """To a runner, a blank text means the default, and `none` no limit."""
+    return (_lifetime(stored), bool(trimmed(stored))) == (_lifetime(other), bool(trimmed(other)))
+
+
 def _check_lifetime(text: str) -> None:
-    if trimmed(text) and not 60 <= seconds(text) <= 10 * 365 * 86400:
-        raise Problem(f"{text!r} is out of range.", "Use at least a minute and at most ten years, or leave it out.")
+    if (lifetime := _lifetime(text)) is not None and not 60 <= lifetime <= 10 * 365 * 86400:
+        raise Problem(f"{text!r} is out of range.", 'Use at least a minute and at most ten years, or "none".')
 
 
 def _check_price(price: float) -> None:
@@ -124,9 +135,9 @@ class Shared(Importable):
         needed=True,
     )
     region: str = arg(
-        "The region: `us-east`, `us-west`, `eu-north`, `eu-west`, or the cloud's own name of a region or zone.",
-        default=DEFAULT_REGION,
-        implied=DEFAULT_REGION,
+        "The region: `us-east`, `us-west`, `eu-north`, `eu-west`, or the cloud's own name of a region or zone. "
+        "Default: on AWS under the name `muster`, the provider's region when the machine is made; else `us-west`.",
+        computed=True,
         replace=True,
         same=_same_word,
     )
@@ -172,11 +183,12 @@ class Shared(Importable):
         check=_check_price,
     )
     max_lifetime: str | None = arg(
-        'Remove the machine after this long, such as `"6h"`, even in the middle of a job. Default: no limit.',
+        'Remove the machine after this long, such as `"6h"`, even in the middle of a job; `"none"` for no limit. '
+        f'Default: `"{RUNNER_LIFETIME}"` for a new runner, and no limit for a plain machine.',
         default=None,
         replace=True,
         check=_check_lifetime,
-        same=lambda stored, other: seconds(stored) == seconds(other),
+        same=_same_lifetime,
     )
     forward_credentials: bool = arg(
         "Put your own keys on an Azure or GCP machine, so that it can remove itself without an identity. What runs "
@@ -191,7 +203,10 @@ class Shared(Importable):
         local=True,
     )
     metadata: dict[str, str | None] = arg(
-        "Tags or labels for the machine. A null value is an empty one.", default={}, replace=True, same=_same_map
+        "Tags or labels for the machine, added to the provider's `default_tags`. A null value is an empty one.",
+        default={},
+        replace=True,
+        same=_same_map,
     )
     ssh_private: str | None = arg(
         KEY_DOCS["ssh_private"],
@@ -214,7 +229,7 @@ class Shared(Importable):
         same=same_text,
     )
     aws_subnet_id: str | None = arg(
-        "On AWS: the subnet's id. Default: one in each zone in turn, until one has capacity.",
+        "On AWS: the subnet's id. Default: the default VPC's in each zone in turn, until one has capacity.",
         default=None,
         replace=True,
         same=same_text,
@@ -303,7 +318,7 @@ def ref_of(model: Shared) -> Ref:
     return Ref(model.id, _region(model), account, cluster, instance)
 
 
-def spec_of(model: Shared, machine_id: str, *, runner: bool) -> Spec:
+def spec_of(model: Shared, machine_id: str, default_tags: Mapping[str, str], *, runner: bool) -> Spec:
     kind, gpu = trimmed(model.instance_type) or "m", _gpu_name(model.instance_gpu)
     if tables.is_generic(kind):
         size, plus, named = kind.lower().partition("+")
@@ -311,7 +326,7 @@ def spec_of(model: Shared, machine_id: str, *, runner: bool) -> Spec:
         if named and tables.gpu_model(gpu) not in ("", tables.gpu_model(named)):
             raise Problem(f"instance_type {kind!r} and instance_gpu {gpu!r} name two GPUs.", at="instance_gpu")
         kind, gpu = (size + plus + named, "") if named else (size, gpu)
-    metadata, lifetime = _filled(if_known(model, "metadata")), trimmed(model.max_lifetime)
+    metadata = backend(cloud_name(model.cloud)).with_default_tags(_filled(if_known(model, "metadata")), default_tags)
     for key in metadata:
         if key.lower().startswith(tables.RESERVED):
             raise Problem(f"The metadata key {key!r} is reserved: none may start with `muster-`.", at="metadata")
@@ -327,7 +342,7 @@ def spec_of(model: Shared, machine_id: str, *, runner: bool) -> Spec:
         spot_price=None if model.spot_price == -1 else model.spot_price,
         permission_set=trimmed(model.instance_permission_set),
         metadata=metadata,
-        max_lifetime=round(seconds(lifetime)) if lifetime else None,
+        max_lifetime=_lifetime(model.max_lifetime),
         forward_credentials=model.forward_credentials,
         manual_removal=model.manual_removal,
         opens_ssh=not runner or bool(trimmed(if_known(model, "ssh_private"))),
@@ -339,6 +354,7 @@ def spec_of(model: Shared, machine_id: str, *, runner: bool) -> Spec:
         pod_labels=if_known(model, "kubernetes_pod_labels") or {},
         pod_annotations=if_known(model, "kubernetes_pod_annotations") or {},
         tolerations=[_toleration(each) for each in if_known(model, "kubernetes_toleration") or ()],
+        unknown=[name for name in ("image", "aws_subnet_id", "aws_security_group") if not known(model, name)],
     )
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from resources.runner.clouds import Backend, Found, Ref
+from resources.runner.clouds import Backend, Found, Ref, Spec
 from tfplugin import CallError, Context, NotFound, Problem, TimedOut, Transient, log, mask
 
 if TYPE_CHECKING:
@@ -44,6 +44,7 @@ class Watch:
         self._found = Found("starting")
         self._console = ""
         self._trouble = ""
+        self._hidden = False
 
     def until_running(self) -> Found:
         def running() -> bool:
@@ -54,7 +55,7 @@ class Watch:
 
         return self._wait("run", running)
 
-    def until_ready(self, runner: "Registration", *, one_use: bool) -> Found:
+    def until_ready(self, runner: "Registration", spec: Spec, *, one_use: bool) -> Found:
         """Ready wins over every sign of an end, since a single job may be over between two looks.
 
         The service removes the entry of a `one_use` runner when its job is done.
@@ -66,7 +67,11 @@ class Watch:
             nonlocal last_sight
             readable = self._read_console()
             said = is_ready(self._console)
-            if (status := runner.status()) == "online" or has_worked(self._console) or (said and agent_is_enough):
+            working = (status := runner.status()) == "online" or has_worked(self._console) or (said and agent_is_enough)
+            registered = spec.hide_from == "root" and (runner.seen or "muster-status: registered" in self._console)
+            if working or said or registered:  # so it has read its user data
+                self._hide_user_data(spec)
+            if working:
                 return True
             cause = end_in(self._console)
             if one_use and status == "removed" and not cause and (said or not readable or self._over):
@@ -85,6 +90,21 @@ class Watch:
             return False
 
         return self._wait("be ready", ready)
+
+    def _hide_user_data(self, spec: Spec) -> None:
+        if self._hidden or self._over:
+            return
+        try:
+            self._cloud.hide_user_data(self._ref, spec)
+        except CallError as error:
+            if isinstance(error, Transient):
+                raise
+            self._look()  # it may have ended meanwhile
+            if not self._over:
+                raise Problem(
+                    f"Jobs on {self._ref.id} could read its credential: {error.summary}", error.detail
+                ) from None
+        self._hidden = True
 
     @property
     def _over(self) -> bool:

@@ -1,10 +1,12 @@
 """The arguments that are kept with a machine, so that an import can give them back."""
 
+import contextlib
 import json
 from typing import Any
 
-from resources.runner.model import DEFAULT_REGION, Shared
-from tfplugin import fields
+from resources.runner import ci, clouds
+from resources.runner.model import DEFAULT_REGION, Shared, cloud_name, trimmed
+from tfplugin import Problem, fields
 
 LIMIT = 2000
 
@@ -38,7 +40,11 @@ def request_in(record: str) -> str | None:
 
 
 def restore(model: Shared, record: str) -> None:
-    """Fill in an imported machine, whose cloud and region are already those in which it was found."""
+    """Fill in an imported machine, whose cloud and region are already those in which it was found.
+
+    Anyone who may tag the machine can have written the record. So it moves the machine to no other region, and its
+    `repo` counts as unread, which keeps the token from going there, until a configuration names the same address.
+    """
     names = [name for name in arguments(model) if name != "cloud"]
     try:
         held = dict(json.loads(record))
@@ -46,7 +52,24 @@ def restore(model: Shared, record: str) -> None:
         held = dict.fromkeys(name for name in names if name != "agent")
     if held.get("region", "") is not None:
         held.setdefault("region", DEFAULT_REGION)
-    model.unread_arguments = sorted(name for name in names if name in held and held[name] is None)
+    if not _is_same_region(model, held.get("region")):
+        held["region"] = None
+    if not _is_safe_address(held.get("repo")):
+        held["repo"] = None
+    model.unread_arguments = sorted(name for name in names if name == "repo" or held.get(name, "") is None)
     for name in names:
         if held.get(name) is not None:
             setattr(model, name, held[name])
+
+
+def _is_same_region(model: Shared, spelt: object) -> bool:
+    with contextlib.suppress(Problem):
+        found, cloud = trimmed(model.region).lower(), clouds.backend(cloud_name(model.cloud))
+        return isinstance(spelt, str) and cloud.is_same_region(found, trimmed(spelt).lower() or DEFAULT_REGION)
+    return False
+
+
+def _is_safe_address(repo: object) -> bool:
+    with contextlib.suppress(Problem):
+        return isinstance(repo, str) and ci.is_encrypted(ci.address(repo))
+    return False

@@ -4,9 +4,10 @@ from typing import Literal
 
 from resources.runner import boot, ci, go_state
 from resources.runner.model import KEY_DOCS, Shared, require_one_form, same_secret, same_text, version_of
-from tfplugin import Problem, arg, output, rule
+from tfplugin import Problem, arg, matches, output, rule
 
 _PORT = "A runner's port 22 is opened only if you give `ssh_private` or `ssh_private_wo`."
+_SHA256 = matches(r"\s*([0-9a-fA-F]{64})?\s*", "64 hexadecimal digits, as sha256sum prints them")
 _KEY_DOCS = {name: f"{doc} {_PORT}" for name, doc in KEY_DOCS.items()}
 
 
@@ -26,10 +27,17 @@ class CmlRunner(Shared, docs=_KEY_DOCS):
     driver: Literal["github", "gitlab", "bitbucket"] = arg("The CI service.", replace=True)
     agent: Literal["native", "cml"] = arg(
         "The program that takes jobs. `native` is the service's own agent, with a credential for this one runner. "
-        "`cml` is CML's, which puts your token on the machine, and restarts a workflow whose Spot machine is taken "
-        "back. Default for a new runner: `MUSTER_RUNNER_AGENT`, else `native`; for Bitbucket, `cml`.",
+        "`cml` is CML's, which puts your token on the machine. On GitLab and Bitbucket it restarts a pipeline whose "
+        "Spot machine is taken back. Default for a new runner: `MUSTER_RUNNER_AGENT`, else `native`; for Bitbucket, "
+        "`cml`.",
         computed=True,
         replace=True,
+    )
+    agent_sha256: str | None = arg(
+        "The SHA-256 of the download of GitHub's agent, for a server that gives none.",
+        default=None,
+        local=True,
+        check=_SHA256,
     )
     token: str | None = arg(
         "An access token that may register runners. Default: `CML_TOKEN`, which stays out of the state.",
@@ -49,6 +57,7 @@ class CmlRunner(Shared, docs=_KEY_DOCS):
     labels: str = arg(
         "The runner's labels, with commas between them.", default="cml", implied="cml", replace=True, same=same_text
     )
+    run_untagged: bool = arg("On GitLab: also take jobs that have no tags.", default=False, replace=True)
     idle_timeout: int = arg("Seconds without a job until the runner exits; 0 for never.", default=300, replace=True)
     single: bool = arg("Exit after one job.", default=False, replace=True)
     cml_version: str | None = arg(
@@ -56,6 +65,13 @@ class CmlRunner(Shared, docs=_KEY_DOCS):
         default=None,
         replace=True,
         same=same_text,
+    )
+    cml_sha256: str | None = arg(
+        "The SHA-256 of that release's executable, `cml-linux` or `cml-linux-arm64`. With it, CML is downloaded from "
+        "GitHub and needs no Node.js. Without it, CML is installed with npm.",
+        default=None,
+        local=True,
+        check=_SHA256,
     )
     docker_volumes: list[str] = arg(
         "Volumes for GitLab's job containers, as `HOST:CONTAINER`.", default=[], replace=True

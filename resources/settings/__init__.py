@@ -16,6 +16,8 @@ class Settings(ParallelClusterSettings):
     usual kubeconfig. Nothing is contacted until a resource needs it.
     """
 
-    default_tags: DefaultTags | None = block("Tags for every Batch and EMR object.")
+    default_tags: DefaultTags | None = block(
+        "Tags for every Batch and EMR object, and for every new machine and runner."
+    )
     ignore_tags: IgnoreTags | None = block("Tags of Batch and EMR objects that are never read, changed or removed.")
     kubernetes: KubernetesSettings | None = block("How to reach the Kubernetes cluster.")

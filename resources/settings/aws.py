@@ -11,7 +11,7 @@ class ParallelClusterSettings(Model):
     """Its block says where the ParallelCluster API is, and who calls it. An empty string counts as unset."""
 
     region: str | None = arg(
-        "The AWS region of the ParallelCluster API, and of Batch and EMR objects that name none. "
+        "The AWS region of the ParallelCluster API, and of Batch and EMR objects and new machines that name none. "
         "Default: `AWS_REGION`, `AWS_DEFAULT_REGION`, the profile's, or on EC2 the instance's.",
         default=None,
     )

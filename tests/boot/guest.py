@@ -6,20 +6,23 @@ Its uptime stands still until a test, or a script inside, writes /test/uptime.
 
 import configparser
 import hashlib
+import json
 import re
 import shutil
 import subprocess
 import tarfile
 from pathlib import Path
 
-TOOLS = "bash base64 cat chmod cp cut date env grep gzip ln mkdir mktemp rm sha256sum sleep stat tar timeout touch"
-STAND_INS = """apt-cache apt-get cml curl journalctl modprobe npm nvidia-ctk nvidia-smi sleep sync systemctl
+TOOLS = "bash base64 cat chmod cp date env grep gzip ln mkdir mktemp mv rm sha256sum shred sleep stat tar timeout touch"
+STAND_INS = """apt-cache apt-get cml curl gpg journalctl modprobe npm nvidia-ctk nvidia-smi sleep sync systemctl
 ubuntu-drivers uname"""
 ABSENT = ("cml", "nvidia-ctk", "nvidia-smi")
 """Until something installs them."""
 ISOLATE = ["unshare", "--map-root-user", "--mount", "--net", "--pid", "--fork", "--kill-child"]
+NVIDIA_KEY = "C95B321B61E88C1809C4F759DDCAE044F796ECB0"
 PATH = "/usr/local/sbin:/usr/local/bin:/bin"
-_ENTER = """cd "$0" && mount --bind /dev/null dev/null && mount -t proc proc proc &&
+_ENTER = """cd "$0" && mount --bind /dev/null dev/null && mount --bind /dev/urandom dev/urandom &&
+mount -t proc proc proc &&
 mount --bind test/uptime proc/uptime && mount --bind /dev/null proc/sys/kernel/panic && mount -o remount,bind,ro proc &&
 PATH=$PATH:/usr/sbin:/sbin exec chroot . /bin/env -i "$@"
 """
@@ -46,6 +49,7 @@ def build(template):
             shutil.copyfile(Path(__file__).with_name("stand_in.sh"), template / folder / name)
             (template / folder / name).chmod(0o755)
     (template / "dev/null").touch()
+    (template / "dev/urandom").touch()
     (template / "dev/fd").symlink_to("/proc/self/fd")
     (template / "test/uptime").write_text("100.00 0\n")
     (template / "test/architecture").write_text("x86_64\n")
@@ -56,12 +60,23 @@ def _offer_downloads(folder, stand_in):
     binaries = [f"gitlab-runner-linux-{each}" for each in ("amd64", "arm64")]
     for name in ("cml-linux", "cml-linux-arm64", *binaries):
         shutil.copy(stand_in, folder / name)
-    (folder / "gpgkey").touch()
+    (folder / "gpgkey").write_text(NVIDIA_KEY)
     (folder / "release.sha256").write_text("".join(f"{checksum(stand_in)}\tbinaries/{each}\n" for each in binaries))
     with tarfile.open(folder / "x64.tar.gz", "w:gz") as archive:
         for name in ("run.sh", "config.sh", "bin/installdependencies.sh"):
             archive.add(stand_in, name)
     shutil.copy(folder / "x64.tar.gz", folder / "arm64.tar.gz")
+    offers = [("osx", "x64", "0" * 64), ("linux", "x64", checksum(folder / "x64.tar.gz")), ("linux", "arm", "0" * 64)]
+    listed = [
+        {
+            "os": system,
+            "architecture": kind,
+            "download_url": f"https://ci.invalid/{kind}.tar.gz",
+            "sha256_checksum": digest,
+        }
+        for system, kind, digest in offers
+    ]
+    (folder / "downloads").write_text(json.dumps(listed, indent=2))
 
 
 def checksum(path):

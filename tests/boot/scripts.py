@@ -46,17 +46,34 @@ class Cloud:
     def is_arm(self, spec):
         return False
 
+    def user_data_probe(self, spec):
+        """The metadata service answers twice more."""
+        return "echo probe >>/test/calls; (($(grep -c ^probe /test/calls) < 3))"
+
+
+class BilledWhenOff(Cloud):
+    """Its teardown fails. After 40 tries, which stand for 20 minutes, it empties its own file to end the test."""
+
+    removal_seconds = None
+
+    def teardown(self, spec):
+        gone = "(($(grep -c ^teardown /test/calls) < 40)) || : >/var/lib/muster/teardown"
+        return f'echo "teardown $CLOUD_KEY" >>/test/calls; {gone}; false'
+
 
 class Container(Cloud):
     container = True
 
+    def user_data_probe(self, spec):
+        return ""
 
-def make(guest, agent="cml", cloud=Cloud, lifetime=None, script="", life="ready", **arguments):
+
+def make(guest, agent="cml", cloud=Cloud, lifetime=None, spot=False, script="", life="ready", **arguments):
     """`life` is bash for the agent. In it, `ready`, `job` and `job_end` log that event."""
     guest.put("/test/life", _STEPS.format(*LINES[agent]) + life)
     given = {"repo": "https://ci.invalid/o/r", "token": CREDENTIAL, "agent": "cml" if agent == "cml" else "native"}
     given |= {"driver": agent.replace("cml", "github"), "startup_script": base64.b64encode(script.encode()).decode()}
-    model, spec = CmlRunner(**given | arguments), Spec("cml-test", runner=True, max_lifetime=lifetime)
+    model, spec = CmlRunner(**given | arguments), Spec("cml-test", runner=True, max_lifetime=lifetime, spot=spot)
     digest = checksum(guest.path("/test/downloads/x64.tar.gz"))
     offered = f"x86_64 https://ci.invalid/x64.tar.gz {digest} \naarch64 https://ci.invalid/arm64.tar.gz {digest} \n"
     handler, outline = CmlRunnerResource(None), agents.outline(model, cloud(), spec, CREDENTIAL)

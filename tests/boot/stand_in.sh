@@ -12,9 +12,12 @@ if [[ -e /test/failing ]]; then
 fi
 case $call in
 "curl "*/api/v4/runners) ;;
+"curl "*/reset_authentication_token) echo '{"token":"renewed-token","token_expires_at":null}' ;;
+"gpg "*--import*) cp "${*: -1}" /test/imported ;;
+"gpg "*--export*) grep "${*: -1}" /test/imported ;;
 "curl "*) cp "/test/downloads/${call##*/}" "${*: -2:1}" ;;
 "npm "*) cp /stand-ins/cml "$4/bin/cml" ;;
-"ubuntu-drivers install") cp /stand-ins/nvidia-smi /bin ;;
+"ubuntu-drivers install"*) cp /stand-ins/nvidia-smi /bin ;;
 "sleep 10") [[ -d /var/lib/waagent ]] && cp /stand-ins/nvidia-smi /bin ;; # Azure's extension
 "apt-get "*nvidia-container-toolkit) cp /stand-ins/nvidia-ctk /bin ;;
 "uname -m") cat /test/architecture ;;

@@ -6,7 +6,7 @@ import pytest
 
 from resources.runner import boot, readiness
 from resources.runner.clouds import Spec
-from tests.boot.scripts import HANG, KEY, Cloud, after, assert_removed, booted, make
+from tests.boot.scripts import HANG, KEY, BilledWhenOff, Cloud, after, assert_removed, booted, make
 
 UPLOAD = {"gitlab": 900}
 """The seconds that an agent gets for sending a job's result."""
@@ -15,8 +15,7 @@ UPLOAD = {"gitlab": 900}
 def test_an_idle_exit_removes_the_machine_fault_5(guest, agent):
     assert booted(guest, agent).serve() == 0
     assert readiness.end_in(guest.console) == "the agent has finished"
-    signed_off = [call for call in guest.calls if call == "config.sh remove" or call.endswith("/api/v4/runners")]
-    assert len(signed_off) == (agent != "cml")
+    assert len([call for call in guest.calls if call.endswith("/api/v4/runners")]) == (agent == "gitlab")
     assert_removed(guest)
 
 
@@ -36,7 +35,8 @@ def test_a_bad_token_removes_the_machine(guest):
     ("failing", "arguments", "cause"),
     [
         ("apt-get", {}, "installing packages ended with status 100"),
-        ("curl", {}, "installing CML ended with status 100"),
+        ("npm", {}, "installing CML ended with status 100"),
+        ("curl", {}, "installing the agent ended with status 100"),
         ("config.sh --unattended", {"agent": "github"}, "registering the agent ended with status 100"),
         ("nothing", {"script": "set -e\nfalse\ntrue"}, "startup_script ended with status 1"),
         ("nothing", {"script": "if then"}, "startup_script ended with status 2"),
@@ -124,6 +124,23 @@ def test_a_refused_teardown_is_repeated_and_the_machine_still_powers_off(guest):
     assert_removed(guest)
 
 
+def test_where_powering_off_saves_nothing_the_teardown_is_repeated_without_end(guest):
+    booted(guest, cloud=BilledWhenOff).serve()
+    before_the_end = guest.calls[: guest.calls.index("systemctl poweroff")]
+    assert before_the_end.count(f"teardown {KEY}") == 40
+    assert guest.unit("muster-guard.service")["StartLimitAction"] == "reboot-force"
+
+
+@pytest.mark.parametrize("target", ["reboot", "poweroff"])
+def test_such_a_runner_comes_back_after_a_shutdown_and_goes_on_trying(guest, target):
+    booted(guest, cloud=BilledWhenOff).shut_down(target)
+    assert f"teardown {KEY}" in guest.calls and not [call for call in guest.calls if "systemctl poweroff" in call]
+    assert ("systemctl reboot --force" in guest.calls) == (target == "poweroff")
+    guest.reset()
+    guest.guard()
+    assert guest.calls.count(f"teardown {KEY}") == 40
+
+
 def test_a_reset_after_the_start_ends_the_runner(guest):
     booted(guest).start()
     guest.reset()
@@ -144,8 +161,20 @@ def test_the_lifetime_ends_a_runner(guest):
     assert_removed(guest)
 
 
-def timer(guest):
-    document = boot.for_machine("#!/bin/sh", Cloud(), Spec("cml-test", max_lifetime=1), {"CLOUD_KEY": KEY}).script
+@pytest.mark.parametrize("native_deadline", [False, True])
+@pytest.mark.parametrize("driver", ["gitlab", "bitbucket"])
+def test_the_lifetime_gives_cml_no_chance_to_restart_a_pipeline(guest, driver, native_deadline):
+    cloud = type("WithDeadline", (Cloud,), {"native_deadline": native_deadline})
+    booted(guest, cloud=cloud, driver=driver, spot=True, lifetime=2).guard()
+    assert guest.calls.index("systemctl kill --signal=KILL cml.service") < guest.calls.index(
+        "systemctl stop cml.service"
+    )
+
+
+def timer(guest, lifetime=1):
+    document = boot.for_machine(
+        "#!/bin/sh", Cloud(), Spec("cml-test", max_lifetime=lifetime), {"CLOUD_KEY": KEY}
+    ).script
     guest.user_data(email.message_from_string(document).get_payload(0).get_payload(decode=True).decode())
     assert not guest.powered_off and not guest.path("/etc/systemd/system/cml.service").exists()
     return guest
@@ -157,9 +186,22 @@ def test_the_lifetime_ends_a_plain_machine(guest):
 
 
 @pytest.mark.parametrize(
-    ("target", "journal", "goes"),
-    [("reboot", "", False), ("poweroff", "Power key pressed short.", False), ("poweroff", "", True)],
+    ("target", "journal", "restarts"),
+    [
+        ("reboot", "", False),
+        ("poweroff", "Power key pressed short.", False),
+        ("poweroff", "", True),
+        ("halt", "", True),
+    ],
 )
-def test_a_plain_machine_goes_only_if_it_powers_itself_off(guest, target, journal, goes):
-    timer(guest).shut_down(target, journal)
-    assert (f"teardown {KEY}" in guest.calls) == goes
+def test_no_shutdown_deletes_a_plain_machine_and_its_own_power_off_becomes_a_reboot(guest, target, journal, restarts):
+    timer(guest, 3600).shut_down(target, journal)
+    assert f"teardown {KEY}" not in guest.calls and ("systemctl reboot --force" in guest.calls) == restarts
+
+
+def test_a_plain_machine_goes_early_if_it_is_told_to(guest):
+    assert timer(guest, 3600).run("muster", "remove") == 0
+    guest.guard()
+    assert_removed(guest)
+    guest.shut_down("poweroff")
+    assert "systemctl reboot --force" not in guest.calls

@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from resources.runner import readiness
+from tests.boot.guest import checksum
 from tests.boot.scripts import CREDENTIAL, Container, assert_removed, booted, make
 from tests.paths import CONDA_BIN, ROOT
 
@@ -15,7 +16,15 @@ AWKWARD = "a'b\"c $(touch /test/ran) `touch /test/ran` $HOME \\ ü\r\nEOF\nUNIT\
 
 @pytest.mark.parametrize("kind", ["machine", "container"])
 def test_shellcheck_passes(tmp_path, agent, kind):
-    parts = ["base", "work", "watch", agent, kind, *["packages"] * (kind == "machine")]
+    parts = [
+        "base",
+        "work",
+        "watch",
+        f"fetch_{agent.replace('cml', 'github')}",
+        agent,
+        kind,
+        *["packages"] * (kind == "machine"),
+    ]
     whole = "".join((ROOT / f"resources/runner/boot/{part}.sh").read_text() for part in parts)
     (tmp_path / "whole.sh").write_text(f"#!/bin/bash\n{whole}")
     files = [tmp_path / "whole.sh", ROOT / "tests/boot/stand_in.sh"]
@@ -24,17 +33,18 @@ def test_shellcheck_passes(tmp_path, agent, kind):
 
 
 def test_only_two_files_for_root_hold_secrets_with_faults_3_and_6(guest, agent):
-    booted(guest, agent).start()
-    assert readiness.is_ready(guest.console)
+    booted(guest, agent, pre_install_script="log_in() { echo a-password; }").start()
+    assert readiness.is_ready(guest.console) and "a-password" not in guest.path("/var/lib/muster/bin/cml").read_text()
     assert not any("forwarded" in each for each in guest.seen_by_agent("environment"))
     assert CREDENTIAL not in guest.console + "".join(guest.calls + guest.seen_by_agent("arguments"))
     holders = [
         path
         for folder in ("etc", "usr/local/sbin", "var", "run")
         for path in guest.path(folder).rglob("*")
-        if path.is_file() and re.search(b"good-token|forwarded", path.read_bytes())
+        if path.is_file() and re.search(b"good-token|^renewed-token|forwarded", path.read_bytes())
     ]
-    assert {path.name: path.stat().st_mode & 0o777 for path in holders} == {"credential": 0o600, "teardown": 0o600}
+    expected = {"teardown": 0o600} | ({} if agent == "github" else {"credential": 0o600})
+    assert {path.name: path.stat().st_mode & 0o777 for path in holders} == expected
     assert guest.path("/usr/local/bin/cml").is_symlink() and "terraform" not in "".join(guest.calls)
 
 
@@ -42,11 +52,81 @@ def test_what_cml_is_given(guest):
     booted(guest, single=True, idle_timeout=-1, docker_volumes=["/a:/b"]).start()
     assert guest.seen_by_agent("arguments") == [
         *("runner", "--name=cml-test", "--labels=cml", "--idle-timeout=-1", "--driver=github"),
-        *("--repo=https://ci.invalid/o/r", "--single", "--docker-volumes=/a:/b"),
+        *("--repo=https://ci.invalid/o/r", "--single", "--no-retry=true", "--docker-volumes=/a:/b"),
     ]
     assert {"REPO_TOKEN=good-token", "_CML_RUNNER_SENSITIVE_ENV=REPO_TOKEN"} <= set(guest.seen_by_agent("environment"))
-    (download,) = [call for call in guest.calls if call.startswith("curl")]
-    assert download.endswith("/releases/download/v0.20.6/cml-linux")
+    assert [call.split()[-1] for call in guest.calls if call.startswith("npm")] == ["@dvcorg/cml@0.20.6"]
+
+
+@pytest.mark.parametrize("intact", [True, False])
+def test_cmls_executable_runs_only_with_the_users_checksum(guest, intact):
+    digest = checksum(guest.path("/test/downloads/cml-linux")) if intact else "0" * 64
+    booted(guest, cml_sha256=digest.upper()).start()
+    assert any(call.endswith("/releases/download/v0.20.6/cml-linux") for call in guest.calls)
+    assert ("agent" in guest.calls, "does not have the checksum" in guest.console) == (intact, not intact)
+
+
+@pytest.mark.parametrize(
+    ("driver", "download", "placed"),
+    [("github", "x64.tar.gz", ".runner"), ("gitlab", "gitlab-runner-linux-amd64", "gitlab-runner")],
+)
+def test_cml_finds_a_checked_agent_and_downloads_none(guest, driver, download, placed):
+    booted(guest, driver=driver, life=f'ready; [[ -e $HOME/.cml/cml-test/{placed} ]] && echo "it is there"').start()
+    assert "it is there" in guest.console
+
+    guest.reset()
+    shutil.rmtree(guest.path("/var/lib/muster"))
+    made = make(guest, driver=driver)
+    guest.put(f"/test/downloads/{download}", "altered")
+    guest.user_data(made.script)
+    guest.start()
+    assert "does not have the checksum" in guest.console and guest.calls.count("agent") == 1
+
+
+def test_cml_on_a_server_without_checksums_needs_the_users(guest):
+    guest.put(
+        "/test/downloads/downloads", '[{"os":"linux","architecture":"x64","download_url":"https://a/x64.tar.gz"}]'
+    )
+    booted(guest).start()
+    assert "set agent_sha256" in guest.console and "agent" not in guest.calls
+    guest.reset()
+    shutil.rmtree(guest.path("/var/lib/muster"))
+    booted(guest, agent_sha256=checksum(guest.path("/test/downloads/x64.tar.gz"))).start()
+    assert "agent" in guest.calls
+
+
+@pytest.mark.parametrize("agent", ["github", "gitlab"])
+def test_a_native_runner_installs_cml_only_when_it_is_used(guest, agent):
+    guest.fail("npm")
+    booted(guest, agent).start()
+    assert readiness.is_ready(guest.console) and not [call for call in guest.calls if call.startswith("npm")]
+    guest.put("/test/life", "echo cml-ran")
+    assert guest.run("cml", "--version") and "cml-ran" not in guest.console
+    guest.fail()
+    assert (guest.run("cml", "comment", "a b"), guest.run("cml", "comment", "a b")) == (0, 0)
+    assert guest.seen_by_agent("arguments") == ["comment", "a b"]
+    assert len([call for call in guest.calls if call.startswith("npm")]) == 5 + 1
+
+
+def test_no_job_starts_while_githubs_registration_token_can_be_read(guest):
+    copies = ["/var/lib/cloud/instances/i-1/user-data.txt", "/var/lib/cloud/instances/i-1/scripts/part-001"]
+    copies += ["/var/lib/cloud/instances/i-1/obj.pkl", "/var/lib/waagent/ovf-env.xml"]
+    for each in copies:
+        guest.put(each, "a copy")
+    booted(guest, "github", life="ready; grep -rls -e good-token -e 'a copy' /var /run /tmp; echo searched").start()
+    assert "muster-status: registered\n" in guest.console and "searched" in guest.console
+    assert "/var/" not in guest.console and not [each for each in copies if guest.path(each).exists()]
+    assert guest.calls[-4:] == ["probe", "probe", "probe", "agent"]
+
+
+def test_a_pod_takes_a_token_that_was_handed_over_and_deletes_it(guest):
+    made = make(guest, "github", Container, life="ready; grep -rls good-token /run /tmp; echo searched")
+    secrets = dict(made.secrets)
+    guest.put("/run/muster-handover/credential", secrets.pop("MUSTER_CREDENTIAL"))
+    assert guest.run("bash", "-c", made.script, **secrets) == 0, guest.console
+    assert f"ACTIONS_RUNNER_INPUT_TOKEN={CREDENTIAL}" in guest.seen_by_agent("configuration")
+    assert "searched" in guest.console and "/credential" not in guest.console
+    assert not guest.path("/run/muster-handover/credential").exists()
 
 
 def test_a_cml_that_would_pass_its_variables_to_jobs_gets_the_token_in_none(guest):
@@ -69,7 +149,7 @@ def test_what_gitlabs_agent_is_given(guest):
     booted(guest, "gitlab", docker_volumes=[AWKWARD]).start()
     wanted = {"run-single", "--executor=docker", "--docker-image=iterativeai/cml:latest", f"--docker-volumes={AWKWARD}"}
     assert wanted <= set(guest.seen_by_agent("arguments"))
-    assert f"CI_SERVER_TOKEN={CREDENTIAL}" in guest.seen_by_agent("environment")
+    assert "CI_SERVER_TOKEN=renewed-token" in guest.seen_by_agent("environment")
 
 
 @pytest.mark.parametrize(("agent", "own"), [("github", "arm64.tar.gz"), ("gitlab", "gitlab-runner-linux-arm64")])
@@ -81,7 +161,7 @@ def test_an_arm_machine_downloads_for_arm_and_checks_it(guest, agent, own):
     guest.user_data(made.script)
     guest.start()
     fetched = {call.rpartition("/")[2] for call in guest.calls if call.startswith("curl")}
-    assert fetched - {"release.sha256"} == {"cml-linux-arm64", own}
+    assert fetched - {"release.sha256"} == {own}
     assert "does not have the checksum" in guest.console and "agent" not in guest.calls
 
 
@@ -109,6 +189,15 @@ def test_the_gpu_driver_gets_one_reboot(guest, loads):
     assert (guest.calls.count("ubuntu-drivers install"), guest.calls.count("systemctl reboot")) == (1, 1)
     assert "nvidia-ctk runtime configure --runtime=docker" in guest.calls
     assert_removed(guest)
+
+
+def test_nvidias_repository_is_used_only_with_the_known_key_and_an_old_card_gets_the_closed_driver(guest):
+    guest.put("/sys/bus/pci/devices/0000:00:04.0/vendor", "0x10de\n")
+    guest.put("/sys/bus/pci/devices/0000:00:04.0/device", "0x1db1\n")  # a V100
+    guest.put("/test/downloads/gpgkey", "another key")
+    booted(guest).start()
+    assert "ubuntu-drivers install nvidia:580" in guest.calls and "expected fingerprint" in guest.console
+    assert not [call for call in guest.calls if "nvidia-container-toolkit" in call]
 
 
 def test_azures_a10_gets_its_driver_from_the_extension(guest):
@@ -153,9 +242,9 @@ def test_a_script_saved_on_windows_works(guest, end):
 
 def test_a_prepared_image_is_left_alone_and_npm_specs_work(guest):
     guest.put("/var/log/cml_stack.log")
-    booted(guest, cml_version="github:someone/cml#a branch").start()
+    booted(guest, driver="bitbucket", cml_version="github:someone/cml#a branch").start()
     assert not [call for call in guest.calls if call.startswith(("apt-get", "curl"))]
-    assert "npm install --global --prefix /var/lib/muster -- github:someone/cml#a branch" in guest.calls
+    assert "npm install --global --prefix /var/lib/muster/cml.d -- github:someone/cml#a branch" in guest.calls
     assert readiness.is_ready(guest.console)
 
 
@@ -167,7 +256,7 @@ def test_a_container_only_runs_the_runner(guest, agent, has_cml):
     assert CREDENTIAL not in made.script
     assert guest.run("bash", "-c", made.script, **made.secrets) == 0, guest.console
     assert readiness.is_ready(guest.console) and "/bin/cml\n" in guest.console
-    assert any(call.endswith("cml-linux") for call in guest.calls) != has_cml
+    assert any(call.startswith("npm") for call in guest.calls) == (agent == "cml" and not has_cml)
     assert not [call for call in guest.calls if call.startswith(("apt-get", "systemctl"))]
     environment = guest.seen_by_agent("environment")
     assert "FROM_SCRIPT=yes" in environment

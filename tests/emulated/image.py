@@ -77,6 +77,9 @@ _STAND_INS = {
         "etc/modprobe.d/nvidia.conf": "install nvidia test ! -e /run/old-driver\n",
         "usr/bin/nvidia-ctk": "#!/bin/sh\n",
     },
+    "npm": {  # its fourth argument is the prefix
+        "usr/bin/npm": f'#!/bin/sh\ncurl -sfo "$4/bin/cml" {OUTSIDE}/npm/cml && chmod 755 "$4/bin/cml"\n',
+    },
     "tool": {"DEBIAN/control": "Depends: tool-data\n"},  # apt asks before it installs a second package
     "tool-data": {},
 }

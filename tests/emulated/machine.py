@@ -6,6 +6,7 @@ import json
 import re
 import ssl
 import subprocess
+import threading
 import time
 
 from tests.acceptance.runner.support import encoded, resource
@@ -15,10 +16,12 @@ from tests.emulated.qemu import OUTSIDE
 from tests.harness.result import Result
 from tests.sandbox import web
 from tests.sandbox.ci import TOKEN
+from tests.sandbox.ci.user_data import text
 from tests.sandbox.kubernetes.proxy import Proxy
 from tests.sandbox.loopback import HOST
 
 REPOS = {"github": "https://github.com/example/model", "gitlab": "https://gitlab.com/group/team/model"}
+METADATA_SECONDS = 20
 BAKED = "touch /var/log/cml_stack.log"
 """An image of one's own, which skips the packages."""
 
@@ -32,12 +35,13 @@ class Machine(contextlib.ExitStack):
     """`agent` is cml, github or gitlab; None for a plain machine. TerminateInstances does not stop the guest.
 
     `prepare` is bash that runs before the user data. A `cold` guest boots through cloud-init; a warm one resumes.
+    `edit` may be set to a function that changes the text of the user data.
     """
 
-    def __init__(self, workspace, ec2, folder, agent, *, prepare=BAKED, cold=False, real_cml=False):
+    def __init__(self, workspace, ec2, folder, agent, *, prepare=BAKED, cold=False, real_cml=False, driver=None):
         super().__init__()
         self.ec2, self.folder, self.agent, self._prepare, self._cold = ec2, folder, agent, prepare, cold
-        self.driver, self.guest, self._public = "gitlab" if agent == "gitlab" else "github", None, ""
+        self.driver, self.guest, self.edit = driver or ("gitlab" if agent == "gitlab" else "github"), None, None
         self.outside = Outside(ec2.ci, self.driver, real_cml=real_cml)
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         tls.load_cert_chain(image.CERTIFICATE, image.KEY)
@@ -51,10 +55,11 @@ class Machine(contextlib.ExitStack):
         ec2.guest, ec2.intercept = self._boot, self._intercept
 
     def start(self, script="", create="20m", **arguments):
-        """`script` is the startup script as plain text."""
+        """`script` is the startup script as plain text. With `cml_sha256=None`, CML comes through apt and npm."""
         timeouts = f'timeouts {{ create = "{create}" }}'
         if self.agent:
             arguments |= {"driver": self.driver, "repo": REPOS[self.driver], "startup_script": encoded(script)}
+            arguments.setdefault("cml_sha256", self.outside.cml_sha256)
             agent = "cml" if self.agent == "cml" else None
             self.workspace.write(resource("muster_cml_runner", raw=timeouts, agent=agent, **arguments))
         else:
@@ -115,6 +120,7 @@ class Machine(contextlib.ExitStack):
         return f"{what}\n{self.guest.console[-4000:]}"
 
     def _boot(self, user_data):
+        user_data = self.edit(text(user_data)).encode() if self.edit else user_data
         self.user_data, files = user_data, self.outside.files
         (pair,) = self.ec2.key_material.values()
         files["/seed/user-data"] = user_data
@@ -133,6 +139,8 @@ class Machine(contextlib.ExitStack):
             for name in list(self.ec2.key_material):
                 for each in self.ec2.instances(name):
                     self.ec2.client().terminate_instances(InstanceIds=[each["InstanceId"]])
+        if action == "ModifyInstanceMetadataOptions":  # EC2 takes a while
+            threading.Timer(METADATA_SECONDS, self.outside.files.pop, ("/latest/api/token", None)).start()
         if action != "GetConsoleOutput":
             return send()
         output = base64.b64encode((self.folder / "console").read_bytes()[-65536:]).decode()

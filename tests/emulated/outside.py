@@ -59,11 +59,11 @@ class Outside:
         ci.hub.checksum = hashlib.sha256(hub).hexdigest()
         listing = [f"{'0' * 64}\tbinaries/gitlab-runner-linux-amd64-fips"]
         listing += [f"{hashlib.sha256(lab).hexdigest()}\tbinaries/gitlab-runner-linux-amd64"]
+        cml = _REAL_CML if real_cml and REAL_CML else stand_in("cml")
+        self.cml_sha256 = hashlib.sha256(cml.encode()).hexdigest()
         self.files = {
-            r"/iterative/cml/releases/download/v[\d.]+/cml-linux": _REAL_CML
-            if real_cml and REAL_CML
-            else stand_in("cml"),
-            r"/repos/actions/runner/releases/latest": '{"tag_name": "v1"}',
+            r"/iterative/cml/releases/download/v[\d.]+/cml-linux|/npm/cml": cml,
+            r"/latest/api/token": "a session of the metadata service",
             r"/actions/runner/releases/download/.*linux-x64.*": hub,
             r"/latest/release\.sha256": "\n".join(listing),
             r"/latest/binaries/gitlab-runner-linux-amd64": lab,

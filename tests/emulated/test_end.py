@@ -4,6 +4,7 @@ import re
 
 import pytest
 
+from tests.acceptance.runner.support import encoded
 from tests.emulated.machine import BAKED
 
 EVERY_PROCESS = "$(cat /sys/fs/cgroup/system.slice/cml.service/cgroup.procs)"
@@ -52,7 +53,7 @@ def test_a_reboot(machine, agent):
     m = machine(agent).start(idle_timeout=0).is_ready()
     m.ssh("sudo reboot")
     m.ends(200)
-    assert m.ec2.ci.statuses() == {}
+    assert bool(m.ec2.ci.statuses()) == (agent == "github")  # which has deleted the token that could sign it off
 
 
 def test_a_reset(machine, agent):
@@ -80,7 +81,13 @@ def test_a_boot_that_hangs_before_the_runner_starts(machine):
 def test_a_token_that_gitlab_refuses(machine):
     m = machine("gitlab").start("sleep 10", idle_timeout=0).orphan()
     m.ec2.ci.remove(driver="gitlab")
-    m.ends(200, "GitLab refuses the runner's token")
+    m.ends(260, "exchanging the runner's token ended with status")
+
+
+def test_a_runner_that_gitlab_refuses_after_the_exchange(machine):
+    m = machine("gitlab")
+    m.outside._connect = lambda credential: None
+    m.start(idle_timeout=0).orphan().ends(260, "GitLab refuses the runner's token")
 
 
 def test_the_lifetime_ends_a_job(machine, agent):
@@ -89,3 +96,23 @@ def test_the_lifetime_ends_a_job(machine, agent):
     m.sees("job started")
     m.sees("max_lifetime is over")
     m.ends(150)
+
+
+def test_the_lifetime_kills_a_cml_that_would_restart_the_pipeline(machine):
+    m = machine("cml", driver="gitlab")
+    m.ec2.ci.lab.shows_runners_token = True
+    m.start(max_lifetime="2m", spot=True, idle_timeout=0).is_ready()
+    m.ends(300, "max_lifetime is over")
+    assert '"status":"terminated"' not in m.guest.console and "/agent/leave" not in m.outside.asked
+
+
+@pytest.mark.parametrize("command", ["poweroff", "reboot"])
+def test_as_on_azure_a_runner_that_cannot_delete_itself_stays_on_and_keeps_trying(machine, command):
+    m, refused = machine("github"), encoded("echo teardown-refused; false")
+    m.edit = lambda script: script.replace("REMOVAL_SECONDS=0", "REMOVAL_SECONDS=").replace(
+        "TEARDOWN=''", f"TEARDOWN={refused}"
+    )
+    m.start(idle_timeout=0).is_ready()
+    m.ssh(f"sudo {command}")
+    m.sees("(?s)teardown-refused.*Restarting system(.*teardown-refused){3}", 700)
+    assert m.guest.running and "Power down" not in m.guest.console

@@ -1,7 +1,5 @@
 """A plain machine with `max_lifetime`, from power-on."""
 
-import pytest
-
 
 def test_its_own_cloud_config_runs_and_the_lifetime_ends_it(machine):
     config = "#cloud-config\nruncmd: [echo own-data-ran >/dev/console]\n" + "# filler\n" * 1500
@@ -30,10 +28,18 @@ def test_a_script_saved_on_windows_runs_without_a_lifetime(machine):
     machine(None, cold=True).start("#!/bin/sh\r\necho clean-$((1 + 1)) >/dev/console\r\n").sees("clean-2")
 
 
-@pytest.mark.parametrize("by_its_owner", [True, False])
-def test_it_removes_itself_at_a_power_off_unless_that_comes_through_the_cloud(machine, by_its_owner):
+def test_a_stop_through_the_cloud_powers_it_off_and_removes_nothing(machine):
     m = machine(None, cold=True).start("#!/bin/sh\n", max_lifetime="1h").is_ready()
     m.sees("Cloud-init .* finished")
-    m.guest.monitor("system_powerdown") if by_its_owner else m.ssh("sudo poweroff")
+    m.guest.monitor("system_powerdown")
     m.ends(200)
-    assert ("removing the machine" in m.guest.console) != by_its_owner
+    assert "removing the machine" not in m.guest.console and "Restarting system" not in m.guest.console
+
+
+def test_its_own_power_off_becomes_a_reboot_and_muster_remove_ends_it(machine):
+    """On EC2, a power-off from inside would delete the disk."""
+    m = machine(None, cold=True).start("#!/bin/sh\necho results >/root/kept\npoweroff\n", max_lifetime="1h").is_ready()
+    m.sees("(?s)restarting instead of powering off.*Restarting system.*Cloud-init [^\n]* finished", 700)
+    assert m.ssh("sudo cat /root/kept") == "results\n" and "removing the machine" not in m.guest.console
+    m.ssh("sudo muster remove")
+    m.ends(200, "it was told to remove itself")

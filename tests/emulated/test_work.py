@@ -1,13 +1,16 @@
 """A runner comes up, whatever its set-up meets, and works."""
 
+import random
 import re
 
 import pytest
 
+from tests.acceptance.runner.support import encoded
 from tests.emulated.machine import BAKED
+from tests.emulated.qemu import OUTSIDE
 from tests.paths import REAL_CML
 from tests.sandbox import web
-from tests.sandbox.ci import TOKEN
+from tests.sandbox.ci import TOKEN, decoded
 
 INSTALL = "apt-get update -qq; apt-get install tool"
 GPU = """echo 0x10de >/vendor; mkdir /etc/systemd/system/cml.service.d
@@ -30,13 +33,15 @@ def close_the_list(m):
 
 def test_a_single_job_from_power_on(machine, agent):
     m = machine(agent, prepare="", cold=True, real_cml=True)
-    m.start("export FROM_SCRIPT=yes", single=True, idle_timeout=900).is_ready()
+    m.start("export FROM_SCRIPT=yes", single=True, idle_timeout=900, cml_sha256=None).is_ready()
     places = "/etc /run /tmp /var/lib/cloud /var/lib/muster /var/log /usr/local /proc/[0-9]*/{cmdline,environ}"
     search = f"grep -rlsa '{TOKEN[:-1]}[{TOKEN[-1]}]' {places}"  # a pattern that does not find itself
     as_user, as_root = m.ssh(f"{search}; echo ===; sudo {search}").split("===")
     assert not as_user.strip() and bool(as_root.strip()) == (agent == "cml")
 
-    seen = m.job("env; command -v cml docker")
+    assert ("/npm/cml" in m.outside.asked) == (agent == "cml")
+    seen = m.job("env; command -v cml docker; cml --version")
+    assert re.search(r"(?m)^(cml --version|0\.20\.6)$", seen)
     assert {"FROM_SCRIPT=yes", "/usr/local/bin/cml", "/usr/bin/docker"} <= set(seen.splitlines())
     assert TOKEN not in seen and m.outside.entry.credential not in seen
     m.ends(200, "ended: the agent has finished")
@@ -48,7 +53,28 @@ def test_jobs_outlast_the_idle_timeout_and_then_it_ends_the_runner(machine, agen
     assert "done" in m.job("sleep 180; echo done")  # past the guard's grace too
     assert "again" in m.job("echo again")
     m.ends(120, "muster-status: ended")
-    assert m.ec2.ci.statuses() == {}
+    assert bool(m.ec2.ci.statuses()) == (agent == "github")  # which has deleted the token that could sign it off
+
+
+def test_no_job_can_read_githubs_registration_token(machine):
+    m = machine("github", cold=True)
+    m.outside.jobs.put(f"curl --silent --fail {OUTSIDE}/latest/api/token || echo the-service-is-closed")
+    filler = f"# {random.Random(1).randbytes(1000).hex()}"  # so that the user data is compressed, as on EC2
+    m.start(filler, pre_install_script=f"export AWS_EC2_METADATA_SERVICE_ENDPOINT=http://{OUTSIDE}").is_ready()
+    assert "the-service-is-closed" in m.outside.results.get(timeout=300)
+    (token,) = m.ec2.ci.hub.tokens
+    forms = " ".join(
+        f"-e '{each[:20]}[{each[20]}]'" for each in (token, encoded(token))
+    )  # which do not find themselves
+    places = "/etc /run /tmp /var/lib/cloud /var/lib/muster /var/log /usr/local /root"
+    files = f"grep -rlsa {forms} {places} /proc/[0-9]*/{{cmdline,environ}}"
+    packed = f"find /var/lib/cloud /run/cloud-init -type f -exec zcat -f {{}} + | grep -ac {forms}"
+    assert m.job(f"{files}; {packed}") == "0\n"
+
+
+def test_the_token_in_gitlabs_user_data_is_dead_before_the_first_job(machine):
+    m = machine("gitlab").start().is_ready()
+    assert m.outside.entry.credential != decoded(m.user_data, "CREDENTIAL") and m.job("echo works") == "works\n"
 
 
 def test_the_gpu_driver_gets_its_reboot(machine, agent):
@@ -80,7 +106,6 @@ def test_a_script_that_logs_to_a_file_does_not_hide_the_agent(machine, agent):
     m.ends(120, "(?s)muster-status: ready.*muster-status: ended")
 
 
-@pytest.mark.parametrize("agent", ["github", "gitlab"])
 def test_an_agent_with_another_checksum_is_not_run(machine, agent):
     m = machine(agent)
     m.outside.altered = "linux-(x64|amd64)"

@@ -1,5 +1,6 @@
 """docs/guides/permissions.md, as the rights that each of its sections gives."""
 
+import fnmatch
 import functools
 import json
 import re
@@ -47,7 +48,6 @@ WITHOUT_A_CALL = {
         *(f"ec2:{verb}SecurityGroup{way}" for verb in ("Authorize", "Revoke") for way in ("Ingress", "Egress")),
     },
     "Runners on AWS": {*_ROLES, "ec2:CreateTags"},
-    "Runners on Azure": {"Microsoft.Compute/images/read", "Microsoft.Compute/galleries/images/versions/read"},
     "Runners on Google Cloud": {"compute.images.useReadOnly"},
 }
 """What a service demands of the caller by its documentation, and no server of the sandbox does."""
@@ -123,8 +123,13 @@ def families_of(test):
 def lacking(taken, families):
     """Those of the rights that the families' sections do not give."""
     given = set().union(*(sections()[title].callable for title in (COMMON, *families)))
-    return sorted(each for each in taken if not {each, each + WIDE} & given)
+    return sorted(each for each in taken if not any(_gives(right, each) for right in given))
 
 
 def unused(given, taken):
-    return sorted(each for each in given if not {each, each.removesuffix(WIDE)} & taken)
+    return sorted(right for right in given if not any(_gives(right, each) for each in taken))
+
+
+def _gives(right, taken):
+    """Azure's actions may have wildcards."""
+    return taken in (right, right.removesuffix(WIDE)) or (right.startswith("*") and fnmatch.fnmatchcase(taken, right))

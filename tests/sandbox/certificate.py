@@ -16,10 +16,10 @@ NAME = "service.sandbox.test"
 
 
 class Certificate:
-    def __init__(self, sandbox):
+    def __init__(self, sandbox, age=datetime.timedelta(hours=1)):
         key = ec.generate_private_key(ec.SECP256R1())
         name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "muster sandbox")])
-        start = datetime.datetime.now(datetime.UTC) - datetime.timedelta(hours=1)
+        start = datetime.datetime.now(datetime.UTC) - age
         hosts = x509.SubjectAlternativeName(
             [x509.IPAddress(ipaddress.ip_address(HOST)), *map(x509.DNSName, ("localhost", NAME))]
         )

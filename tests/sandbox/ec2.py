@@ -35,7 +35,7 @@ class Ec2:
     - `intercept(action, send)`: answers instead. `send()` lets the call through; None drops the connection.
 
     `launches` holds the parameters of each RunInstances that started an instance, by the machine's id,
-    and `key_material` its public key.
+    and `key_material` its public key. `closed_metadata` has the instances whose metadata service was turned off.
     """
 
     def __init__(self, sandbox):
@@ -48,7 +48,7 @@ class Ec2:
 
     def reset(self):
         self.full, self.denied, self.guest, self.intercept = {}, set(), self.ci.boot, None
-        self.calls, self.key_material = collections.Counter(), {}
+        self.calls, self.key_material, self.closed_metadata = collections.Counter(), {}, set()
 
     def client(self, region=REGIONS[0], *key):
         """Goes straight to moto."""
@@ -95,6 +95,8 @@ class Ec2:
                     return self._launch(request, given)
             if action == "GetConsoleOutput":
                 return self._console(given)
+            if action == "ModifyInstanceMetadataOptions":
+                self.closed_metadata |= {given["InstanceId"]} if given.get("HttpEndpoint") == "disabled" else set()
             if action == "DeleteSecurityGroup":
                 with self._lock:
                     return self._delete_group(request, given)
@@ -112,8 +114,12 @@ class Ec2:
             return failure(400, "InvalidParameterValue", "User data is limited to 16384 bytes")
         if not client.describe_key_pairs(Filters=[{"Name": "key-name", "Values": [given["KeyName"]]}])["KeyPairs"]:
             return failure(400, "InvalidKeyPair.NotFound", "The key pair does not exist")
-        (subnet,) = client.describe_subnets(SubnetIds=[given["SubnetId"]])["Subnets"]
-        wanted = [{"Name": "group-id", "Values": [given["SecurityGroupId.1"]]}]
+        own = "NetworkInterface.1." * ("NetworkInterface.1.DeviceIndex" in given)
+        if own and given.keys() & {"SubnetId", "SecurityGroupId.1"}:
+            message = "Network interfaces and an instance-level subnet or security groups may not be specified together"
+            return failure(400, "InvalidParameterCombination", message)
+        (subnet,) = client.describe_subnets(SubnetIds=[given[f"{own}SubnetId"]])["Subnets"]
+        wanted = [{"Name": "group-id", "Values": [given[f"{own}SecurityGroupId.1"]]}]
         if not (groups := client.describe_security_groups(Filters=wanted)["SecurityGroups"]):
             return failure(400, "InvalidGroup.NotFound", "The security group does not exist")
         if subnet["VpcId"] != groups[0]["VpcId"]:

@@ -100,9 +100,12 @@ class FakeCloud:
     def principal(self, request):
         return self.tokens.get((request.headers.get("Authorization") or "").removeprefix("Bearer "))
 
-    def lacks(self, principal, needed):
-        """The first of the permissions that the principal does not have."""
+    def note(self, principal, needed):
         if principal == CALLER:
             self._ledger.note(*needed)
+
+    def lacks(self, principal, needed):
+        """The first of the permissions that the principal does not have."""
+        self.note(principal, needed)
         granted = self.permissions.get(principal, needed if principal == CALLER else ())
         return next((each for each in needed if each not in granted), None)

@@ -1,6 +1,10 @@
+import datetime
+import types
+
 import pytest
 
 from resources.clients.http import Http, same_origin
+from tests.sandbox.certificate import Certificate
 from tests.sandbox.loopback import HOST
 from tests.sandbox.web import Response, Server, reply
 from tfplugin import CallError, Throttled, Unsure
@@ -72,3 +76,11 @@ def test_netrc_does_not_replace_the_token(tmp_path, monkeypatch):
 )
 def test_a_default_port_makes_no_other_origin(link, same):
     assert same_origin("https://a.test", link) == same
+
+
+@pytest.mark.parametrize("days", [-2, 40])
+def test_a_certificate_that_is_refused_for_its_dates_names_the_clock(tmp_path, monkeypatch, days):
+    certificate = Certificate(types.SimpleNamespace(dir=tmp_path), datetime.timedelta(days))
+    monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(certificate.path))
+    with Server(lambda _: reply(200, {}), certificate.context) as server:
+        assert "This machine's clock says" in failure(server.url).detail

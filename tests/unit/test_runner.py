@@ -48,16 +48,21 @@ def test_ids_are_in_the_go_providers_format():
 )
 def test_github_addresses(repo, api):
     assert github.runners_url(ci.address(repo)) == f"{api}/actions/runners"
-    agent = github.GitHub.outline(ci.address(repo), Wanted("cml-a", ["cml"], False, 300, [], False))
+    agent = github.GitHub.outline(ci.address(repo), Wanted("cml-a", ["cml"], False, 300, [], False, False, ""))
     assert "www." not in agent.arguments[0]
 
 
 @pytest.mark.parametrize(
-    ("version", "end"),
-    [("V0.18.1", "/download/v0.18.1"), ("Latest", "/latest/download"), ("0.9.2", "npm @dvcorg/cml@0.9.2")],
+    ("version", "sha256", "end"),
+    [
+        ("V0.18.1", "abc", "/download/v0.18.1 abc"),
+        ("Latest", "abc", "/latest/download abc"),
+        ("Latest", "", "npm --ignore-scripts -- @dvcorg/cml@latest"),
+        ("", "", "npm --ignore-scripts --before=2025-01-01 -- @dvcorg/cml@0.20.6"),
+    ],
 )
-def test_cml_versions(version, end):
-    assert boot.cml_source(version).endswith(end)
+def test_cml_versions(version, sha256, end):
+    assert " ".join(boot.cml_source(version, sha256)).endswith(end)
 
 
 @pytest.mark.parametrize(

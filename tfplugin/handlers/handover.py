@@ -1,12 +1,15 @@
-"""A note from a plan to its apply, for a create that the host tells nothing.
+"""Notes from one provider process to a later one, for what the host does not pass on.
 
-The two run in different processes, and under create_before_destroy nothing of the old object reaches
-the new one's create. The note is a file in the CLI's data folder, so it reaches only an apply that has that folder.
+A plan and its apply run in different processes, and nothing of a tainted object reaches the create that replaces it.
+A provider that is killed tells the host nothing at all. A note is a file in the CLI's data folder, so it reaches only
+a command that has that folder.
 """
 
 import contextlib
+import fcntl
 import json
 import os
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from tfplugin.base.logs import log
@@ -29,13 +32,42 @@ class Handover:
         except OSError as error:
             log.info("no note for the apply: %s", error)
 
+    @contextlib.contextmanager
+    def holding(self, key: str) -> Iterator[Callable[[dict[str, Any]], None]]:
+        """Gives a function that writes a note, which is removed at the end. It stays only if this process dies."""
+        with contextlib.ExitStack() as stack:
+            locked = False
+
+            def write(note: dict[str, Any]) -> None:
+                nonlocal locked
+                with contextlib.suppress(OSError):
+                    if not locked:
+                        os.makedirs(self._folder, 0o700, exist_ok=True)
+                        file = stack.enter_context(open(os.path.join(self._folder, key), "w"))
+                        stack.callback(self.remove, key)
+                        locked = True
+                        fcntl.flock(file, fcntl.LOCK_EX)
+                self.put(key, note)
+
+            yield write
+
     def remove(self, key: str) -> None:
         with contextlib.suppress(OSError):
             os.remove(os.path.join(self._folder, key))
 
     def notes(self) -> dict[str, dict[str, Any]]:
+        """Without those that a running process is `holding`."""
         found = {}
         for key in sorted(os.listdir(self._folder)) if os.path.isdir(self._folder) else ():
             with contextlib.suppress(OSError, ValueError), open(os.path.join(self._folder, key)) as file:
-                found[key] = json.load(file)
+                if not _is_held(file.fileno()):
+                    found[key] = json.load(file)
         return found
+
+
+def _is_held(descriptor: int) -> bool:
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:  # some network file systems have no locks
+        return isinstance(error, BlockingIOError)
+    return False

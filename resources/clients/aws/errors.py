@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from resources.clients import trust
+from resources.clients import clock, trust
 from resources.clients.failures import failed, kind_of, not_an_answer
 from tfplugin import CallError, Problem, SignInFailed, Throttled, Transient, UnknownValue, Unsure
 
@@ -15,13 +15,9 @@ NO_REGION = "Set AWS_REGION, or the provider's `region`."
 _THROTTLED = ("Throttl", "TooManyRequests", "RequestLimitExceeded", "SlowDown")
 _RENEW = "Renew the AWS credentials and run the command again."
 _CURES = {"ExpiredToken": _RENEW, "ExpiredTokenException": _RENEW, "RequestExpired": _RENEW, "NoRegionError": NO_REGION}
-BAD_KEYS = tuple(
-    f"({code})"
-    for code in (
-        *("ExpiredToken", "ExpiredTokenException", "RequestExpired", "AuthFailure", "InvalidClientTokenId"),
-        *("UnrecognizedClientException", "InvalidSignatureException", "SignatureDoesNotMatch"),
-    )
-)
+_BAD_SIGNATURE = ("RequestExpired", "AuthFailure", "InvalidSignatureException", "SignatureDoesNotMatch")
+_BAD_KEY = ("ExpiredToken", "ExpiredTokenException", "InvalidClientTokenId", "UnrecognizedClientException")
+BAD_KEYS = tuple(f"({code})" for code in (*_BAD_SIGNATURE, *_BAD_KEY))
 """How the summary ends when a service refuses the keys themselves."""
 _UNTRUSTED = r"CERTIFICATE_VERIFY_FAILED|\[X509|PEM lib|doesn't match|\[Errno (2|13|20|21)\]"
 """A bad certificate, or a bad file of authorities, as against a TLS connection that broke."""
@@ -39,15 +35,18 @@ def translate(doing: str, error: Exception, *, sent: bool) -> BaseException:
 
     code, message, status, wait = type(error).__name__, str(error), 0, None
     kind: type[CallError] = CallError
-    cure, cause = "", getattr(error, "kwargs", {}).get("error")
+    cure, skew, cause = "", "", getattr(error, "kwargs", {}).get("error")
     if isinstance(error, exceptions.ClientError):
         code, message = (str(error.response.get("Error", {}).get(key) or "") for key in ("Code", "Message"))
         about = error.response.get("ResponseMetadata", {})
         status, wait = about.get("HTTPStatusCode", 0), about.get("HTTPHeaders", {}).get("retry-after")
         kind = Throttled if any(word in code for word in _THROTTLED) else kind_of(status)
         message = "the answer is a page" if message.lstrip().startswith("<") else message
+        if code in (*_BAD_SIGNATURE, "RequestTimeTooSkewed"):
+            skew = clock.skew(about.get("HTTPHeaders", {}).get("date"))
     elif isinstance(error, exceptions.SSLError | exceptions.ProxyConnectionError) and re.search(_UNTRUSTED, str(cause)):
-        message, cure = f"{message.partition('?')[0].removesuffix(str(cause)).strip()}: {cause}", _TRUST
+        message = f"{message.partition('?')[0].removesuffix(str(cause)).strip()}: {cause}"
+        cure = clock.certificate_dates(cause) or _TRUST
     elif isinstance(cause, LocationValueError):  # its text quotes a part of the address, perhaps of the password
         message, cure = "the proxy's address cannot be read", _PROXY
     elif isinstance(error, exceptions.ProxyConnectionError):
@@ -65,6 +64,8 @@ def translate(doing: str, error: Exception, *, sent: bool) -> BaseException:
     if not sent and kind is not Throttled:
         kind = SignInFailed if kind is CallError else Transient
     failure = failed(kind, doing, code, message, status, cure or _CURES.get(code, ""), wait)
+    if skew:  # in the summary, which is all that the CML CLI shows. It then no longer ends as one of BAD_KEYS
+        failure.summary, failure.detail = f"{failure.summary}. {skew}", ""
     if not sent:  # a handler would take STS's or SSO's words for those of its own service
         failure.code, failure.message, failure.status = "", "", 0
     return failure

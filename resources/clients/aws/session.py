@@ -48,9 +48,14 @@ class Aws:
     @property
     def region(self) -> str:
         """The provider's region."""
-        if not (region := self.named_region or self._instance_region):
+        if not (region := self.any_region):
             raise Problem("No AWS region is set.", NO_REGION)
         return region
+
+    @property
+    def any_region(self) -> str:
+        """The same, or empty if there is none."""
+        return self.named_region or self._instance_region
 
     @functools.cached_property
     def _instance_region(self) -> str:

@@ -46,6 +46,11 @@ def api_version(path: str) -> str:
     return VERSIONS[rest.partition("/")[0] if below else ""]
 
 
+def is_unreadable(error: CallError) -> bool:
+    """The caller may not read it, or Azure does not show it."""
+    return error.status in (403, 404) and not isinstance(error, Transient)
+
+
 def client_secret() -> tuple[str, str, str] | None:
     """The tenant, the client and its secret, if the caller has one."""
     from resources.clients.azure import sign_in
@@ -74,7 +79,18 @@ class Azure:
         return self._ctx.retry(lambda: self.once(doing, method, path, body, **query), seconds=BUSY_SECONDS)
 
     def once(self, doing: str, method: str, path: str, body: object = None, **query: str) -> Reply:
-        return self._send(doing, method, endpoint() + path, body, query | {"api-version": api_version(path)})
+        return self._send(doing, method, endpoint() + path, body, {"api-version": api_version(path)} | query)
+
+    def put_new(self, doing: str, path: str, body: object) -> Reply:
+        """A PUT that fails with the status 412 if the resource exists, as it does after a lost answer."""
+        query, headers = {"api-version": api_version(path)}, {"If-None-Match": "*"}
+        send = functools.partial(self._send, doing, "PUT", endpoint() + path, body, query, conditions=headers)
+        return self._ctx.retry(send, seconds=BUSY_SECONDS)
+
+    def array(self, doing: str, path: str) -> list[dict[str, Any]]:
+        """For the few listings that are a bare JSON array."""
+        query = {"api-version": api_version(path)}
+        return list(self._ctx.retry(lambda: self._send(doing, "GET", endpoint() + path, None, query, form=list)).json)
 
     def find(self, doing: str, path: str, **query: str) -> dict[str, Any] | None:
         try:
@@ -136,16 +152,20 @@ class Azure:
         query: Mapping[str, str] | None = None,
         *,
         may_be_empty: bool = False,
+        conditions: Mapping[str, str] | None = None,
+        form: type = dict,
     ) -> Reply:
         if not same_origin(endpoint(), url):
             raise Problem(f"{doing} failed: a link leads away from the Resource Manager's address (ForeignOperation)")
 
-        call = functools.partial(self._http.call, doing, method, url, query=query, body=body, error=_failure)
+        def call(headers: Mapping[str, str]) -> Reply:
+            headers = {**headers, **(conditions or {})}
+            return self._http.call(doing, method, url, headers=headers, query=query, body=body, error=_failure)
 
         def attempt(sending: Sending) -> Reply:
             reply = call_as(self._caller, sending, call)
             started = method == "DELETE" or reply.status == 202 or "Azure-AsyncOperation" in reply.headers
-            if not isinstance(reply.json, dict) or not (reply.json or started or may_be_empty):
+            if not isinstance(reply.json, form) or (reply.json == {} and not (started or may_be_empty)):
                 raise not_an_answer(doing, reply.status)
             return reply
 

@@ -54,8 +54,9 @@ def own_key() -> dict[str, Any]:
 class Gcp:
     """One API, `compute` or `iam`, for one operation. Paths start with `projects/`."""
 
-    def __init__(self, clients: Clients, ctx: Operation, api: str = "compute") -> None:
-        self._ctx, self._http, self._caller = ctx, clients.get(Http), clients.get(_Caller)
+    def __init__(self, clients: Clients, ctx: Operation, api: str = "compute", *, go_order: bool = False) -> None:
+        """For `go_order`, see `SignIn`."""
+        self._ctx, self._http, self._caller = ctx, clients.get(Http), clients.get(_GoCaller if go_order else _Caller)
         self._root = endpoint(api)
 
     @functools.cached_property
@@ -132,6 +133,8 @@ class Gcp:
 
 
 class _Caller:
+    go_order = False
+
     def __init__(self, _: Clients) -> None:
         self.pace, self._lock = Pace(), threading.Lock()
         self._sign_in: SignIn | None = None
@@ -150,9 +153,13 @@ class _Caller:
         from resources.clients.gcp.sign_in import SignIn
 
         with self._lock:
-            sign_in = self._sign_in = self._sign_in or SignIn()
+            sign_in = self._sign_in = self._sign_in or SignIn(go_order=self.go_order)
             self.who = ", as ".join([sign_in.source.name, *sign_in.acts_as[-1:]])
             return use(sign_in)
+
+
+class _GoCaller(_Caller):
+    go_order = True
 
 
 def _project_of(path: str) -> str:

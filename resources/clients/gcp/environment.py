@@ -45,6 +45,13 @@ def gcloud_folder() -> Path:
     return Path(value("CLOUDSDK_CONFIG") or os.path.expanduser("~/.config/gcloud"))
 
 
+def explicit() -> Source | None:
+    """The source that a variable names. It goes before a login, and before the service account of this machine."""
+    if first(KEY_VARIABLE, FILE_VARIABLE):
+        return before_the_machine()
+    return after_the_machine() if first(*PROVIDER_VARIABLES, *GCLOUD_VARIABLES) else None
+
+
 def before_the_machine() -> Source | None:
     """The source that goes before the service account of this machine."""
     if text := value(KEY_VARIABLE):
@@ -101,8 +108,9 @@ def quota_project(source: Source) -> str:
     return "" if named.isupper() else named  # such as CURRENT_PROJECT
 
 
-def named_project(source: Source) -> str:
-    """For two sources a key's own project comes first: that is where the Go provider put the machines in state."""
+def named_project(source: Source, *, go_order: bool) -> str:
+    if not go_order and (named := value(*_PROVIDER_PROJECT)):
+        return named
     own = (source.key or {}).get("project_id") if source.kind in ("muster", "file") else None
     return str(own or value(*(_PROVIDER_PROJECT if source.kind == "provider" else ()), *_PROJECT, "GOOGLE_PROJECT"))
 

@@ -36,10 +36,14 @@ _auth, _User, _Impersonated, _scoped = _untyped
 class SignIn:
     """One source's credentials, for one thread at a time."""
 
-    def __init__(self) -> None:
-        self._session = TokenSession()
+    def __init__(self, *, go_order: bool = False) -> None:
+        """With `go_order`, as in iterative/iterative, a login or this machine's account beats the variables of
+        hashicorp/google and gcloud, and a key's own project beats GOOGLE_PROJECT.
+        """
+        self._session, self._go_order = TokenSession(), go_order
         self._transport = Request(self._session)
-        self.source = environment.before_the_machine() or self._later_source()
+        explicit = None if go_order else environment.explicit()
+        self.source = explicit or environment.before_the_machine() or self._later_source()
         self.acts_as = environment.impersonation(self.source)
         self._inferred: str | None = None
         self._quota = environment.quota_project(self.source)
@@ -57,7 +61,8 @@ class SignIn:
     @functools.cached_property
     def project(self) -> str:
         with self._explained():
-            found = environment.named_project(self.source) or next(filter(None, self._implied_projects()), "")
+            named = environment.named_project(self.source, go_order=self._go_order)
+            found = named or next(filter(None, self._implied_projects()), "")
         return environment.checked_project(str(found))
 
     def _implied_projects(self) -> Iterator[str | None]:

@@ -12,7 +12,7 @@ import urllib3
 from urllib3.exceptions import ConnectTimeoutError, HTTPError, ProxyError, SSLError
 
 from resources import __version__
-from resources.clients import trust
+from resources.clients import clock, trust
 from resources.clients.kube.addresses import Address, basic
 from resources.clients.kube.kubeconfig import Entry, material
 from tfplugin import CallError, Problem, Transient, Unsure, private_folder
@@ -82,7 +82,8 @@ class Transport:
         said, cure = str(cause.__cause__ or cause), _PROXY_CURE if self._proxy else ""
         silence = f"{doing} failed: no answer from {where}: {said}"
         if isinstance(cause, SSLError) and re.search("CERTIFICATE|WRONG_VERSION|RECORD_LAYER_F|UNKNOWN_CA|match", said):
-            return CallError(f"No trusted connection to {where}: {said}", self._distrust)
+            fix = clock.certificate_dates(said) or self._distrust
+            return CallError(f"No trusted connection to {where}: {said}", fix)
         if isinstance(cause, ValueError):
             return CallError(f"Cannot call {where}: {said}", "Check the address.")
         if re.search(r"Tunnel connection failed: 40[1357]|SOCKS5 authentication", said):

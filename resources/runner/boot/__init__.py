@@ -17,6 +17,12 @@ CML_VERSION = "0.20.6"
 SLACK_SECONDS = 60
 """How long after its idle timeout an agent that should have ended by itself is stopped."""
 
+GITLAB_RELEASE = "https://gitlab-runner-downloads.s3.amazonaws.com/latest"
+
+_CML_DEPENDENCIES_BEFORE = "2025-01-01"
+"""Soon after the release of CML_VERSION. npm then takes no dependency that was published later."""
+_AHEAD_SECONDS = 300
+"""How long before a cloud's own deadline CML is killed, which would take that shutdown for a Spot interruption."""
 _RELEASES = "https://github.com/iterative/cml/releases"
 
 
@@ -38,13 +44,21 @@ class Launch(NamedTuple):
     pre_install_script: bytes
     startup_script: bytes
     setup_seconds: int
+    driver: str
+    cml_sha256: str
+    agent_sha256: str
+    reruns: bool
+    """CML restarts the pipeline of a job that a shutdown interrupts."""
 
 
 def for_runner(launch: Launch, cloud: Backend, spec: Spec, keys: Mapping[str, str]) -> Boot:
     agent, scripts = launch.agent, (_clean(launch.pre_install_script), _clean(launch.startup_script))
     early, late = scripts if cloud.container else map(_packed, scripts)
+    credential = agent.credential.encode()
+    if len(credential) > 1000 and not cloud.container:  # GitHub's configuration for one job
+        credential = _packed(credential)
     secrets = {
-        "MUSTER_CREDENTIAL": _encoded(agent.credential.encode()),
+        "MUSTER_CREDENTIAL": _encoded(credential),
         "MUSTER_DOWNLOADS": _encoded(agent.downloads.encode()),
         "MUSTER_PRE_INSTALL_SCRIPT": _encoded(early),
         "MUSTER_STARTUP_SCRIPT": _encoded(late),
@@ -55,28 +69,34 @@ def for_runner(launch: Launch, cloud: Backend, spec: Spec, keys: Mapping[str, st
     settings = {
         "MUSTER_NAME": spec.id,
         "MUSTER_AGENT": agent.name,
-        "MUSTER_ARGUMENTS": _encoded("".join(f"{each}\0" for each in agent.arguments).encode()),
+        "MUSTER_DRIVER": launch.driver,
+        "MUSTER_AGENT_SHA256": launch.agent_sha256,
+        "MUSTER_ARGUMENTS": _encoded_list(agent.arguments),
         "MUSTER_URL": _encoded(agent.url.encode()),
-        "MUSTER_CML": _encoded(cml_source(launch.cml_version).encode()),
+        "MUSTER_CML": _encoded_list(cml_source(launch.cml_version, launch.cml_sha256)),
+        "MUSTER_PROBE": _encoded(cloud.user_data_probe(spec).encode()),
+        "MUSTER_RERUNS": "yes" * launch.reruns,
         "MUSTER_HIDES_TOKEN": "yes" * hides_token,
         "MUSTER_SINGLE": "yes" * launch.single,
         "MUSTER_SETUP_SECONDS": str(max(1, launch.setup_seconds)),
         "MUSTER_IDLE_SECONDS": str(min(max(0, launch.idle_seconds), 2**31)),
         "MUSTER_SLACK_SECONDS": str(0 if agent.name == "github" else SLACK_SECONDS),
     }
-    parts = ("work", "watch", agent.name)
+    parts = ["work", "watch", *[f"fetch_{launch.driver}"] * (launch.driver != "bitbucket"), agent.name]
     if cloud.container:
         return Boot(_script("container", settings, *parts, "container"), secrets)
-    return Boot(_script("runner", settings | _removal(cloud, spec, keys) | secrets, *parts, "packages", "machine"))
+    lifetime = spec.max_lifetime or 0
+    if cloud.native_deadline:
+        lifetime = max(lifetime - _AHEAD_SECONDS, lifetime // 2) if launch.reruns else 0
+    removal = _removal(cloud, spec, keys, lifetime)
+    return Boot(_script("runner", settings | removal | secrets, *parts, "packages", "machine"))
 
 
 def for_machine(user_data: str, cloud: Backend, spec: Spec, keys: Mapping[str, str]) -> Boot:
     user_data = _clean(user_data.encode()).decode()
-    if not spec.max_lifetime or cloud.container:
+    if not spec.max_lifetime or cloud.native_deadline:
         return Boot(user_data)
-    removal = _removal(cloud, spec, keys)
-    if cloud.native_deadline:
-        return Boot(user_data, at_shutdown=_script("leave", removal, "machine") if removal["MUSTER_TEARDOWN"] else "")
+    removal = _removal(cloud, spec, keys, spec.max_lifetime)
     return Boot(_behind_hook(_script("timer", removal, "machine"), user_data))
 
 
@@ -87,14 +107,19 @@ def cml_release(version: str) -> tuple[int, ...] | None:
     return tuple(map(int, number.groups())) if number else None
 
 
-def cml_source(version: str) -> str:
-    """`release ADDRESS` or `npm SPEC`. Releases have had executables since 0.10.0."""
-    if version.lower() == "latest":
-        return f"release {_RELEASES}/latest/download"
+def cml_source(version: str, sha256: str) -> list[str]:
+    """`release`, an address and its checksum; or `npm` and its arguments.
+
+    CML publishes no checksum of its executables, so one is used only if the user gives that.
+    """
     if not (release := cml_release(version)):
-        return f"npm {version}"
-    number = (version or CML_VERSION).lstrip("vV")
-    return f"npm @dvcorg/cml@{number}" if release < (0, 10) else f"release {_RELEASES}/download/v{number}"
+        return ["npm", "--", version]
+    latest, number = version.lower() == "latest", (version or CML_VERSION).lstrip("vV")
+    if sha256:
+        return ["release", f"{_RELEASES}/{'latest/download' if latest else f'download/v{number}'}", sha256]
+    pinned = not latest and release <= (cml_release(CML_VERSION) or ())
+    options = ["--ignore-scripts", *[f"--before={_CML_DEPENDENCIES_BEFORE}"] * pinned]
+    return ["npm", *options, "--", f"@dvcorg/cml@{'latest' if latest else number}"]
 
 
 def _clean(script: bytes) -> bytes:
@@ -126,15 +151,15 @@ def _behind_hook(hook: str, user_data: str) -> str:
     return MIMEMultipart(_subparts=[part(hook, "00-muster", "text/cloud-boothook"), own]).as_string()
 
 
-def _removal(cloud: Backend, spec: Spec, keys: Mapping[str, str]) -> dict[str, str]:
+def _removal(cloud: Backend, spec: Spec, keys: Mapping[str, str], lifetime: int) -> dict[str, str]:
     exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in keys.items())
     teardown = _encoded((exports + cloud.teardown(spec)).encode())
     if keys:
         hide(teardown)
     return {
         "MUSTER_TEARDOWN": teardown,
-        "MUSTER_REMOVAL_SECONDS": str(cloud.removal_seconds),
-        "MUSTER_LIFETIME": str(0 if cloud.native_deadline else spec.max_lifetime or 0),
+        "MUSTER_REMOVAL_SECONDS": "" if cloud.removal_seconds is None else str(cloud.removal_seconds),
+        "MUSTER_LIFETIME": str(lifetime),
     }
 
 
@@ -147,6 +172,10 @@ def _packed(script: bytes) -> bytes:
 
 def _encoded(data: bytes) -> str:
     return base64.b64encode(data).decode()
+
+
+def _encoded_list(words: Sequence[str]) -> str:
+    return _encoded("".join(f"{each}\0" for each in words).encode())
 
 
 def _script(mode: str, settings: Mapping[str, str], *parts: str) -> str:

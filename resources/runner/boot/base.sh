@@ -1,7 +1,7 @@
 # What every mode needs. The provider joins these files behind its settings, and drops comments and indentation.
 # `muster_dir` survives a reboot and `muster_live` does not. Users' scripts run in the same shell, hence the prefix.
 
-# The provider reads these lines: `ready`, `job started`, `failed: WHY` and `ended: WHY`.
+# The provider reads these lines: `registered`, `ready`, `job started`, `failed: WHY` and `ended: WHY`.
 muster_say() {
   printf 'muster-status: %s\n' "$*" >&2
 }
@@ -19,7 +19,7 @@ muster_retry() {
 muster_unpack() {
   local name variable filter=(gzip -cdf)
   [[ $MUSTER_MODE == runner ]] || filter=(cat)
-  for name in arguments cml credential downloads teardown url pre_install_script startup_script; do
+  for name in arguments cml credential downloads probe teardown url pre_install_script startup_script; do
     variable=MUSTER_${name^^}
     (umask 077 && printf %s "${!variable-}" | base64 -d | "${filter[@]}" >"$muster_dir/$name")
     unset "$variable"

@@ -1,7 +1,26 @@
 # CML's own runner, which registers and unregisters itself with the caller's token.
 
+# The machine asks, since the provider may be unable to reach the server.
+muster_ask_for_agent() {
+  local each checksum wanted=linux-x64
+  [[ $(uname -m) != aarch64 ]] || wanted=linux-arm64
+  muster_download "$(<"$muster_dir/url")/downloads" "$muster_dir/offers" --header @- \
+    <<<"Authorization: Bearer $(<"$muster_dir/credential")" || return
+  while read -r -d '}' each; do
+    [[ $(muster_field "$each" os)-$(muster_field "$each" architecture) == "$wanted" ]] || continue
+    checksum=$(muster_field "$each" sha256_checksum) checksum=${checksum:-$MUSTER_AGENT_SHA256}
+    [[ $checksum ]] || ! echo "GitHub gives no checksum for its agent: set agent_sha256" >&2 || exit 1
+    echo "$(uname -m) $(muster_field "$each" download_url) ${checksum,,} $(muster_field "$each" temp_download_token)"
+  done <"$muster_dir/offers" >"$muster_dir/downloads"
+}
+
+# CML would download the service's agent unchecked. It uses one that is in its folder: GitHub's if `.runner` is there.
 muster_install_agent() {
-  :
+  if [[ $MUSTER_DRIVER == github ]]; then
+    muster_retry muster_ask_for_agent
+    : >"$muster_folder/.runner"
+  fi
+  [[ $MUSTER_DRIVER == bitbucket ]] || muster_fetch_agent
 }
 
 muster_start_agent() {

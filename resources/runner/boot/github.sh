@@ -1,29 +1,32 @@
 # GitHub's agent. The credential is a one-job configuration with `single`, and else a registration token.
 
-# Each line of `downloads` has an architecture, an address, a checksum or `-`, and perhaps a token for the address.
-muster_fetch_agent() {
-  local machine address checksum token file=$muster_folder/agent.tar.gz
-  read -r machine address checksum token < <(grep "^$(uname -m) " "$muster_dir/downloads")
-  [[ $machine ]] || ! echo "GitHub offers no agent for $(uname -m)" >&2 || exit 1
-  muster_download "$address" "$file" ${token:+--header "Authorization: Bearer $token"} || return
-  [[ $checksum == - ]] || muster_verify "$file" "$checksum"
-}
-
 # The agent takes each option from a variable, and unsets it.
 muster_configure() {
   ACTIONS_RUNNER_INPUT_TOKEN=$(<"$muster_dir/credential") RUNNER_ALLOW_RUNASROOT=1 env "$@"
 }
 
+# A registration token could register other runners for an hour, and jobs are root. So before the first job it leaves
+# this disk, with cloud-init's and waagent's copies of the user data, and the provider closes the metadata service.
+muster_forget_token() {
+  local file
+  for file in "$muster_dir/credential" /var/lib/cloud/instances/*/{user-data*,obj.pkl,scripts/part-*} \
+    /run/cloud-init/instance-data*.json /var/lib/waagent/{ovf-env.xml,CustomData}; do
+    [[ ! -f $file ]] || shred --iterations=1 --remove "$file"
+  done
+  muster_say registered
+  muster_step "waiting for the provider to hide the user data"
+  while [[ -s $muster_dir/probe ]] && bash "$muster_dir/probe" >/dev/null; do sleep 2; done
+}
+
 muster_install_agent() {
-  muster_retry muster_fetch_agent
-  tar --extract --gzip --no-same-owner --file "$muster_folder/agent.tar.gz" --directory "$muster_folder"
-  rm "$muster_folder/agent.tar.gz"
+  muster_fetch_agent
   if [[ $(ldconfig -p 2>/dev/null) != *libicu* ]]; then
     muster_retry muster_with_apt "$muster_folder/bin/installdependencies.sh"
   fi
   [[ $MUSTER_SINGLE ]] && return
   muster_step "registering the agent"
   muster_retry muster_configure "${muster_arguments[@]}" "$muster_folder/config.sh" --unattended --replace
+  muster_forget_token
 }
 
 muster_start_agent() {
@@ -51,8 +54,7 @@ muster_if_unlimited() {
   [[ ! -e $muster_live/ready ]] || ((MUSTER_IDLE_SECONDS)) || "$@"
 }
 
-# This works only while the registration token lasts.
+# That would take the registration token. GitHub drops an entry that stays offline, and so does the next apply.
 muster_unregister() {
-  [[ -z $MUSTER_SINGLE && -e $muster_dir/folder ]] || return 0
-  muster_configure timeout 30 "$(<"$muster_dir/folder")/config.sh" remove </dev/null
+  :
 }

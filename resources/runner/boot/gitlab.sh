@@ -1,17 +1,22 @@
 # GitLab's agent. The credential is this runner's own token. Options that a user's script has exported still count.
 
-muster_fetch_agent() {
-  local file=binaries/gitlab-runner-linux-amd64 release checksum
-  [[ $(uname -m) != aarch64 ]] || file=${file%amd64}arm64
-  release=$(<"$muster_dir/downloads")
-  muster_download "$release/release.sha256" "$muster_dir/checksums" || return
-  read -r checksum _ < <(grep -E "[[:space:]*/]$file\$" "$muster_dir/checksums")
-  muster_download "$release/$file" "$muster_dir/gitlab-runner" && muster_verify "$muster_dir/gitlab-runner" "$checksum"
+# Posts the runner's token to a path of the API. Further options follow the path.
+muster_ask_gitlab() {
+  curl --fail --silent --show-error --max-time 20 ${CI_SERVER_TLS_CA_FILE:+--cacert "$CI_SERVER_TLS_CA_FILE"} "${@:2}" \
+    --data-urlencode "token@$muster_dir/credential" "$(<"$muster_dir/url")/api/v4/$1"
+}
+
+# Jobs in containers may read the user data, but not this disk. After the exchange, the token in the user data is dead.
+muster_exchange_token() {
+  local answer token
+  answer=$(muster_ask_gitlab runners/reset_authentication_token) && token=$(muster_field "$answer" token) &&
+    [[ $token ]] && printf %s "$token" >"$muster_dir/credential"
 }
 
 muster_install_agent() {
-  muster_retry muster_fetch_agent
-  chmod 755 "$muster_dir/gitlab-runner"
+  muster_fetch_agent
+  muster_step "exchanging the runner's token"
+  muster_retry muster_exchange_token
 }
 
 muster_start_agent() {
@@ -30,7 +35,7 @@ muster_start_agent() {
     [[ $(uname -m) != aarch64 ]] || image=ubuntu:24.04 # CML's are for x86-64 only
     muster_arguments+=(--executor=docker "--docker-image=$image")
   fi
-  exec "$muster_dir/gitlab-runner" --log-format=json --log-level=info run-single "${muster_arguments[@]}"
+  exec "$muster_folder/gitlab-runner" --log-format=json --log-level=info run-single "${muster_arguments[@]}"
 }
 
 # The agent logs a job's end before it sends the result, which it tries for some minutes.
@@ -53,6 +58,5 @@ muster_on_no_answer() {
 }
 
 muster_unregister() {
-  curl --fail --silent --show-error --max-time 20 --retry 2 --retry-max-time 30 --request DELETE \
-    --data-urlencode "token@$muster_dir/credential" "$(<"$muster_dir/url")/api/v4/runners"
+  muster_ask_gitlab runners --retry 2 --retry-max-time 30 --request DELETE
 }

@@ -1,5 +1,5 @@
 # A VM's units. muster-guard depends on no other unit and outlives a shutdown, so that nothing can keep it from
-# ending the machine. muster-leave stops while there is still a network. cml.service holds all that may fail or hang.
+# ending the machine. muster-leave runs at a shutdown. cml.service holds all that may fail or hang.
 
 muster_unit() {
   printf '%s\n' "${@:2}" StandardOutput=journal+console >"/etc/systemd/system/$1"
@@ -8,6 +8,8 @@ muster_unit() {
 
 muster_install() {
   local program=/usr/local/sbin/muster stuck=none online=(Wants=network-online.target After=network-online.target)
+  # On a plain machine it stops after every other service. On a runner it stops while there is still a network.
+  local leave=(DefaultDependencies=no Conflicts=shutdown.target 'Before=basic.target shutdown.target' After=local-fs.target)
   [[ -e $muster_dir/installed ]] && return # user data may run at every boot
   trap 'muster_say "failed: could not install the services"; muster_end' EXIT
   set -e
@@ -19,7 +21,8 @@ muster_install() {
   chmod 755 "$program"
   muster_units=()
   if [[ $MUSTER_MODE == runner ]]; then
-    stuck=poweroff-force
+    stuck=poweroff-force leave=("${online[@]}")
+    ! muster_must_stay_on || stuck=reboot-force
     muster_unit cml.service '[Install]' WantedBy=multi-user.target \
       '[Unit]' "${online[@]}" 'After=docker.service muster-leave.service' \
       '[Service]' "ExecStart=$program run" Environment=HOME=/root KillMode=mixed OOMPolicy=continue TimeoutStopSec=65
@@ -27,7 +30,7 @@ muster_install() {
   muster_unit muster-guard.service '[Install]' WantedBy=sysinit.target \
     '[Unit]' DefaultDependencies=no IgnoreOnIsolate=yes After=systemd-journald.socket "StartLimitAction=$stuck" \
     '[Service]' "ExecStart=$program guard" Restart=always OOMScoreAdjust=-1000
-  muster_unit muster-leave.service '[Install]' WantedBy=multi-user.target '[Unit]' "${online[@]}" \
+  muster_unit muster-leave.service '[Install]' WantedBy=multi-user.target '[Unit]' "${leave[@]}" \
     '[Service]' Type=oneshot RemainAfterExit=yes "ExecStop=$program leave" TimeoutStopSec=150
   systemctl enable "${muster_units[@]}"
   touch "$muster_dir/installed"
@@ -46,6 +49,10 @@ muster_guard() {
     printf -v now '%(%s)T' -1
     if ((now >= ${MUSTER_EXPIRY:-now + 1})); then
       muster_conclude "ended: max_lifetime is over"
+      [[ -z $MUSTER_RERUNS ]] || systemctl kill --signal=KILL cml.service # any other signal makes CML restart the pipeline
+      pause=0
+    elif [[ -e $muster_dir/remove ]]; then
+      muster_conclude "ended: it was told to remove itself"
       pause=0
     elif muster_is_late 90; then # cml.service would have ended itself by now
       muster_conclude "$muster_why"
@@ -62,6 +69,16 @@ muster_guard() {
   muster_end
 }
 
+# The command `muster remove`. The guard does the work, now or after a reboot.
+muster_remove() {
+  : >"$muster_dir/remove"
+}
+
+# Where a machine that is off is billed all the same, powering off would only stop it from trying to delete itself.
+muster_must_stay_on() {
+  [[ -z $MUSTER_REMOVAL_SECONDS && -s $muster_dir/teardown ]]
+}
+
 # A cloud may give up a deletion that it has accepted, or not yet know the machine's right to it.
 muster_end() {
   local tries=0
@@ -69,7 +86,7 @@ muster_end() {
   : >"$muster_live/ending"
   muster_say "removing the machine"
   muster_leave_service
-  while [[ -s $muster_dir/teardown ]] && ((tries++ < MUSTER_REMOVAL_SECONDS / 30)); do
+  while muster_must_stay_on || { [[ -s $muster_dir/teardown ]] && ((tries++ < MUSTER_REMOVAL_SECONDS / 30)); }; do
     timeout 60 bash "$muster_dir/teardown" || muster_say "could not remove the machine"
     sleep 30
   done
@@ -82,28 +99,31 @@ muster_leave_service() {
   [[ $MUSTER_MODE != runner ]] || muster_sign_off
 }
 
-# At a shutdown. A plain machine stays through a reboot, and when its owner stops it through the cloud.
+# A power-off that does not come from the cloud. If the log misleads, the cloud's stop only takes longer.
+muster_is_own_power_off() {
+  [[ $(systemctl list-jobs) =~ (poweroff|halt)\.target ]] &&
+    [[ ! $(journalctl --boot --lines 5000 --output cat) =~ 'Power key pressed'|'Shutdown request received' ]]
+}
+
+# A runner ends at any shutdown but the reboot for its GPU driver. Nothing here deletes a plain machine.
+# A power-off would delete its disk on AWS, and on Azure stop its timer but not its bill, so it becomes a reboot.
 muster_leave() {
-  local jobs log
-  [[ $(systemctl is-system-running) == stopping && ! -e $muster_live/ending ]] || return 0
-  jobs=$(systemctl list-jobs)
-  if [[ ! $jobs =~ (poweroff|halt)\.target ]]; then
-    [[ $MUSTER_MODE == runner && ! -e $muster_dir/may-reboot ]] || return 0
-  elif [[ $MUSTER_MODE != runner ]]; then
-    log=$(journalctl --boot --lines 5000 --output cat) || return 0
-    [[ ! $log =~ 'Power key pressed'|'Shutdown request received' ]] || return 0
+  [[ $(systemctl is-system-running) == stopping ]] || return 0
+  [[ ! -e $muster_live/ending ]] || muster_must_stay_on || return 0
+  if [[ $MUSTER_MODE == runner ]]; then
+    [[ ! -e $muster_dir/may-reboot || $(systemctl list-jobs) =~ (poweroff|halt)\.target ]] || return 0
+    muster_say "removing the machine"
+    muster_remove
+    muster_leave_service
+    timeout 60 bash "$muster_dir/teardown"
+    muster_must_stay_on || exec systemctl poweroff --force
   fi
-  muster_say "removing the machine"
-  muster_leave_service
-  timeout 60 bash "$muster_dir/teardown"
-  [[ $MUSTER_MODE != runner ]] || systemctl poweroff --force
+  muster_is_own_power_off || return 0
+  muster_say "restarting instead of powering off: to delete this machine, run 'muster remove'"
+  systemctl reboot --force
 }
 
 muster_main() {
   muster_dir=/var/lib/muster muster_live=/run/muster
-  if [[ $MUSTER_MODE == leave ]]; then
-    mkdir -p "$muster_dir" && muster_unpack && muster_leave
-  else
-    muster_install
-  fi
+  muster_install
 }

@@ -11,14 +11,26 @@ muster_install_packages() {
   done
 }
 
+# Takes from NVIDIA's key file only the key with the known fingerprint. apt checks each package against that one.
+muster_nvidia_key() {
+  local gpg=(gpg --batch --no-autostart --homedir "$(mktemp -d)")
+  command -v gpg >/dev/null || muster_apt install gpg
+  muster_retry muster_download https://nvidia.github.io/libnvidia-container/gpgkey "$muster_dir/gpgkey"
+  "${gpg[@]}" --import "$muster_dir/gpgkey"
+  "${gpg[@]}" --export C95B321B61E88C1809C4F759DDCAE044F796ECB0 >"$1"
+  [[ -s $1 ]] || ! echo "NVIDIA's signing key does not have the expected fingerprint" >&2 || exit 1
+}
+
+# Takes the devices' `vendor` files. A card from before Turing needs the closed modules of a driver up to 580.
 muster_install_gpu() {
-  local list=/etc/apt/sources.list.d/nvidia-container-toolkit.list key=/usr/share/keyrings/nvidia-container.asc
+  local list=/etc/apt/sources.list.d/nvidia-container-toolkit.list key=/usr/share/keyrings/nvidia-container.gpg driver=()
+  ! grep -qs '^0x1[0-9a-d]' "${@/%vendor/device}" || driver=(nvidia:580)
   if ! command -v nvidia-smi >/dev/null; then
     muster_apt install ubuntu-drivers-common
-    muster_retry muster_with_apt ubuntu-drivers install
+    muster_retry muster_with_apt ubuntu-drivers install "${driver[@]}"
   fi
   if ! command -v nvidia-ctk >/dev/null; then
-    muster_retry muster_download https://nvidia.github.io/libnvidia-container/gpgkey "$key"
+    muster_nvidia_key "$key"
     echo "deb [signed-by=$key] https://nvidia.github.io/libnvidia-container/stable/deb/\$(ARCH) /" >"$list"
     muster_apt update
     muster_apt install nvidia-container-toolkit
@@ -38,7 +50,7 @@ muster_await_extension() {
 
 muster_set_up() {
   local gpu
-  gpu=$(grep -ls 0x10de /sys/bus/pci/devices/*/vendor || true)
+  mapfile -t gpu < <(grep -ls 0x10de /sys/bus/pci/devices/*/vendor)
   # An upgrade would restart cml.service, and so end the machine in the middle of a job.
   systemctl mask --now --no-reload apt-daily.timer apt-daily-upgrade.timer || true
   mkdir -p /etc/needrestart/conf.d
@@ -48,17 +60,17 @@ muster_set_up() {
     muster_step "installing packages"
     muster_install_packages
     muster_step "installing the GPU driver"
-    [[ -z $gpu ]] || muster_install_gpu
+    [[ -z ${gpu[*]} ]] || muster_install_gpu "${gpu[@]}"
     echo OK >/var/log/cml_stack.log
   fi
   muster_step "loading the GPU driver"
-  if [[ $gpu ]] && ! { modprobe nvidia && nvidia-smi; }; then
+  if [[ ${gpu[*]} ]] && ! { modprobe nvidia && nvidia-smi; }; then
     [[ ! -e $muster_dir/rebooted ]] || exit 1
     touch "$muster_dir/rebooted" "$muster_dir/may-reboot"
     muster_say "rebooting for the GPU driver"
     systemctl reboot || { rm "$muster_dir/may-reboot" && exit 1; }
     exit 0
   fi
-  muster_install_cml
+  muster_offer_cml
   ln -sf "$muster_dir/bin/cml" /usr/local/bin/cml
 }

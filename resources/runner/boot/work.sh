@@ -33,20 +33,42 @@ muster_verify() {
   [[ $(sha256sum <"$1") == "$2 "* ]] || ! echo "$1 does not have the checksum '$2'" >&2
 }
 
+# The text that a flat JSON object has under a key, if any.
+muster_field() {
+  [[ ! $1 =~ \"$2\":\ *\"([^\"]+)\" ]] || printf %s "${BASH_REMATCH[1]}"
+}
+
+# The file `cml` holds `release`, an address and a checksum; or `npm` and its arguments. npm checks what it downloads.
 muster_install_cml() {
-  local kind source asset=cml-linux
-  muster_step "installing CML"
-  kind=$(cut -d' ' -f1 "$muster_dir/cml") source=$(cut -d' ' -f2- "$muster_dir/cml")
-  mkdir -p "$muster_dir/bin"
-  if [[ $kind == npm ]]; then
-    command -v npm >/dev/null || { muster_apt update && muster_apt install npm; }
-    muster_retry npm install --global --prefix "$muster_dir" -- "$source"
+  local source asset=cml-linux folder=$muster_dir/cml.d
+  mapfile -d '' source <"$muster_dir/cml"
+  mkdir -p "$folder/bin"
+  if [[ ${source[0]} == npm ]]; then
+    command -v npm >/dev/null || { muster_apt update && muster_apt install --no-install-recommends npm; } || return
+    muster_retry npm install --global --prefix "$folder" "${source[@]:1}"
   else
-    [[ $(uname -m) == aarch64 ]] && asset=cml-linux-arm64
-    muster_retry muster_download "$source/$asset" "$muster_dir/bin/cml"
-    chmod 755 "$muster_dir/bin/cml"
+    [[ $(uname -m) != aarch64 ]] || asset+=-arm64
+    muster_retry muster_download "${source[1]}/$asset" "$folder/new" && muster_verify "$folder/new" "${source[2]}" &&
+      chmod 755 "$folder/new" && mv "$folder/new" "$folder/bin/cml"
   fi
+}
+
+muster_cml() {
+  [[ -x $muster_dir/cml.d/bin/cml ]] || muster_install_cml </dev/null >&2 || exit
+  exec "$muster_dir/cml.d/bin/cml" "$@"
+}
+
+# The command `cml` installs CML at its first use, so only a runner that CML starts depends on the download.
+muster_offer_cml() {
+  local own
+  mapfile -t own < <(compgen -A function muster_) # a user's script may have defined others, with secrets in them
+  mkdir -p "$muster_dir/bin"
+  printf '%s\n' '#!/bin/bash' "$(declare -p muster_dir)" "$(declare -f "${own[@]}")" 'muster_cml "$@"' >"$muster_dir/bin/cml"
+  chmod 755 "$muster_dir/bin/cml"
   export PATH=$PATH:$muster_dir/bin
+  [[ $MUSTER_AGENT == cml ]] || return 0
+  muster_step "installing CML"
+  muster_install_cml
 }
 
 # Sources one of the user's scripts, and keeps what it exports for after a reboot and for signing off.
@@ -74,7 +96,6 @@ muster_prepare() {
   muster_home=$(mktemp -d)
   muster_folder=$muster_home/.cml/$MUSTER_NAME
   mkdir -p "$muster_folder"
-  echo "$muster_folder" >"$muster_dir/folder"
   mapfile -d '' muster_arguments <"$muster_dir/arguments"
   muster_install_agent
 }

@@ -4,10 +4,14 @@ import importlib
 import re
 from typing import TYPE_CHECKING
 
-from tfplugin import Problem
+from tfplugin import Operation, Problem
 
 if TYPE_CHECKING:
+    from resources.clients import Clients
     from resources.runner.ci.service import Service
+
+BUSY = 422
+"""The status with which GitHub refuses to remove a runner that it believes to be in a job."""
 
 _ADDRESS = r"(https?)://(?:[^\s/?#]*@)?([\w.-]+(?::\d{1,5})?|\[[\da-f:]+\](?::\d{1,5})?)/+([^\s?#/][^\s?#]*)"
 _SERVICES = {"github": "GitHub", "gitlab": "GitLab", "bitbucket": "Bitbucket"}
@@ -20,6 +24,18 @@ def address(repo: str) -> str:
     return f"{parts[1].lower()}://{parts[2].lower()}/{parts[3].rstrip('/').removesuffix('.git')}"
 
 
+def is_encrypted(address: str) -> bool:
+    """Whether a token would reach this `address` without crossing a network in plain text."""
+    return bool(re.match(r"https://|http://(localhost|127(\.\d+){3}|\[::1\])[:/]", address))
+
+
 def for_driver(driver: str) -> "type[Service]":
     kind: type[Service] = getattr(importlib.import_module(f"{__name__}.{driver}"), _SERVICES[driver])
     return kind
+
+
+def connect(clients: "Clients", ctx: Operation, driver: str, repo: str, token: str) -> "Service":
+    """`repo` must come from a configuration or a command line, and never from a cloud."""
+    if not token.isascii() or not token.isprintable():
+        raise Problem("The token has a line break or another character that no token has.", at="token")
+    return for_driver(driver)(clients, ctx, repo, token)

@@ -8,7 +8,10 @@ from resources.runner.ci.service import Listed, Service
 
 
 class Bitbucket(Service):
-    rights = "The token is USER:PASSWORD in base64, and must be allowed to read and write the repository's runners."
+    rights = (
+        "The token is EMAIL:API_TOKEN in base64: an Atlassian account's e-mail address, and an API token that may read "
+        "and write the repository's runners. App passwords no longer work."
+    )
 
     @property
     def authorization(self) -> str:

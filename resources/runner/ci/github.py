@@ -10,6 +10,8 @@ from resources.runner.ci.service import Grant, Listed, Registrar, Wanted, filler
 from tfplugin import CallError, Problem, Throttled, hide
 
 DEFAULT_GROUP = 1
+_ONE_JOB_CHARACTERS = 4200
+"""Of a configuration for one job: base64 of a map of files in base64, among them an RSA key."""
 _MACHINES = {"x64": "x86_64", "arm64": "aarch64"}
 
 
@@ -39,7 +41,8 @@ class GitHub(Registrar):
         return f"{runners_url(self.repo)}/{runner_id}"
 
     def listed(self, runner: Mapping[str, Any]) -> Listed:
-        return Listed(str(runner.get("id")), str(runner.get("name")), runner.get("status") == "online")
+        online = runner.get("status") == "online"
+        return Listed(str(runner.get("id")), str(runner.get("name")), online, runner.get("busy"))
 
     def failure(self, reply: Reply) -> CallError:
         error = plain_error(reply)
@@ -48,10 +51,10 @@ class GitHub(Registrar):
 
     @classmethod
     def outline(cls, repo: str, wanted: Wanted) -> Agent:
-        return _agent(repo, wanted, filler(2600 if wanted.single else 30), filler(260))
+        return _agent(repo, wanted, filler(_ONE_JOB_CHARACTERS if wanted.single else 30), filler(260))
 
     def registrar(self, wanted: Wanted) -> Callable[[], Grant]:
-        downloads, url = self.ctx.retry(self._downloads), runners_url(self.repo)
+        downloads, url = self.ctx.retry(lambda: self._downloads(wanted.agent_sha256)), runners_url(self.repo)
 
         def for_many_jobs() -> Grant:
             hide(token := text_in(self.call("Registering a runner", "POST", f"{url}/registration-token"), "token"))
@@ -68,17 +71,22 @@ class GitHub(Registrar):
 
         return for_one_job if wanted.single else for_many_jobs
 
-    def _downloads(self) -> str:
+    def _downloads(self, own_checksum: str) -> str:
         """A line for each architecture: which one a pod gets is not known here."""
         reply = self.call("Asking for the agent", "GET", f"{runners_url(self.repo)}/downloads")
         lines = []
         for each in reply.json if isinstance(reply.json, list) else ():
             if each.get("os") == "linux" and each.get("architecture") in _MACHINES:
                 hide(token := each.get("temp_download_token") or "")
-                checksum = str(each.get("sha256_checksum") or "-").lower()
+                checksum = str(each.get("sha256_checksum") or own_checksum).lower()
+                if not checksum:
+                    raise Problem(
+                        f"{self.repo} gives no checksum for its agent, which would run as root: set agent_sha256.",
+                        "Take the SHA-256 for the machine's architecture from the release notes of "
+                        f"{each.get('filename') or 'the agent'}. For the CML CLI, set MUSTER_RUNNER_AGENT_SHA256.",
+                        at="agent_sha256",
+                    )
                 lines.append(f"{_MACHINES[each['architecture']]} {each.get('download_url')} {checksum} {token}\n")
-                if checksum == "-":
-                    self.ctx.warn(f"{self.repo} gives no checksum for its agent, so the download is not checked.")
         if not lines or not all(re.fullmatch(r"\w+ https?://\S+ \S+ \S*\n", line) for line in lines):
             raise Problem(f"{self.repo} offers no agent for Linux.", 'Set agent = "cml".', at="agent")
         return "".join(lines)

@@ -7,11 +7,10 @@ from typing import Any
 from urllib.parse import quote, unquote
 
 from resources.clients.http import Reply
-from resources.runner.boot import Agent
+from resources.runner.boot import GITLAB_RELEASE, Agent
 from resources.runner.ci.service import Grant, Listed, Registrar, Wanted, filler, text_in
 from tfplugin import CallError, Problem, Transient, hide
 
-RELEASE = "https://gitlab-runner-downloads.s3.amazonaws.com/latest"
 _USE_NATIVE = 'Set agent = "native", or leave it out.'
 
 
@@ -31,6 +30,14 @@ class GitLab(Registrar):
     def listed(self, runner: Mapping[str, Any]) -> Listed:
         online = runner.get("status") == "online" or bool(runner.get("online"))
         return Listed(str(runner.get("id")), str(runner.get("description")), online)
+
+    def is_busy(self, runner: Listed) -> bool | None:
+        query = {"status": "running", "per_page": "1"}
+        jobs = self.call("Listing the runner's jobs", "GET", f"{self.url_of(runner.id)}/jobs", query).json
+        return bool(jobs) if isinstance(jobs, list) else None
+
+    def require_labels(self, runner_id: str) -> None:
+        self.call("Limiting the runner to its labels", "PUT", self.url_of(runner_id), body={"run_untagged": False})
 
     def check_for_cml(self) -> None:
         if self._root.count("/") > 2:
@@ -54,7 +61,7 @@ class GitLab(Registrar):
             "description": wanted.name,
             "tag_list": list(wanted.labels),
             "locked": True,
-            "run_untagged": True,
+            "run_untagged": wanted.untagged,
             "access_level": "not_protected",
         }
 
@@ -97,4 +104,4 @@ def _agent(root: str, wanted: Wanted, token: str) -> Agent:
         f"--max-builds={int(wanted.single)}",
         *(f"--docker-volumes={volume}" for volume in wanted.volumes),
     ]
-    return Agent("gitlab", token, arguments, RELEASE, root)
+    return Agent("gitlab", token, arguments, GITLAB_RELEASE, root)

@@ -4,12 +4,13 @@ from collections.abc import Callable
 from typing import Literal
 
 from resources.runner.boot import Agent
+from resources.runner.ci import BUSY
 from resources.runner.ci.service import Grant, Listed, Registrar, Service, Wanted
 from resources.runner.clouds import Making
 from tfplugin import CallError, Problem, Transient, log
 
 BUSY_SECONDS = 60
-"""For how long GitHub may go on calling the runner of a deleted machine busy."""
+"""How long to wait while GitHub calls the runner of a deleted machine busy. It may do so for 15 minutes."""
 
 Status = Literal["online", "offline", "removed"]
 
@@ -17,7 +18,7 @@ Status = Literal["online", "offline", "removed"]
 class Registration:
     def __init__(self, service: Service, name: str, runner_id: str | None, *, native: bool) -> None:
         self.service, self.name, self.id, self.native = service, name, runner_id or "", native
-        self._ctx, self._seen = service.ctx, False
+        self._ctx, self.seen = service.ctx, False
         self.failure = ""
         """Why the last look failed, if it did."""
 
@@ -33,6 +34,17 @@ class Registration:
             if error.status in (403, 404) and not isinstance(error, Transient):
                 self._ctx.warn(f"The runner will probably not start. {error.summary}", self.service.rights, at="token")
             log.info("%s", error.summary)
+
+    def check(self, wanted: Wanted) -> None:
+        """Raises Problem if this runner could not be registered. Only reads."""
+        if not self.native:
+            self.check_for_cml()
+            return
+        self.prepare(wanted)
+        try:  # GitLab shows a project to more people than may manage its runners
+            self._ctx.retry(lambda: self.service.named(self.name))
+        except CallError as error:
+            raise self._refused(error) from None
 
     def free_name(self) -> None:
         """For an id that the user chose. A machine that has ended may have left its entry."""
@@ -78,9 +90,31 @@ class Registration:
             self.failure = error.summary
             return "offline" if isinstance(error, Transient) and (error.status or self.native) else None
         if not found:
-            return "removed" if self._seen else "offline"
-        self.id, self._seen = found[0].id, True
+            return "removed" if self.seen else "offline"
+        self.id, self.seen = found[0].id, True
         return "online" if found[0].online else "offline"
+
+    def is_busy(self) -> bool | None:
+        """None if the service cannot be asked, or does not say."""
+        if self.service.pace.held:
+            return None
+        try:
+            found = self._look()
+            return self.service.is_busy(found[0]) if found else False
+        except CallError as error:
+            log.info("%s", error.summary)
+            return None
+
+    def require_labels(self) -> None:
+        """For a runner that CML has registered, which it does for jobs without labels too."""
+        failure = self.failure or "It is not listed."
+        if self.id:
+            try:
+                return self._ctx.retry(lambda: self.service.require_labels(self.id))
+            except CallError as error:
+                failure = error.summary
+        summary = f"The runner {self.name} also takes jobs without tags: {failure}"
+        return self._ctx.warn(summary, 'Turn "Run untagged jobs" off in GitLab, or set agent = "native".', at="agent")
 
     def is_listed(self) -> bool:
         try:
@@ -104,7 +138,7 @@ class Registration:
 
     def _remove(self, runner_id: str) -> bool:
         def may_pass(error: CallError) -> bool:
-            return isinstance(error, Transient) or error.status == 422
+            return isinstance(error, Transient) or error.status == BUSY
 
         return self._ctx.retry(
             lambda: self.service.remove(runner_id), on=CallError, when=may_pass, seconds=BUSY_SECONDS

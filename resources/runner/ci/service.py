@@ -17,6 +17,8 @@ class Listed(NamedTuple):
     id: str
     name: str
     online: bool
+    busy: bool | None = None
+    """Whether it is running a job. None if the document does not say."""
 
 
 class Wanted(NamedTuple):
@@ -28,6 +30,8 @@ class Wanted(NamedTuple):
     idle_seconds: int
     volumes: Sequence[str]
     arm: bool
+    untagged: bool
+    agent_sha256: str
 
 
 class Grant(NamedTuple):
@@ -76,8 +80,15 @@ class Service(ABC):
             return False
         return True
 
+    def is_busy(self, runner: Listed) -> bool | None:
+        """None if the service does not say."""
+        return runner.busy
+
     def check_for_cml(self) -> None:  # noqa: B027
         """Raises Problem if CML's own runner cannot work with this service."""
+
+    def require_labels(self, runner_id: str) -> None:  # noqa: B027
+        """Keep a runner that CML has registered from taking jobs that name no label."""
 
     @property
     def authorization(self) -> str:

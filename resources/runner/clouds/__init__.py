@@ -1,7 +1,8 @@
 """The interface between the two handlers and a cloud, and the lookup of its four implementations.
 
 A create runs `check`, `create`, then `look` and `console` until the machine is ready. If any of that
-fails or is interrupted after `Making.begin`, it runs `delete`. A plan runs only `teardown` and `check`.
+fails or is interrupted after `Making.begin`, it runs `delete`. A plan runs `teardown` and `check`. A replacement
+also runs `check_launch` in its plan, and that and `check_rights` before it deletes the old machine.
 
 A plan imports the backend's module, so that module loads no SDK at its top.
 Failures are Problems whose *summary* holds the cause, because CML shows nothing else.
@@ -10,7 +11,7 @@ Failures are Problems whose *summary* holds the cause, because CML shows nothing
 import contextlib
 import importlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
 
 from resources.clients import Clients
@@ -21,6 +22,8 @@ T = TypeVar("T")
 _BACKENDS = {"aws": "AwsBackend", "azure": "AzureBackend", "gcp": "GcpBackend", "kubernetes": "KubernetesBackend"}
 CLOUDS = tuple(_BACKENDS)
 DEFAULT_DISK_GB = 35
+EVERYWHERE = "*"
+"""In the place of a region: all of them."""
 
 Phase = Literal["starting", "running", "stopped", "remains", "ended", "failed"]
 Role = Literal["runner", "machine", "unknown"]
@@ -64,7 +67,11 @@ class Spec(NamedTuple):
     id: str
     region: str = "us-west"
     runner: bool = False
-    """A runner must be able to remove itself. So must a plain machine that has a `max_lifetime`."""
+    """A runner must be able to remove itself. So must a plain machine whose `max_lifetime` the cloud cannot enforce."""
+    repo: str = ""
+    """A runner's repository."""
+    hide_from: Literal["nobody", "containers", "root"] = "nobody"
+    """Which jobs must not read the user data, because a credential in it reaches beyond this runner."""
     instance_type: str = "m"
     """Generic and lower case (`m`, or `m+t4` if so written), else as the user wrote it. See `tables.choose`."""
     instance_gpu: str = ""
@@ -77,7 +84,7 @@ class Spec(NamedTuple):
     """None for the user's -1."""
     permission_set: str = ""
     metadata: Mapping[str, str] = {}
-    """The user's tags or labels. A null value has become ""."""
+    """The user's tags or labels, with the provider's `default_tags`. A null value has become ""."""
     max_lifetime: int | None = None
     """Seconds from the launch."""
     forward_credentials: bool = False
@@ -94,6 +101,8 @@ class Spec(NamedTuple):
     pod_labels: Mapping[str, str] = {}
     pod_annotations: Mapping[str, str] = {}
     tolerations: Sequence[Mapping[str, Any]] = ()
+    unknown: Sequence[str] = ()
+    """In a plan: the arguments that are empty here only because their values are not known yet."""
 
     @property
     def removes_itself(self) -> bool:
@@ -112,8 +121,6 @@ class Boot(NamedTuple):
     """The whole user data, or in a container the text for `bash`. On a VM it holds the runner's credential."""
     secrets: Mapping[str, str] = {}
     """Only for a container: environment variables, to be kept in a Secret that the Job owns."""
-    at_shutdown: str = ""
-    """Only with `Backend.native_deadline`: a script for the cloud to run when the machine shuts down."""
     ssh_public: str = ""
     """One OpenSSH line, without a line end, for the user `ubuntu`. Generated keys are Ed25519."""
     record: str = ""
@@ -128,7 +135,8 @@ class Found(NamedTuple):
     """- starting: on its way, as is a pod that waits for a node.
     - running: the VM runs, or the pod is Ready.
     - stopped: powered off but still there. It stays in the state; a runner is then replaced.
-    - remains: the machine is gone, but parts that cost money are not. It stays in the state, and is replaced.
+    - remains: the machine is gone, but parts that cost money, such as a pod's sidecar, are not. It stays in the
+      state, and is replaced.
     - ended: finished or being deleted, and nothing will be left. It leaves the state.
     - failed: only in a create: it runs, but the cloud could not make it usable.
     The last four fail a create at once, unless the log shows that the runner was ready.
@@ -187,6 +195,14 @@ class Making(Protocol):
         """Something exists now, whatever the cloud lists."""
 
 
+class Taken(Problem):
+    """Another create has won the race for this id. Nothing of that name may be deleted."""
+
+    def __init__(self, machine_id: str) -> None:
+        summary = f"Another apply is creating a machine with the id {machine_id}, or has just done so."
+        super().__init__(summary, "That machine was not changed. Import it, or choose another id.", at="id")
+
+
 class _Missing(Problem):
     pass
 
@@ -201,8 +217,8 @@ class Backend(ABC):
     native_deadline: ClassVar[bool] = False
     """The cloud itself enforces `max_lifetime`. If not, even a plain machine gets a timer that runs `teardown`,
     and its `Boot.script` is a multipart document for cloud-init."""
-    removal_seconds: ClassVar[int] = 0
-    """For how long the machine repeats `teardown`, if it is still there, before it powers off."""
+    removal_seconds: ClassVar[int | None] = 0
+    """For how long the machine repeats `teardown` before it powers off. None where powering off saves nothing."""
     poll_seconds: ClassVar[float] = 5
     """The longest pause between two looks at a new machine."""
 
@@ -227,6 +243,16 @@ class Backend(ABC):
         """Within what a machine's id must be unique, apart from the account."""
         return ""
 
+    @classmethod
+    def is_same_region(cls, one: str, other: str) -> bool:
+        """Whether a machine that was found in the `Ref.region` `one` is also found in `other`."""
+        return True
+
+    @classmethod
+    def with_default_tags(cls, own: Mapping[str, str], defaults: Mapping[str, str]) -> dict[str, str]:
+        """`default_tags` follow AWS's rules, so another cloud respells them. A machine's own tags win."""
+        return {**defaults, **own}
+
     @abstractmethod
     def check(self, spec: Spec, script: str) -> None:
         """Refuse a new machine (Problem with `at=` the attribute) or warn about it (`ctx.warn`).
@@ -234,6 +260,13 @@ class Backend(ABC):
         Offline and cheap: types, retired types, the forms of image and permission set, metadata, and
         whether `script` (as large as `Boot.script` with its secrets) fits.
         """
+
+    @abstractmethod
+    def check_launch(self, spec: Spec) -> None:
+        """Ask the cloud whether it has the type, the image and the network, and raise Problem if not. Only reads."""
+
+    def check_rights(self, spec: Spec) -> None:  # noqa: B027
+        """Raise Problem if the caller could not launch the machine. May make what all machines share."""
 
     @abstractmethod
     def is_arm(self, spec: Spec) -> bool:
@@ -253,6 +286,13 @@ class Backend(ABC):
         Called only at the apply, and only if `spec.forward_credentials`. Empty if the cloud needs none.
         """
         return {}
+
+    def user_data_probe(self, spec: Spec) -> str:
+        """Bash that succeeds on the machine until `hide_user_data` has taken effect. Empty if that does nothing."""
+        return ""
+
+    def hide_user_data(self, ref: Ref, spec: Spec) -> None:  # noqa: B027
+        """Stop the metadata service from serving the user data, which the machine has read. See `Spec.hide_from`."""
 
     def require_free(self, ref: Ref) -> None:
         """Before a create with an id that the user chose."""
@@ -311,6 +351,13 @@ class Backend(ABC):
 
         Pages are fetched no sooner than they are needed. `only` is one id, which is then asked for by name.
         """
+
+    def every_region(self) -> list[str]:
+        """The regions to survey in order to cover the account. EVERYWHERE, if one survey can do that."""
+        return [EVERYWHERE]
+
+    def warn_of_leftovers(self, region: str, listed: Collection[str]) -> None:  # noqa: B027
+        """Name the parts in a region that have no record, and belong to none of the listed machines."""
 
 
 def backend(cloud: str) -> type[Backend]:

@@ -4,7 +4,7 @@ import os
 import shlex
 from collections.abc import Mapping
 
-from tfplugin import Problem
+from tfplugin import CallError, Operation, Problem
 
 
 def snippet(cloud: str, **variables: str) -> str:
@@ -26,6 +26,14 @@ def cannot_remove(machine: str, lacking: str, cure: str) -> Problem:
         "Grant that, or set manual_removal = true (MUSTER_MANUAL_REMOVAL=true) and remove it yourself.",
         f"{cure} With forward_credentials = true, it removes itself with your own keys instead.",
         at="manual_removal",
+    )
+
+
+def warn_unchecked(ctx: Operation, denied: CallError) -> None:
+    """A launch does not need the rights that checking it does, so their lack stops no replacement."""
+    ctx.warn(
+        "The old machine is deleted without a full check that the new one can launch.",
+        f"{denied.summary} Allow that call, or set create_before_destroy.",
     )
 
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
-from resources.runner import clouds
-from resources.runner.model import DEFAULT_REGION, cloud_name, trimmed
-from resources.runner.strays import removal, report, verdict
+from resources.runner import ci, clouds
+from resources.runner.model import cloud_name, trimmed
+from resources.runner.strays import coverage, removal, report, verdict
 from resources.runner.strays.verdict import Judged
 from tfplugin import Problem
 
@@ -28,19 +28,21 @@ _SAID = {
 
 
 def main(parser: ArgumentParser, terminal: "Terminal") -> int:
-    options, token = _options(parser, terminal.arguments), removal.ci_token()
+    options = _options(parser, terminal.arguments)
     try:
-        machines = _survey(terminal, options)
+        machines, where, complete = _survey(terminal, options)
     except Problem as problem:
         terminal.fail(problem)
         return MISUSED if problem.path == ("region",) else FAILED
     documents = [report.document(each) for each in machines]
+    if not options.region and (machines or options.json):
+        terminal.say(f"Looked {where}.", aside=True)
     if options.delete is None:
         if options.json:
             terminal.dump(documents)
         else:
-            terminal.say(*(report.table(machines) if machines else [f"No machines were found {_where(options)}."]))
-        return 0
+            terminal.say(*(report.table(machines) if machines else [f"No machines were found {where}."]))
+        return 0 if complete else FAILED
     try:
         chosen = verdict.named(machines, options.delete) if options.delete else [it for it in machines if it.stray]
     except Problem as problem:
@@ -49,10 +51,11 @@ def main(parser: ArgumentParser, terminal: "Terminal") -> int:
     for each in documents:
         each.update(outcome=None, messages=[])
     try:
-        _preview(terminal, options, chosen, len(machines) - len(chosen), unregisters=bool(token))
+        _preview(terminal, options, chosen, len(machines) - len(chosen), where)
         if chosen and not options.yes and not _agrees(terminal, len(chosen)):
             return UNCONFIRMED
-        return _remove(terminal, options, [(each, documents[machines.index(each)]) for each in chosen])
+        failed = _remove(terminal, options, [(each, documents[machines.index(each)]) for each in chosen])
+        return failed or (0 if complete else FAILED)
     finally:
         if options.json:
             terminal.dump(documents)
@@ -61,47 +64,58 @@ def main(parser: ArgumentParser, terminal: "Terminal") -> int:
 def _options(parser: ArgumentParser, arguments: Sequence[str]) -> Namespace:
     parser.epilog = "A stray is a runner that muster's own record proves to be one, and that is stopped or overdue."
     parser.add_argument("--cloud", required=True, help="aws, azure (az), gcp or kubernetes (k8s)")
-    parser.add_argument("--region", default=DEFAULT_REGION, help="a region or a zone (default: %(default)s)")
+    parser.add_argument("--region", help="a region or a zone (default: every region)")
     parser.add_argument("--json", action="store_true", help="print JSON, and all else to stderr")
     parser.add_argument(
         "--delete", nargs="*", action="extend", metavar="ID", help="remove the strays, or else only these machines"
     )
+    parser.add_argument(
+        "--repo",
+        action="append",
+        default=[],
+        metavar="URL",
+        help="unregister this repository's runners, with CML_TOKEN",
+    )
     parser.add_argument("--yes", action="store_true", help="do not ask before removing")
     options = parser.parse_args(arguments)
-    if options.yes and options.delete is None:
-        parser.error("--yes means nothing without --delete")
+    if (options.yes or options.repo) and options.delete is None:
+        parser.error(f"{'--yes' if options.yes else '--repo'} means nothing without --delete")
+    if not removal.ci_token() and options.repo:
+        parser.error("--repo needs a token in the environment variable CML_TOKEN")
+    try:
+        options.repo = [ci.address(each) for each in options.repo]
+    except Problem as problem:
+        parser.error(f"--repo: {problem.summary} {problem.detail}")
     try:
         options.cloud = cloud_name(options.cloud)
     except Problem as problem:
         parser.error(f"{problem.summary} {problem.detail}".strip())
-    options.region = trimmed(options.region).lower() or DEFAULT_REGION
+    options.region = trimmed(options.region).lower()
     return options
 
 
-def _where(options: Namespace) -> str:
-    return "in this namespace" if clouds.backend(options.cloud).container else f"in {options.cloud}/{options.region}"
-
-
-def _survey(terminal: "Terminal", options: Namespace) -> list[Judged]:
-    """The oldest is first."""
+def _survey(terminal: "Terminal", options: Namespace) -> tuple[list[Judged], str, bool]:
+    """The machines with the oldest first, where they were looked for, and whether no region failed."""
     ctx = terminal.operation("read", LIST_SECONDS)
     try:
-        listed = verdict.without_twins(clouds.backend(options.cloud)(terminal.api, ctx).survey(options.region))
+        covered = coverage.survey(terminal, ctx, options.cloud, options.region)
     finally:
         terminal.warn_of(ctx)
-    listed.sort(key=lambda each: (each.launch_time or "", each.id))
+    listed = sorted(verdict.without_twins(covered.machines), key=lambda each: (each.launch_time or "", each.id))
     now = time.time()
-    return [Judged(options.cloud, each, now) for each in listed]
+    return [Judged(options.cloud, each, now) for each in listed], covered.where, covered.complete
 
 
-def _preview(terminal: "Terminal", options: Namespace, chosen: list[Judged], others: int, *, unregisters: bool) -> None:
-    lines = [f"No strays were found {_where(options)}."]
+def _preview(terminal: "Terminal", options: Namespace, chosen: list[Judged], others: int, where: str) -> None:
+    lines = [f"No strays were found {where}."]
     if chosen:
         place = f"{clouds.backend(options.cloud).place} {chosen[0].seen.account}"
         lines = [f"To be removed from the {place}, each with its disks and other parts:", *report.table(chosen)]
-    if repos := sorted({each.repo for each in chosen if each.repo}):
-        how = "CML_TOKEN will be sent to unregister them" if unregisters else "Without CML_TOKEN they stay registered"
-        lines.append(f"{how} at: {', '.join(repos)}")
+    given = {each.repo: removal.destination(each, options.repo) for each in chosen if each.repo}
+    if used := sorted({each for each in given.values() if each}):
+        lines.append(f"CML_TOKEN will be sent to unregister them at: {', '.join(used)}")
+    if unnamed := sorted(each for each in given if not given[each]):
+        lines.append(f"No --repo names these, so their runners stay registered: {', '.join(unnamed)}")
     if others and not options.delete:
         lines.append(f"{_count(others)} would go only by name.")
     terminal.say(*lines, aside=options.json)
@@ -120,7 +134,7 @@ def _agrees(terminal: "Terminal", count: int) -> bool:
 def _remove(terminal: "Terminal", options: Namespace, chosen: list[tuple[Judged, dict[str, Any]]]) -> int:
     def one(machine: Judged, document: dict[str, Any]) -> bool:
         ctx = terminal.operation("delete", DELETE_SECONDS)
-        result = removal.remove(terminal.api, ctx, machine, named=bool(options.delete))
+        result = removal.remove(terminal.api, ctx, machine, options.repo, named=bool(options.delete))
         document["outcome"] = result.outcome
         with terminal.lock:
             terminal.say(_SAID[result.outcome].format(machine.seen.id), aside=options.json)

@@ -1,6 +1,7 @@
 """Removing one machine that was listed a while ago, and its entry at the CI service."""
 
 import time
+from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from resources.clients import Clients, variables
@@ -8,7 +9,7 @@ from resources.runner import ci, clouds, identity
 from resources.runner.ci.registration import Registration
 from resources.runner.clouds import Marks, Ref, Sighting
 from resources.runner.strays.verdict import Judged
-from tfplugin import Cancelled, Context, Namesake, NotFound, Problem, hide
+from tfplugin import Cancelled, Context, Namesake, NotFound, hide
 
 Outcome = Literal["removed", "gone", "changed", "failed", "interrupted"]
 _LIVE = ("starting", "running")
@@ -29,7 +30,12 @@ def ci_token() -> str:
     return token
 
 
-def remove(clients: Clients, ctx: Context[Any], machine: Judged, *, named: bool) -> Result:
+def destination(machine: Judged, repos: Sequence[str]) -> str | None:
+    """That of the command line's repositories which the runner's record names. The record itself is never used."""
+    return next((each for each in repos if each.lower() == (machine.repo or "").lower()), None)
+
+
+def remove(clients: Clients, ctx: Context[Any], machine: Judged, repos: Sequence[str], *, named: bool) -> Result:
     """Never raises. What else the user must know is among the warnings of `ctx`."""
     try:
         outcome = _delete(clients, ctx, machine, named=named)
@@ -37,7 +43,7 @@ def remove(clients: Clients, ctx: Context[Any], machine: Judged, *, named: bool)
         return Result("interrupted") if isinstance(error, Cancelled) else Result("failed", error)
     try:
         if outcome != "changed":
-            _unregister(clients, ctx, machine, seen=outcome == "removed")
+            _unregister(clients, ctx, machine, destination(machine, repos), seen=outcome == "removed")
     except (Exception, Cancelled) as error:
         _warn_of_entry(ctx, machine, "Remove it in the settings of the CI service.")
         return Result(outcome, error)
@@ -77,15 +83,13 @@ def _still_holds(machine: Judged, fresh: Sighting, *, named: bool) -> bool:
     return named or Judged(machine.cloud, fresh, time.time()).stray
 
 
-def _unregister(clients: Clients, ctx: Context[Any], machine: Judged, *, seen: bool) -> None:
+def _unregister(clients: Clients, ctx: Context[Any], machine: Judged, repo: str | None, *, seen: bool) -> None:
     if machine.seen.role == "machine":
         return
-    if not (machine.repo and (token := ci_token())):
-        _warn_of_entry(ctx, machine, "CML_TOKEN is not set." if machine.repo else "No record says where.")
+    if not repo:
+        _warn_of_entry(ctx, machine, "No --repo names that address." if machine.repo else "No record says where.")
         return
-    if not token.isascii() or not token.isprintable():
-        raise Problem("CML_TOKEN has a line break or another character that no token has.")
-    service = ci.for_driver(machine.driver)(clients, ctx, machine.repo, token)
+    service = ci.connect(clients, ctx, machine.driver, repo, ci_token())
     entry, certain = Registration(service, machine.seen.id, None, native=False), identity.is_generated(machine.seen.id)
     entry.remove(even_online=seen and certain)  # an id that a user chose may be in use in another region too
     if not (seen and certain) and entry.is_listed():

@@ -105,4 +105,7 @@ def test_runners(sandbox):
         trial.confine(it, trial.section.for_listing)
         assert it.listed()
         trial.confine(it, trial.section.callable)
+        vpc = it.site.client.create_vpc(CidrBlock="10.3.0.0/16")["Vpc"]["VpcId"]
+        subnet = it.site.client.create_subnet(VpcId=vpc, CidrBlock="10.3.0.0/24")["Subnet"]["SubnetId"]
+        assert not it.ours.apply(it.config() | {"aws_subnet_id": subnet}).warnings
     trial.assert_used(trial.section.optional)

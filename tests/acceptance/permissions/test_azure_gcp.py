@@ -3,7 +3,7 @@
 from tests.acceptance.permissions.trial import Trial, live, query
 from tests.acceptance.runner.azure_gcp import IDENTITY
 from tests.harness import rights
-from tests.sandbox import azure, ci, gcp
+from tests.sandbox import ci, gcp
 from tests.sandbox.fakecloud import CALLER
 
 GO_MACHINE = "cml-go-1x7k2m9q-4eucdbpy"
@@ -33,8 +33,8 @@ def test_azure(sandbox):
     trial.use_what_both_have()
     machine, runner = trial.samples
     with trial.subject(machine, trial.section.lists[0]) as it:
-        subnet = f"{azure.ROOT}/resourceGroups/net/providers/Microsoft.Network/virtualNetworks/own/subnets/private"
-        assert not it.ours.apply(it.config() | {"azure_subnet_id": subnet}).warnings
+        it.ours.apply(it.config())
+        assert not it.ours.apply(it.config() | {"azure_subnet_id": it.site.fake.add_subnet()}).warnings
     with trial.subject(runner) as it:
         it.site.fake.permissions[IDENTITY] = {"Microsoft.Storage/*"}
         assert not it.ours.apply(it.config() | {"instance_permission_set": IDENTITY, "instance_type": "m+a10"}).warnings
@@ -52,6 +52,9 @@ def test_gcp(sandbox):
     machine, _ = trial.samples
     with trial.subject(machine) as it:
         it.ours.apply(it.config() | {"image": f"{gcp.PROJECT}/large-v1", "instance_type": "m+t4"})
+        it.site.fake.objects[subnet := "projects/sandbox-project/regions/us-west1/subnetworks/own"] = {"name": "own"}
+        assert not it.ours.apply(it.config() | {"gcp_subnet_id": subnet}).warnings
+        del it.site.fake.objects[subnet]
     with trial.subject(machine) as it:
         it.site.fake.add_go_machine(GO_MACHINE, "europe-west4-a")
         it.ours.import_(f"gcp/{GO_MACHINE}")

@@ -123,6 +123,9 @@ def test_runners(sandbox):
         no_pods = web.reply(200, {"apiVersion": "v1", "kind": "PodList", "metadata": {}, "items": []})
         with it.answering(lambda _, request: no_pods if request.path.endswith("/pods") else None):
             it.copy().refresh()
+        assert (
+            "no service account" in it.ours.plan(it.config() | {"instance_permission_set": "none"}, fails=True).errors
+        )
     trial.assert_used(trial.section.needed)
 
     with trial.subject(runner) as it:

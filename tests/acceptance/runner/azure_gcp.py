@@ -46,13 +46,19 @@ class Cloud:
     def least_permissions(self):
         return set(rights.sections()[rights.RUNNERS[self.name]].lists[0])
 
+    def without_reading_all(self):
+        """On Azure: a role that reads only the machine's own parts, and cannot list a group."""
+        kinds = ("Compute/virtualMachines", "Network/networkInterfaces", "Network/publicIPAddresses")
+        reads = {f"Microsoft.{each}/read" for each in (*kinds, "Resources/subscriptions/resourceGroups")}
+        return self.least_permissions() - {"*/read"} | reads
+
     def removal_permissions(self):
         return set(rights.sections()[rights.RUNNERS[self.name]].lists[1])
 
     def trust(self):
         """Give the user's identity a role of its own, by which it may delete any machine."""
-        action = self.pick("Microsoft.Resources/subscriptions/resourceGroups/delete", "compute.instances.delete")
-        self.fake.permissions[self.identity] = {action}
+        on_azure = {"*/read", "Microsoft.Resources/subscriptions/resourceGroups/delete"}
+        self.fake.permissions[self.identity] = self.pick(on_azure, {"compute.instances.delete"})
 
     def teardown(self, machine_id, user_data=None):
         return ci.decoded(user_data or self.fake.script(machine_id), "TEARDOWN")

@@ -286,13 +286,17 @@ SITES = {each.cloud: each for each in (OnAws, OnAzure, OnGcp, OnKubernetes)}
 
 @pytest.fixture
 def machines(site, capsys, monkeypatch):
-    """Runs the command in this process. `answer()` gives what a user types; without it, stdin is empty."""
+    """Runs the command in this process. `answer()` gives what a user types; without it, stdin is empty.
 
-    def run(*flags, answer=None):
+    Unless `repos` says otherwise, a removal may unregister from the sandbox's repositories. `region` may be None.
+    """
+
+    def run(*flags, answer=None, repos=(site.ci.github, site.ci.gitlab), region=site.region):
         stdin = types.SimpleNamespace(buffer=types.SimpleNamespace(readline=answer or bytes))
         monkeypatch.setattr(sys, "stdin", stdin)
         capsys.readouterr()
-        code = run_command(MUSTER, COMMANDS, ["machines", "--cloud", site.cloud, "--region", site.region, *flags])
+        given = [f"--region={region}"] * bool(region) + [f"--repo={each}" for each in repos if "--delete" in flags]
+        code = run_command(MUSTER, COMMANDS, ["machines", "--cloud", site.cloud, *given, *flags])
         out, err = capsys.readouterr()
         assert not any(word in out + err for word in ("Traceback", "Unexpected", TOKEN)), out + err
         return Run(code, out, err)

@@ -1,10 +1,12 @@
 """The services' own agents: what the machine is given, and the runner's entry at its service."""
 
 import json
+import os
+import random
 
 import pytest
 
-from tests.acceptance.runner.support import RUNNER, resource, runner, summaries
+from tests.acceptance.runner.support import RUNNER, encoded, resource, runner, summaries
 from tests.sandbox import ci, web
 from tests.sandbox.azure import Azure
 from tests.sandbox.gcp import Gcp
@@ -30,10 +32,8 @@ def config(ec2, driver="github", **more):
 def on(cloud, arm):
     if not arm:
         return {"cloud": cloud}
-    kind = (
-        {"instance_type": ARM[cloud]} if cloud in ARM else {"kubernetes_node_selector": {"kubernetes.io/arch": "arm64"}}
-    )
-    return {"cloud": cloud, **kind}
+    pod = {"kubernetes_node_selector": {"kubernetes.io/arch": "arm64"}, "image": "ubuntu:24.04"}
+    return {"cloud": cloud, **({"instance_type": ARM[cloud]} if cloud in ARM else pod)}
 
 
 @pytest.mark.parametrize(("cli", "provider", "arm"), [("terraform", "muster", False), ("tofu", "iterative", True)])
@@ -62,7 +62,8 @@ def test_the_callers_token_is_nowhere_on_any_cloud(workspace, sandbox, ec2, cli,
 
     on_ec2 = [(ec2.launches.get(each["id"]), ec2.instances(each["id"])) for each in states]
     in_cluster = [cluster.list(plural, namespace) for plural in ("jobs", "pods", "secrets")]
-    held = ci.laid_open(json.dumps([on_ec2, azure.objects, gcp.objects, in_cluster], default=str))
+    at_boot = [gcp.script(each["id"]) for each in states if each["cloud"] == "gcp"]
+    held = ci.laid_open(json.dumps([on_ec2, azure.objects, gcp.objects, at_boot, in_cluster], default=str))
     stored = ci.laid_open((w.dir / "terraform.tfstate").read_text())
     credentials = [
         *ec2.ci.hub.tokens,
@@ -88,7 +89,10 @@ def test_what_the_agents_are_given(it, ec2):
         ("aarch64", "arm64", ec2.ci.hub.checksum),
     ]
     ec2.ci.hub.checksum = None
-    assert "gives no checksum" in it.apply(config(ec2), replace=True).warnings
+    it.destroy()
+    assert "gives no checksum" in it.apply(config(ec2), fails=True).errors and it.state is None
+    it.apply(config(ec2, agent_sha256=f" {'AB' * 32}\r\n"))
+    assert f" {'ab' * 32} " in ci.decoded(ec2.user_data(it["id"]), "DOWNLOADS")
 
 
 @pytest.mark.parametrize("driver", ["github", "gitlab"])
@@ -133,7 +137,7 @@ def test_a_destroy_unregisters_cmls_runner_and_no_other(it, ec2, driver):
     ec2.ci.lab.shows_runners_token = True
     it.apply(config(ec2, driver, agent="cml"))
     ec2.ci.add(driver, other := f"{it['id']}-2", status="online")
-    assert not it.destroy().warnings
+    assert "registered" not in it.destroy().warnings
     assert ec2.ci.statuses() == {other: "online"}
 
 
@@ -143,8 +147,55 @@ def test_a_runner_that_github_still_calls_busy_is_unregistered(it, ec2):
 
     it.apply(config(ec2))
     (entry,), ec2.ci.intercept = ec2.ci.find(), lets_go
-    assert not it.destroy().warnings
+    assert "registered" not in it.destroy().warnings
     assert ec2.ci.statuses() == {}
+
+
+def test_a_runner_that_stays_busy_stays_in_the_state_until_github_lets_it_go(it, ec2):
+    it.apply(wanted := config(ec2, id="cml-busy"))
+    (entry,) = ec2.ci.find()
+    entry.busy = True
+    assert "its runner is still registered" in it.destroy(fails=True).errors
+    assert (it["instance_status"], ec2.holdings("cml-busy")) == ("remains", [])
+    entry.busy = False
+    assert it.apply(wanted).action == "replace"
+    assert [each.id for each in ec2.ci.find()] == [int(it["runner_id"])] != [entry.id]
+
+
+@pytest.mark.parametrize("agent", ["native", "cml"])
+def test_a_gitlab_runner_takes_only_jobs_with_its_labels_unless_told_otherwise(it, ec2, agent):
+    ec2.ci.lab.shows_runners_token = True
+    for given, untagged in (({}, False), ({"run_untagged": True}, True)):
+        assert not it.apply(config(ec2, "gitlab", agent=agent, labels="gpu", **given)).warnings
+        assert [each.run_untagged for each in ec2.ci.find()] == [untagged]
+
+
+def test_cml_restarts_a_pipeline_only_on_spot_and_never_on_github(it, ec2):
+    ec2.ci.lab.shows_runners_token = True
+    for driver, spot, reruns in (("gitlab", True, True), ("gitlab", False, False), ("github", True, False)):
+        it.apply(config(ec2, driver, agent="cml", spot=spot))
+        assert ("--no-retry=true" in ci.arguments(ec2.user_data(it["id"]))) != reruns
+
+
+def test_a_one_job_credential_fits_where_the_plan_said_so(it, ec2):
+    def with_script(size):
+        return config(ec2, single=True, startup_script=encoded(random.Random(1).randbytes(size).hex()))
+
+    largest = max(size for size in range(2000, 8000, 50) if "EC2 allows" not in it.plan(with_script(size)).warnings)
+    it.apply(with_script(largest))
+    assert len(ci.decoded(ec2.user_data(it["id"]), "CREDENTIAL")) > 3600
+
+    def larger(request):
+        if request.path.endswith("/generate-jitconfig"):
+            runner_id = ec2.ci.add("github", request.json["name"]).id
+            return web.reply(201, {"runner": {"id": runner_id}, "encoded_jit_config": os.urandom(6000).hex()})
+        return None
+
+    it.destroy()
+    ec2.calls.clear()
+    ec2.ci.intercept = larger
+    assert "EC2 allows 16,384" in it.apply(with_script(largest), fails=True).errors
+    assert (it.state, ec2.ci.statuses(), ec2.calls["RunInstances"]) == (None, {}, 0)
 
 
 @pytest.mark.parametrize("token", ["", "revoked"])

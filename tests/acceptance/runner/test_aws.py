@@ -163,7 +163,10 @@ def test_validation_and_warnings(workspace, ec2):
 
     result = w.plan(
         runner(ec2, "keys", forward_credentials=True)
-        + runner(ec2, "spot", spot=True)
+        + runner(ec2, "spot", spot=True, driver="gitlab")
+        + runner(ec2, "github", spot=True)
+        + runner(ec2, "profile", instance_permission_set="jobs")
+        + runner(ec2, "once", instance_permission_set="jobs", single=True)
         + runner(ec2, "restarts", spot=True, agent="cml")
         + machine("leftover", instance_type="g5.xlarge", instance_gpu="v100")
         + machine("spelt", instance_type="g4dn.xlarge", instance_gpu="nvidia-tesla-t4")
@@ -171,6 +174,7 @@ def test_validation_and_warnings(workspace, ec2):
         + machine("crlf", startup_script="#!/bin/sh\r\ntrue\r\n")
     )
     said = {"keys": "none are forwarded", "spot": "not started again", "leftover": "is ignored", "fraction": "driver"}
+    said["profile"] = "a job can read GitHub's registration token"
     assert_said(result, said, "warning")
     assert summaries(result, "warning").keys() == said.keys()
 

@@ -23,7 +23,9 @@ def test_what_is_asked_for_with_faults_11_and_15(workspace, on_azure):
         + on_azure.machine("own", id="cml-own", image=gallery)
     )
     plain, gpu, own = (fake.part(f"cml-{name}") for name in ("plain", "gpu", "own"))
-    assert (plain["location"], plain["tags"], fake.script("cml-plain")) == ("eastus2", {"Team": "ML"}, "é\n")
+    tags = {"Team": "ML", "muster-request": w.state("muster_machine.plain")["request_id"]}
+    assert (plain["location"], plain["tags"], fake.script("cml-plain")) == ("eastus2", tags, "é\n")
+    assert plain["properties"]["storageProfile"]["osDisk"]["name"].startswith("cml-plain_disk1_")
     assert "identity" not in plain
     (rule,) = fake.part("cml-plain", "networkSecurityGroups")["properties"]["securityRules"]
     assert rule["properties"]["destinationPortRange"] == "22"

@@ -180,9 +180,9 @@ def test_an_import_recovers_the_arguments_and_replaces_nothing(workspace, ec2):
 
     w.import_(RUNNER, made[RUNNER]["id"])
     w.import_(MACHINE, f" AWS/us-west-1/{made[MACHINE]['id']}\r\n")
+    assert [w.state(each)["unread_arguments"] for each in (RUNNER, MACHINE)] == [["repo"], ["startup_script"]]
+    assert w.apply().actions == {RUNNER: "update", MACHINE: "update"}
     assert w.state(RUNNER) == made[RUNNER] | {"ssh_private": None, "ssh_public": None}
-    assert w.state(MACHINE)["unread_arguments"] == ["startup_script"]
-    assert w.apply().actions == {MACHINE: "update"}
     changed = config.replace("a,b", "a").replace("/bin/sh", "/bin/dash")
     assert w.plan(changed).actions == {RUNNER: "replace", MACHINE: "replace"}
     w.destroy()
@@ -196,7 +196,7 @@ def test_an_import_keeps_the_default_region_and_takes_a_made_up_name(workspace, 
     assert w.plan(machine(name="named")).actions == {MACHINE: "replace"}
     w.forget(MACHINE)
     w.import_(MACHINE, name)
-    assert w.state(MACHINE)["region"] == "us-west"
+    assert w.state(MACHINE)["region"] == "us-west-1"
     assert w.apply().actions == {MACHINE: "update"}
     w.destroy()
 

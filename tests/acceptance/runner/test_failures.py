@@ -120,7 +120,7 @@ def test_a_machine_that_cannot_be_removed_stays_in_the_state(workspace, ec2):
     assert w.tainted(RUNNER)
     assert "disk full" in summaries(result)["it"]
     assert "could not be removed" in result.warnings
-    assert f'import it with the id "aws/us-west/{w.state(RUNNER)["id"]}"' in result.errors
+    assert f'import it with the id "aws/us-west-1/{w.state(RUNNER)["id"]}"' in result.errors
     assert "TerminateInstances" in w.destroy(fails=True).errors
 
     ec2.reset()

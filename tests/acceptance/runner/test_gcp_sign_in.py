@@ -79,23 +79,24 @@ def test_each_variable_as_text_or_path(shell):
 
 def test_the_order_of_the_sources(shell):
     key = json.dumps(shell.fake.key)
-    default = shell.file(DEFAULT, user(shell.fake))
+    shell.file(DEFAULT, user(shell.fake))
     variables = {DATA: key, FILE: shell.file("pool", pool(shell)), "GOOGLE_OAUTH_ACCESS_TOKEN": "sandbox-stale"}
-    shell.set(**variables, GOOGLE_CREDENTIALS=key, CLOUDSDK_AUTH_ACCESS_TOKEN="sandbox-stale")
+    shell.set(**variables, GOOGLE_CREDENTIALS=key, CLOUDSDK_AUTH_ACCESS_TOKEN="sandbox-stale", GOOGLE_PROJECT=PROJECT)
     shell.fake.permissions[CALLER] = set()
-    for name in (DATA, FILE, "gcloud's application default credentials", "GOOGLE_OAUTH_ACCESS_TOKEN"):
+    for name in (DATA, FILE, "GOOGLE_OAUTH_ACCESS_TOKEN", "GOOGLE_CREDENTIALS", "CLOUDSDK_AUTH_ACCESS_TOKEN"):
         assert f"signed in with {name}." in shell.look()
-        (shell.home / default).unlink() if name.startswith("gcloud") else shell.set(**{name: None})
-    assert "signed in with GOOGLE_CREDENTIALS." in shell.look()
+        shell.set(**{name: None})
+    assert "signed in with gcloud's application default credentials." in shell.look()
 
 
-def test_the_machines_account_goes_before_the_providers_variables(shell, monkeypatch):
+def test_only_for_the_go_providers_state_does_the_machines_account_go_before_a_variable(shell, monkeypatch):
     """Only the choice is made: the look is replaced, and no token is asked for."""
     shell.set(GOOGLE_CREDENTIALS=json.dumps(shell.fake.key))
     monkeypatch.setattr(sign_in, "machine_has_account", lambda _: True)
-    assert sign_in.SignIn().source.name == "GOOGLE_CREDENTIALS"
+    assert sign_in.SignIn(go_order=True).source.name == "GOOGLE_CREDENTIALS"
     shell.set(NO_GCE_CHECK=None)
-    assert sign_in.SignIn().source == sign_in.MACHINE
+    assert sign_in.SignIn().source.name == "GOOGLE_CREDENTIALS"
+    assert sign_in.SignIn(go_order=True).source == sign_in.MACHINE
 
 
 @pytest.mark.parametrize(("status", "flavor", "has"), [(200, "Google", True), (404, "Google", False), (200, "", False)])
@@ -108,10 +109,10 @@ def test_only_googles_metadata_server_shows_an_account(shell, status, flavor, ha
 def test_whose_project_comes_first(shell):
     shell.set(GOOGLE_CREDENTIALS=json.dumps(shell.fake.key), GOOGLE_PROJECT="named", CLOUDSDK_CORE_PROJECT="gclouds")
     assert "projects/named" in shell.look()
-    shell.set(**{FILE: shell.file("user", user(shell.fake))})
-    assert "projects/gclouds" in shell.look()
     shell.set(**{FILE: shell.file("key", json.dumps(shell.fake.key))})
-    assert shell.look() == ""
+    assert "projects/named" in shell.look()
+    shell.set(GOOGLE_PROJECT=None)
+    assert "projects/gclouds" in shell.look()
     shell.set(**{FILE: None}, GOOGLE_PROJECT=None, CLOUDSDK_CORE_PROJECT=None)
     assert shell.look() == ""
 
@@ -204,3 +205,12 @@ def test_a_failure_names_its_source_and_no_secret(shell):
         assert "GOOGLE_CREDENTIALS" in said and cure in said and "wrong-secret" not in said, said
     shell.set(GOOGLE_IMPERSONATE_SERVICE_ACCOUNT="../deployer")
     assert "GOOGLE_IMPERSONATE_SERVICE_ACCOUNT is not the address" in shell.look()
+
+
+def test_a_state_without_a_project_is_looked_for_in_the_keys_own(shell):
+    shell.set(**{DATA: json.dumps(shell.fake.key)})
+    shell.apply()
+    shell.machine.open(shell.machine.state | {"cloud_account": None})
+    shell.set(GOOGLE_PROJECT="named")
+    shell.machine.refresh()
+    assert shell.machine["cloud_account"] == PROJECT

@@ -77,7 +77,7 @@ def test_the_example_with_the_least_permissions(workspace, place, cli, mode):
     assert job["metadata"]["name"] == w.state("muster_cml_runner.trainer")["id"]
     assert job["metadata"]["labels"] == {"team": "ml"}
     assert (job["spec"]["backoffLimit"], job["spec"]["activeDeadlineSeconds"]) == (0, 6 * 3600)
-    assert pod["nodeSelector"] == {"cloud.google.com/gke-accelerator": "nvidia-l4"}
+    assert pod["nodeSelector"] == {"cloud.google.com/gke-accelerator": "nvidia-l4", "kubernetes.io/arch": "amd64"}
     assert pod["automountServiceAccountToken"] is False
     limits = {"cpu": "8", "memory": "64Gi", "nvidia.com/gpu": "1", "ephemeral-storage": "35G"}
     assert pod["containers"][0]["resources"]["limits"] == limits
@@ -173,9 +173,9 @@ def test_unknown_inputs(workspace, place):
     w = workspace(place)
     w.apply('resource "terraform_data" "later" {}\n' + block + machine(raw=maps))
     for job in place.cluster.list("jobs", place.ns):
-        assert (job["metadata"]["labels"], job["spec"]["template"]["spec"]["nodeSelector"]) == (
+        assert (job["metadata"]["labels"], job["spec"]["template"]["spec"]["nodeSelector"]["pool"]) == (
             {"a": "b"},
-            {"pool": "gpu"},
+            "gpu",
         )
     job = place.cluster.get("jobs", place.ns, w.state("muster_cml_runner.every")["id"])["spec"]
     assert (job["activeDeadlineSeconds"], job["template"]["spec"]["serviceAccountName"]) == (3600, "trainer")

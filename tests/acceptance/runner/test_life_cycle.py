@@ -66,8 +66,10 @@ def test_what_replaces_and_what_does_not(workspace, ec2):
     w.assert_no_changes(runner(ec2, **first | spelled, metadata={}, docker_volumes=[], labels=""))
     assert w.plan(runner(ec2, **first | {"token": None})).actions == {RUNNER: "update"}  # it leaves the state
     assert w.plan(runner(ec2, **first, raw='timeouts { create = "1h" }')).actions == {RUNNER: "update"}
-    for change in ({"image": None}, {"token": "another-token"}, {"startup_script": encoded("true")}):
+    for change in ({"image": None}, {"max_lifetime": "none"}, {"startup_script": encoded("true")}):
         assert w.plan(runner(ec2, **first | change)).actions == {RUNNER: "replace"}, change
+
+    assert "refuses the token" in w.plan(runner(ec2, **first | {"token": "another-token"}), fails=True).errors
 
     before = w.state(RUNNER)["id"]
     w.apply(runner(ec2, **first, labels="gpu"))

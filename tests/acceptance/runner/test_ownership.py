@@ -112,7 +112,7 @@ def test_a_group_that_holds_anothers_resource_stays(workspace, on_azure, tmp_pat
 
 def test_a_group_that_cannot_be_listed_stays(workspace, on_azure):  # noqa: F811
     w, fake = workspace(on_azure), on_azure.fake
-    fake.permissions[CALLER] = {each for each in on_azure.least_permissions() if not each.endswith("resources/read")}
+    fake.permissions[CALLER] = on_azure.without_reading_all()
     w.apply(on_azure.machine(id="cml-blind"), replan=False)
     assert "cannot be seen" in w.destroy().warnings
     assert [each.rpartition("/")[2] for each in fake.holds()] == ["cml-blind", "cml-blind-nsg", "cml-blind-vnet"]
@@ -137,3 +137,43 @@ def test_a_late_replica_and_a_deletion_that_azure_gives_up(workspace, on_azure):
     group["provisioningState"] = "Succeeded"
     w.destroy()
     assert fake.holds() == []
+
+
+@pytest.mark.parametrize("who", ["provider", "machine"])
+@pytest.mark.parametrize("gap", ["no read", "read excluded", "404", "403"])
+def test_an_incomplete_listing_does_not_prove_that_a_group_holds_only_the_machine(manage, on_azure, tmp_path, who, gap):  # noqa: F811
+    it, fake = manage(on_azure, RUNNER), on_azure.fake
+    wanted = {"cloud": "azure", "driver": "github", "repo": on_azure.ci.github}
+    it.apply(wanted | {"instance_permission_set": on_azure.identity, "manual_removal": True})
+    theirs = fake.add_foreign(it["id"], "Storage/storageAccounts/data")
+    principal, lists = CALLER if who == "provider" else on_azure.identity, "resourceGroups/resources/read"
+    narrow = on_azure.without_reading_all() | {"Microsoft.Authorization/permissions/read", f"*/{lists}"}
+    fake.permissions[principal] = narrow if gap == "no read" else {"*"}
+    fake.roles.excluded[principal] = ["Microsoft.Stor*"] * (gap == "read excluded")
+    if gap.isdecimal():
+        fake.faults[lists] = [
+            Refusal(int(gap), {"404": "ResourceGroupNotFound", "403": "AuthorizationFailed"}[gap], "No.")
+        ]
+    if who == "provider":
+        assert "what else it holds cannot be seen" in it.destroy().warnings
+    else:
+        assert on_azure.remove_itself(it["id"], tmp_path).returncode == 0
+    assert theirs in fake.holds() and not [each for each in fake.holds() if "/virtualMachines/" in each]
+
+
+def test_a_machine_that_can_delete_neither_its_vm_nor_list_its_group_leaves_the_group(manage, on_azure, tmp_path):  # noqa: F811
+    it, fake = manage(on_azure, RUNNER), on_azure.fake
+    it.apply({"cloud": "azure", "driver": "github", "repo": on_azure.ci.github})
+    for call in ("resourceGroups/resources/read", "virtualMachines/delete"):
+        fake.faults[call] = [Refusal(409, "Conflict", "Not now.")]
+    assert on_azure.remove_itself(it["id"], tmp_path).returncode == 1 and not fake.calls["resourceGroups/delete"]
+
+
+def test_a_contributor_may_delete_the_group(manage, on_azure):  # noqa: F811
+    """Its role excludes only writes, deletes and actions."""
+    on_azure.fake.roles.excluded[CALLER] = [
+        "Microsoft.Authorization/*/Write",
+        "Microsoft.Authorization/elevateAccess/Action",
+    ]
+    (it := manage(on_azure, MACHINE)).apply({"cloud": "azure"})
+    assert not it.destroy().warnings and on_azure.fake.holds() == []

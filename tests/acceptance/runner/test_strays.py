@@ -18,6 +18,7 @@ from tests.harness import rights
 from tests.paths import ROOT
 from tests.sandbox import web
 from tests.sandbox.ci import TOKEN
+from tests.sandbox.ec2 import failure
 from tests.sandbox.fakecloud import CALLER, Refusal
 from tests.sandbox.kubernetes.node import Outcome
 
@@ -44,7 +45,7 @@ def test_only_runners_that_are_stopped_or_overdue_go_unnamed(site, machines):
 
     rows = {line.split()[0]: re.split(r"  +", line) for line in machines().out.splitlines()}
     assert rows.keys() == {"ID", stopped, overdue, healthy, plain, go}
-    assert rows[stopped][1:4] + rows[stopped][6:] == [site.native, "muster", "runner", "-", "stopped", "stray"]
+    assert rows[stopped][1:4] + rows[stopped][6:] == [site.native, "muster", "runner", "7d", "stopped", "stray"]
     assert rows[overdue][6:] == ["1h30m", "running, overdue", "stray"]
     assert (rows[healthy][6:], rows[plain][6:]) == (["6h", "running"], ["1h", "stopped, overdue"])
     listed = machines("--json")
@@ -224,11 +225,11 @@ def test_what_a_killed_create_leaves_on_azure_goes_after_an_hour(site, machines)
 
 @on("gcp")
 def test_a_registration_that_may_remain_is_named(site, machines, monkeypatch):
-    def sweep(**arguments):
+    def sweep(repos=(site.ci.github,), **arguments):
         name = site.stray(**arguments)
         monkeypatch.setenv("CML_TOKEN", token)
         site.ci.intercept = intercept
-        swept = machines("--delete", "--yes")
+        swept = machines("--delete", "--yes", repos=repos)
         monkeypatch.setenv("CML_TOKEN", TOKEN)
         site.ci.intercept = None
         assert f"{name} may still be registered at {site.ci.github}" in swept.err and name in site.ci.statuses()
@@ -238,12 +239,64 @@ def test_a_registration_that_may_remain_is_named(site, machines, monkeypatch):
     token, intercept = TOKEN, None
     assert sweep(id="cml-chosen").code == 0  # it is online, perhaps from another region
     token = ""
-    assert sweep().code == 0
+    assert sweep(repos=()).code == 0
     token = "two\nlines"
     assert sweep().code == 1
     token, intercept = TOKEN, lambda request: web.reply(401, {"message": f"Bad credentials: {TOKEN}"})
     refused = sweep()
     assert refused.code == 1 and "Bad credentials: (sensitive)" in refused.err
+
+
+def test_the_token_goes_only_to_a_repository_of_the_command_line(site, machines, monkeypatch):
+    ours, forged, asked = site.stray(), site.stray(), []
+    with web.Server(lambda request: asked.append(request) or web.Response(404)) as theirs:
+        site.mark(forged, tables.SEAL, None)
+        record = {"cloud": site.cloud, "driver": "github", "repo": f"{theirs.url}/example/model"}
+        site.mark(forged, site.record, json.dumps(record))
+        site.ci.calls.clear()
+        swept = machines(
+            "--delete", "--yes", repos=[f"{site.ci.github.upper()}.git/".replace("EXAMPLE/MODEL", "example/model")]
+        )
+    assert (swept.code, asked, site.holds(ours), site.holds(forged)) == (0, [], False, False)
+    assert list(site.ci.statuses()) == [forged] and f"{forged} may still be registered at {theirs.url}" in swept.err
+
+    unnamed = site.stray()
+    site.ci.calls.clear()
+    assert "No --repo names these" in machines("--delete", "--yes", repos=()).out
+    assert not site.ci.calls and not site.holds(unnamed)
+    assert machines("--delete", repos=["git@example.com:a/b"]).code == machines("--repo", site.ci.github).code == 2
+    monkeypatch.setenv("CML_TOKEN", "")
+    assert "needs a token" in machines("--delete").err
+
+
+def test_without_a_region_every_one_is_covered(site, machines):
+    near, far = site.stray(), site.machine(region=site.elsewhere if site.cloud != "kubernetes" else site.region)
+    listed = machines("--json", region=None)
+    assert listed.code == 0 and listed.by_id.keys() >= {near, far}
+    covered = {"aws": "eu-north-1, eu-", "kubernetes": "this namespace"}.get(
+        site.cloud, f"every region of {site.cloud}"
+    )
+    assert covered in listed.err
+    assert machines("--yes", "--delete", near, far, region=None).code == 0
+    assert not site.holds(near) and not {near, far} & machines("--json", region=None).by_id.keys()
+
+
+@on("aws")
+def test_regions_that_cannot_be_read_are_named(site, machines):
+    def first_fails(status, code):
+        refusals = [failure(status, code, "Not here.")]
+        site.fake.intercept = lambda action, send: (
+            refusals.pop() if action == "DescribeInstances" and refusals else send()
+        )
+        return machines(region=None)
+
+    site.client.create_key_pair(KeyName=(left := identity.new_id("killed")))
+    site.fake.denied = {"DescribeRegions"}
+    few = machines(region=None)
+    assert few.code == 0 and "allow ec2:DescribeRegions" in few.err and f"have no machine: {left}." in few.err
+    for refusal, code in (((403, "UnauthorizedOperation"), 0), ((400, "InvalidRequest"), 1)):
+        shown = first_fails(*refusal)
+        assert (shown.code, shown.err.count(" is not covered: ")) == (code, 1)
 
 
 @on("aws")

@@ -18,7 +18,7 @@ from tests.sandbox import loopback
 
 @contextlib.contextmanager
 def started(site, program, *flags, **streams):
-    command = [program, "machines", "--cloud", site.cloud, "--region", site.region, *flags]
+    command = [program, "machines", "--cloud", site.cloud, "--region", site.region, "--repo", site.ci.github, *flags]
     env = loopback.environment(program.parent) | site.env
     streams = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE} | streams
     with subprocess.Popen(command, env=env, text=True, **streams) as process:

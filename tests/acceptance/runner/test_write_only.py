@@ -105,6 +105,8 @@ def test_the_search_finds_stored_secrets_and_moving_them_takes_them_out(workspac
     w.env |= {"TF_VAR_token": "another-token", "TF_VAR_ssh_key": OTHER_KEY}
     assert not w.assert_no_changes().warnings
     w.write((w.dir / "main.tf").read_text().replace("token_wo_version = 1", "token_wo_version = 2"))
+    assert "refuses the token" in w.plan(fails=True).errors
+    w.env["TF_VAR_token"] = TOKEN
     assert w.plan().actions == {RUNNER: "replace"}
     w.destroy()
 

@@ -6,7 +6,9 @@ import re
 import urllib.parse
 import uuid
 
+from tests.sandbox.azure import offers
 from tests.sandbox.azure.entra import CLIENT, SECRET, TENANT, Entra
+from tests.sandbox.azure.offers import GALLERY_IMAGE_GB, IMAGES
 from tests.sandbox.azure.roles import Roles, principal_of
 from tests.sandbox.azure.types import VERSIONS, check_body
 from tests.sandbox.certificate import Certificate
@@ -17,12 +19,6 @@ SUBSCRIPTION, SIGNATURE = "11111111-0000-0000-0000-000000000000", "sandbox-blob-
 ROOT = f"/subscriptions/{SUBSCRIPTION}"
 LOCATIONS = {"eastus": True, "eastus2": True, "westus": False, "westus2": True, "northeurope": True, "westeurope": True}
 """Whether each has zones."""
-IMAGES = {
-    "Canonical:ubuntu-24_04-lts:server": 30,
-    "Canonical:ubuntu-24_04-lts:server-arm64": 30,
-    "microsoft-dsvm:ubuntu-hpc:2404": 64,
-}
-GALLERY_IMAGE_GB = 128
 _PATH = re.compile(
     rf"(?P<group>{ROOT}/resourceGroups/[-\w.()]+)"
     r"(/providers/(?P<space>[\w.]+)/(?P<kind>\w+)/[-\w.]+(/(?P<child>\w+)(?P<named>/[-\w.]+)?)?)?"
@@ -43,7 +39,8 @@ class Azure(FakeCloud):
     """`objects` maps an id to its resource. A call is named by its permission: `virtualMachines/write`.
 
     In `full`, "" is the region as a whole. `resisting` is how many deletions of a group Azure gives up.
-    `extension_error` makes every extension fail with that message.
+    `extension_error` makes every extension fail with that message. `unoffered` holds the (location, size) pairs
+    that the subscription may not use.
     """
 
     def __init__(self, sandbox):
@@ -63,6 +60,7 @@ class Azure(FakeCloud):
         super().reset()
         self.resisting, self._power, self.entra = 0, {}, Entra(self)
         self.roles, self.extension_error, self.page_size = Roles(self), "", 50
+        self.unoffered, self._networks = set(), {}
 
     def holds(self):
         with self.lock:
@@ -94,6 +92,13 @@ class Azure(FakeCloud):
         path = f"{ROOT}/resourceGroups/{name}/providers/Microsoft.{part}"
         self.objects[path] = {"id": path, "properties": _state("Succeeded")}
         return path
+
+    def add_subnet(self, location="westus2", **properties):
+        """A subnet of the user's. Its network is not among the `objects`."""
+        network = f"{ROOT}/resourceGroups/net/providers/Microsoft.Network/virtualNetworks/own"
+        subnet = {"id": f"{network}/subnets/private", "properties": properties}
+        self._networks[network] = {"id": network, "location": location, "properties": {"subnets": [subnet]}}
+        return subnet["id"]
 
     def evict(self, name):
         with self.lock:
@@ -135,7 +140,7 @@ class Azure(FakeCloud):
             return self.perform("blob", lambda: Response(200, log.ljust(4096, b"\0")))
         if not (principal := self.principal(request)):
             raise Refusal(401, "ExpiredAuthenticationToken", "The access token has expired.")
-        if way := self.roles.way(request, principal):
+        if way := self.roles.way(request, principal) or offers.way(self, request, principal):
             return way()
         if path.startswith(f"{ROOT}/operations/"):
             return self.perform("operations/read", lambda: self._operation(request))
@@ -153,6 +158,8 @@ class Azure(FakeCloud):
 
         def answer():
             self._authorise(principal, space, call, request)
+            if path in self._networks:
+                return reply(200, self._networks[path])
             if found["group"] not in self.objects and call != "resourceGroups/write":
                 raise Refusal(404, "ResourceGroupNotFound", "The resource group could not be found.")
             return getattr(self, f"_{verb}")(call, found["child"] if found["named"] else kind, request, found["group"])
@@ -164,8 +171,7 @@ class Azure(FakeCloud):
         needed += [f"Microsoft.Network/{each}" for each in _JOINS.get(call.removesuffix("/write"), [])]
         if "userAssignedIdentities" in request.json.get("identity", {}):
             needed.append("Microsoft.ManagedIdentity/userAssignedIdentities/assign/action")
-        if not self.roles.cover(principal, request.path) and (lacking := self.lacks(principal, needed)):
-            raise Refusal(403, "AuthorizationFailed", f"The client may not perform action '{lacking}'.")
+        self.roles.require(principal, request.path, needed)
 
     def _metadata(self, request, name):
         machine = self.part(name)
@@ -211,7 +217,7 @@ class Azure(FakeCloud):
         return reply(200, {"value": held[start:end]} | ({"nextLink": link} if end < len(held) else {}))
 
     def _list(self, principal, request, group):
-        """Two to a page."""
+        """Two to a page. As Azure does, this leaves out what the principal may not read."""
         assert request.method == "GET" and request.query["api-version"] == [VERSIONS["Microsoft.Resources"]]
         self._authorise(principal, "Microsoft.Resources", "resourceGroups/resources/read", request)
         if group not in self.objects:
@@ -219,7 +225,8 @@ class Azure(FakeCloud):
         held = []
         for path in sorted(path for path in self.objects if path.startswith(f"{group}/")):
             space, *parts = path.partition("/providers/")[2].split("/")
-            held.append({"id": path, "name": "/".join(parts[1::2]), "type": "/".join([space, *parts[::2]])})
+            if self.roles.allow(principal, path, f"{(kind := '/'.join([space, *parts[::2]]))}/read"):
+                held.append({"id": path, "name": "/".join(parts[1::2]), "type": kind})
         end = int(request.query.get("skip", [0])[0]) + 2
         link = f"{self.url}{request.path}?api-version={VERSIONS['Microsoft.Resources']}&skip={end}"
         return reply(200, {"value": held[end - 2 : end]} | ({"nextLink": link} if end < len(held) else {}))
@@ -251,6 +258,8 @@ class Azure(FakeCloud):
         if kind == "publicIPAddresses" and body.get("sku", {}).get("name") != "Standard":
             raise Refusal(400, "IPv4BasicSkuPublicIpCountLimitReached", "Cannot create more than 0 Basic addresses.")
         if kind == "virtualMachines":
+            if request.headers.get("If-None-Match") == "*" and path in self.objects:
+                raise Refusal(412, "PreconditionFailed", "The entity already exists.")
             self._check_machine(path, body)
             earlier = self.objects.get(path, {}).get("properties", {})
             body["properties"]["vmId"] = earlier.get("vmId") or str(uuid.uuid4())
@@ -271,6 +280,8 @@ class Azure(FakeCloud):
             if kind == "virtualMachines":
                 self.boot(path.rpartition("/")[2], base64.b64decode(properties["osProfile"].get("customData", "")))
                 self._power[path] = "running"
+                for identity, each in body.get("identity", {}).get("userAssignedIdentities", {}).items():
+                    each["principalId"] = principal_of(identity)
                 properties["timeCreated"] = datetime.datetime.now(datetime.UTC).isoformat()
             if kind == "networkInterfaces":
                 properties["ipConfigurations"][0]["properties"]["privateIPAddress"] = "10.0.0.4"
@@ -289,6 +300,10 @@ class Azure(FakeCloud):
         if disk["diskSizeGB"] < least:
             message = f"The disk is smaller than the size of the corresponding disk in the VM image: {least} GB."
             raise Refusal(409, "OperationNotAllowed", message)
+        if (body["location"], properties["hardwareProfile"]["vmSize"]) in self.unoffered:
+            raise Refusal(409, "SkuNotAvailable", "The requested VM size is currently not available in the location.")
+        if len(disk.get("name", "")) > 80:
+            raise Refusal(400, "InvalidParameter", "The entity name 'osDisk.name' is invalid.")
         if "zones" in body and not LOCATIONS[body["location"]]:
             raise Refusal(400, "LocationNotSupportAvailabilityZones", "The location does not support zones.")
         if self.objects.get(path, body).get("zones") != body.get("zones"):
@@ -352,11 +367,10 @@ def _named(resource):
 
 
 def _name_principals(machine):
+    """Azure's answer to the PUT has an empty object for each identity of the user's."""
     identity = machine.get("identity", {})
     if identity.get("type") == "SystemAssigned":
         identity["principalId"] = principal_of(machine["properties"]["vmId"])
-    for path, each in identity.get("userAssignedIdentities", {}).items():
-        each["principalId"] = principal_of(path)
 
 
 def _goes_along(reference):

@@ -1,13 +1,13 @@
-"""Azure's role assignments and managed identities."""
+"""Azure's role definitions, role assignments and managed identities."""
 
+import fnmatch
 import re
 import uuid
 
 from tests.sandbox.azure.types import VERSIONS, check_body
-from tests.sandbox.fakecloud import Refusal
+from tests.sandbox.fakecloud import CALLER, Refusal
 from tests.sandbox.web import Response, reply
 
-CONTRIBUTOR = "b24988ac-6180-42a0-ab88-20f7382dd24c"
 _PATH = re.compile(
     r"(?P<scope>.*)/providers/(?P<space>Microsoft\.(?:Authorization|ManagedIdentity))/(?P<kind>\w+)(?:/(?P<name>[^/]+))?"
 )
@@ -18,20 +18,37 @@ def principal_of(identity):
     return str(uuid.uuid5(uuid.NAMESPACE_URL, identity))
 
 
-class Roles:
-    """`assigned` maps an assignment's path to its principal. Each is of the role Contributor.
+def _matches(action, patterns):
+    return any(fnmatch.fnmatchcase(action.lower(), each.lower()) for each in patterns)
 
-    What the cloud's `permissions` give an identity shows as one more role of it, on the subscription.
+
+class Roles:
+    """`defined` maps a custom role's path to its actions, and `assigned` an assignment's path to its properties.
+
+    What the cloud's `permissions` give a principal shows as one more role of it, on the subscription. `excluded` maps
+    a principal to that role's `notActions`.
     """
 
     def __init__(self, cloud):
-        self._cloud, self.assigned = cloud, {}
+        self._cloud, self.defined, self.assigned, self.excluded = cloud, {}, {}, {}
 
-    def cover(self, identity, path):
-        scopes = [
-            _PATH.fullmatch(key)["scope"] for key, each in self.assigned.items() if each == principal_of(identity)
-        ]
-        return any(f"{path}/".startswith(f"{scope}/") for scope in scopes)
+    def permissions(self, principal, path):
+        own = self._cloud.permissions.get(principal, ["*"] if principal == CALLER else [])
+        held = [{"actions": sorted(own), "notActions": self.excluded.get(principal, [])}] * bool(own)
+        for key, each in self.assigned.items():
+            if each["principalId"] == principal_of(principal) and f"{path}/".startswith(f"{_scope(key)}/"):
+                held.append({"actions": self.defined[each["roleDefinitionId"]], "notActions": []})
+        return held
+
+    def allow(self, principal, path, action):
+        held = self.permissions(principal, path)
+        return any(_matches(action, each["actions"]) and not _matches(action, each["notActions"]) for each in held)
+
+    def require(self, principal, path, actions):
+        self._cloud.note(principal, actions)
+        for action in actions:
+            if not self.allow(principal, path, action):
+                raise Refusal(403, "AuthorizationFailed", f"The client may not perform action '{action}'.")
 
     def drop(self, path):
         self.assigned = {key: each for key, each in self.assigned.items() if not key.startswith(f"{path}/")}
@@ -45,16 +62,13 @@ class Roles:
         def answer():
             if request.query.get("api-version") != [VERSIONS[found["space"]]]:
                 raise Refusal(400, "InvalidApiVersionParameter", f"The sandbox serves {VERSIONS[found['space']]}.")
-            needed = [f"{found['space']}/{found['kind']}/{verb}"]
-            if lacking := self._cloud.lacks(principal, needed):
-                raise Refusal(403, "AuthorizationFailed", f"The client may not perform action '{lacking}'.")
+            self.require(principal, request.path, [f"{found['space']}/{found['kind']}/{verb}"])
             return getattr(self, f"_{verb}_{found['kind'].lower()}")(request, found, principal)
 
         return lambda: self._cloud.perform(f"{found['kind']}/{verb}", answer)
 
     def _read_permissions(self, request, found, principal):
-        actions = sorted(self._cloud.permissions.get(principal, "*"))
-        return reply(200, {"value": [{"actions": actions, "notActions": []}]})
+        return reply(200, {"value": self.permissions(principal, found["scope"])})
 
     def _read_userassignedidentities(self, request, found, principal):
         return reply(200, {"id": request.path, "properties": {"principalId": principal_of(request.path)}})
@@ -66,19 +80,34 @@ class Roles:
         return reply(200, {"value": [{"properties": {"roleDefinitionId": role, "principalId": wanted}}] * len(held)})
 
     def _read_roledefinitions(self, request, found, principal):
-        (actions,) = [each for who, each in self._cloud.permissions.items() if principal_of(who) == found["name"]]
-        return reply(200, {"properties": {"permissions": [{"actions": sorted(actions)}]}})
+        own = [sorted(each) for who, each in self._cloud.permissions.items() if principal_of(who) == found["name"]]
+        if not (actions := self.defined.get(request.path) or next(iter(own), None)):
+            raise Refusal(404, "RoleDefinitionDoesNotExist", "The specified role definition does not exist.")
+        return reply(200, {"id": request.path, "properties": {"permissions": [{"actions": actions}]}})
+
+    def _write_roledefinitions(self, request, found, principal):
+        check_body("roleDefinitions", request.json)
+        properties = request.json["properties"]
+        assert uuid.UUID(found["name"]) and properties["assignableScopes"] == [found["scope"]]
+        self.defined[request.path] = [action for each in properties["permissions"] for action in each["actions"]]
+        return reply(201, {"id": request.path, "properties": properties})
 
     def _write_roleassignments(self, request, found, principal):
         check_body("roleAssignments", request.json)
         properties = request.json["properties"]
-        assert uuid.UUID(found["name"]) and properties["roleDefinitionId"].endswith(f"/roleDefinitions/{CONTRIBUTOR}")
+        assert uuid.UUID(found["name"])
+        if properties["roleDefinitionId"] not in self.defined:
+            raise Refusal(400, "RoleDefinitionDoesNotExist", "The specified role definition does not exist.")
         if found["scope"] not in self._cloud.objects:
             raise Refusal(404, "ResourceGroupNotFound", "The resource group could not be found.")
-        if self.assigned.setdefault(request.path, properties["principalId"]) != properties["principalId"]:
+        if self.assigned.setdefault(request.path, properties) != properties:
             raise Refusal(400, "RoleAssignmentUpdateNotPermitted", "The principal ID cannot be updated.")
         return reply(201, {"id": request.path, "properties": properties})
 
     def _delete_roleassignments(self, request, found, principal):
         held = self.assigned.pop(request.path, None)
         return reply(200, {"id": request.path}) if held else Response(204)
+
+
+def _scope(assignment):
+    return _PATH.fullmatch(assignment)["scope"]

@@ -15,6 +15,7 @@ VERSIONS = {
 TYPES = {
     "resourceGroups": ("resource.resources.v2021_04_01", "ResourceGroup"),
     "roleAssignments": ("authorization.v2022_04_01", "RoleAssignmentCreateParameters"),
+    "roleDefinitions": ("authorization.v2022_04_01", "RoleDefinition"),
     "virtualMachines": ("compute.v2024_11_01", "VirtualMachine"),
     "extensions": ("compute.v2024_11_01", "VirtualMachineExtension"),
     "networkSecurityGroups": ("network", "NetworkSecurityGroup"),  # this package has one version

@@ -80,8 +80,13 @@ class GitHub:
             return refusal(404, "Not Found")
         if self._registry.find(driver="github", name=body.name):
             return refusal(409, f"Already exists - A runner with the name {body.name} already exists.")
-        key = json.dumps({part: _encoded(secrets.token_bytes(146)) for part in "abcdefgh"})  # as large as RSA's
-        files = {".runner": _encoded(body.name.encode() * 12), ".credentials_rsaparams": _encoded(key.encode())}
+        sizes = {"d": 256, "dp": 128, "dq": 128, "exponent": 3, "inverseQ": 128, "modulus": 256, "p": 128, "q": 128}
+        address = f"https://pipelines.actions.githubusercontent.com/{secrets.token_urlsafe(37)}/"
+        settings = {"AgentName": body.name, "ServerUrl": address, "rest": secrets.token_hex(120)}
+        account = {"ClientId": secrets.token_hex(18), "AuthorizationUrl": f"{address}{secrets.token_hex(40)}"}
+        key = {part: _encoded(secrets.token_bytes(size)) for part, size in sizes.items()}  # RSA's, of 2,048 bits
+        held = {".runner": settings, ".credentials": {"Data": account}, ".credentials_rsaparams": key}
+        files = {name: _encoded(json.dumps(each).encode()) for name, each in held.items()}
         entry = self._registry.add(
             "github", body.name, body.labels, one_use=True, credential=_encoded(json.dumps(files).encode())
         )

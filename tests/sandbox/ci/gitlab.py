@@ -1,6 +1,7 @@
 """GitLab's calls for the runners of one project."""
 
 import re
+import secrets
 import urllib.parse
 
 from tests.sandbox import web
@@ -20,10 +21,8 @@ class GitLab:
         if not request.path.startswith(f"{root}/api/v4/"):
             return web.Response(404, b"<!DOCTYPE html><title>Not Found</title>")
         call = f"{request.method} {request.path.removeprefix(f'{root}/api/v4/')}"
-        if call == "DELETE runners":
-            (token,) = (request.query | urllib.parse.parse_qs(request.body.decode()))["token"]
-            known = self._registry.remove(driver="gitlab", credential=token)
-            return web.Response(204) if known else refusal(403, "403 Forbidden")
+        if call in ("DELETE runners", "POST runners/reset_authentication_token"):
+            return self._as_runner(request)
         if request.headers.get("Authorization") != f"Bearer {TOKEN}" and request.headers.get("PRIVATE-TOKEN") != TOKEN:
             return refusal(401, "401 Unauthorized")
         if call == "GET version":
@@ -39,13 +38,32 @@ class GitLab:
                 return web.reply(200, list(map(_document, page(request, self._registry.find(driver="gitlab")))))
             token = {"runners_token": "GR1348941sandbox"} if self.shows_runners_token else {}
             return web.reply(200, {"id": PROJECT_ID, "path_with_namespace": project} | token)
-        found = re.fullmatch(r"(GET|DELETE) runners/(\d+)", call)
+        found = re.fullmatch(r"(GET|PUT|DELETE) runners/(\d+)(/jobs)?", call)
         if not (held := found and self._registry.find(driver="gitlab", id=int(found[2]))):
             return refusal(404, "404 Not found")
-        if found[1] == "GET":
+        if found[3]:
+            running = held[0].busy and request.query.get("status", ["running"]) == ["running"]
+            return web.reply(200, [{"id": 1, "status": "running"}] * running)
+        if found[1] == "PUT":
+            assert request.json.keys() == {"run_untagged"}
+            held[0].run_untagged = request.json["run_untagged"]
+        if found[1] != "DELETE":
             return web.reply(200, _document(held[0]) | {"tag_list": held[0].labels})
         self._registry.remove(id=held[0].id)
         return web.Response(204)
+
+    def _as_runner(self, request):
+        """The calls that take a runner's own token."""
+        is_json = "json" in (request.headers.get("Content-Type") or "")
+        form = request.query | urllib.parse.parse_qs(request.body.decode())
+        token = request.json["token"] if is_json and request.body else form["token"][0]
+        if not (held := self._registry.find(driver="gitlab", credential=token)):
+            return refusal(403, "403 Forbidden")
+        if request.method == "DELETE":
+            self._registry.remove(id=held[0].id)
+            return web.Response(204)
+        held[0].credential = f"glrt-{secrets.token_urlsafe(20)}"
+        return web.reply(201, {"token": held[0].credential, "token_expires_at": None})
 
     def _register(self, body):
         if (body.pop("runner_type", None), body.pop("project_id", None)) != ("project_type", PROJECT_ID):
@@ -55,6 +73,7 @@ class GitLab:
         entry = self._registry.add(
             "gitlab", body.get("description"), body.get("tag_list", ()), status="never_contacted"
         )
+        entry.run_untagged = body.get("run_untagged", True)
         return web.reply(201, {"id": entry.id, "token": entry.credential, "token_expires_at": None})
 
 

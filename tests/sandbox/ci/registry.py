@@ -18,6 +18,7 @@ class Entry:
     status: str = "offline"
     busy: bool = False
     one_use: bool = False
+    run_untagged: bool = True
     credential: str = dataclasses.field(default_factory=lambda: f"glrt-{secrets.token_urlsafe(20)}")
 
 

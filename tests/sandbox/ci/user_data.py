@@ -27,7 +27,7 @@ def settings(user_data):
 
 
 def decoded(user_data, name):
-    return base64.b64decode(settings(user_data).get(f"MUSTER_{name}", "")).decode()
+    return text(base64.b64decode(settings(user_data).get(f"MUSTER_{name}", "")))
 
 
 def arguments(user_data):

@@ -18,7 +18,7 @@ from tests.sandbox.web import Response, reply
 
 PROJECT = "sandbox-project"
 ROOT = f"projects/{PROJECT}"
-KINDS = ("instances", "images", "machineTypes", "acceleratorTypes", "networks", "firewalls")
+KINDS = ("instances", "images", "machineTypes", "acceleratorTypes", "networks", "subnetworks", "firewalls")
 ZONES = {
     "us-west1": "abc",
     "us-east1": "bcd",
@@ -63,7 +63,7 @@ class Gcp(FakeCloud):
 
     def reset(self):
         super().reset()
-        self.unoffered, self._requests, self.accounts = set(), {}, Accounts(self)
+        self.unoffered, self._requests, self.accounts, self._scripts = set(), {}, Accounts(self), {}
         self.quota_project, self.iam, self.policies, self.page_size = None, Iam(self), {}, 500
 
     def holds(self):
@@ -76,7 +76,8 @@ class Gcp(FakeCloud):
         return next(each for path, each in self.objects.items() if path.endswith(f"/instances/{name}"))
 
     def script(self, name):
-        return self.metadata(name)["startup-script"]
+        """As the instance read it at its boot. The provider may have taken it out of the metadata since."""
+        return self._scripts.get(name) or self.metadata(name)["startup-script"]
 
     def metadata(self, name):
         return {each["key"]: each["value"] for each in self.instance(name)["metadata"]["items"]}
@@ -134,6 +135,7 @@ class Gcp(FakeCloud):
             reaches = {f"{AUTH}compute", f"{AUTH}cloud-platform"} & set(account["scopes"])
             return reply(200, self.issue(account["email"] if reaches else "out of scope"))
         entries = {"project/project-id": PROJECT, "instance/zone": instance["zone"].replace(PROJECT, "123456")}
+        entries |= {f"instance/attributes/{key}": value for key, value in self.metadata(name).items()}
         return Response(200, entries[entry].encode()) if entry in entries else Response(404)
 
     def _answer(self, request, call, parameters):
@@ -157,6 +159,11 @@ class Gcp(FakeCloud):
                 operation = self._insert(call, path, request.json) if verb == "insert" else self._delete(call, path)
                 self._requests[parameters.get("requestId", object())] = operation
             answer = self._operation(operation, zone)
+        elif verb == "setMetadata":
+            if (operation := self._requests.get(parameters["requestId"])) is None:
+                operation = self._set_metadata(call, self._get(path.removesuffix("/setMetadata")), request.json)
+                self._requests[parameters["requestId"]] = operation
+            answer = self._operation(operation, zone)
         elif verb == "setIamPolicy":
             answer = self._bind(self._get(path.removesuffix("/setIamPolicy")), request.json["policy"])
         else:
@@ -177,9 +184,11 @@ class Gcp(FakeCloud):
                 raise _missing(path)
             return {"name": name}
         if verb == "aggregatedList":
-            wanted = re.fullmatch(r'name = "(.*)"', parameters["filter"])[1]
-            found = [each for key, each in self.objects.items() if key.endswith(f"/instances/{wanted}")]
-            return {"items": {each["zone"].removeprefix(f"{ROOT}/"): {"instances": [each]} for each in found}}
+            wanted = re.fullmatch(r'name = "(.*)"', parameters["filter"])[1] if "filter" in parameters else ".+"
+            zones = {"zones/europe-west4-c": {"warning": {"code": "NO_RESULTS_ON_PAGE"}}}
+            for each in (each for key, each in self.objects.items() if re.search(f"/instances/{wanted}$", key)):
+                zones.setdefault(each["zone"].removeprefix(f"{ROOT}/"), {}).setdefault("instances", []).append(each)
+            return {"items": zones}
         if verb == "list":
             return self._list(path, parameters)
         if verb == "getSerialPortOutput":
@@ -202,6 +211,11 @@ class Gcp(FakeCloud):
         if path not in self.objects:
             raise _missing(path)
         return self.objects[path]
+
+    def _set_metadata(self, call, instance, metadata):
+        if metadata.get("fingerprint") != instance["metadata"]["fingerprint"]:
+            raise Refusal(412, "conditionNotMet", "Supplied fingerprint does not match current metadata fingerprint.")
+        return self.begin(call, lambda: instance.update(metadata=metadata | {"fingerprint": secrets.token_hex(6)}))
 
     def _bind(self, instance, policy):
         for each in policy.get("bindings", ()):
@@ -229,7 +243,7 @@ class Gcp(FakeCloud):
         self._check_instance(zone, body)
         now = datetime.datetime.now(datetime.timezone(datetime.timedelta(hours=-8))).isoformat(timespec="milliseconds")
         made |= {"zone": f"{ROOT}/zones/{zone}", "status": "PROVISIONING", "creationTimestamp": now}
-        made["id"] = str(secrets.randbits(63))
+        made["id"], made["metadata"]["fingerprint"] = str(secrets.randbits(63)), secrets.token_hex(6)
         self.objects[path] = made
 
         def start():
@@ -238,7 +252,8 @@ class Gcp(FakeCloud):
                 message = f"The zone '{made['zone']}' does not have enough resources available to fulfill the request."
                 raise Refusal(503, "ZONE_RESOURCE_POOL_EXHAUSTED", message)
             made["status"] = "RUNNING"
-            self.boot(made["name"], self.metadata(made["name"]).get("startup-script", ""))
+            self._scripts[made["name"]] = self.metadata(made["name"]).get("startup-script", "")
+            self.boot(made["name"], self._scripts[made["name"]])
             made["networkInterfaces"][0]["networkIP"] = "10.138.0.2"
             for access in made["networkInterfaces"][0].get("accessConfigs", []):
                 access["natIP"] = f"203.0.113.{len(self.operations) % 250 + 1}"

@@ -12,7 +12,7 @@ from tests.sandbox import web
 from tests.sandbox.ci import Ci
 from tests.sandbox.loopback import HOST
 
-NAME = "sandbox"
+NAME, LABELS = "sandbox", {"kubernetes.io/arch": "amd64"}
 COLLECTIONS = {"pods": "/api/v1", "rayjobs": "/apis/ray.io/v1", "rayclusters": "/apis/ray.io/v1"}
 
 
@@ -47,7 +47,7 @@ class Node:
             "addresses": [{"type": "InternalIP", "address": HOST}],
             "daemonEndpoints": {"kubeletEndpoint": {"Port": kubelet.server_address[1]}},
         }
-        cluster.must("POST", "/api/v1/nodes", {"metadata": {"name": NAME}, "status": status})
+        cluster.must("POST", "/api/v1/nodes", {"metadata": {"name": NAME, "labels": LABELS}, "status": status})
         for plural, root in COLLECTIONS.items():
             threading.Thread(target=self._follow, args=(f"{root}/{plural}",), daemon=True).start()
 

@@ -3,15 +3,15 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 from resources.clients import Clients
 from resources.clients.aws import Aws, Service
 from resources.runner.clouds import Backend, Boot, Found, Making, Marks, Ref, Sighting, Spec, sightings, tables
-from resources.runner.clouds.aws import choices, images, instances, network, survey
+from resources.runner.clouds.aws import choices, images, instances, key_pairs, network, survey
 from resources.runner.clouds.aws.instances import PHASES, Instance
-from resources.runner.clouds.aws.network import DENIED, NotVisibleYet, filters
+from resources.runner.clouds.aws.network import DENIED, NotVisibleYet, Subnet
 from tfplugin import CallError, Context, Namesake, NotFound, Problem, TimedOut, Transient, log
 
 USER_DATA_LIMIT, METADATA_LIMIT = 16384, 39
@@ -27,6 +27,10 @@ _ZONE_FAILURES = (
     "SpotMaxPriceTooLow",
     "UnfulfillableCapacity",
     "Unsupported",
+)
+_PROBE = (
+    "curl -fsm9 --noproxy '*' -X PUT -H 'X-aws-ec2-metadata-token-ttl-seconds: 1' "
+    '"${AWS_EC2_METADATA_SERVICE_ENDPOINT:-http://169.254.169.254}/latest/api/token"'
 )
 _NOT_YET = "InvalidGroup.NotFound|InvalidKeyPair.NotFound|Invalid IAM Instance Profile|has no associated IAM Roles"
 
@@ -50,6 +54,10 @@ class AwsBackend(Backend):
     def scope(cls, region: str) -> str:
         return choices.place(region)[0]
 
+    @classmethod
+    def is_same_region(cls, one: str, other: str) -> bool:
+        return cls.scope(one) == cls.scope(other)
+
     def check(self, spec: Spec, script: str) -> None:
         choices.place(spec.region)
         kind = choices.instance_type(spec)
@@ -62,9 +70,43 @@ class AwsBackend(Backend):
             self.ctx.warn(
                 "On AWS a machine removes itself without keys, so none are forwarded.", at="forward_credentials"
             )
+        if spec.hide_from == "root" and spec.permission_set:
+            self.ctx.warn(
+                "For an hour after the launch, a job can read GitHub's registration token and register other runners.",
+                "EC2 serves the user data together with the instance profile's keys. Set single = true, which needs no "
+                "such token, or remove instance_permission_set and let jobs sign in to AWS with OIDC.",
+                at="instance_permission_set",
+            )
         tables.warn_of_other_gpu(self.ctx, spec, choices.gpu_of(kind))
         if kind.startswith(("g6f.", "gr6f.")):  # a part of a GPU needs the GRID driver
             tables.warn_of_default_image(self.ctx, spec)
+
+    def check_launch(self, spec: Spec) -> None:
+        ec2, kind, zone = self._ec2(spec.region), choices.instance_type(spec), choices.place(spec.region)[1]
+        if "image" not in spec.unknown:
+            images.choose(ec2, spec.image, kind)
+        if "aws_subnet_id" in spec.unknown or ("aws_security_group" in spec.unknown and not spec.aws_subnet_id):
+            network.offering_zones(ec2, kind, [zone] if zone else [])
+        else:
+            network.choose(ec2, spec, zone, kind)
+
+    def user_data_probe(self, spec: Spec) -> str:
+        """User data cannot be changed while the instance runs, so the whole metadata service is turned off."""
+        return _PROBE if spec.hide_from == "root" and not spec.permission_set else ""
+
+    def hide_user_data(self, ref: Ref, spec: Spec) -> None:
+        if not self.user_data_probe(spec):
+            return
+        try:
+            ec2 = self._ec2(ref.region)
+            ec2.call("modify_instance_metadata_options", InstanceId=ref.instance, HttpEndpoint="disabled")
+        except CallError as error:
+            if error.code not in DENIED:
+                raise
+            raise Problem(
+                f"Jobs on {ref.id} could read GitHub's registration token, because ec2:ModifyInstanceMetadataOptions "
+                "is denied. Allow that action, or set single = true."
+            ) from None
 
     def is_arm(self, spec: Spec) -> bool:
         return choices.architecture(choices.instance_type(spec)) == "arm64"
@@ -75,14 +117,14 @@ class AwsBackend(Backend):
         subnets, group = network.choose(ec2, spec, choices.place(spec.region)[1], kind)
         request = _request(spec, boot, kind, image)
         making.begin()
-        _import_key(ec2, spec.id, boot.ssh_public)
-        self._vpc = None if group else subnets[0]["VpcId"]
+        key_pairs.acquire(ec2, spec.id, boot.ssh_public)
+        self._vpc = None if group else subnets[0].vpc
         reasons = []
         for subnet in subnets:
             answer = _launch(ec2, making, request, subnet, group, spec.opens_ssh)
             if not isinstance(answer, CallError):
                 break
-            reasons.append(f"{subnet['AvailabilityZone']}: {answer.message} ({answer.code})")
+            reasons.append(f"{subnet.zone}: {answer.message} ({answer.code})")
         else:
             summary = f"No zone could start {'spot ' * spec.spot}{kind}. {' '.join(reasons)}"
             raise Problem(summary, "Try again later, or choose another type or region.")
@@ -103,7 +145,7 @@ class AwsBackend(Backend):
         phase = PHASES.get(instance["State"]["Name"], "ended") if instance else "ended"
         if namesake:
             self.ctx.warn(namesake.summary, namesake.detail)
-        elif phase == "ended" and _has_key_pair(self._ec2(ref.region), ref.id):
+        elif phase == "ended" and key_pairs.exists(self._ec2(ref.region), ref.id):
             phase = "remains"
         if not instance:
             if phase == "ended":
@@ -159,23 +201,51 @@ class AwsBackend(Backend):
             raise NotFound(f"There is no instance {ref.id} in {ref.region}.")
 
     def search(self, machine_id: str) -> str | None:
-        aws, home = self.clients.get(Aws), []
-        with contextlib.suppress(Problem):
-            home = [aws.named_region] if aws.named_region else []
-        if not (home or any(name.startswith("AWS_") for name in os.environ) or aws.setting("profile")):
+        has_variables = any(name.startswith("AWS_") for name in os.environ)
+        if not (self._named_region() or has_variables or self.clients.get(Aws).setting("profile")):
             return None
-        likely = list(dict.fromkeys([*home, *choices.REGIONS.values()]))
+        likely = self._likely_regions()
         for region in likely:
             if self._holds(region, machine_id, certain=region == likely[0]):
                 return region
         with contextlib.suppress(CallError):  # the Go provider's policy does not allow this call
-            for each in self._ec2(likely[0]).call("describe_regions")["Regions"]:
-                if each["RegionName"] not in likely and self._holds(each["RegionName"], machine_id, certain=False):
-                    return str(each["RegionName"])
+            for region in self._enabled_regions():
+                if region not in likely and self._holds(region, machine_id, certain=False):
+                    return region
         return None
 
     def survey(self, region: str, only: str = "") -> Iterator[Sighting]:
         yield from survey.survey(self._ec2(region), choices.place(region)[1], only)
+
+    def every_region(self) -> list[str]:
+        try:
+            return self._enabled_regions()
+        except CallError as error:
+            if error.code not in DENIED:
+                raise
+        likely = self._likely_regions()
+        self.ctx.warn(f"Only {', '.join(likely)} are covered.", "To cover every region, allow ec2:DescribeRegions.")
+        return likely
+
+    def warn_of_leftovers(self, region: str, listed: Collection[str]) -> None:
+        ec2 = self._ec2(region)
+        if left := [each for each in key_pairs.names(ec2) if sightings.has_check_digits(each) and each not in listed]:
+            self.ctx.warn(
+                f"These key pairs in {ec2.region} have no machine: {', '.join(sorted(left))}.",
+                "They cost nothing. Unless a create is under way, remove them with `aws ec2 delete-key-pair`.",
+            )
+
+    def _named_region(self) -> str:
+        with contextlib.suppress(Problem):
+            return self.clients.get(Aws).named_region
+        return ""
+
+    def _likely_regions(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, [self._named_region(), *choices.REGIONS.values()])))
+
+    def _enabled_regions(self) -> list[str]:
+        listed = self._ec2(self._likely_regions()[0]).call("describe_regions")["Regions"]
+        return sorted(each["RegionName"] for each in listed if each.get("OptInStatus") != "not-opted-in")
 
     def _holds(self, region: str, machine_id: str, *, certain: bool) -> bool:
         """Unless `certain` that the region is open to the caller, a refusal counts as no."""
@@ -208,18 +278,21 @@ class AwsBackend(Backend):
 
 
 def _launch(
-    ec2: Service, making: Making, request: dict[str, Any], subnet: Any, group: str | None, ssh: bool
+    ec2: Service, making: Making, request: dict[str, Any], subnet: Subnet, group: str | None, ssh: bool
 ) -> Instance | CallError:
     """Gives the refusal if another zone may do."""
 
     def attempt() -> Instance | CallError:
         # With one token, EC2 starts one instance however often the request is sent. So a refusal is certain.
-        token, groups = os.urandom(16).hex(), [group or network.shared_group(ec2, subnet["VpcId"], ssh=ssh)]
-        own = {"SubnetId": subnet["SubnetId"], "SecurityGroupIds": groups, "ClientToken": token}
+        token, groups = os.urandom(16).hex(), [group or network.shared_group(ec2, subnet.vpc, ssh=ssh)]
+        own: dict[str, Any] = {"SubnetId": subnet.id, "SecurityGroupIds": groups}
+        if subnet.needs_address:  # only an interface can ask for one, and it then names the subnet and the groups
+            interface = {"DeviceIndex": 0, "SubnetId": subnet.id, "Groups": groups, "DeleteOnTermination": True}
+            own = {"NetworkInterfaces": [interface | {"AssociatePublicIpAddress": True}]}
 
         def send() -> Instance | CallError:
             try:
-                return instances.of([ec2.once("run_instances", **request, **own)])[0]
+                return instances.of([ec2.once("run_instances", **request, **own, ClientToken=token)])[0]
             except CallError as error:
                 if error.code in _ZONE_FAILURES or re.search(_NOT_YET, error.summary):  # some have the status 500
                     return error
@@ -270,7 +343,8 @@ def _request(spec: Spec, boot: Boot, kind: str, image: dict[str, Any]) -> dict[s
         "UserData": _user_data(boot.script),
         "BlockDeviceMappings": images.disks(image, spec.disk_gb),
         "InstanceInitiatedShutdownBehavior": "terminate" if spec.removes_itself or spec.spot else "stop",
-        "MetadataOptions": {"HttpTokens": "required", "HttpPutResponseHopLimit": 2},  # the second hop is Docker's
+        # The second hop lets containers in. They need that for a profile's keys, and else gain only the user data.
+        "MetadataOptions": {"HttpTokens": "required", "HttpPutResponseHopLimit": 2 if spec.permission_set else 1},
         "TagSpecifications": [
             {"ResourceType": part, "Tags": [{"Key": key, "Value": value} for key, value in each.items()]}
             for part, each in tagged.items()
@@ -283,21 +357,3 @@ def _request(spec: Spec, boot: Boot, kind: str, image: dict[str, Any]) -> dict[s
         price = {} if spec.spot_price is None else {"MaxPrice": f"{spec.spot_price:f}"}
         request["InstanceMarketOptions"] = {"MarketType": "spot", "SpotOptions": options | price}
     return request
-
-
-def _import_key(ec2: Service, name: str, public: str) -> None:
-    try:
-        ec2.call("import_key_pair", KeyName=name, PublicKeyMaterial=public.encode())
-    except CallError as error:
-        if error.code != "InvalidKeyPair.Duplicate":  # which means that the first answer was lost
-            raise
-
-
-def _has_key_pair(ec2: Service, name: str) -> bool:
-    """The Go provider's stays when its instance is terminated from outside."""
-    try:
-        return bool(ec2.call("describe_key_pairs", Filters=filters({"key-name": name}))["KeyPairs"])
-    except CallError as error:
-        if error.code in DENIED:
-            return False
-        raise

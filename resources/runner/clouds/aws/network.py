@@ -1,6 +1,7 @@
 """Choosing the subnets to try, and the security group."""
 
-from typing import Any
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
 from resources.clients.aws import Service
 from resources.runner.clouds import Spec
@@ -24,12 +25,21 @@ def filters(wanted: dict[str, str | None]) -> list[dict[str, Any]]:
     return [{"Name": name, "Values": [value.translate(escapes)]} for name, value in wanted.items() if value]
 
 
-def choose(ec2: Service, spec: Spec, zone: str, instance_type: str) -> tuple[list[dict[str, Any]], str | None]:
+class Subnet(NamedTuple):
+    id: str
+    vpc: str
+    zone: str
+    needs_address: bool
+    """It reaches the internet only through a public address, and assigns none by itself."""
+
+
+def choose(ec2: Service, spec: Spec, zone: str, instance_type: str) -> tuple[list[Subnet], str | None]:
     """One subnet for each zone worth trying, all in one VPC, and the id of the user's group."""
     region = ec2.meta.region_name
     subnets = _subnets(ec2, {"subnet-id": spec.aws_subnet_id}) if spec.aws_subnet_id else []
     if spec.aws_subnet_id and not subnets:
-        raise Problem(f"There is no subnet {spec.aws_subnet_id} in {region}.", at="aws_subnet_id")
+        fix = "Correct it, or set `region` to the subnet's."
+        raise Problem(f"There is no subnet {spec.aws_subnet_id} in {region}.", fix, at="aws_subnet_id")
     vpc = subnets[0]["VpcId"] if subnets else None
     group = _named_group(ec2, spec.aws_security_group, vpc) if spec.aws_security_group else None
     vpc = vpc or (group["VpcId"] if group else _default_vpc(ec2))
@@ -37,21 +47,58 @@ def choose(ec2: Service, spec: Spec, zone: str, instance_type: str) -> tuple[lis
     usable = [s for s in subnets if zone in ("", s["AvailabilityZone"]) and s["AvailableIpAddressCount"]]
     if not usable:
         raise Problem(f"{spec.aws_subnet_id or vpc} has no free address in {zone or region}.", at="aws_subnet_id")
+    by_zone = {each.zone: each for each in reversed(_best_connected(ec2, vpc, usable))}
+    chosen = [by_zone[name] for name in offering_zones(ec2, instance_type, by_zone.keys())]
+    return chosen, group["GroupId"] if group else None
+
+
+def offering_zones(ec2: Service, instance_type: str, among: Collection[str]) -> list[str]:
+    """Those of the zones, or of the region's if none are given, that have the type. Raises if none has."""
     offers = ec2.pages(
         "describe_instance_type_offerings",
         "InstanceTypeOfferings",
         LocationType="availability-zone",
         Filters=filters({"instance-type": instance_type}),
     )
-    offered = sorted({each["Location"] for each in offers})
-    usable = [each for each in usable if each.get("MapPublicIpOnLaunch")] or usable
-    by_zone = {each["AvailabilityZone"]: each for each in reversed(usable)}
-    if by_zone.keys().isdisjoint(offered):
-        where = f"only in {', '.join(offered)}" if offered else f"nowhere in {region}"
-        summary = f"AWS does not offer {instance_type} in {', '.join(sorted(by_zone))}: it is offered {where}."
-        cure = "Choose another type, region or subnet. `region` defaults to us-west, whatever AWS_REGION says."
-        raise Problem(summary, cure, at="instance_type")
-    return [by_zone[name] for name in offered if name in by_zone], group["GroupId"] if group else None
+    offered, region = sorted({each["Location"] for each in offers}), ec2.meta.region_name
+    if zones := [each for each in offered if each in among or not among]:
+        return zones
+    where = f"only in {', '.join(offered)}" if offered else f"nowhere in {region}"
+    summary = f"AWS does not offer {instance_type} in {', '.join(sorted(among)) or region}: it is offered {where}."
+    raise Problem(summary, "Choose another type, region or subnet.", at="instance_type")
+
+
+def _best_connected(ec2: Service, vpc: str, subnets: list[Any]) -> list[Subnet]:
+    """Those that assign public addresses; else the public ones; else those with another way out; else all."""
+    assigning = [each for each in subnets if each.get("MapPublicIpOnLaunch")]
+    routes = {} if assigning else _default_routes(ec2, vpc, [each["SubnetId"] for each in subnets])
+    routed = [each for each in subnets if routes.get(each["SubnetId"])]
+    public = [each for each in routed if routes[each["SubnetId"]].get("GatewayId", "").startswith("igw-")]
+    best = assigning or public or routed or subnets
+    return [Subnet(each["SubnetId"], vpc, each["AvailabilityZone"], bool(public)) for each in best]
+
+
+def _default_routes(ec2: Service, vpc: str, subnets: list[str]) -> dict[str, Any]:
+    """Each subnet's route to 0.0.0.0/0, or None. A subnet without a table of its own uses the VPC's main one."""
+    try:
+        tables = ec2.pages("describe_route_tables", "RouteTables", Filters=filters({"vpc-id": vpc}))
+    except CallError as error:
+        if error.code not in DENIED:
+            raise
+        ec2.ctx.warn(
+            f"The machine gets no public address, so it reaches the internet only if {subnets[0]} has a NAT gateway.",
+            "Allow ec2:DescribeRouteTables, so that muster can request an address where the subnet needs one.",
+            at="aws_subnet_id",
+        )
+        return {}
+    routes: dict[str, Any] = {}
+    for table in tables:
+        live = (each for each in table.get("Routes", ()) if each.get("State") != "blackhole")
+        route = next((each for each in live if each.get("DestinationCidrBlock") == "0.0.0.0/0"), None)
+        routes |= {
+            "main" if each.get("Main") else each.get("SubnetId"): route for each in table.get("Associations", ())
+        }
+    return {each: routes.get(each, routes.get("main")) for each in subnets}
 
 
 def shared_group(ec2: Service, vpc: str, *, ssh: bool) -> str:
@@ -129,10 +176,14 @@ def _groups(ec2: Service, wanted: dict[str, str | None]) -> list[Any]:
 
 
 def _default_vpc(ec2: Service) -> str:
-    vpcs = ec2.pages("describe_vpcs", "Vpcs")
-    if not vpcs:
-        raise Problem(f"There is no VPC in {ec2.meta.region_name}.", "Make a default VPC, or choose another region.")
-    return str(next((each for each in vpcs if each.get("IsDefault")), vpcs[0])["VpcId"])
+    for each in ec2.pages("describe_vpcs", "Vpcs"):
+        if each.get("IsDefault"):
+            return str(each["VpcId"])
+    raise Problem(
+        f"There is no default VPC in {ec2.meta.region_name}: set aws_subnet_id to the machine's subnet.",
+        "For the CML CLI, that is --cloud-aws-subnet.",
+        at="aws_subnet_id",
+    )
 
 
 def _named_group(ec2: Service, name: str, vpc: str | None) -> dict[str, Any]:

@@ -9,13 +9,15 @@ from typing import Any
 from resources.clients import azure
 from resources.clients.azure import environment
 from resources.clients.http import Reply
-from resources.runner.clouds import Backend, Boot, Found, Making, Marks, Ref, Sighting, Spec, tables
-from resources.runner.clouds.azure import choices, parts, removal, survey
-from resources.runner.clouds.azure.parts import VACATED, Group, is_deleting, tags_of
-from resources.runner.clouds.rest import no_zone, snippet
-from tfplugin import CallError, NotFound, Problem, Transient, log
+from resources.runner.clouds import EVERYWHERE, Backend, Boot, Found, Making, Marks, Ref, Sighting, Spec, Taken, tables
+from resources.runner.clouds.azure import choices, deletion, offers, parts, removal, survey
+from resources.runner.clouds.azure.parts import REQUEST, VACATED, Group, is_deleting, tags_of
+from resources.runner.clouds.azure.rights import AUTHORIZATION
+from resources.runner.clouds.rest import no_zone, snippet, warn_unchecked
+from resources.runner.identity import is_generated
+from tfplugin import CallError, NotFound, Problem, log
 
-SCRIPT_BYTES, CONSOLE_CHARACTERS, DELETE_ATTEMPTS = 65535, 64 * 1024, 3
+SCRIPT_BYTES, CONSOLE_CHARACTERS = 65535, 64 * 1024
 ZONES = ("", "1", "2", "3")
 """With no zone, Azure places the VM itself."""
 
@@ -24,7 +26,7 @@ _ZONE_FAILURES = ("AllocationFailed", "AllocationRequest", "SkuNotAvailable", "A
 
 class AzureBackend(Backend):
     place = "Azure subscription"
-    removal_seconds = 900  # a new role may take ten minutes to count, and a VM that is off is billed all the same
+    removal_seconds = None  # a VM that has powered itself off is billed all the same
     poll_seconds = 15  # reading a VM and asking for its log share 36 calls, and 12 more each minute
 
     _log_url: str | None = None
@@ -34,6 +36,16 @@ class AzureBackend(Backend):
     @functools.cached_property
     def _api(self) -> azure.Azure:
         return azure.Azure(self.clients, self.ctx)
+
+    @classmethod
+    def is_same_region(cls, one: str, other: str) -> bool:
+        return choices.location(one) == choices.location(other)
+
+    @classmethod
+    def with_default_tags(cls, own: Mapping[str, str], defaults: Mapping[str, str]) -> dict[str, str]:
+        respelt = {re.sub(f"[{choices.NOT_IN_KEY}]", "_", key): value for key, value in defaults.items()}
+        by_name = {key.lower(): (key, value) for key, value in respelt.items()}  # Azure ignores a key's letter case
+        return dict(by_name[name] for name in by_name if name not in map(str.lower, own)) | dict(own)
 
     def check(self, spec: Spec, script: str) -> None:
         choices.location(spec.region)
@@ -50,6 +62,22 @@ class AzureBackend(Backend):
         if choices.lacks_default_image(size):
             tables.warn_of_default_image(self.ctx, spec)
 
+    def check_launch(self, spec: Spec) -> None:
+        try:
+            offers.check_size(self._api, spec)
+            if "image" not in spec.unknown:
+                offers.check_image(self._api, spec)
+        except CallError as error:
+            if not azure.is_unreadable(error):
+                raise
+            warn_unchecked(self.ctx, error)
+        if spec.azure_subnet_id:
+            offers.check_subnet(self._api, self.ctx, spec, must_exist=True)
+
+    def check_rights(self, spec: Spec) -> None:
+        group = Group(spec.id, self._api.subscription)
+        removal.Removal(self._api, self.ctx, group, spec).arrange(f"/subscriptions/{group.subscription}")
+
     def is_arm(self, spec: Spec) -> bool:
         return choices.is_arm(choices.size(spec))
 
@@ -59,11 +87,13 @@ class AzureBackend(Backend):
             return ""
         planning = self.ctx.verb == "plan"  # a plan only measures the script, and needs no credentials
         group = Group(spec.id, "00000000-0000-0000-0000-000000000000" if planning else self._api.subscription)
+        permissions = f"{group.path}/{AUTHORIZATION}/permissions"
         return snippet(
             "azure",
             api=environment.endpoint(),
             group=f"{group.path}?api-version={azure.api_version(group.path)}",
             contents=f"{group.path}/resources?api-version={azure.api_version(group.path)}",
+            rights=f"{permissions}?api-version={azure.api_version(permissions)}",
             own=group.own,
             machine=f"{group.machine}?api-version={azure.api_version(group.machine)}",
             identities=" ".join(identities),
@@ -99,16 +129,19 @@ class AzureBackend(Backend):
         earlier = self._read_group(group) or {}  # also fails on bad credentials, while there is nothing to undo
         if earlier and VACATED not in tags_of(earlier):
             raise Problem(f"The resource group {spec.id} exists already.", "Import the machine, or use another id.")
+        if spec.azure_subnet_id and spec.removes_itself:  # a subnet that was just made may not show yet
+            offers.check_subnet(self._api, self.ctx, spec, must_exist=False)
         making.begin(group.subscription)
         marked = parts.group_tags(group, tags, boot.record)
         body = {"location": earlier.get("location", common["location"]), "tags": marked}
         making.once(lambda: self._api.once(f"Creating resourceGroups/{spec.id}", "PUT", group.path, body))
         making.accepted()
         right = removal.Removal(self._api, self.ctx, group, spec, shared=bool(earlier))
-        right.arrange()
+        right.arrange(group.path)
         for path, part in () if spec.azure_subnet_id else parts.network(group, spec).items():
             self._put(path, common | part)
-        self._place(spec, boot, common, right)
+        self._place(spec, boot, common, right, making)
+        right.grant_after_launch()
         if choices.needs_grid_driver(spec):
             driver = {"publisher": "Microsoft.HpcCompute", "type": "NvidiaGpuDriverLinux", "typeHandlerVersion": "1.6"}
             extension = common | {"properties": driver | {"autoUpgradeMinorVersion": True}}
@@ -153,16 +186,15 @@ class AzureBackend(Backend):
             return "" if lapsed else None
 
     def delete(self, ref: Ref) -> None:
-        """A replica may deny a group that exists, so the order is sent whatever the look shows."""
         group = self._group(ref)
-        if held := self._read_own(ref):
-            if VACATED in tags_of(held):
-                return
+        if not (held := self._read_own(ref)) and is_generated(ref.id):
+            deletion.delete_part(self._api, group.machine)  # a replica may deny a group, and no other VM has this name
+            held = self._read_group(group)
+        if not held:
+            raise NotFound(f"Azure has no resource group {ref.id}.")
+        if VACATED not in tags_of(held):
             self._claim(ref, held)
-        if not is_deleting(held or {}) and (cause := self._why_keep(group)):
-            self._vacate(group, held, cause)
-        else:
-            self._delete_group(group, held)
+            deletion.delete(self._api, self.ctx, group, held)
 
     def search(self, machine_id: str) -> str | None:
         if not environment.may_have_subscription():
@@ -171,7 +203,7 @@ class AzureBackend(Backend):
         return str(machine["location"]) if machine else None
 
     def survey(self, region: str, only: str = "") -> Iterator[Sighting]:
-        yield from survey.survey(self._api, choices.location(region), only)
+        yield from survey.survey(self._api, None if region == EVERYWHERE else choices.location(region), only)
 
     def _with_driver(self, found: Found, started: Reply) -> Found:
         if (outcome := self._api.outcome(started)) is None:
@@ -200,69 +232,8 @@ class AzureBackend(Backend):
         ref.claim(marks := survey.marks_of(held, machine))
         return machine, marks
 
-    def _why_keep(self, group: Group) -> str | None:
-        try:
-            listed = self._api.items(f"Listing the resource group {group.name}", f"{group.path}/resources")
-        except CallError as error:
-            if error.code == "AuthorizationFailed":
-                return f"what else it holds cannot be seen. {error.summary}"
-            if error.code not in azure.MISSING:
-                raise
-            return None
-        foreign = [each["name"] for each in listed if not re.fullmatch(group.own, each["id"])]
-        return f"it holds {', '.join(foreign[:10])}, which the provider did not make." if foreign else None
-
-    def _vacate(self, group: Group, held: dict[str, Any] | None, cause: str) -> None:
-        """Our VM takes every billed part with it. The Go provider's leaves its disk and its address."""
-        left, by_go = [], not tables.record_from(tags_of(held or {}))
-        billed = (group.machine, group.disk, group.address) if by_go else (group.machine,)
-        for path in group.parts:
-            name = path.rpartition("/")[2]
-            try:
-                self._api.finish(self._api.call(f"Deleting {name}", "DELETE", path))
-            except CallError as error:
-                if isinstance(error, Transient) or (path in billed and error.code not in azure.MISSING):
-                    error.detail = f"{error.detail} The group cannot be deleted instead: {cause}".strip()
-                    raise
-                left += [] if error.code in azure.MISSING else [error.summary]
-        if held:
-            removal.revoke(self._api, group)
-            tags = {key: value for key, value in tags_of(held).items() if not key.startswith(tables.RESERVED)}
-            self._put(group.path, {"location": held["location"], "tags": tags | {VACATED: "true"}})
-        detail = " ".join(["The machine was deleted. Delete the group once nothing in it is needed.", *left])
-        self.ctx.warn(f"The resource group {group.name} stays: {cause}", detail)
-
-    def _delete_group(self, group: Group, held: dict[str, Any] | None) -> None:
-        """Watches the group itself, since the machine may have started a deletion too."""
-        sent: list[Reply] = []
-
-        def order() -> bool:
-            # Azure gives a deletion up if a part resists, as an interface does for minutes after a failed launch.
-            if len(sent) == DELETE_ATTEMPTS:
-                self._api.finish(sent[-1])  # raises its reason
-                sent.clear()
-            try:
-                sent.append(self._api.call(f"Deleting the resource group {group.name}", "DELETE", group.path))
-            except CallError as error:
-                if error.code not in ("ResourceGroupNotFound", "ResourceGroupBeingDeleted"):
-                    raise
-                return error.code != "ResourceGroupNotFound"
-            return True
-
-        def at_rest() -> bool | None:
-            """Whether it is still there."""
-            now = self._read_group(group)
-            return None if now and is_deleting(now) else bool(now)
-
-        if not is_deleting(held or {}) and not order() and not held:
-            raise NotFound(f"Azure has no resource group {group.name}.")
-        for _ in self.ctx.poll(what := f"the resource group {group.name} to go"):
-            if not self.ctx.until(what, at_rest):
-                return
-            order()
-
     def _read_group(self, group: Group) -> dict[str, Any] | None:
-        return self._api.find(f"Reading the resource group {group.name}", group.path)
+        return parts.read_group(self._api, group)
 
     def _address(self, group: Group) -> str | None:
         if public := self._api.find("Reading the VM's address", group.address):
@@ -273,29 +244,56 @@ class AzureBackend(Backend):
             held = configurations[0].get("properties", {}).get("privateIPAddress")
         return str(held) if held else None
 
-    def _start(self, doing: str, path: str, body: Mapping[str, object]) -> Reply:
+    def _start(self, doing: str, path: str, body: Mapping[str, object], *, only_new: bool = False) -> Reply:
         """A replica may not know the new group yet."""
         return self.ctx.retry(
-            lambda: self._api.call(doing, "PUT", path, body),
+            lambda: self._api.put_new(doing, path, body) if only_new else self._api.call(doing, "PUT", path, body),
             on=CallError,
             when=lambda error: error.code in azure.MISSING,
             seconds=self.ctx.youth,
         )
 
+    def _start_machine(self, group: Group, body: dict[str, Any]) -> Reply:
+        """Never over the VM of another create with the same id."""
+        doing = f"Creating virtualMachines/{group.name}"
+        if is_generated(group.name):
+            return self._start(doing, group.machine, body)
+        body = body | {"tags": body["tags"] | {REQUEST: self.ctx.token}}
+        try:
+            return self._start(doing, group.machine, body, only_new=True)
+        except CallError as error:
+            if error.status != 412:
+                raise
+        if tags_of(self._api.find("Reading the VM", group.machine) or body).get(REQUEST) != self.ctx.token:
+            raise Taken(group.name)
+        return self._start(doing, group.machine, body)  # the first answer was lost
+
+    def _require_own_record(self, group: Group, boot: Boot) -> None:
+        """A group's PUT cannot be conditional. Of two creates with one id, the later replaces the record."""
+        if is_generated(group.name):
+            return
+        if tables.record_from(tags_of(self._read_group(group) or {})) not in ("", boot.record):
+            taken = Taken(group.name)  # as a plain Problem, so that the clean-up reads the group once more
+            raise Problem(taken.summary, taken.detail, at=taken.path)
+
     def _put(self, path: str, body: Mapping[str, object]) -> None:
         self._api.finish(self._start(f"Creating {'/'.join(path.split('/')[-2:])}", path, body))
 
-    def _place(self, spec: Spec, boot: Boot, common: Mapping[str, object], right: removal.Removal) -> None:
+    def _place(
+        self, spec: Spec, boot: Boot, common: Mapping[str, object], right: removal.Removal, making: Making
+    ) -> None:
         group, zones = Group(spec.id, self._api.subscription), list(ZONES)
         disk_gb = max(spec.disk_gb, choices.GPU_IMAGE_GB if choices.image(spec) == choices.GPU_IMAGE else 0)
         reasons: dict[str, str] = {}
         while zones:
             for path, body in parts.interface(group, spec.azure_subnet_id).items():  # a failed VM takes them with it
                 self._put(path, {**common, **body})
+            self._require_own_record(group, boot)
+            right.grant_before_launch()
             try:
-                body = {**common, **parts.machine(group, spec, boot, zones[0], disk_gb)}
-                started = self._start(f"Creating virtualMachines/{spec.id}", group.machine, body)
-                right.grant(started.json)
+                started = self._start_machine(group, {**common, **parts.machine(group, spec, boot, zones[0], disk_gb)})
+                making.accepted(started.json.get("properties", {}).get("vmId", ""))
+                right.grant_at_launch(started.json)
                 self._api.finish(started)
                 return
             except CallError as error:
@@ -311,4 +309,5 @@ class AzureBackend(Backend):
                     raise
             if zones:  # a VM that failed stays, and its zone cannot change
                 self._api.finish(self._api.call("Deleting the VM that failed", "DELETE", group.machine))
+                making.accepted()
         raise no_zone(choices.size(spec), reasons)

@@ -41,6 +41,8 @@ _RETIRED = {
     r"NV(6|12|24)(_Promo)?|NV(12|24|48)s_v3|NV(4|8|16|32)as_v4": "Standard_NV36ads_A10_v5",
 }
 GPU_IMAGE, GPU_IMAGE_GB = "microsoft-dsvm:ubuntu-hpc:2404:latest", 64
+NOT_IN_KEY = r"<>%&\\?/\x00-\x1f"
+"""The characters that a tag's key cannot have, for a character class."""
 _GROUP = r"/subscriptions/[-0-9a-f]{36}/resourceGroups/[-\w.()]+/providers"
 
 
@@ -136,7 +138,7 @@ def check_tags(tags: Mapping[str, str]) -> None:
         raise Problem(f"Azure has room for {MOST_TAGS} tags, not {len(tags)}.", "Remove some.", at="metadata")
     for key, value in tags.items():
         repeated = sum(other.lower() == key.lower() for other in tags) > 1
-        if repeated or len(value) > 256 or not re.fullmatch(r"[^<>%&\\?/\x00-\x1f]{1,512}", key):
+        if repeated or len(value) > 256 or not re.fullmatch(f"[^{NOT_IN_KEY}]{{1,512}}", key):
             raise Problem(
                 f"Azure refuses the tag {key[:80]!r}.",
                 "A key has up to 512 characters, none of < > % & \\ ? /, and differs from the others by more than "

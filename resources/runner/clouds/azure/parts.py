@@ -1,10 +1,12 @@
 """A machine's resources: their paths, and the documents that make them."""
 
 import base64
+import os
 import re
 import time
 from typing import Any
 
+from resources.clients import azure
 from resources.runner.clouds import Boot, Spec, sightings, tables
 from resources.runner.clouds.azure import choices
 
@@ -12,6 +14,8 @@ VACATED = f"{tables.RESERVED}vacated"
 """The tag of a group whose machine was deleted, and which stays for the sake of what else is in it."""
 CREATED = f"{tables.RESERVED}created"
 """Azure documents no time of creation for a group."""
+REQUEST = f"{tables.RESERVED}request"
+"""The tag by which a create tells its own VM from that of another create with the same id."""
 
 
 class Group:
@@ -30,7 +34,7 @@ class Group:
 
     @property
     def own(self) -> str:
-        """A pattern for the ids of the machine's resources. Azure names the disk, and may add extensions."""
+        """A pattern for the ids of the machine's resources. Azure may have named the disk, and may add extensions."""
         named = (self.machine, self.firewall, self.network, self.address, self.interface)
         forms = [re.escape(each.partition("/providers/")[2]) for each in named]
         disk = rf"Microsoft\.Compute/disks/{re.escape(self.name)}(-hdd|_(OsDisk_|disk)1_\w+)"
@@ -40,6 +44,10 @@ class Group:
     def parts(self) -> list[str]:
         """In an order in which they can be deleted."""
         return [self.machine, self.disk, self.interface, self.address, self.network, self.firewall]
+
+
+def read_group(api: azure.Azure, group: Group) -> dict[str, Any] | None:
+    return api.find(f"Reading the resource group {group.name}", group.path)
 
 
 def is_deleting(resource: dict[str, Any]) -> bool:
@@ -97,6 +105,7 @@ def machine(group: Group, spec: Spec, boot: Boot, zone: str, disk_gb: int) -> di
         "storageProfile": {
             "imageReference": choices.image_reference(choices.image(spec)),
             "osDisk": {
+                "name": f"{group.name}_disk1_{os.urandom(4).hex()}",  # that of a VM that failed may still be there
                 "createOption": "FromImage",
                 "deleteOption": "Delete",
                 "caching": "ReadWrite",

@@ -1,106 +1,142 @@
-"""Giving a VM the right to delete itself: a role on its own resource group, for its own identity or the user's."""
+"""Giving a VM the right to delete itself: a role on its own resource group that can only read and delete."""
 
 import contextlib
-import fnmatch
+import functools
 import uuid
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from resources.clients import azure
 from resources.runner.clouds import Spec
-from resources.runner.clouds.azure import choices
+from resources.runner.clouds.azure import choices, rights
 from resources.runner.clouds.azure.parts import Group
+from resources.runner.clouds.azure.rights import AUTHORIZATION, DELETE_GROUP, DELETE_VM, READ_ALL
 from resources.runner.clouds.rest import cannot_remove
-from tfplugin import CallError, Context, Problem, Transient, log
+from tfplugin import CallError, Context, Problem, log
 
-ASSIGN = "Microsoft.Authorization/roleAssignments/write"
-CONTRIBUTOR = "b24988ac-6180-42a0-ab88-20f7382dd24c"
-"""The least of the general built-in roles that may delete a resource group."""
+T = TypeVar("T")
 
-_DELETIONS = ("Microsoft.Resources/subscriptions/resourceGroups/delete", "Microsoft.Compute/virtualMachines/delete")
-_AUTHORIZATION = "providers/Microsoft.Authorization"
+ASSIGN, DEFINE = "Microsoft.Authorization/roleAssignments/write", "Microsoft.Authorization/roleDefinitions/write"
+LAG_SECONDS = 180
+"""For how long Azure may not know a role or an identity that was just made."""
+
+_NO_ROLE = "RoleDefinitionDoesNotExist"
 
 
 class Removal:
-    def __init__(self, api: azure.Azure, ctx: Context[Any], group: Group, spec: Spec, *, shared: bool) -> None:
+    def __init__(self, api: azure.Azure, ctx: Context[Any], group: Group, spec: Spec, *, shared: bool = False) -> None:
         """`shared`: the group holds something else, so the role is for the VM alone."""
         self._api, self._ctx, self._group = api, ctx, group
         self._identities = choices.identities(spec.permission_set)
-        self._scope, self._assigns = group.machine if shared else group.path, spec.needs_right
-        self._able: bool | None = False
-        """Whether an identity of the user's may delete the machine already. None if that cannot be seen."""
+        self._scope = group.machine if shared else group.path
+        self._needed = self._pending = spec.needs_right
+        self._role_id = uuid.uuid5(uuid.NAMESPACE_URL, f"muster/self-delete/{group.subscription.lower()}")
+        self._role = f"/subscriptions/{group.subscription}/{AUTHORIZATION}/roleDefinitions/{self._role_id}"
+        self._principal_of = functools.cache(self._read_principal)
 
-    def arrange(self) -> None:
-        """Once the group exists, and before anything that is billed."""
-        if not self._assigns:
+    def arrange(self, scope: str) -> None:
+        """Before anything that is billed. `scope` is the group, or the subscription while there is no group."""
+        if self._pending and self._identities and _if_readable(lambda: self._identity_may_delete(scope)):
+            self._pending = False
+        if not self._pending:
             return
-        self._able = self._ask(self._identity_may_delete) if self._identities else False
-        if self._able:
-            self._assigns = False
-        elif self._ask(self._caller_may_assign) is False:
-            self._do_without(f"the caller lacks {ASSIGN}")
+        held = _if_readable(lambda: rights.of_caller(self._api, scope))
+        if held is not None and not rights.allow(held, ASSIGN):
+            raise self._refusal(f"the caller lacks {ASSIGN}")
+        self._define_role()
 
-    def grant(self, machine: dict[str, Any]) -> None:
-        """As soon as Azure has accepted the VM, whose document names its identity."""
-        if not self._assigns:
+    def grant_before_launch(self) -> None:
+        """To the user's identity, which names its principal itself."""
+        possible = self._pending and self._identities and self._scope == self._group.path
+        if possible and (principal := self._principal_of(self._identities[0])):
+            self._assign(principal)
+
+    def grant_at_launch(self, accepted: dict[str, Any]) -> None:
+        """To the VM's own identity. Azure's answer to the PUT names that one's principal, but no other."""
+        if self._needed and not self._identities:
+            self._pending = True  # the VM of each zone that is tried has another identity
+            if principal := self._principal_in(accepted):
+                self._assign(principal)
+
+    def grant_after_launch(self) -> None:
+        """If that is still to do, once the VM has been provisioned."""
+        if not self._pending:
             return
+        if not (principal := self._principal_in(self._api.call("Reading the VM", "GET", self._group.machine).json)):
+            raise self._refusal("Azure gave the VM no identity")
+        self._assign(principal)
+
+    def _principal_in(self, machine: dict[str, Any]) -> str | None:
         identity = machine.get("identity") or {}
         given = {path.lower(): each for path, each in (identity.get("userAssignedIdentities") or {}).items()}
-        principal = (given.get(self._identities[0].lower(), {}) if self._identities else identity).get("principalId")
-        if not principal:
-            raise self._refusal("Azure gave the VM no identity")
-        role = f"/subscriptions/{self._group.subscription}/{_AUTHORIZATION}/roleDefinitions/{CONTRIBUTOR}"
+        return (given.get(self._identities[0].lower(), {}) if self._identities else identity).get("principalId")
+
+    def _define_role(self) -> None:
+        """One for the subscription. No built-in role may delete a VM without also being able to start one."""
+        subscription = self._group.subscription
+        try:
+            self._api.call("Reading muster's role", "GET", self._role)
+            return
+        except CallError as error:
+            if not azure.is_unreadable(error):
+                raise
+            missing = error.status == 404
+        properties = {
+            "roleName": f"muster self-delete {subscription}",  # a name must be unique in the whole tenant
+            "description": "Lets a machine delete its own resource group.",
+            "type": "CustomRole",
+            "permissions": [{"actions": [READ_ALL, DELETE_GROUP, DELETE_VM]}],
+            "assignableScopes": [f"/subscriptions/{subscription}"],
+        }
+        try:
+            self._api.call("Creating muster's role", "PUT", self._role, {"properties": properties})
+        except CallError as error:
+            if error.status == 403 and missing:
+                raise self._no_role() from None
+            if error.status not in (403, 409):  # it may exist, and the assignment will tell
+                raise
+
+    def _assign(self, principal: str) -> None:
         # With its type given, a principal need not have reached every replica.
-        properties = {"roleDefinitionId": role, "principalId": principal, "principalType": "ServicePrincipal"}
+        properties = {"roleDefinitionId": self._role, "principalId": principal, "principalType": "ServicePrincipal"}
         path = _assignment(self._scope, "" if self._identities else principal)
         try:
             self._ctx.retry(
                 lambda: self._api.call("Letting the VM delete itself", "PUT", path, {"properties": properties}),
                 on=CallError,
-                when=lambda error: error.code in (*azure.MISSING, "PrincipalNotFound"),
+                when=lambda error: error.code in (*azure.MISSING, "PrincipalNotFound", _NO_ROLE),
+                seconds=LAG_SECONDS,
             )
         except CallError as error:
             if error.status == 403:  # a condition on the caller's role can forbid this one
-                self._do_without(f"the caller lacks {ASSIGN} for the role Contributor")
-            elif error.code != "RoleAssignmentExists":
+                raise self._refusal(f"the caller lacks {ASSIGN} for the role {self._role_id}") from None
+            if error.code == _NO_ROLE:
+                raise self._no_role() from None
+            if error.code != "RoleAssignmentExists":
                 raise
+        self._pending = False
 
-    def _do_without(self, lacking: str) -> None:
-        if self._able is False:
-            raise self._refusal(lacking)
-        self._assigns = False
-        self._ctx.warn(
-            f"Whether the identity of {self._group.name} may delete it cannot be seen. If not, it stays billed.",
-            f"Let the caller read the identity and its roles, or give the caller {ASSIGN}.",
-            at="instance_permission_set",
-        )
+    def _no_role(self) -> Problem:
+        return self._refusal(f"the subscription does not have muster's role yet, and the caller lacks {DEFINE}")
 
     def _refusal(self, lacking: str) -> Problem:
-        also = ", and no identity in instance_permission_set may delete it" * bool(self._identities)
-        cure = "The role Role Based Access Control Administrator has that action."
-        return cannot_remove(self._group.name, lacking + also, cure)
+        also = ", and no identity in instance_permission_set is known to have the right" * bool(self._identities)
+        fix = "The roles Owner and User Access Administrator have that action."
+        return cannot_remove(self._group.name, lacking + also, fix)
 
-    def _ask(self, question: Callable[[], bool]) -> bool | None:
-        try:
-            return question()
-        except CallError as error:
-            if isinstance(error, Transient) or error.status not in (403, 404):
-                raise
-            log.info("%s", error.summary)
-            return None
+    def _read_principal(self, identity: str) -> str | None:
+        held = _if_readable(lambda: self._api.call("Reading the identity", "GET", identity).document())
+        return held["properties"]["principalId"] if held else None
 
-    def _caller_may_assign(self) -> bool:
-        held = self._api.items("Reading the caller's rights", f"{self._group.path}/{_AUTHORIZATION}/permissions")
-        return _allows(held, ASSIGN)
-
-    def _identity_may_delete(self) -> bool:
-        for path in self._identities:
-            principal = self._api.call("Reading the identity", "GET", path).document()["properties"]["principalId"]
-            listing = f"{self._group.path}/{_AUTHORIZATION}/roleAssignments"
+    def _identity_may_delete(self, scope: str) -> bool:
+        listing = f"{scope}/{AUTHORIZATION}/roleAssignments"
+        for principal in filter(None, map(self._principal_of, self._identities)):
+            held = []
             for each in self._api.items("Reading its roles", listing, **{"$filter": f"assignedTo('{principal}')"}):
                 role = self._api.call("Reading a role", "GET", each["properties"]["roleDefinitionId"]).document()
-                if any(_allows(role["properties"]["permissions"], action) for action in _DELETIONS):
-                    return True
+                held += role["properties"]["permissions"]
+            if rights.allow(held, DELETE_VM) or (rights.allow(held, DELETE_GROUP) and rights.allow_every_read(held)):
+                return True
         return False
 
 
@@ -110,12 +146,15 @@ def revoke(api: azure.Azure, group: Group) -> None:
         api.once("Taking back the VM's role", "DELETE", _assignment(group.path, ""))
 
 
+def _if_readable(read: Callable[[], T]) -> T | None:
+    try:
+        return read()
+    except CallError as error:
+        if not azure.is_unreadable(error):
+            raise
+        log.info("%s", error.summary)
+        return None
+
+
 def _assignment(scope: str, principal: str) -> str:
-    return f"{scope}/{_AUTHORIZATION}/roleAssignments/{uuid.uuid5(uuid.NAMESPACE_URL, scope + principal)}"
-
-
-def _allows(permissions: Iterable[dict[str, Any]], action: str) -> bool:
-    def matches(patterns: list[str] | None) -> bool:
-        return any(fnmatch.fnmatchcase(action.lower(), each.lower()) for each in patterns or ())
-
-    return any(matches(each.get("actions")) and not matches(each.get("notActions")) for each in permissions)
+    return f"{scope}/{AUTHORIZATION}/roleAssignments/{uuid.uuid5(uuid.NAMESPACE_URL, scope + principal)}"

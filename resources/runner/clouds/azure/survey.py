@@ -34,13 +34,14 @@ def marks_of(group: Document, machine: Document | None) -> Marks:
     return Marks(about.get("vmId", ""), utc(about.get("timeCreated")), tables.record_from(tags_of(group)))
 
 
-def survey(api: azure.Azure, location: str, only: str) -> Iterator[Sighting]:
+def survey(api: azure.Azure, location: str | None, only: str) -> Iterator[Sighting]:
+    """With no `location`, in all of them."""
     empty = True
     for group, machine, statuses in _one(api, only) if only else _all(api):
-        if (machine or group)["location"].lower() == location:
+        if location in (None, own := (machine or group)["location"].lower()):
             empty = False
-            yield from filter(None, [_sighting(group, machine, statuses, location, api.subscription)])
-    if empty and not only:
+            yield from filter(None, [_sighting(group, machine, statuses, own, api.subscription)])
+    if empty and location and not only:
         _require_location(api, location)
 
 

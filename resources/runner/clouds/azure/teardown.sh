@@ -1,5 +1,5 @@
 #!/bin/bash
-# Deletes this machine's resource group. The provider sets api, group, contents, own, machine and
+# Deletes this machine's resource group. The provider sets api, group, contents, rights, own, machine and
 # identities before this text.
 # shellcheck disable=SC2154
 set -o pipefail
@@ -30,26 +30,33 @@ print(page.get("nextLink") or "")
 sys.exit(any(not re.fullmatch(sys.argv[1], each["id"]) for each in page["value"]))' "$own"
 }
 
+# Fails unless the permissions on stdin allow every read: a listing leaves out what its caller may not read.
+reads_all() {
+  python3 -c 'import json, sys
+def hides(pattern):
+    ending = pattern.lower().rpartition("*")[2]
+    return ending.endswith("/read") or "/read".endswith(ending)
+sys.exit(not any(
+    {"*", "*/read"} & set(map(str.lower, each.get("actions") or ())) and not any(map(hides, each.get("notActions") or ()))
+    for each in json.load(sys.stdin)["value"]))' 2>/dev/null
+}
+
 # Tokens travel on stdin, where `ps` does not show them.
 call() { fetch --retry 3 --header @- "${@:2}" <<<"Authorization: Bearer $1"; }
 
-# The VM takes every billed part with it. Unseen, the group goes only if that is all that the identity may delete.
-targets=("$machine" "$group")
+holds_only_ours() {
+  local next=$api$contents
+  call "$1" "$api$rights" | reads_all || return
+  while [[ $next == "$api"/* ]]; do
+    next=$(call "$1" "$next" | only_ours) || return
+  done
+  [ -z "$next" ]
+}
+
+# Deleting a group deletes all that it holds, so that needs proof. The VM alone takes every billed part with it.
 for source in "${sources[@]}"; do
   token=$(token_of "$source") || continue
-  page=$(call "$token" "$api$contents") || continue
-  targets=("$machine")
-  while next=$(only_ours <<<"$page"); do
-    [ -n "$next" ] || targets=("$group" "$machine")
-    [[ $next == "$api"/* ]] || break
-    page=$(call "$token" "$next") || break
-  done
-  break
-done
-for target in "${targets[@]}"; do
-  for source in "${sources[@]}"; do
-    token=$(token_of "$source") || continue
-    call "$token" --request DELETE --output /dev/null "$api$target" && exit
-  done
+  holds_only_ours "$token" && call "$token" --request DELETE --output /dev/null "$api$group" && exit
+  call "$token" --request DELETE --output /dev/null "$api$machine" && exit
 done
 exit 1

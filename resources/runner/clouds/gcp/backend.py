@@ -8,16 +8,21 @@ from typing import Any
 
 from resources.clients import gcp
 from resources.clients.gcp import environment
-from resources.runner.clouds import Backend, Boot, Found, Making, Ref, Sighting, Spec, sightings, tables
+from resources.runner.clouds import EVERYWHERE, Backend, Boot, Found, Making, Ref, Sighting, Spec, sightings, tables
 from resources.runner.clouds.gcp import choices, removal, shared, survey
 from resources.runner.clouds.gcp.choices import CLOUD
-from resources.runner.clouds.rest import no_zone, snippet, utc
+from resources.runner.clouds.rest import no_zone, snippet, utc, warn_unchecked
 from tfplugin import CallError, NotFound, Problem, log
 
 SCRIPT_BYTES, CONSOLE_BYTES = 256 * 1024, 64 * 1024
 SHORTEST_LIFE, LONGEST_LIFE = 30, 120 * 24 * 3600
 
 _PREEMPTED = "UNSUPPORTED_OPERATION"
+_STARTUP_SCRIPT = "startup-script"
+_PROBE = (
+    "curl -fsm9 --noproxy '*' -H 'Metadata-Flavor: Google' "
+    f'"http://${{GCE_METADATA_HOST:-metadata.google.internal}}/computeMetadata/v1/instance/attributes/{_STARTUP_SCRIPT}"'
+)
 _ANOTHER_ZONE = rf"RESOURCE_POOL_EXHAUSTED|STOCKOUT|{_PREEMPTED}|does not exist in zone|acceleratorTypes/.*not found"
 
 
@@ -37,6 +42,17 @@ class GcpBackend(Backend):
     @classmethod
     def scope(cls, region: str) -> str:
         return choices.zones(region)[0]
+
+    @classmethod
+    def is_same_region(cls, one: str, other: str) -> bool:
+        return not set(choices.zones(one)).isdisjoint(choices.zones(other))
+
+    @classmethod
+    def with_default_tags(cls, own: Mapping[str, str], defaults: Mapping[str, str]) -> dict[str, str]:
+        label = choices.label
+        return {label(key if key[:1].isalpha() else f"tag_{key}"): label(it) for key, it in defaults.items()} | dict(
+            own
+        )
 
     def check(self, spec: Spec, script: str) -> None:
         choices.zones(spec.region)
@@ -61,17 +77,58 @@ class GcpBackend(Backend):
             tables.warn_of_default_image(self.ctx, spec)
         removal.check(spec)
 
+    def check_launch(self, spec: Spec) -> None:
+        shape, zones = choices.shape(spec), choices.zones(spec.region)
+        reasons = {}
+        for zone in zones:
+            if not (missing := self._missing(shape, zone, lambda denied: warn_unchecked(self.ctx, denied))):
+                break
+            reasons[zone] = f"it does not offer {missing}"
+        else:
+            listed = "; ".join(f"{zone}: {reason}" for zone, reason in reasons.items())
+            raise Problem(
+                f"No zone has {shape.machine}. {listed}", "Choose another type or region.", at="instance_type"
+            )
+        if "image" not in spec.unknown:
+            self._image(spec)
+        if subnet := choices.subnet_path(spec):
+            path = subnet if subnet.startswith("projects/") else f"projects/{self._api.project}/{subnet}"
+            if shared.exists(self._api, "the subnet", path, lambda denied: warn_unchecked(self.ctx, denied)) is False:
+                raise Problem(f"{CLOUD} has no subnet {path}.", "Correct gcp_subnet_id.", at="gcp_subnet_id")
+
+    def check_rights(self, spec: Spec) -> None:
+        removal.Removal(self.clients, self.ctx, self._api, spec).arrange(choices.zones(spec.region)[0])
+
+    def user_data_probe(self, spec: Spec) -> str:
+        return _PROBE if spec.hide_from == "root" else ""
+
+    def hide_user_data(self, ref: Ref, spec: Spec) -> None:
+        """The script has installed its services, so a later boot does not need it."""
+
+        def remove_script() -> None:
+            if not (instance := self._locate(ref)):
+                return
+            held, path = instance["metadata"], f"{self._path(ref, str(self._zone))}/setMetadata"
+            if (items := [each for each in held["items"] if each["key"] != _STARTUP_SCRIPT]) != held["items"]:
+                body = {"fingerprint": held.get("fingerprint"), "items": items}
+                self._api.run("Removing the startup script", "POST", path, body)
+
+        if spec.hide_from != "nobody":
+            self.ctx.retry(remove_script, on=CallError, when=lambda error: error.status == 412)
+
     def is_arm(self, spec: Spec) -> bool:
         return choices.shape(spec).is_arm
 
     def teardown(self, spec: Spec) -> str:
         given = choices.account(spec.permission_set)
         account = "yes" * (given.reaches_compute if given else spec.needs_right)
-        if not (account or spec.forward_credentials):
+        if not (spec.runner and (account or spec.forward_credentials)):
             return ""
         return snippet("gcp", api=environment.endpoint(), name=spec.id, account=account)
 
     def credentials(self, spec: Spec) -> Mapping[str, str]:
+        if not spec.runner:
+            return {}
         key = gcp.own_key()
         wanted = {name: key.get(name) for name in ("client_email", "private_key", "token_uri")}
         if key.get("type") != "service_account" or not all(wanted.values()):
@@ -110,6 +167,7 @@ class GcpBackend(Backend):
         raise no_zone(choices.shape(spec).machine, reasons, pinned if spec.region in reasons else "")
 
     def find(self, ref: Ref) -> Found:
+        self._sign_in_for(ref)
         if not (instance := self._locate(ref)):
             if self._old_firewalls(ref):
                 return Found("remains", reason="The instance is gone, but its firewall rules are not.", missing=True)
@@ -135,6 +193,7 @@ class GcpBackend(Backend):
             return None if gcp.is_forbidden(error) else ""
 
     def delete(self, ref: Ref) -> None:
+        self._sign_in_for(ref)
         if inserting := self._inserting:  # until it ends, the instance cannot be deleted
             with contextlib.suppress(CallError):
                 self._finish(*inserting)
@@ -146,7 +205,7 @@ class GcpBackend(Backend):
             raise NotFound(f"{CLOUD} has no instance {ref.id}.")
 
     def search(self, machine_id: str) -> str | None:
-        if not environment.before_the_machine() and not environment.has_later_source():
+        if not (environment.before_the_machine() or environment.has_later_source()):
             return None
         path = f"projects/{self._api.project}/aggregated/instances"
         for page in self._api.pages("Listing the instances", path, filter=f'name = "{machine_id}"'):
@@ -156,8 +215,16 @@ class GcpBackend(Backend):
         return None
 
     def survey(self, region: str, only: str = "") -> Iterator[Sighting]:
+        if region == EVERYWHERE:
+            yield from survey.of_project(self._api)
+            return
         for zone in choices.zones(region):
             yield from survey.survey(self._api, zone, only)
+
+    def _sign_in_for(self, ref: Ref) -> None:
+        """A state that records no project is looked for where the Go provider's order of credentials leads."""
+        if not (ref.account or self.ctx.importing or self.ctx.making):
+            self._api = gcp.Gcp(self.clients, self.ctx, go_order=True)
 
     def _project(self, ref: Ref) -> str:
         return ref.account or self._api.project
@@ -210,10 +277,10 @@ class GcpBackend(Backend):
         cure = "Correct image, or remove it for Ubuntu 24.04." if spec.image else "Set image."
         raise Problem(f"{CLOUD} has no image {spec.image or paths[0]}.", cure, at="image")
 
-    def _missing(self, shape: choices.Shape, zone: str) -> str | None:
+    def _missing(self, shape: choices.Shape, zone: str, denied: shared.Denied | None = None) -> str | None:
         for kind, name in (("machineTypes", shape.machine), ("acceleratorTypes", shape.accelerator)):
             path = f"projects/{self._api.project}/zones/{zone}/{kind}/{name}"
-            if name and shared.exists(self._api, f"the type {name}", path) is False:
+            if name and shared.exists(self._api, f"the type {name}", path, denied) is False:
                 return name
         return None
 
@@ -227,8 +294,7 @@ def _instance(
         disk["diskType"] = f"zones/{zone}/diskTypes/pd-balanced"
     # Muster's own marks are metadata: labels would need a permission that the Go provider did not.
     items = {
-        "startup-script": boot.script,
-        "shutdown-script": boot.at_shutdown,
+        _STARTUP_SCRIPT: boot.script,
         "ssh-keys": boot.ssh_public and f"ubuntu:{boot.ssh_public}",
         tables.RECORD: boot.record,
         tables.EXPIRES: boot.expires,

@@ -214,14 +214,16 @@ def _scope(name: str) -> str:
     return name
 
 
-def check_labels(labels: Mapping[str, str]) -> None:
-    def fits(text: str) -> bool:
-        return len(text) < 64 and text == text.lower() and all(each.isalnum() or each in "_-" for each in text)
+def label(text: str) -> str:
+    """The nearest text that a label's key or value can hold."""
+    return "".join(each if each.isalnum() or each in "_-" else "_" for each in text.lower())[:63]
 
+
+def check_labels(labels: Mapping[str, str]) -> None:
     if len(labels) > MOST_LABELS:
         raise Problem(f"{CLOUD} allows {MOST_LABELS} labels, not {len(labels)}.", "Remove some.", at="metadata")
     for key, value in labels.items():
-        if not (key[:1].isalpha() and fits(key) and fits(value)):
+        if not (key[:1].isalpha() and label(key) == key and label(value) == value):
             raise Problem(
                 f"{CLOUD} refuses the label {key[:80]!r} = {value[:80]!r}.",
                 "Use up to 63 lower-case letters, digits, _ and - for each, and start the key with a letter.",

@@ -1,4 +1,4 @@
-"""Giving an instance the right to delete itself: a role that can do nothing else, on that instance alone."""
+"""Giving a runner the right to delete itself: a role that can do nothing else, on that instance alone."""
 
 import os
 from collections.abc import Callable
@@ -23,9 +23,9 @@ _CURE = "An Owner of the project has the rights. docs/guides/permissions.md list
 class Removal:
     def __init__(self, clients: Clients, ctx: Context[Any], api: gcp.Gcp, spec: Spec) -> None:
         self._api, self._iam, self._ctx, self._spec = api, gcp.Gcp(clients, ctx, "iam"), ctx, spec
-        self._given, self._binds = choices.account(spec.permission_set), spec.needs_right
+        self._given, self._binds = choices.account(spec.permission_set), needs_right(spec)
         self._project = f"projects/{api.project}"
-        self.account, self._lag = self._given, 0
+        self.account, self._lag, self._is_new = self._given, 0, False
 
     def arrange(self, zone: str) -> None:
         """Before anything that is billed."""
@@ -40,7 +40,7 @@ class Removal:
         except CallError as error:
             if not gcp.is_forbidden(error):
                 raise
-            self._do_without(error)
+            raise cannot_remove(self._spec.id, error.summary, _CURE) from error
 
     def launch(self, insert: Callable[[], None]) -> None:
         """Runs the insert of an instance that has `account`."""
@@ -49,7 +49,7 @@ class Removal:
         try:
             return self._once_known(insert)
         except CallError as error:
-            if "serviceaccount" not in error.summary.lower().replace(" ", "").replace("_", ""):
+            if not _is_about_account(error):
                 raise
             raise cannot_remove(self._spec.id, error.summary, _CURE) from error
 
@@ -66,18 +66,7 @@ class Removal:
         except CallError as error:
             if error.status not in (400, 403):
                 raise
-            self._do_without(error)
-
-    def _do_without(self, error: CallError) -> None:
-        """The user's account may have the right by a role of its own."""
-        if not self._given:
             raise cannot_remove(self._spec.id, error.summary, _CURE) from error
-        self._binds = False
-        self._ctx.warn(
-            f"Whether {self._given.email} may delete {self._spec.id} cannot be seen. If not, its disk is billed.",
-            f"muster could not give it that right. {error.summary}",
-            at="instance_permission_set",
-        )
 
     def _probe(self, zone: str) -> None:
         """Compute Engine checks the permission before it finds that there is no such instance."""
@@ -89,31 +78,53 @@ class Removal:
                 raise
 
     def _own_account(self) -> Account:
-        """Runners and plain machines have one each, so that no job can delete a machine with data."""
-        name = "muster-runner" if self._spec.runner else "muster-machine"
+        """Each repository has its own, since a job can delete every instance that has the same account."""
+        import hashlib
+
+        name = f"muster-runner-{hashlib.sha256(self._spec.repo.lower().encode()).hexdigest()[:16]}"
         domain, _, project = self._api.project.rpartition(":")
         email = f"{name}@{'.'.join(filter(None, (project, domain)))}.iam.gserviceaccount.com"
-        about = {"description": "Lets machines delete themselves. It needs no role on the project."}
+        about = {"description": f"Lets runners delete themselves. It needs no role. For {self._spec.repo[:150]}"}
         self._share("serviceAccounts", email, {"accountId": name, "serviceAccount": about})
         return Account(email, [f"{AUTH}compute"])
 
     def _share(self, kind: str, name: str, body: dict[str, Any]) -> None:
         path = f"{self._project}/{kind}"
-        if shared.ensure(self._iam, name, f"{path}/{name}", lambda doing: self._iam.post(doing, path, body)):
+
+        def make(doing: str) -> None:
+            try:
+                self._iam.post(doing, path, body)
+            except CallError as error:
+                self._is_new |= error.status == 409  # another create has just made it
+                raise
+            self._is_new = True
+
+        if shared.ensure(self._iam, name, f"{path}/{name}", make):
             self._lag = LAG_SECONDS
 
     def _once_known(self, call: Callable[[], T]) -> T:
         def is_too_new(error: CallError) -> bool:
+            if self._is_new and _is_about_account(error):  # a new account may be refused with a 403, too
+                return True
             named = ROLE in error.message or "gserviceaccount.com" in error.message
             return named and any(words in error.message for words in ("does not exist", "not found", "not supported"))
 
         return self._ctx.retry(call, on=CallError, when=is_too_new, seconds=self._lag)
 
 
+def needs_right(spec: Spec) -> bool:
+    """Compute Engine itself deletes a plain machine at its `max_lifetime`."""
+    return spec.runner and spec.needs_right
+
+
+def _is_about_account(error: CallError) -> bool:
+    return "serviceaccount" in error.summary.lower().replace(" ", "").replace("_", "")
+
+
 def check(spec: Spec) -> None:
     """Offline. Another scope would widen what jobs may do with the account, so none is added."""
     account = choices.account(spec.permission_set)
-    if spec.needs_right and account and not account.reaches_compute:
+    if needs_right(spec) and account and not account.reaches_compute:
         lacking = "the scopes in instance_permission_set lack compute-rw"
-        refusal = cannot_remove("The machine", lacking, "Add it as in EMAIL,scopes=storage-rw,compute-rw.")
+        refusal = cannot_remove("The runner", lacking, "Add it as in EMAIL,scopes=storage-rw,compute-rw.")
         raise Problem(refusal.summary, refusal.detail, at="instance_permission_set")

@@ -10,14 +10,18 @@ from tfplugin import CallError
 
 NETWORK, FIREWALL = "iterative", "iterative-ssh"
 
+Denied = Callable[[CallError], None]
 
-def exists(api: gcp.Gcp, what: str, path: str) -> bool | None:
-    """None if the caller may not look."""
+
+def exists(api: gcp.Gcp, what: str, path: str, denied: Denied | None = None) -> bool | None:
+    """None if the caller may not look. `denied` then gets the error."""
     try:
         return bool(api.find(f"Reading {what}", path))
     except CallError as error:
         if not gcp.is_forbidden(error):
             raise
+        if denied:
+            denied(error)
         return None
 
 

@@ -37,6 +37,13 @@ def survey(api: gcp.Gcp, zone: str, only: str) -> Iterator[Sighting]:
     return filter(None, (_sighting(each, zone, api.project) for each in listed))
 
 
+def of_project(api: gcp.Gcp) -> Iterator[Sighting]:
+    for page in api.pages("Listing the instances", f"projects/{api.project}/aggregated/instances"):
+        for scope, held in page.get("items", {}).items():
+            zone = scope.removeprefix("zones/")
+            yield from filter(None, (_sighting(each, zone, api.project) for each in held.get("instances", ())))
+
+
 def _sighting(instance: dict[str, Any], zone: str, project: str) -> Sighting | None:
     """Both providers give an instance its own name as a network tag. A copy has the original's."""
     name, marks, items = instance["name"], marks_of(instance), _items(instance)

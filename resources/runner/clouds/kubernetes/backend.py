@@ -3,16 +3,19 @@
 import contextlib
 import functools
 import os
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from resources.clients import Clients
 from resources.clients.kube import JOB, POD, SECRET, Cluster, Conflict, Kind, Kube, Object
 from resources.common import kube_names
-from resources.runner.clouds import Backend, Boot, Found, Making, Ref, Sighting, Spec, sightings, tables
-from resources.runner.clouds.kubernetes import choices, placement, survey
+from resources.runner.clouds import EVERYWHERE, Backend, Boot, Found, Making, Ref, Sighting, Spec, sightings, tables
+from resources.runner.clouds.kubernetes import choices, limit_ranges, placement, survey
 from resources.runner.clouds.kubernetes.status import marks_of, newest_last, phase_of
-from resources.runner.identity import is_generated
+from resources.runner.clouds.rest import warn_unchecked
+from resources.runner.identity import is_generated, new_id
+from resources.runner.model import DEFAULT_REGION
 from tfplugin import CallError, Namesake, NotFound, Place, Problem, hide
 
 VARIABLE = "KUBERNETES_CONFIGURATION"
@@ -22,6 +25,8 @@ MAX_VARIABLE_BYTES = 131_000
 
 _NAMESPACES = "/namespaces/"
 _EVENT = Kind("v1", "Event", "events")
+_SERVICE_ACCOUNT = Kind("v1", "ServiceAccount", "serviceaccounts")
+_OUT_OF_RANGE = r"(minimum|maximum) \S+ usage per (Container|Pod)|max limit to request ratio per"
 
 
 class KubernetesBackend(Backend):
@@ -39,6 +44,10 @@ class KubernetesBackend(Backend):
     def here(self, ref: Ref) -> str:
         return self._kube.compared(self.home(ref).name or "")
 
+    @classmethod
+    def with_default_tags(cls, own: Mapping[str, str], defaults: Mapping[str, str]) -> dict[str, str]:
+        return {_label_key(key): value for key, value in defaults.items()} | dict(own)
+
     def check(self, spec: Spec, script: str) -> None:
         selector = placement.node_selector(spec, model := choices.size_of(spec).model)
         _check(kube_names.valid_labels, selector, "kubernetes_node_selector")
@@ -49,13 +58,28 @@ class KubernetesBackend(Backend):
             _check(kube_names.dns_subdomain, spec.permission_set, "instance_permission_set", " of a service account")
         if len(spec.image.split()) > 1:
             raise Problem(f"{spec.image[:80]!r} is not the name of a container image.", at="image")
+        wanted = selector.get(placement.ARCHITECTURE, "amd64")
+        if wanted != "amd64" and not spec.image and "image" not in spec.unknown:
+            summary = f"The default image runs only on amd64, but the node selector asks for {wanted}."
+            raise Problem(summary, "Set image to one that is built for that architecture.", at="image")
         tables.check_size(len(script.encode()), MAX_VARIABLE_BYTES if spec.runner else MAX_SECRET_BYTES, "Kubernetes")
         if spec.spot:
             cure = "Choose spot nodes with kubernetes_node_selector."
             self.ctx.warn("spot has no effect on Kubernetes.", cure, at="spot")
 
+    def check_launch(self, spec: Spec) -> None:
+        """Only a node can tell whether the image exists."""
+        choices.resources(spec, limit_ranges.read(self._kube))
+        if spec.permission_set:
+            self._require_service_account(spec.permission_set)
+
+    def check_rights(self, spec: Spec) -> None:
+        """A dry run also meets the namespace's absence, and its admission rules for Jobs."""
+        spec, boot = spec._replace(id=new_id("check")), Boot("")
+        self._dry_run(choices.job(spec, boot, limit_ranges.read(self._kube)), choices.secret(spec, boot, None))
+
     def is_arm(self, spec: Spec) -> bool:
-        return spec.node_selector.get("kubernetes.io/arch") == "arm64"
+        return spec.node_selector.get(placement.ARCHITECTURE) == "arm64"
 
     def require_free(self, ref: Ref) -> None:
         """The Job of a machine that has ended would keep its name for LOG_SECONDS more."""
@@ -68,11 +92,10 @@ class KubernetesBackend(Backend):
     def create(self, spec: Spec, boot: Boot, making: Making) -> None:
         """The Job comes first, so that the Secret is never without its owner. Its pod waits for the Secret."""
         kube, namespace = self._kube, self._kube.namespace
-        job, unowned = choices.job(spec, boot), choices.secret(spec, boot, None)
+        job, unowned = choices.job(spec, boot, limit_ranges.read(kube)), choices.secret(spec, boot, None)
         job["metadata"]["annotations"] |= sightings.seal(f"{namespace}/{spec.id}", boot.record)
         hide(unowned["data"])
-        kube.create(JOB, namespace, job, dry_run=True)
-        kube.create(SECRET, namespace, unowned, dry_run=True)
+        self._dry_run(job, unowned)
 
         def find() -> Object | None:
             found = kube.get(JOB, namespace, spec.id)
@@ -96,7 +119,12 @@ class KubernetesBackend(Backend):
         if marks.record:  # the Go provider stored neither
             ip = pods[-1]["status"].get("podIP") if pods else None
             found = found._replace(ip=ip, launch_time=metadata["creationTimestamp"])
-        return found if pods or phase != "starting" else found._replace(reason=self._why_no_pod(metadata))
+        if pods or phase != "starting":
+            return found
+        if re.search(_OUT_OF_RANGE, reason := self._why_no_pod(metadata)) and self.ctx.making:
+            fix = "Let the caller list limitranges, so that muster can fit the pod to them"
+            return found._replace(phase="failed", reason=f"{reason.rstrip('.')}. {fix}")
+        return found._replace(reason=reason)
 
     def console(self, ref: Ref) -> str | None:
         job = self._job(ref)
@@ -131,7 +159,23 @@ class KubernetesBackend(Backend):
         return None
 
     def survey(self, region: str, only: str = "") -> Iterator[Sighting]:
+        region = DEFAULT_REGION if region == EVERYWHERE else region
         yield from survey.survey(self._kube, region, self._account(self._kube.namespace), only)
+
+    def _dry_run(self, job: Object, secret: Object) -> None:
+        self._kube.create(JOB, self._kube.namespace, job, dry_run=True)
+        self._kube.create(SECRET, self._kube.namespace, secret, dry_run=True)
+
+    def _require_service_account(self, name: str) -> None:
+        try:
+            self._kube.get(_SERVICE_ACCOUNT, self._kube.namespace, name)
+        except NotFound:
+            summary = f"The namespace {self._kube.namespace} has no service account {name}."
+            raise Problem(summary, "Create it, or correct the name.", at="instance_permission_set") from None
+        except CallError as error:
+            if error.status != 403:
+                raise
+            warn_unchecked(self.ctx, error)
 
     def _account(self, namespace: str) -> str:
         return f"{self._kube.address}{_NAMESPACES}{namespace}"
@@ -190,6 +234,13 @@ def _cluster(clients: Clients) -> Cluster:
 
 def _namespace(ref: Ref) -> str:
     return ref.account.rpartition(_NAMESPACES)[2]
+
+
+def _label_key(key: str) -> str:
+    with contextlib.suppress(Problem):
+        kube_names.qualified_name(key)
+        return key
+    return re.sub(r"[^-\w.]", "_", key, flags=re.ASCII)[:63].strip("-_.") or "tag"
 
 
 def _check(check: Callable[[Any], None], value: object, name: str, of: str = "") -> None:

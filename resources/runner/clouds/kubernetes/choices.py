@@ -2,11 +2,13 @@
 
 import base64
 import re
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
+from resources.clients.kube import Object
 from resources.common import kube_names
 from resources.runner.clouds import DEFAULT_DISK_GB, Boot, Spec, tables
-from resources.runner.clouds.kubernetes import placement
+from resources.runner.clouds.kubernetes import limit_ranges, placement
 from tfplugin import Problem
 
 IMAGE, GPU_IMAGE = "dvcorg/cml:0-dvc2-base1", "dvcorg/cml:0-dvc2-base1-gpu"
@@ -14,6 +16,8 @@ LOG_SECONDS = 120
 """How long an ended Job stays, so that a failed create can show its log."""
 
 _FOLDER, _SCRIPT = "/etc/muster", "boot.sh"
+_CREDENTIAL, _HANDOVER = "MUSTER_CREDENTIAL", "/run/muster-handover"
+"""As boot/container.sh expects them."""
 _CUSTOM = r"([1-9]\d{0,3})-([1-9]\d{0,7})(?:\+([\w.-]{1,63})\*([1-9]\d{0,2}))?"
 _MODELS = {
     "k80": "nvidia-tesla-k80",
@@ -64,21 +68,25 @@ def size_of(spec: Spec) -> Size:
     return Size(int(cpus), f"{megabytes}M", int(count or bool(model)), model)
 
 
-def job(spec: Spec, boot: Boot) -> dict[str, Any]:
-    size = size_of(spec)
+def resources(spec: Spec, rules: Iterable[Object]) -> Object:
+    """`rules` are those of the namespace's LimitRanges."""
+    size, default_disk = size_of(spec), spec.disk_gb == DEFAULT_DISK_GB
     limits = {"cpu": str(size.cpus), "memory": size.memory, "ephemeral-storage": f"{spec.disk_gb}G"}
+    limits |= {"nvidia.com/gpu": str(size.gpus)} if size.gpus else {}
     # A limit alone is also the request, and a node of EKS has less than the default size.
-    requests = {"cpu": "0", "memory": "0"} | ({"ephemeral-storage": "0"} if spec.disk_gb == DEFAULT_DISK_GB else {})
+    requests = {"cpu": "0", "memory": "0"} | ({"ephemeral-storage": "0"} if default_disk else {})
+    return limit_ranges.fit({"limits": limits, "requests": requests}, rules, default_disk=default_disk)
+
+
+def job(spec: Spec, boot: Boot, rules: Iterable[Object] = ()) -> dict[str, Any]:
+    size = size_of(spec)
     container = {
         "name": spec.id,
         "image": spec.image or (GPU_IMAGE if size.gpus else IMAGE),
         "command": ["bash", f"{_FOLDER}/{_SCRIPT}"],  # in a command, Kubernetes would rewrite $$ and $(NAME)
         "env": [{"name": key, "valueFrom": {"secretKeyRef": {"name": spec.id, "key": key}}} for key in boot.secrets],
         "volumeMounts": [{"name": "muster", "mountPath": _FOLDER, "readOnly": True}],
-        "resources": {
-            "limits": limits | ({"nvidia.com/gpu": str(size.gpus)} if size.gpus else {}),
-            "requests": requests,
-        },
+        "resources": resources(spec, rules),
     }
     script = {"secretName": spec.id, "items": [{"key": _SCRIPT, "path": _SCRIPT}]}
     pod = {
@@ -89,6 +97,8 @@ def job(spec: Spec, boot: Boot) -> dict[str, Any]:
         "serviceAccountName": spec.permission_set,
         "automountServiceAccountToken": None if spec.permission_set else False,
     }
+    if spec.hide_from == "root":
+        _hand_over_credential(pod)
     own = {tables.RECORD: boot.record, tables.EXPIRES: boot.expires}
     labels = {key: value for key, value in spec.metadata.items() if kube_names.is_label_value(value)}
     of_pod = {
@@ -108,6 +118,23 @@ def job(spec: Spec, boot: Boot) -> dict[str, Any]:
             "template": {"metadata": of_pod, "spec": pod},
         },
     }
+
+
+def _hand_over_credential(pod: Object) -> None:
+    """Jobs can read the variables that their container started with. A file can be deleted before the first job."""
+    (main,), mount = pod["containers"], {"name": "handover", "mountPath": _HANDOVER}
+    init = {
+        "name": "handover",
+        "image": main["image"],
+        "command": ["bash", "-c", f'printf %s "${_CREDENTIAL}" >{_HANDOVER}/credential'],
+        "env": [each for each in main["env"] if each["name"] == _CREDENTIAL],
+        "volumeMounts": [mount],
+        "resources": main["resources"],  # a pod takes the larger of the two, and a LimitRange judges each
+    }
+    main["env"] = [each for each in main["env"] if each["name"] != _CREDENTIAL]
+    main["volumeMounts"].append(mount)
+    pod["volumes"].append({"name": "handover", "emptyDir": {"medium": "Memory"}})
+    pod["initContainers"] = [init]
 
 
 def secret(spec: Spec, boot: Boot, job_uid: str | None) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from resources.runner.clouds import Spec, tables
 
 STAY = {"karpenter.sh/do-not-disrupt": "true", "cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
 """An evicted pod is not started again, and with no requests its node looks idle."""
+ARCHITECTURE = "kubernetes.io/arch"
 
 # No label for a GPU's model is common to all clusters. These are as of December 2026.
 _BY_LONG_NAME = ("cloud.google.com/gke-accelerator", "k8s.amazonaws.com/accelerator", "accelerator")
@@ -43,7 +44,8 @@ def node_selector(spec: Spec, model: str) -> dict[str, str]:
 def of(spec: Spec, model: str) -> dict[str, Any]:
     """Fields of the pod's spec. `model` is its GPU's long name, or empty."""
     for_gpu = [{"key": "nvidia.com/gpu", "operator": "Exists", "effect": "NoSchedule"}] if model else []
-    fields = {"nodeSelector": node_selector(spec, model), "tolerations": [*spec.tolerations, *for_gpu]}
+    selector = node_selector(spec, model) | ({} if spec.image else {ARCHITECTURE: "amd64"})  # CML builds for no other
+    fields = {"nodeSelector": selector, "tolerations": [*spec.tolerations, *for_gpu]}
     return fields | ({"affinity": _any_node_with(model)} if model and not spec.node_selector else {})
 
 

@@ -26,6 +26,10 @@ def phase_of(job: Object, pods: list[Object]) -> tuple[Phase, str]:
         return "ended", "max_lifetime is over" if end.get("reason") == "DeadlineExceeded" else reason
     if status.get("phase") == "Succeeded" or (status.get("phase") == "Failed" and not job["spec"].get("backoffLimit")):
         return "ended", reason
+    name = job["spec"]["template"]["spec"]["containers"][0]["name"]  # a webhook may add others to the pod, even first
+    own: Object = next((each for each in status.get("containerStatuses", []) if each["name"] == name), {})
+    if "terminated" in own.get("state", {}) and status.get("phase") != "Failed":
+        return "remains", f"its container has ended, but another keeps the pod running: {reason}"
     if _condition(status, "Ready"):
         return "running", reason
     return "stopped" if re.search(_NO_SUCH_IMAGE, reason) else "starting", reason
@@ -39,7 +43,9 @@ def _condition(status: Object, *types: str) -> Object | None:
 def _reasons(pod_status: Object) -> Iterator[str]:
     """Why a pod waits or has ended, in the cluster's words."""
     unscheduled = [each for each in pod_status.get("conditions", []) if each["type"] == "PodScheduled"]
-    states = [state for each in pod_status.get("containerStatuses", []) for state in each.get("state", {}).values()]
+    unfinished = [each for each in pod_status.get("initContainerStatuses", []) if not each.get("ready")]
+    containers = [*unfinished, *pod_status.get("containerStatuses", [])]
+    states = [state for each in containers for state in each.get("state", {}).values()]
     for each in (pod_status, *unscheduled, *states):
         code = f"exit code {each['exitCode']}" if "exitCode" in each else None
         if words := ": ".join(filter(None, (each.get("reason"), each.get("message"), code))):

@@ -35,7 +35,7 @@ def survey(kube: Kube, region: str, account: str, only: str) -> Iterator[Sightin
         yield sightings.of(
             name,
             region,
-            "stopped" if phase == "ended" else phase,
+            "stopped" if phase in ("ended", "remains") else phase,
             marks,
             account=account,
             instance_type=_size(container.get("resources", {}).get("limits", {})),
