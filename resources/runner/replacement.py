@@ -12,7 +12,7 @@ from typing import Any
 from resources.clients import Clients
 from resources.runner import clouds, record
 from resources.runner.clouds import Spec
-from resources.runner.model import Shared
+from resources.runner.model import Shared, cloud_name, ref_of
 from tfplugin import Context, Handover, Plan, Problem, known_part
 
 Note = dict[str, Any]
@@ -66,14 +66,14 @@ def note_for(ctx: Context[Any], old: Shared) -> Note | None:
     return notes.get(_key(old)) if (notes := _folder().notes()) else None
 
 
-def check(api: Clients, ctx: Context[Any], note: Note, check_service: Callable[[Note], None]) -> None:
+def check(api: Clients, ctx: Context[Any], note: Note, old: Shared, check_service: Callable[[Note], None]) -> None:
     if "refusal" in note:
         raise Problem(*note["refusal"])
     cloud, spec = clouds.backend(note["cloud"])(api, ctx), Spec(**note["spec"])
     cloud.check_launch(spec)
     if note.get("service"):
         check_service(note["service"])
-    cloud.check_rights(spec)
+    cloud.check_rights(spec, ref_of(old) if cloud_name(old.cloud) == note["cloud"] else None)
 
 
 def kept(machine_id: str, cause: Problem) -> Problem:

@@ -1,6 +1,5 @@
 """A runner comes up, whatever its set-up meets, and works."""
 
-import random
 import re
 
 import pytest
@@ -59,8 +58,7 @@ def test_jobs_outlast_the_idle_timeout_and_then_it_ends_the_runner(machine, agen
 def test_no_job_can_read_githubs_registration_token(machine):
     m = machine("github", cold=True)
     m.outside.jobs.put(f"curl --silent --fail {OUTSIDE}/latest/api/token || echo the-service-is-closed")
-    filler = f"# {random.Random(1).randbytes(1000).hex()}"  # so that the user data is compressed, as on EC2
-    m.start(filler, pre_install_script=f"export AWS_EC2_METADATA_SERVICE_ENDPOINT=http://{OUTSIDE}").is_ready()
+    m.start(pre_install_script=f"export AWS_EC2_METADATA_SERVICE_ENDPOINT=http://{OUTSIDE}").is_ready()
     assert "the-service-is-closed" in m.outside.results.get(timeout=300)
     (token,) = m.ec2.ci.hub.tokens
     forms = " ".join(

@@ -107,3 +107,17 @@ def test_a_nameless_runner_from_terraform_is_imported_and_not_replaced(project, 
     assert p.resources()["r"]["id"] == made and ec2.instances(made)
     p.destroy()
     assert ec2.holdings(made) == []
+
+
+def test_delete_before_replace_keeps_a_runner_whose_replacement_cannot_launch(project, ec2):
+    def fixed(**more):
+        return runner(ec2, cmlRunnerId="cml-fixed", **more) | {"options": {"deleteBeforeReplace": True}}
+
+    p = project("iterative", ec2)
+    p.up(resources={"r": fixed()})
+    first = p.state("r")["instanceId"]
+    assert "does not offer g5.xlarge" in p.up(resources={"r": fixed(instanceType="m+a10")}, fails=True)
+    assert [each["InstanceId"] for each in ec2.instances("cml-fixed")] == [first]
+    p.up(resources={"r": fixed(instanceType="l")})
+    assert p.state("r")["instanceId"] != first
+    p.destroy()

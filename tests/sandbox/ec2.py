@@ -95,6 +95,8 @@ class Ec2:
                     return self._launch(request, given)
             if action == "GetConsoleOutput":
                 return self._console(given)
+            if given.get("DryRun") == "true":
+                return failure(412, "DryRunOperation", "Request would have succeeded, but DryRun flag is set.")
             if action == "ModifyInstanceMetadataOptions":
                 self.closed_metadata |= {given["InstanceId"]} if given.get("HttpEndpoint") == "disabled" else set()
             if action == "DeleteSecurityGroup":

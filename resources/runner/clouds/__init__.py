@@ -265,8 +265,11 @@ class Backend(ABC):
     def check_launch(self, spec: Spec) -> None:
         """Ask the cloud whether it has the type, the image and the network, and raise Problem if not. Only reads."""
 
-    def check_rights(self, spec: Spec) -> None:  # noqa: B027
-        """Raise Problem if the caller could not launch the machine. May make what all machines share."""
+    def check_rights(self, spec: Spec, old: Ref | None) -> None:  # noqa: B027
+        """Raise Problem if the caller could not launch the machine. May make what all machines share.
+
+        `old` is the machine to be replaced, if that is on this cloud.
+        """
 
     @abstractmethod
     def is_arm(self, spec: Spec) -> bool:

@@ -111,6 +111,14 @@ def test_a_caller_who_could_not_let_the_new_runner_remove_itself_keeps_the_old(m
     assert it["id"] == first and any(first in each for each in cloud.fake.holds())
 
 
+def test_a_caller_who_could_not_hide_the_registration_token_keeps_the_old_runner(manage, ec2):
+    it, wanted = manage(ec2, RUNNER), {"cloud": "aws", "driver": "github", "repo": ec2.ci.github}
+    it.apply(wanted | {"single": True})
+    ec2.denied = {"ModifyInstanceMetadataOptions"}
+    assert "ModifyInstanceMetadataOptions is denied" in it.apply(wanted, fails=True).errors and ec2.holdings(it["id"])
+    it.destroy()
+
+
 def test_what_is_not_known_yet_is_not_held_against_a_replacement(workspace, ec2):
     w = workspace(ec2)
     w.apply(machine(), replan=False)

@@ -90,23 +90,19 @@ class AwsBackend(Backend):
         else:
             network.choose(ec2, spec, zone, kind)
 
+    def check_rights(self, spec: Spec, old: Ref | None) -> None:
+        """A dry run needs an instance that exists, since a policy may depend on its tags."""
+        if self.user_data_probe(spec) and old and old.instance and self.is_same_region(old.region, spec.region):
+            with contextlib.suppress(CallError):  # a dry run that passes is one, too
+                instances.close_metadata(self._ec2(spec.region), old.instance, DryRun=True)
+
     def user_data_probe(self, spec: Spec) -> str:
         """User data cannot be changed while the instance runs, so the whole metadata service is turned off."""
         return _PROBE if spec.hide_from == "root" and not spec.permission_set else ""
 
     def hide_user_data(self, ref: Ref, spec: Spec) -> None:
-        if not self.user_data_probe(spec):
-            return
-        try:
-            ec2 = self._ec2(ref.region)
-            ec2.call("modify_instance_metadata_options", InstanceId=ref.instance, HttpEndpoint="disabled")
-        except CallError as error:
-            if error.code not in DENIED:
-                raise
-            raise Problem(
-                f"Jobs on {ref.id} could read GitHub's registration token, because ec2:ModifyInstanceMetadataOptions "
-                "is denied. Allow that action, or set single = true."
-            ) from None
+        if self.user_data_probe(spec):
+            instances.close_metadata(self._ec2(ref.region), ref.instance)
 
     def is_arm(self, spec: Spec) -> bool:
         return choices.architecture(choices.instance_type(spec)) == "arm64"

@@ -4,8 +4,8 @@ from typing import Any
 
 from resources.clients.aws import Service
 from resources.runner.clouds import Marks, Phase, tables
-from resources.runner.clouds.aws.network import filters
-from tfplugin import CallError
+from resources.runner.clouds.aws.network import DENIED, filters
+from tfplugin import CallError, Problem
 
 Instance = dict[str, Any]
 
@@ -61,6 +61,18 @@ def terminate(ec2: Service, ids: list[str]) -> bool:
             raise
         return False
     return True
+
+
+def close_metadata(ec2: Service, instance: str, **options: bool) -> None:
+    try:
+        ec2.call("modify_instance_metadata_options", InstanceId=instance, HttpEndpoint="disabled", **options)
+    except CallError as error:
+        if error.code not in DENIED:
+            raise
+        raise Problem(
+            "Jobs could read GitHub's registration token, because ec2:ModifyInstanceMetadataOptions is denied. "
+            "Allow that action, or set single = true."
+        ) from None
 
 
 def tags(instance: Instance) -> dict[str, str]:

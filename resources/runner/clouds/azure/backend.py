@@ -74,7 +74,7 @@ class AzureBackend(Backend):
         if spec.azure_subnet_id:
             offers.check_subnet(self._api, self.ctx, spec, must_exist=True)
 
-    def check_rights(self, spec: Spec) -> None:
+    def check_rights(self, spec: Spec, old: Ref | None) -> None:
         group = Group(spec.id, self._api.subscription)
         removal.Removal(self._api, self.ctx, group, spec).arrange(f"/subscriptions/{group.subscription}")
 

@@ -96,7 +96,7 @@ class GcpBackend(Backend):
             if shared.exists(self._api, "the subnet", path, lambda denied: warn_unchecked(self.ctx, denied)) is False:
                 raise Problem(f"{CLOUD} has no subnet {path}.", "Correct gcp_subnet_id.", at="gcp_subnet_id")
 
-    def check_rights(self, spec: Spec) -> None:
+    def check_rights(self, spec: Spec, old: Ref | None) -> None:
         removal.Removal(self.clients, self.ctx, self._api, spec).arrange(choices.zones(spec.region)[0])
 
     def user_data_probe(self, spec: Spec) -> str:

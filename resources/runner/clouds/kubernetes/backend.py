@@ -73,7 +73,7 @@ class KubernetesBackend(Backend):
         if spec.permission_set:
             self._require_service_account(spec.permission_set)
 
-    def check_rights(self, spec: Spec) -> None:
+    def check_rights(self, spec: Spec, old: Ref | None) -> None:
         """A dry run also meets the namespace's absence, and its admission rules for Jobs."""
         spec, boot = spec._replace(id=new_id("check")), Boot("")
         self._dry_run(choices.job(spec, boot, limit_ranges.read(self._kube)), choices.secret(spec, boot, None))
