@@ -110,6 +110,6 @@ resource "iterative_cml_runner" "it" {
 		name: "iterative", source: "iterative/iterative", address: address,
 		first: fmt.Sprintf(config, "cpu"), second: fmt.Sprintf(config, "gpu"), change: plancheck.ResourceActionReplace,
 		check:       resource.TestCheckResourceAttr(address, "instance_status", "running"),
-		notImported: []string{"ssh_private", "ssh_public", "unread_arguments"}, // an import reads no keys
+		notImported: []string{"ssh_private", "ssh_public", "unread_arguments", "runner_id"}, // an import reads no keys and asks no CI service
 	}.run(t)
 }

@@ -55,3 +55,21 @@ def test_gitlab_by_python_gitlab(service):
     assert service.statuses() == {}
     with pytest.raises(gitlab.GitlabGetError, match="404"):
         client.runners.get(first.id)
+
+
+def test_gitlab_s_calls_for_a_running_runner_by_python_gitlab(service):
+    client = gitlab.Gitlab(service.gitlab_below.removesuffix("/group/model"), private_token=ci.TOKEN)
+    wanted = {"runner_type": "project_type", "project_id": client.projects.get("group/model").id, "description": "a"}
+    made = gitlab.v4.objects.CurrentUserRunnerManager(client).create(wanted)
+    runner, entry = client.runners.get(made.id), service.entries[made.id]
+    assert runner.jobs.list(status="running") == []
+    entry.busy = True
+    assert [each.status for each in runner.jobs.list(status="running")] == ["running"]
+    assert entry.run_untagged
+    client.runners.update(made.id, {"run_untagged": False})
+    assert not entry.run_untagged
+
+    anonymous, reset = gitlab.Gitlab(client.url), "/runners/reset_authentication_token"
+    assert anonymous.http_post(reset, post_data={"token": made.token})["token"] == entry.credential != made.token
+    with pytest.raises(gitlab.GitlabHttpError, match="403"):
+        anonymous.http_post(reset, post_data={"token": made.token})
