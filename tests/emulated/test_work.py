@@ -24,9 +24,11 @@ def hold(lock, seconds):
 
 
 def close_the_list(m):
-    """To the provider, as Bitbucket's may be."""
+    """To the provider, as Bitbucket's may be. The guest asks with curl, and CML with octokit."""
     m.ec2.ci.intercept = lambda request: (
-        None if "octokit" in request.headers.get("User-Agent", "") else web.reply(500, {"message": "closed"})
+        None
+        if re.search("curl|octokit", request.headers.get("User-Agent", ""))
+        else web.reply(500, {"message": "closed"})
     )
 
 

@@ -97,7 +97,10 @@ class _Handler(http.server.BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def answer(self):
-        body = self.rfile.read(int(self.headers.get("Content-Length") or 0))
+        body = self.rfile.read(length := int(self.headers.get("Content-Length") or 0))
+        if len(body) < length:  # the client was killed while it sent the request
+            self.close_connection = True
+            return
         try:
             response = self.server.handle(Request(self.command, self.path, self.headers, body))
         except Exception as error:  # 400, so that no client retries and the test sees the cause
