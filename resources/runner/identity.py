@@ -7,7 +7,8 @@ from typing import Any
 from resources.runner.model import trimmed
 from tfplugin import Problem
 
-LONGEST_ID = "cml-" + "x" * 46
+LONGEST_ID = "cml-q7w0e5r9t2y8u1i6o3p4asdfghjklzxcvbnm8k2d5v0h7x"
+"""For measuring user data in a plan. It compresses no better than a real id."""
 PREFIXES = ("cml-", "iterative-")
 """Of every id that this provider or the Go provider has made."""
 

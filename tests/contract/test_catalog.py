@@ -133,6 +133,11 @@ def test_a_query_that_gets_no_answer_fails(found, patience):
         assert not found.another().host.query(found.sample.type, found.place, fails=True).results
 
 
+def first_action(found):
+    """The import of a runner comes with an update, in which the configuration confirms its `repo`."""
+    return "update" if found.sample.type == RUNNER else "import"
+
+
 def test_terraform_queries_it_and_imports_it_with_no_change(found, workspace):
     tf = workspace(env=found.site.env())
     tf.write(hcl.query(found.sample.type, found.place | {"name": found.name}), "it.tfquery.hcl")
@@ -142,7 +147,7 @@ def test_terraform_queries_it_and_imports_it_with_no_change(found, workspace):
     assert bool(re.search(r"^  id ", generated, re.M)) == ("id" in found.config())
     assert not re.search(r"^  (arn|tags_all|wait|\w+ += false)\b", generated, re.M)
     applied = tf.apply()
-    assert (set(applied.actions.values()), applied.warnings, found.site.writes()) == ({"import"}, "", [])
+    assert (set(applied.actions.values()), applied.warnings, found.site.writes()) == ({first_action(found)}, "", [])
     assert found.ours.identity in [each["identity"] for each in tf.instances().values()]
 
 
@@ -265,7 +270,7 @@ def test_what_opentofu_generates_plans_no_change_and_takes_an_edit(found, worksp
     """It never asks the provider, and writes every argument."""
     tf, address = workspace(env=found.site.env(), cli="tofu"), found.sample.address
     tf.plan(hcl.block("import", to=address, id=hcl.quote(found.import_id)), "-generate-config-out=it.tf")
-    assert tf.apply().actions == {address: "import"} and not found.site.writes()
+    assert tf.apply().actions == {address: first_action(found)} and not found.site.writes()
     local = {name: value for name, value in found.config().items() if found.handler.fields()[name].field.local}
     for name in [name for name in found.sample.edits if name not in local][-1:]:
         tf.write(hcl.document(address, local | {name: found.config(name)[name]}), "override.tf.json")

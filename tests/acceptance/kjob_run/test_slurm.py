@@ -50,7 +50,7 @@ def test_a_missing_partition_names_the_argument_that_overrides_it(lab, run):
     ],
 )
 def test_a_stored_run_is_not_refused_replaced_or_warned_of(lab, run, arguments):
-    [stored] = [each for each in stored_states() if each.get("sample") == "kjob_run-Slurm"]
+    stored = next(each for each in stored_states() if each.get("sample") == "kjob_run-Slurm")  # the oldest
     run.open(stored["attributes"] | arguments)
     config = stored["config"] | arguments | ({"mem": "4000M"} if "mem" in arguments else {})
     planned = run.plan(config, refresh=False)
