@@ -36,7 +36,8 @@ def definition(image, **more):
 
 def test_the_old_machines_delete_spares_the_new_one(project, ec2):
     def program(size):
-        return {"m": resource("muster:Machine", cloud="aws", machineId="cml-fixed", instanceHddSize=size)}
+        given = {"cloud": "aws", "region": "us-west", "machineId": "cml-fixed", "instanceHddSize": size}
+        return {"m": resource("muster:Machine", **given)}
 
     p = project("muster", ec2)
     p.up(resources=program(40))

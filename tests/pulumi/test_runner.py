@@ -100,13 +100,13 @@ def test_a_link_to_an_installed_package_serves_the_bridge(project, sandbox, ec2)
 
 def test_a_nameless_runner_from_terraform_is_imported_and_not_replaced(project, workspace, ec2):
     w = workspace(ec2)
-    w.apply(support.runner(ec2), replan=False)
+    w.apply(support.runner(ec2, region="us-west"), replan=False)
     made = w.state(support.RUNNER)["id"]
     p = project("iterative", ec2)
     p.up(resources={"r": imported(runner(ec2, name=""), made)})
     assert p.resources()["r"]["id"] == made and ec2.instances(made)
     p.destroy()
-    assert ec2.holdings(made) == []
+    assert (ec2.holdings(made), ec2.ci.statuses()) == ([], {})
 
 
 def test_delete_before_replace_keeps_a_runner_whose_replacement_cannot_launch(project, ec2):
