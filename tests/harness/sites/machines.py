@@ -20,7 +20,8 @@ STATUS = {THROTTLED: 429, SERVER_ERROR: 500, EXPIRED: 401}
 
 def anonymous(text):
     """Without what differs from run to run."""
-    return re.sub(r"cml-\w+-\w{8}-\w{8}|operation-\w+|(?<=roleAssignments/).*|\w{8}(?=/setIamPolicy)", "*", text)
+    ids = r"cml-\w+-\w{8}-\w{8}|operation-\w+|(?<=roleAssignments/).*|\w{8}(?=/setIamPolicy)|(?<=muster-runner-)\w+"
+    return re.sub(ids, "*", text)
 
 
 class CiUpstream(Upstream):
