@@ -17,6 +17,9 @@ from tests.acceptance.runner.support import MACHINE, machine, resource, runner
 from tests.harness import processes
 from tests.sandbox import web
 from tests.sandbox.ec2 import failure
+from tests.sandbox.fakecloud import Refusal
+
+AZURE_PARTS = ("networkSecurityGroups", "virtualNetworks", "publicIPAddresses", "networkInterfaces", "virtualMachines")
 
 
 def meet(barrier):
@@ -97,27 +100,34 @@ def test_the_apply_that_loses_on_azure_leaves_the_vm_alone(workspace, on_azure):
         patch.setattr(fake, "url", front.url)  # for its links
         both = [workspace(on_azure, env={"ARM_RESOURCE_MANAGER_ENDPOINT": front.url}) for _ in range(2)]
         winner, errors = together(both, on_azure.runner(id="cml-twice"))
-    assert "Another apply" in errors and fake.calls["virtualMachines/write"] == 1
+    assert "Another apply" in errors
+    assert [fake.calls[f"{kind}/write"] for kind in AZURE_PARTS] == [1] * len(AZURE_PARTS)
     (key,) = fake.part("cml-twice")["properties"]["osProfile"]["linuxConfiguration"]["ssh"]["publicKeys"]
     assert key["keyData"] == winner.state("muster_cml_runner.it")["ssh_public"].strip()
     assert on_azure.ci.statuses() == {"cml-twice": "online"}
 
 
-def test_an_apply_that_is_overtaken_on_azure_does_not_write_the_vm(manage, on_azure, monkeypatch):
+@pytest.mark.parametrize(("stale_reads", "part_fails"), [(0, False), (1, False), (2, False), (1, True), (2, True)])
+def test_an_overtaken_apply_on_azure_leaves_the_vm_alone(manage, on_azure, monkeypatch, stale_reads, part_fails):
     slow, quick, wanted = manage(on_azure, MACHINE), manage(on_azure, MACHINE), {"cloud": "azure", "id": "cml-late"}
     fake, waiting = on_azure.fake, [True]
 
     def overtake(request):
         if request.method == "PUT" and waiting and waiting.pop():
             quick.apply(wanted)
+            fake.faults["virtualMachines/read"] = [Refusal(404, "ResourceNotFound", "Not found.")] * stale_reads
+            if part_fails:
+                fake.faults["virtualNetworks/write"] = [Refusal(400, "InUseSubnetCannotBeUpdated", "It is in use.")]
         return fake.handle(request)
 
     with web.Server(overtake) as front:
         monkeypatch.setattr(fake, "url", front.url)
         monkeypatch.setenv("ARM_RESOURCE_MANAGER_ENDPOINT", front.url)
-        assert "Another apply" in slow.apply(wanted, fails=True).errors and slow.state is None
-        assert quick.plan(wanted).action is None
+        errors = slow.apply(wanted, fails=True).errors
+        assert quick.plan(wanted).action is None and slow.state is None
         assert quick["ssh_public"].strip() in str(fake.part("cml-late"))
+        assert ("It is in use" if part_fails and stale_reads == 2 else "Another apply") in errors
+        assert fake.calls["networkSecurityGroups/write"] == (2 if stale_reads else 1)
         quick.destroy()
     assert fake.holds() == []
 

@@ -1,21 +1,22 @@
 """Machines on Azure: each has a resource group of its own, named by its id, and goes with that group."""
 
+import contextlib
 import functools
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from resources.clients import azure
 from resources.clients.azure import environment
 from resources.clients.http import Reply
 from resources.runner.clouds import EVERYWHERE, Backend, Boot, Found, Making, Marks, Ref, Sighting, Spec, Taken, tables
-from resources.runner.clouds.azure import choices, deletion, offers, parts, removal, survey
+from resources.runner.clouds.azure import choices, deletion, offers, parts, races, removal, survey
 from resources.runner.clouds.azure.parts import REQUEST, VACATED, Group, is_deleting, tags_of
 from resources.runner.clouds.azure.rights import AUTHORIZATION
 from resources.runner.clouds.rest import no_zone, snippet, warn_unchecked
 from resources.runner.identity import is_generated
-from tfplugin import CallError, NotFound, Problem, log
+from tfplugin import CallError, Namesake, NotFound, Problem, log
 
 SCRIPT_BYTES, CONSOLE_CHARACTERS = 65535, 64 * 1024
 ZONES = ("", "1", "2", "3")
@@ -137,10 +138,16 @@ class AzureBackend(Backend):
         making.once(lambda: self._api.once(f"Creating resourceGroups/{spec.id}", "PUT", group.path, body))
         making.accepted()
         right = removal.Removal(self._api, self.ctx, group, spec, shared=bool(earlier))
-        right.arrange(group.path)
-        for path, part in () if spec.azure_subnet_id else parts.network(group, spec).items():
-            self._put(path, common | part)
-        self._place(spec, boot, common, right, making)
+        races.require_no_other(self._api, group, boot.record, self.ctx.token)
+        try:
+            right.arrange(group.path)
+            for path, part in () if spec.azure_subnet_id else parts.network(group, spec).items():
+                self._put(path, common | part)
+            self._place(spec, boot, common, right, making)
+        except CallError:
+            with contextlib.suppress(CallError):  # two creates that write the same parts make each other fail
+                races.require_no_other(self._api, group, boot.record, self.ctx.token)
+            raise
         right.grant_after_launch()
         if choices.needs_grid_driver(spec):
             driver = {"publisher": "Microsoft.HpcCompute", "type": "NvidiaGpuDriverLinux", "typeHandlerVersion": "1.6"}
@@ -193,7 +200,9 @@ class AzureBackend(Backend):
         if not held:
             raise NotFound(f"Azure has no resource group {ref.id}.")
         if VACATED not in tags_of(held):
-            self._claim(ref, held)
+            machine, _ = self._claim(ref, held)
+            if self.ctx.making and races.is_of_another(machine, self.ctx.token):  # though the group has our record
+                raise Namesake(f"azure/{ref.region}/{ref.id}", certain=False)
             deletion.delete(self._api, self.ctx, group, held)
 
     def search(self, machine_id: str) -> str | None:
@@ -244,14 +253,14 @@ class AzureBackend(Backend):
             held = configurations[0].get("properties", {}).get("privateIPAddress")
         return str(held) if held else None
 
-    def _start(self, doing: str, path: str, body: Mapping[str, object], *, only_new: bool = False) -> Reply:
-        """A replica may not know the new group yet."""
+    def _once_known(self, send: Callable[[], Reply]) -> Reply:
+        """A replica may not know the new group or VM yet."""
         return self.ctx.retry(
-            lambda: self._api.put_new(doing, path, body) if only_new else self._api.call(doing, "PUT", path, body),
-            on=CallError,
-            when=lambda error: error.code in azure.MISSING,
-            seconds=self.ctx.youth,
+            send, on=CallError, when=lambda error: error.code in azure.MISSING, seconds=self.ctx.youth
         )
+
+    def _start(self, doing: str, path: str, body: Mapping[str, object]) -> Reply:
+        return self._once_known(lambda: self._api.call(doing, "PUT", path, body))
 
     def _start_machine(self, group: Group, body: dict[str, Any]) -> Reply:
         """Never over the VM of another create with the same id."""
@@ -260,21 +269,14 @@ class AzureBackend(Backend):
             return self._start(doing, group.machine, body)
         body = body | {"tags": body["tags"] | {REQUEST: self.ctx.token}}
         try:
-            return self._start(doing, group.machine, body, only_new=True)
+            return self._once_known(lambda: self._api.put_new(doing, group.machine, body))
         except CallError as error:
             if error.status != 412:
                 raise
-        if tags_of(self._api.find("Reading the VM", group.machine) or body).get(REQUEST) != self.ctx.token:
+        there = self._once_known(lambda: self._api.call("Reading the VM", "GET", group.machine))
+        if tags_of(there.document()).get(REQUEST) != self.ctx.token:
             raise Taken(group.name)
         return self._start(doing, group.machine, body)  # the first answer was lost
-
-    def _require_own_record(self, group: Group, boot: Boot) -> None:
-        """A group's PUT cannot be conditional. Of two creates with one id, the later replaces the record."""
-        if is_generated(group.name):
-            return
-        if tables.record_from(tags_of(self._read_group(group) or {})) not in ("", boot.record):
-            taken = Taken(group.name)  # as a plain Problem, so that the clean-up reads the group once more
-            raise Problem(taken.summary, taken.detail, at=taken.path)
 
     def _put(self, path: str, body: Mapping[str, object]) -> None:
         self._api.finish(self._start(f"Creating {'/'.join(path.split('/')[-2:])}", path, body))
@@ -288,7 +290,7 @@ class AzureBackend(Backend):
         while zones:
             for path, body in parts.interface(group, spec.azure_subnet_id).items():  # a failed VM takes them with it
                 self._put(path, {**common, **body})
-            self._require_own_record(group, boot)
+            races.require_own_record(self._api, group, boot.record)
             right.grant_before_launch()
             try:
                 started = self._start_machine(group, {**common, **parts.machine(group, spec, boot, zones[0], disk_gb)})
