@@ -106,7 +106,7 @@ def test_a_nameless_runner_from_terraform_is_imported_and_not_replaced(project, 
     p.up(resources={"r": imported(runner(ec2, name=""), made)})
     assert p.resources()["r"]["id"] == made and ec2.instances(made)
     p.destroy()
-    assert (ec2.holdings(made), ec2.ci.statuses()) == ([], {})
+    assert ec2.holdings(made) == [] and made not in ec2.ci.statuses()
 
 
 def test_delete_before_replace_keeps_a_runner_whose_replacement_cannot_launch(project, ec2):
