@@ -107,7 +107,7 @@ class Handler(Planned[S]):
         state.cloud_account = found.account or state.cloud_account
         state.kubernetes_cluster = found.cluster or state.kubernetes_cluster
         state.instance_id = state.instance_id or found.marks.instance or None
-        state.request_id = state.request_id or record.request_in(found.marks.record)
+        state.request_id = state.request_id or found.marks.request or record.request_in(found.marks.record)
         if ctx.importing and not ctx.stateless:
             unrecorded.forget(state)
         state.instance_status, state.instance_ip = found.phase, found.ip
@@ -174,7 +174,7 @@ class Handler(Planned[S]):
 
     def _ref(self, state: S) -> Ref:
         def claim(marks: Marks) -> None:
-            request = record.request_in(marks.record)
+            request = marks.request or record.request_in(marks.record)
             self.require_own(state, place=marks.place, ids=(marks.instance, marks.created, request))
             unconfirmed = state.request_id and not state.instance_id and not state.instance_launch_time
             if unconfirmed and marks.instance and not request and not identity.is_generated(state.id):

@@ -40,6 +40,8 @@ class Marks(NamedTuple):
     """`Boot.record`. Empty for a machine of the Go provider."""
     place: str = ""
     """As `Backend.here` writes it, if the machine was looked for where the credentials lead."""
+    request: str = ""
+    """The create that made the machine, on a cloud where a second create can replace the record."""
 
 
 class Ref(NamedTuple):

@@ -132,6 +132,27 @@ def test_an_overtaken_apply_on_azure_leaves_the_vm_alone(manage, on_azure, monke
     assert fake.holds() == []
 
 
+@pytest.mark.parametrize("refresh", [True, False])
+def test_a_failed_create_that_stays_in_the_state_never_takes_the_winners_vm(manage, on_azure, monkeypatch, refresh):
+    slow, quick, wanted = manage(on_azure, MACHINE), manage(on_azure, MACHINE), {"cloud": "azure", "id": "cml-late"}
+    fake, waiting = on_azure.fake, [True]
+
+    def overtake(request):
+        if request.method == "PUT" and waiting and waiting.pop():
+            quick.apply(wanted)
+            fake.faults["virtualMachines/read"] = [Refusal(403, "AuthorizationFailed", "Not allowed.")] * 2
+        return fake.handle(request)
+
+    with web.Server(overtake) as front:
+        monkeypatch.setattr(fake, "url", front.url)
+        monkeypatch.setenv("ARM_RESOURCE_MANAGER_ENDPOINT", front.url)
+        assert "could not be removed" in slow.apply(wanted, fails=True).warnings and slow.state
+        assert "left alone" in slow.destroy(refresh=refresh).warnings
+        assert quick.plan(wanted).action is None
+        quick.destroy()
+    assert fake.holds() == []
+
+
 def test_a_lost_answer_to_the_vms_put_is_no_second_apply(manage, on_azure):
     on_azure.fake.faults["virtualMachines/write"] = ["lost"]
     assert manage(on_azure, MACHINE).apply({"cloud": "azure", "id": "cml-lost"}).action == "create"

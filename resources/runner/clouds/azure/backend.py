@@ -16,7 +16,7 @@ from resources.runner.clouds.azure.parts import REQUEST, VACATED, Group, is_dele
 from resources.runner.clouds.azure.rights import AUTHORIZATION
 from resources.runner.clouds.rest import no_zone, snippet, warn_unchecked
 from resources.runner.identity import is_generated
-from tfplugin import CallError, Namesake, NotFound, Problem, log
+from tfplugin import CallError, NotFound, Problem, log
 
 SCRIPT_BYTES, CONSOLE_CHARACTERS = 65535, 64 * 1024
 ZONES = ("", "1", "2", "3")
@@ -200,9 +200,7 @@ class AzureBackend(Backend):
         if not held:
             raise NotFound(f"Azure has no resource group {ref.id}.")
         if VACATED not in tags_of(held):
-            machine, _ = self._claim(ref, held)
-            if self.ctx.making and races.is_of_another(machine, self.ctx.token):  # though the group has our record
-                raise Namesake(f"azure/{ref.region}/{ref.id}", certain=False)
+            self._claim(ref, held)
             deletion.delete(self._api, self.ctx, group, held)
 
     def search(self, machine_id: str) -> str | None:

@@ -1,17 +1,10 @@
 """Telling a create from another with the same id. Azure can make the VM's PUT conditional, but not the group's."""
 
-from typing import Any
-
 from resources.clients import azure
 from resources.runner.clouds import Taken, tables
 from resources.runner.clouds.azure.parts import REQUEST, Group, read_group, tags_of
 from resources.runner.identity import is_generated
 from tfplugin import Problem
-
-
-def is_of_another(machine: dict[str, Any] | None, token: str) -> bool:
-    """Whether a create other than the one with this token made the VM."""
-    return tags_of(machine or {}).get(REQUEST, token) != token
 
 
 def require_no_other(api: azure.Azure, group: Group, record: str, token: str) -> None:
@@ -20,7 +13,7 @@ def require_no_other(api: azure.Azure, group: Group, record: str, token: str) ->
         return
     if not (machine := api.find("Reading the VM", group.machine)):
         require_own_record(api, group, record)
-    elif is_of_another(machine, token):
+    elif tags_of(machine).get(REQUEST) != token:
         raise Taken(group.name)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from resources.clients import azure
 from resources.runner.clouds import Marks, Phase, Sighting, sightings, tables
-from resources.runner.clouds.azure.parts import CREATED, VACATED, Group, is_deleting, tags_of
+from resources.runner.clouds.azure.parts import CREATED, REQUEST, VACATED, Group, is_deleting, tags_of
 from resources.runner.clouds.rest import utc
 from tfplugin import CallError, Problem, log, suggest
 
@@ -31,7 +31,8 @@ def power_of(statuses: list[Document]) -> Phase | None:
 
 def marks_of(group: Document, machine: Document | None) -> Marks:
     about = machine["properties"] if machine else {}
-    return Marks(about.get("vmId", ""), utc(about.get("timeCreated")), tables.record_from(tags_of(group)))
+    record, request = tables.record_from(tags_of(group)), tags_of(machine or {}).get(REQUEST, "")
+    return Marks(about.get("vmId", ""), utc(about.get("timeCreated")), record, request=request)
 
 
 def survey(api: azure.Azure, location: str | None, only: str) -> Iterator[Sighting]:
