@@ -2,37 +2,44 @@
 
 from tfplugin.base.durations import seconds
 from tfplugin.base.errors import (
-    Blind,
-    CallError,
+    ApiError,
     Cancelled,
-    Elsewhere,
-    Gone,
+    CredentialsError,
+    GoneError,
+    IdentityMismatchError,
     Key,
-    Namesake,
-    NotFound,
+    NotFoundError,
+    OperationTimeoutError,
+    OutcomeUnknownError,
     Path,
-    Problem,
-    SignInFailed,
-    Throttled,
-    TimedOut,
-    Transient,
-    UnknownValue,
-    Unsure,
+    PollingError,
+    ProviderError,
+    RetryableError,
+    ScopeMismatchError,
+    ThrottlingError,
+    UnknownValueError,
+    as_provider_error,
     show_path,
 )
 from tfplugin.base.imports import patterns_deferred
 from tfplugin.base.logs import log
-from tfplugin.base.mode import in_destroy_command, in_replace_command, private_folder, under_pulumi
-from tfplugin.base.secrets import hide, mask
+from tfplugin.base.mode import (
+    in_destroy_command,
+    in_replace_command,
+    private_folder,
+    remove_from_state_command,
+    under_pulumi,
+)
+from tfplugin.base.secrets import mask, register_secret
 from tfplugin.base.values import Dynamic, is_blank
 from tfplugin.handlers.context import Context
-from tfplugin.handlers.flight import Sending
-from tfplugin.handlers.handover import Claims, Handover
-from tfplugin.handlers.kinds import Action, DataSource, Identity, Ids, Listed, Place, Resource, Timeouts
-from tfplugin.handlers.once import Doubt, Unconfirmed
+from tfplugin.handlers.kinds import Action, DataSource, IdentitySchema, ListResult, Resource, Scope, Timeouts, UniqueIds
+from tfplugin.handlers.note_store import NoteStore, ProcessLocks
 from tfplugin.handlers.operation import Operation
-from tfplugin.handlers.pace import Pace
 from tfplugin.handlers.provider import Provider
+from tfplugin.handlers.rate_limiter import RateLimiter
+from tfplugin.handlers.request_attempt import BeforeSend
+from tfplugin.handlers.send_once import PendingRequest, UnconfirmedRequestError
 from tfplugin.handlers.state_names import state_names
 from tfplugin.planning.compare import differs
 from tfplugin.planning.plan import Plan
@@ -47,63 +54,64 @@ from tfplugin.schema.checks import (
     matches,
     suggest,
 )
-from tfplugin.schema.fields import arg, block, output, rule
-from tfplugin.schema.model import Importable, Model, clone, convert, fields, known, known_part, make_unknown
+from tfplugin.schema.fields import arg, block, config_validator, output
+from tfplugin.schema.model import ImportableModel, Model, clone, convert, fields, known, known_part, make_unknown
 from tfplugin.schema.shape import Attribute, Shape
 
 __all__ = [
     "Action",
+    "ApiError",
     "Attribute",
-    "Blind",
-    "CallError",
+    "BeforeSend",
     "Cancelled",
-    "Claims",
     "Context",
+    "CredentialsError",
     "DataSource",
-    "Doubt",
     "Dynamic",
-    "Elsewhere",
-    "Gone",
-    "Handover",
-    "Identity",
-    "Ids",
-    "Importable",
+    "GoneError",
+    "IdentityMismatchError",
+    "IdentitySchema",
+    "ImportableModel",
     "Key",
-    "Listed",
+    "ListResult",
     "Model",
-    "Namesake",
-    "NotFound",
+    "NotFoundError",
+    "NoteStore",
     "Operation",
-    "Pace",
+    "OperationTimeoutError",
+    "OutcomeUnknownError",
     "Path",
-    "Place",
+    "PendingRequest",
     "Plan",
-    "Problem",
+    "PollingError",
+    "ProcessLocks",
     "Provider",
+    "ProviderError",
+    "RateLimiter",
     "Resource",
-    "Sending",
+    "RetryableError",
+    "Scope",
+    "ScopeMismatchError",
     "Shape",
-    "SignInFailed",
-    "Throttled",
-    "TimedOut",
+    "ThrottlingError",
     "Timeouts",
-    "Transient",
-    "Unconfirmed",
-    "UnknownValue",
-    "Unsure",
+    "UnconfirmedRequestError",
+    "UniqueIds",
+    "UnknownValueError",
     "arg",
+    "as_provider_error",
     "at_most_one",
     "between",
     "block",
     "both_or_neither",
     "clone",
+    "config_validator",
     "convert",
     "differs",
     "distinct",
     "each",
     "exactly_one",
     "fields",
-    "hide",
     "in_destroy_command",
     "in_replace_command",
     "is_blank",
@@ -117,7 +125,8 @@ __all__ = [
     "output",
     "patterns_deferred",
     "private_folder",
-    "rule",
+    "register_secret",
+    "remove_from_state_command",
     "seconds",
     "show_path",
     "state_names",

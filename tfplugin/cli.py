@@ -5,9 +5,9 @@ import sys
 from collections.abc import Mapping, Sequence
 
 from tfplugin.base import logs
-from tfplugin.handlers.flight import Flight
 from tfplugin.handlers.provider import Provider
-from tfplugin.host import family, process
+from tfplugin.handlers.request_attempt import RequestAttempt
+from tfplugin.host import parent_process, process
 from tfplugin.host.server import serve
 
 Commands = Mapping[str, tuple[str, str]]
@@ -35,8 +35,8 @@ def main(providers: Sequence[Provider], commands: Commands | None = None) -> Non
         process.prepare_environment()
         logs.start()
         code = run_command(provider, commands, sys.argv[1:])
-        if Flight.left_behind:
-            family.end_children()
+        if RequestAttempt.left_behind:
+            parent_process.end_children()
         raise SystemExit(code)
 
     import argparse

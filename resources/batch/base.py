@@ -8,21 +8,21 @@ from typing import Any, ClassVar
 from resources.batch import listing
 from resources.batch.staleness import STALE_SECONDS, Update
 from resources.clients.aws import Service, batch
-from resources.common.aws import AwsResource, T, account_of, courtesy, is_denied
-from resources.common.kube_names import dns_label
-from resources.common.mapping import Json
-from resources.common.writes import await_write
+from resources.common.aws.base import AwsResource, T, account_of, best_effort, is_denied
+from resources.common.aws.consistency import wait_for_write
+from resources.common.aws.mapping import Json
+from resources.common.kube.names import dns_label
 from tfplugin import (
-    CallError,
+    ApiError,
     Cancelled,
     Context,
-    Ids,
-    Listed,
-    NotFound,
+    ListResult,
+    NotFoundError,
     Operation,
+    OperationTimeoutError,
     Plan,
-    Problem,
-    TimedOut,
+    ProviderError,
+    UniqueIds,
     clone,
     differs,
     matches,
@@ -37,7 +37,7 @@ NAME = matches(r"[\w-]{1,128}", "up to 128 letters, digits, hyphens and undersco
 def check_namespace(name: str) -> None:
     dns_label(name)
     if name == "default" or name.startswith("kube-"):
-        raise Problem(f"Batch runs no pods in {name}.", "Use a namespace other than default and kube-*.")
+        raise ProviderError(f"Batch runs no pods in {name}.", "Use a namespace other than default and kube-*.")
 
 
 def same_object(a: str, b: str) -> bool:
@@ -50,12 +50,12 @@ class BatchResource(AwsResource[T]):
     service_name = "batch"
     kind: ClassVar[batch.Kind]
     identity = listing.BY_ARN
-    filters: ClassVar[Any] = listing.SwitchedFilter
+    list_config: ClassVar[Any] = listing.SwitchedFilter
 
-    def import_id_of(self, ctx: Operation, identity: Mapping[str, str]) -> str:
+    def import_id_from_identity(self, ctx: Operation, identity: Mapping[str, str]) -> str:
         return identity["arn"]
 
-    def listing(self, ctx: Operation, where: Any) -> Iterator[Listed]:
+    def list_resources(self, ctx: Operation, where: Any) -> Iterator[ListResult]:
         service = self.service(ctx, where)
         return listing.results(self.api, service, self.kind, where, self.everything(service, where))
 
@@ -67,7 +67,7 @@ class BatchResource(AwsResource[T]):
         """The ARN or the name by which Batch is asked."""
         return state.id or str(getattr(state, "name") or "")  # noqa: B009
 
-    def ids_of(self, found: Json) -> Ids:
+    def ids_of(self, found: Json) -> UniqueIds:
         """The counterpart of `ids`. For most kinds Batch gives none: an ARN is only a name."""
         return ()
 
@@ -88,9 +88,9 @@ class BatchResource(AwsResource[T]):
         return self.own(ctx, state, found)
 
     def own(self, ctx: Context[T], state: T, found: Json) -> Json:
-        self.require_own(state, place=account_of(found[self.kind.arn]), ids=self.ids_of(found))
+        self.verify_ownership(state, place=account_of(found[self.kind.arn]), ids=self.ids_of(found))
         if not (state.arn or ctx.importing or self.is_generated(state)):
-            ctx.require_proof(found[self.kind.arn], lambda _: False)  # Batch keeps neither a token nor a time
+            ctx.verify_pending_request(found[self.kind.arn], lambda _: False)  # Batch keeps neither a token nor a time
         return found
 
     def refresh_past_delete(self, ctx: Context[T], state: T) -> Json:
@@ -101,17 +101,17 @@ class BatchResource(AwsResource[T]):
             return None if found.get("status") == "DELETING" else found
 
         if (found := self.refresh(ctx, state)).get("status") == "DELETING":
-            with contextlib.suppress(TimedOut):
-                return ctx.until(f"{self._title(state)} to go", look, seconds=DELETING_SECONDS)
+            with contextlib.suppress(OperationTimeoutError):
+                return ctx.wait_until(f"{self._title(state)} to go", look, seconds=DELETING_SECONDS)
             ctx.warn(self._condition(found), "It cannot be changed. Once it has gone, an apply makes it anew.")
         return found
 
     def require_free_name(self, ctx: Context[T], plan: Plan[T]) -> None:
         """In `review`: a replacement must not destroy the old object only to find its new name taken."""
-        if not (plan.old and plan.replacing):
+        if not (plan.old and plan.replace_attributes):
             return
         wanted, found = clone(plan.config), None
-        with courtesy("look for the new name"):
+        with best_effort("look for the new name"):
             self.service(ctx, wanted)
             if self.key(wanted) and differs(plan.old, wanted, "name", "region"):
                 found = self.describe(ctx, wanted)
@@ -125,7 +125,7 @@ class BatchResource(AwsResource[T]):
         def free() -> bool | None:
             try:
                 found = self.describe(ctx, new)
-            except NotFound:
+            except NotFoundError:
                 return True
             if found.get("status") != "DELETING":
                 raise self._taken(name, found[self.kind.arn])
@@ -137,10 +137,12 @@ class BatchResource(AwsResource[T]):
             return found if same_tags and _agrees(request, found) else None
 
         if not free():
-            ctx.until(f"the earlier {self.kind.noun} {name} to go", free)
+            ctx.wait_until(f"the earlier {self.kind.noun} {name} to go", free)
         try:
-            made = ctx.once(new, send=lambda: self.service(ctx, new).once(operation, **request), find=find, unique=True)
-        except CallError as error:
+            made = ctx.send_once(
+                new, send=lambda: self.service(ctx, new).once(operation, **request), find=find, unique=True
+            )
+        except ApiError as error:
             if batch.says(error, "already exists"):
                 raise self._taken(name, name) from error
             raise
@@ -148,17 +150,17 @@ class BatchResource(AwsResource[T]):
 
     def settle(self, ctx: Context[T], state: T, update: Update | None = None) -> Json:
         """Wait until the object is VALID or INVALID, in a description that shows the update."""
-        caught_up = ctx.timer(STALE_SECONDS)
+        caught_up = ctx.grace_period(STALE_SECONDS)
 
         def look() -> Json | None:
-            found = ctx.visible(lambda: self.find(ctx, state))
+            found = ctx.retry_not_found(lambda: self.find(ctx, state))
             if update and not update.shows_in(found):
                 return None
-            if ctx.making and found.get("status") == "DELETING" and not caught_up():  # an earlier one of this name
+            if ctx.is_creating and found.get("status") == "DELETING" and not caught_up():  # an earlier one of this name
                 return None
             return None if found.get("status") in ("CREATING", "UPDATING") else found
 
-        return ctx.until(self._title(state), look)
+        return ctx.wait_until(self._title(state), look)
 
     def change(self, ctx: Context[T], state: T, operation: str, request: Json) -> Json:
         """Update the object once it is at rest, and wait until it is at rest again."""
@@ -173,14 +175,14 @@ class BatchResource(AwsResource[T]):
         """Send a repeatable call, again while Batch is busy with the object or gives one of these refusals."""
         ctx.retry(
             lambda: self.service(ctx, state).call(operation, **request),
-            on=CallError,
+            on=ApiError,
             when=lambda error: batch.says(error, "being modified", *lagging),
             seconds=math.inf,
         )
 
     def require_valid(self, found: Json) -> None:
         if found.get("status", "VALID") != "VALID":
-            raise Problem(self._condition(found))
+            raise ProviderError(self._condition(found))
 
     def warn_if_invalid(self, ctx: Context[T], found: Json) -> None:
         if found.get("status") == "INVALID":
@@ -190,11 +192,11 @@ class BatchResource(AwsResource[T]):
         """Send a delete call. A refusal is none if an earlier, unanswered try has done the work."""
         try:
             self.insist(ctx, state, operation, request, *lagging)
-        except CallError:
+        except ApiError:
             try:
                 if self.find(ctx, state).get("status") == "DELETING":
                     return
-            except NotFound:
+            except NotFoundError:
                 return
             raise
 
@@ -206,48 +208,50 @@ class BatchResource(AwsResource[T]):
             self.change(ctx, state, operation, address | {"state": "DISABLED"})
         try:
             yield
-        except (Problem, Cancelled):
+        except (ProviderError, Cancelled):
             if enabled:
-                with ctx.cleanup(), contextlib.suppress(Problem):
+                with ctx.cleanup(), contextlib.suppress(ProviderError):
                     self.service(ctx, state).once(operation, **address, state="ENABLED")
-                    await_write(ctx, lambda: self.find(ctx, state), lambda it: not it or it["state"] == "ENABLED")
+                    wait_for_write(ctx, lambda: self.find(ctx, state), lambda it: not it or it["state"] == "ENABLED")
             raise
 
     def await_removal(self, ctx: Context[T], state: T) -> None:
-        caught_up, deleting = ctx.timer(STALE_SECONDS), False
+        caught_up, deleting = ctx.grace_period(STALE_SECONDS), False
 
         def look() -> None:
             nonlocal deleting
             found = self.find(ctx, state)
             deleting = deleting or found.get("status") == "DELETING"
             if found.get("status") == "INVALID" and (deleting or caught_up()):
-                raise Problem(self._condition(found), "Batch could not delete it. Correct that, and destroy it again.")
+                raise ProviderError(
+                    self._condition(found), "Batch could not delete it. Correct that, and destroy it again."
+                )
 
-        ctx.wait_gone(self._title(state), look)
+        ctx.wait_until_gone(self._title(state), look)
 
     def queues_using(self, ctx: Context[T], state: T, uses: Callable[[Json], bool]) -> list[Json]:
         """None of them, if the caller may not list queues: Batch itself refuses to delete what a queue uses."""
         try:
             queues = batch.describe(self.service(ctx, state), batch.QUEUE)
-        except CallError as error:
+        except ApiError as error:
             if not is_denied(error):
                 raise
             return []
         return [queue for queue in queues if queue.get("status") != "DELETED" and uses(queue)]
 
-    def require_unused(self, ctx: Context[T], state: T, name: str, uses: Callable[[Json], bool], cure: str) -> None:
+    def require_unused(self, ctx: Context[T], state: T, name: str, uses: Callable[[Json], bool], hint: str) -> None:
         """Wait for queues that are letting go of the object, and name those that are not."""
-        caught_up = ctx.timer(min(STALE_SECONDS, ctx.remaining / 4))
+        caught_up = ctx.grace_period(min(STALE_SECONDS, ctx.remaining / 4))
 
         def look() -> bool | None:
             queues = self.queues_using(ctx, state, uses)
             firm = [queue["jobQueueName"] for queue in queues if queue.get("status") not in ("UPDATING", "DELETING")]
             if firm and caught_up():
                 summary = f"The {self.kind.noun} {name} is in use by these job queues: {', '.join(sorted(firm))}."
-                raise Problem(summary, f"It was left as it is. {cure}")
+                raise ProviderError(summary, f"It was left as it is. {hint}")
             return None if queues else True
 
-        ctx.until(f"job queues to let go of the {self.kind.noun} {name}", look)
+        ctx.wait_until(f"job queues to let go of the {self.kind.noun} {name}", look)
 
     def _title(self, state: T) -> str:
         return f"the {self.kind.noun} {self.key(state)}"
@@ -256,12 +260,12 @@ class BatchResource(AwsResource[T]):
         reason = found.get("statusReason") or "no reason given"
         return f"The {self.kind.noun} {found[self.kind.name]} is {found['status']}: {reason}"
 
-    def _taken(self, name: str, import_id: str) -> Problem:
-        cure = (
+    def _taken(self, name: str, import_id: str) -> ProviderError:
+        hint = (
             f'Choose another name, or import it with the id "{import_id}". A replacement that is made before the '
             "old one is destroyed (create_before_destroy, or Pulumi's default) needs a new name."
         )
-        return Problem(f"A {self.kind.noun} named {name} already exists.", cure, at="name")
+        return ProviderError(f"A {self.kind.noun} named {name} already exists.", hint, at="name")
 
 
 def _agrees(request: Any, found: Any) -> bool:

@@ -5,8 +5,8 @@ from tfplugin import Model, arg, between, block
 
 
 class Need(Model):
-    consumable_resource: str = arg("The resource's name or ARN. It must exist.", same=same_object)
-    quantity: int = arg("How much of it a job holds.", check=between(0))
+    consumable_resource: str = arg("The resource's name or ARN. It must exist.", semantic_equals=same_object)
+    quantity: int = arg("How much of it a job holds.", validator=between(0))
 
 
 class Needs(Model):

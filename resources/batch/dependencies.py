@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 
 from resources.batch.outcome import failure_details, main_container
 from resources.clients.aws import Service, batch
-from resources.common.aws import courtesy
-from resources.common.mapping import Json
-from tfplugin import Problem
+from resources.common.aws.base import best_effort
+from resources.common.aws.mapping import Json
+from tfplugin import ProviderError
 
 
 def ids_of(job: Json) -> list[str]:
@@ -25,7 +25,7 @@ def upstream(service: Service, ids: Iterable[str], follow: Callable[[Json], bool
         ids = [each for job in jobs if follow(job) for each in ids_of(job)]
 
 
-def failed_dependency(service: Service, name: str, ids: Iterable[str]) -> Problem | None:
+def failed_dependency(service: Service, name: str, ids: Iterable[str]) -> ProviderError | None:
     """The error for the job `name` if a job that it depends on, at any depth, has failed."""
     failed = {job["jobId"]: job for job in upstream(service, ids, _may_be_a_victim) if _has_failed(job)}
     causes = [job for job in failed.values() if not failed.keys() & ids_of(job)]
@@ -42,12 +42,12 @@ def failed_dependency(service: Service, name: str, ids: Iterable[str]) -> Proble
         "was submitted elsewhere, submit it again there and update `job_id`."
     )
     summary = f"{name} depends on the job {batch.name_jobs([first])}, which failed: {reason}."
-    return Problem(summary, "\n\n".join(filter(None, lines)), at="dependency")
+    return ProviderError(summary, "\n\n".join(filter(None, lines)), at="dependency")
 
 
-def explain_failure(service: Service, job: Json) -> Problem | None:
+def explain_failure(service: Service, job: Json) -> ProviderError | None:
     """Batch says only "Dependent Job failed", and not which job."""
-    with courtesy("read the job's dependencies"):
+    with best_effort("read the job's dependencies"):
         if _may_be_a_victim(job):
             return failed_dependency(service, job["jobName"], ids_of(job))
     return None

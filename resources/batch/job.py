@@ -13,29 +13,29 @@ from resources.batch.properties import document
 from resources.batch.stuck import Stuck, StuckWatch
 from resources.clients import Clients
 from resources.clients.aws import batch
-from resources.common.aws import AwsObject, Region, account_of, courtesy, is_denied
-from resources.common.mapping import Json, Names, from_api, to_api
+from resources.common.aws.base import AwsModel, Region, account_of, best_effort, is_denied
+from resources.common.aws.mapping import Json, Names, from_api, to_api
+from resources.common.aws.tags import MAX_TAGS, Tags
 from resources.common.runs.handler import RunResource, starts
 from resources.common.runs.marks import Mark, is_markable
-from resources.common.runs.model import Phase, Progress, Run
-from resources.common.tags import MAX_TAGS, Tags
+from resources.common.runs.model import Phase, Run, RunStatus
 from tfplugin import (
-    CallError,
+    ApiError,
     Context,
-    Listed,
+    ListResult,
     Model,
-    NotFound,
+    NotFoundError,
     Operation,
-    Place,
     Plan,
-    Problem,
+    ProviderError,
+    Scope,
     arg,
     at_most_one,
     between,
     block,
+    config_validator,
     known,
     output,
-    rule,
     seconds,
 )
 
@@ -59,13 +59,13 @@ class Dependency(Model):
         default=None,
     )
 
-    @rule
+    @config_validator
     def names_a_job(self) -> None:
         if not self.job_id and self.type != "SEQUENTIAL":
-            raise Problem("It is missing.", 'Set it, or set type = "SEQUENTIAL".', at="job_id")
+            raise ProviderError("It is missing.", 'Set it, or set type = "SEQUENTIAL".', at="job_id")
 
 
-class Job(Run, AwsObject, in_place=("tags",), docs={"id": "The id that Batch gave the job."}):
+class Job(Run, AwsModel, in_place=("tags",), docs={"id": "The id that Batch gave the job."}):
     """Submits a job to a queue and, by default, waits until it succeeds.
 
     A change of any argument but `tags`, `wait` and `stuck_timeout` submits a new job. A finished job is never
@@ -81,14 +81,14 @@ class Job(Run, AwsObject, in_place=("tags",), docs={"id": "The id that Batch gav
         "triggers": None,
     }
 
-    name: str = arg("The job's name, which need not be unique.", check=NAME)
-    job_queue: str = arg("The queue's ARN or name.", same=same_object)
+    name: str = arg("The job's name, which need not be unique.", validator=NAME)
+    job_queue: str = arg("The queue's ARN or name.", semantic_equals=same_object)
     job_definition: str = arg(
         "The job definition: an ARN, `NAME:REVISION`, or a name for its latest revision. With a definition's `arn`, "
         "each new revision submits a new job; with its `arn_prefix`, none does.",
-        same=same_object,
+        semantic_equals=same_object,
     )
-    array_size: int | None = arg("Runs this many copies, as an array job.", default=None, check=between(2, 10000))
+    array_size: int | None = arg("Runs this many copies, as an array job.", default=None, validator=between(2, 10000))
     # Batch shows the unreadable ones only merged with the definition's.
     parameters: dict[str, str] | None = arg(
         "Values for the `Ref::NAME` placeholders of the command.", default=None, unreadable=True
@@ -107,7 +107,7 @@ class Job(Run, AwsObject, in_place=("tags",), docs={"id": "The id that Batch gav
     scheduling_priority: int | None = arg(
         "Orders the jobs of one share, highest first. Default: the definition's.",
         default=None,
-        check=between(0, 9999),
+        validator=between(0, 9999),
         unreadable=True,
     )
     propagate_tags: bool | None = arg(
@@ -120,7 +120,7 @@ class Job(Run, AwsObject, in_place=("tags",), docs={"id": "The id that Batch gav
         "terminated. That is when Batch reports `MISCONFIGURATION` or `ACTION_REQUIRED`, or when every compute "
         "environment of the queue is disabled or invalid. Time spent waiting for capacity does not count.",
         default="10m",
-        check=seconds,
+        validator=seconds,
         local=True,
     )
     dependency: list[Dependency] = block("What the job waits for.", max_items=20)
@@ -137,23 +137,23 @@ class Job(Run, AwsObject, in_place=("tags",), docs={"id": "The id that Batch gav
     status_reason: str | None = output("Why it has that status.")
     exit_code: int | None = output("The container's exit code. Null for an array or a multi-node job.")
     log_stream_name: str | None = output("The container's stream in CloudWatch Logs.")
-    created_at: str | None = output("When it was submitted, in RFC 3339 form.", stable=True)
+    created_at: str | None = output("When it was submitted, in RFC 3339 form.", use_state_for_unknown=True)
     started_at: str | None = output("When it started to run.")
     stopped_at: str | None = output("When it ended.")
 
-    @rule
+    @config_validator
     def one_override(self) -> None:
         at_most_one(self, *OVERRIDES)
 
-    @rule
+    @config_validator
     def arrays_only(self) -> None:
         if self.array_size is None and any(each.type for each in self.dependency):
-            raise Problem("Only an array job takes a type.", "Remove it, or set array_size.", at="dependency")
+            raise ProviderError("Only an array job takes a type.", "Remove it, or set array_size.", at="dependency")
 
 
 class JobResource(RunResource[Job]):
-    import_form = "JOB_ID or ARN"
-    identity, filters = listing.BY_ARN, listing.JobFilter
+    import_id_format = "JOB_ID or ARN"
+    identity, list_config = listing.BY_ARN, listing.JobFilter
     mark_permissions = "batch:ListJobs, batch:DescribeJobs and batch:TagResource"
 
     def __init__(self, api: Clients) -> None:
@@ -161,40 +161,40 @@ class JobResource(RunResource[Job]):
         self.region, self.tags = Region(api, "batch"), Tags(api)
         self._watch = StuckWatch()
 
-    def locate(self, state: Job, import_id: str) -> None:
-        self.region.locate(state, import_id)
+    def import_state(self, state: Job, import_id: str) -> None:
+        self.region.import_state(state, import_id)
         state.id = state.id.rpartition("/")[2]
 
-    def import_id_of(self, ctx: Operation, identity: Mapping[str, str]) -> str:
+    def import_id_from_identity(self, ctx: Operation, identity: Mapping[str, str]) -> str:
         return identity["arn"]
 
-    def listing(self, ctx: Operation, where: listing.JobFilter) -> Iterator[Listed]:
+    def list_resources(self, ctx: Operation, where: listing.JobFilter) -> Iterator[ListResult]:
         service = self.region.service(ctx, where)
         return listing.results(self.api, service, batch.JOB, where, listing.jobs(service, where))
 
-    def home(self, state: Job) -> Place:
-        return self.region.home(state)
+    def stored_scope(self, state: Job) -> Scope:
+        return self.region.stored_scope(state)
 
-    def here(self, ctx: Context[Job], state: Job) -> str:
+    def current_scope(self, ctx: Context[Job], state: Job) -> str:
         return self.region.service(ctx, state).account()
 
-    def plan(self, ctx: Context[Job], plan: Plan[Job]) -> None:
+    def modify_plan(self, ctx: Context[Job], plan: Plan[Job]) -> None:
         self.tags.plan(plan)
         self.region.plan(plan)
-        super().plan(ctx, plan)
+        super().modify_plan(ctx, plan)
         properties.review_documents(ctx, plan, OVERRIDES)
         old, new = plan.old, plan.new
         theirs = old and not old.request_id and known(new, "job_definition")  # Batch tells only the revision that ran
         if old and theirs and same_object(old.job_definition.rpartition(":")[0], new.job_definition):
-            plan.keep("job_definition")
+            plan.keep_prior("job_definition")
         if len(new.tags_all or {}) >= MAX_TAGS and plan.changed("tags_all"):
-            cure = f"Give at most {MAX_TAGS - 1}: the provider adds one, {REQUEST_TAG}."
-            raise Problem("There are too many tags, with default_tags.", cure, at="tags")
+            hint = f"Give at most {MAX_TAGS - 1}: the provider adds one, {REQUEST_TAG}."
+            raise ProviderError("There are too many tags, with default_tags.", hint, at="tags")
 
-    def review(self, ctx: Context[Job], plan: Plan[Job]) -> None:
-        super().review(ctx, plan)
+    def validate_plan(self, ctx: Context[Job], plan: Plan[Job]) -> None:
+        super().validate_plan(ctx, plan)
         failed = None
-        with courtesy("read the job's dependencies"):
+        with best_effort("read the job's dependencies"):
             failed = self._failed_dependency(ctx, plan.new) if starts(plan) else None
         if failed:
             raise failed
@@ -207,10 +207,12 @@ class JobResource(RunResource[Job]):
         request["tags"] = self.tags.request(new).get("tags", {}) | _request_tag(new, is_markable(new.request_id))
         if new.array_size:
             request["arrayProperties"] = {"size": new.array_size}
-        made = ctx.once(new, send=lambda: service.once("submit_job", **request), find=lambda: self._marked(ctx, new))
+        made = ctx.send_once(
+            new, send=lambda: service.once("submit_job", **request), find=lambda: self._marked(ctx, new)
+        )
         new.id, new.arn = made["jobId"], made.get("jobArn", new.arn)
 
-    def find(self, ctx: Context[Job], state: Job) -> str | None:
+    def find_id(self, ctx: Context[Job], state: Job) -> str | None:
         return (self._marked(ctx, state) or {}).get("jobId")
 
     def search_scope(self, new: Job) -> Hashable:
@@ -228,28 +230,28 @@ class JobResource(RunResource[Job]):
             arn = state.arn or self._describe(ctx, state)["jobArn"]
             try:
                 self.region.service(ctx, state).call("tag_resource", resourceArn=arn, tags=_request_tag(state, marked))
-            except CallError as error:
+            except ApiError as error:
                 if batch.says(error, "does not exist", "not found"):
-                    raise NotFound(error.summary) from error
+                    raise NotFoundError(error.summary) from error
                 raise
 
         if state.id:
-            ctx.visible(tag)
+            ctx.retry_not_found(tag)
 
-    def outcome(self, state: Job) -> Phase | None:
+    def stored_outcome(self, state: Job) -> Phase | None:
         return _OUTCOMES.get(state.status)
 
     def time_limit(self, state: Job) -> int | None:
         attempts = (state.retry_strategy and state.retry_strategy.attempts) or 1
         return (state.timeout.attempt_duration_seconds or 0) * attempts if state.timeout else None
 
-    def recall(self, ctx: Context[Job], state: Job) -> None:
+    def read_inputs(self, ctx: Context[Job], state: Job) -> None:
         job = self._describe(ctx, state)
         from_api(state, job, "name", "job_queue", "job_definition", "share_identifier", "dependency")
         state.array_size = job.get("arrayProperties", {}).get("size")
         self.tags.read(state, {key: value for key, value in job.get("tags", {}).items() if key != REQUEST_TAG})
 
-    def observe(self, ctx: Context[Job], state: Job) -> Progress:
+    def read_status(self, ctx: Context[Job], state: Job) -> RunStatus:
         job = self._describe(ctx, state)
         container = main_container(job)
         from_api(state, job, "arn", "status", "status_reason")
@@ -258,34 +260,34 @@ class JobResource(RunResource[Job]):
         state.stopped_at = _time(job.get("stoppedAt"))
         self.tags.read_own(state, job.get("tags"))  # a job also gets tags from its definition and from Batch
         if job["status"] == "SUCCEEDED":
-            return Progress("succeeded")
-        waiting = state.wait and (ctx.making or ctx.verb == "update")
+            return RunStatus("succeeded")
+        waiting = state.wait and (ctx.is_creating or ctx.verb == "update")
         if job["status"] == "FAILED":
             if waiting and (cause := dependencies.explain_failure(self.region.service(ctx, state), job)):
-                return Progress("failed", cause.summary, cause.detail)
-            return Progress("failed", job.get("statusReason", ""), failure_details(job, container))
+                return RunStatus("failed", cause.summary, cause.detail)
+            return RunStatus("failed", job.get("statusReason", ""), failure_details(job, container))
         if _will_never_run(job):
-            return Progress("failed", job.get("statusReason", ""))
+            return RunStatus("failed", job.get("statusReason", ""))
         phase: Literal["stopping", "live"] = "stopping" if batch.is_ending(job) else "live"
         if waiting and phase == "live":
             stuck = self._watch.overdue(self.region.service(ctx, state), job, seconds(state.stuck_timeout))
             if stuck:
                 return self._terminate_stuck(ctx, state, stuck)
-        return Progress(phase, ": ".join(filter(None, (job["status"], job.get("statusReason")))))
+        return RunStatus(phase, ": ".join(filter(None, (job["status"], job.get("statusReason")))))
 
     def cancel(self, ctx: Context[Job], state: Job) -> None:
         reason = "Terminated by the muster provider."
         self.region.service(ctx, state).call("terminate_job", jobId=state.id, reason=reason)
 
-    def amend(self, ctx: Context[Job], old: Job, new: Job) -> None:
+    def update_run(self, ctx: Context[Job], old: Job, new: Job) -> None:
         arn = self._describe(ctx, old)["jobArn"]
         self.tags.update(self.region.service(ctx, old), arn, old, new, lambda: self._describe(ctx, old))
 
-    def _failed_dependency(self, ctx: Context[Job], new: Job) -> Problem | None:
+    def _failed_dependency(self, ctx: Context[Job], new: Job) -> ProviderError | None:
         ids = [each.job_id for each in new.dependency if known(each, "job_id") and each.job_id]
         return dependencies.failed_dependency(self.region.service(ctx, new), new.name, ids) if ids else None
 
-    def _terminate_stuck(self, ctx: Context[Job], state: Job, stuck: Stuck) -> Progress:
+    def _terminate_stuck(self, ctx: Context[Job], state: Job, stuck: Stuck) -> RunStatus:
         """Batch would keep the job for ever, and the jobs behind it in the queue would wait too."""
         subject = state.name
         if stuck.job["jobId"] != state.id:
@@ -293,16 +295,16 @@ class JobResource(RunResource[Job]):
         fate = f"{state.name} was terminated after {state.stuck_timeout}."
         try:
             self.cancel(ctx, state)
-        except CallError as error:
+        except ApiError as error:
             if not is_denied(error):
                 raise
             fate = f"{state.name} is still in its queue, since it could not be terminated: {error.summary}"
         advice = "Correct the job's resources or the queue's compute environments, or raise stuck_timeout."
-        return Progress("failed", f"{subject} cannot start: {stuck.reason}", f"{fate} {advice}")
+        return RunStatus("failed", f"{subject} cannot start: {stuck.reason}", f"{fate} {advice}")
 
     def _describe(self, ctx: Context[Job], state: Job) -> Json:
         job = self.api.get(batch.Readers).find(self.region.service(ctx, state), batch.JOB, state.id)
-        self.require_own(state, place=account_of(job.get("jobArn")))
+        self.verify_ownership(state, place=account_of(job.get("jobArn")))
         return job
 
     def _marked(self, ctx: Context[Job], state: Job) -> Json | None:
@@ -319,7 +321,7 @@ class JobResource(RunResource[Job]):
             for page in service.each_page("list_jobs", **query, maxResults=batch.MAX_KEYS):
                 ids = [each["jobId"] for each in page["jobSummaryList"] if each.get("status") != skip]
                 yield from batch.describe(service, batch.JOB, jobs=ids) if ids else ()
-        except CallError as error:
+        except ApiError as error:
             if not batch.says(error, "does not exist", "not found"):
                 raise
 

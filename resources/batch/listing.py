@@ -5,34 +5,34 @@ from typing import Literal
 
 from resources.clients import Clients
 from resources.clients.aws import Service, batch
-from resources.common.aws import InRegion
-from resources.common.mapping import Json
-from tfplugin import CallError, Identity, Listed, arg
+from resources.common.aws.base import RegionFilter
+from resources.common.aws.mapping import Json
+from tfplugin import ApiError, IdentitySchema, ListResult, arg
 
-BY_ARN = Identity("arn")
+BY_ARN = IdentitySchema("arn")
 """As in hashicorp/aws."""
 _SUFFIXES = {batch.DEFINITION.noun: ":{revision}", batch.JOB.noun: " ({status})"}
 """Of the titles of those whose names are not unique."""
 
 
-class SwitchedFilter(InRegion):
+class SwitchedFilter(RegionFilter):
     """The results leave out what is being deleted."""
 
     state: Literal["ENABLED", "DISABLED"] | None = arg("Only those in this state.", default=None)
     status: Literal["CREATING", "UPDATING", "VALID", "INVALID"] | None = arg("Only this status.", default=None)
 
 
-class DefinitionFilter(InRegion):
+class DefinitionFilter(RegionFilter):
     """One result for each name: its newest active revision."""
 
     all_revisions: bool = arg("One result for each active revision instead.", default=False)
 
 
-class PolicyFilter(InRegion):
+class PolicyFilter(RegionFilter):
     """Lists every scheduling policy of the region."""
 
 
-class JobFilter(InRegion):
+class JobFilter(RegionFilter):
     """Lists the jobs that Batch still remembers, queue by queue. An array or a multi-node job is one result."""
 
     job_queue: str | None = arg("Only this queue, by its name or ARN.", default=None)
@@ -42,13 +42,13 @@ class JobFilter(InRegion):
 
 
 def results(
-    api: Clients, service: Service, kind: batch.Kind, where: InRegion, found: Iterable[Json]
-) -> Iterator[Listed]:
+    api: Clients, service: Service, kind: batch.Kind, where: RegionFilter, found: Iterable[Json]
+) -> Iterator[ListResult]:
     for each in found:
         name = each["jobName" if kind is batch.JOB else kind.name]
-        if where.admits(name) and where.admits_tags(each.get("tags")):
+        if where.matches_name(name) and where.matches_tags(each.get("tags")):
             api.get(batch.Readers).offer(service, kind, each)
-            yield Listed({"arn": each[kind.arn]}, name + _SUFFIXES.get(kind.noun, "").format_map(each))
+            yield ListResult({"arn": each[kind.arn]}, name + _SUFFIXES.get(kind.noun, "").format_map(each))
 
 
 def switched(service: Service, kind: batch.Kind, where: SwitchedFilter) -> Iterator[Json]:
@@ -71,7 +71,7 @@ def definitions(service: Service, where: DefinitionFilter) -> Iterator[Json]:
     for page in service.each_page(batch.DEFINITION.describe, status="ACTIVE", maxResults=batch.MAX_KEYS):
         fresh = set()
         for each in page.get("jobDefinitions", []):
-            if where.admits(name := each["jobDefinitionName"]) and each["revision"] > newest.get(name, 0):
+            if where.matches_name(name := each["jobDefinitionName"]) and each["revision"] > newest.get(name, 0):
                 newest[name], waiting[name] = each["revision"], each
                 fresh.add(name)
         if fresh and page.get("nextToken"):
@@ -85,7 +85,7 @@ def definitions(service: Service, where: DefinitionFilter) -> Iterator[Json]:
 def policies(service: Service, where: PolicyFilter) -> Iterator[Json]:
     for page in service.each_page("list_scheduling_policies", maxResults=batch.MAX_KEYS):
         listed = (each["arn"] for each in page.get("schedulingPolicies", []))
-        if arns := [arn for arn in listed if where.admits(arn.rpartition("/")[2])]:
+        if arns := [arn for arn in listed if where.matches_name(arn.rpartition("/")[2])]:
             yield from batch.describe(service, batch.POLICY, arns=arns)
 
 
@@ -97,7 +97,7 @@ def jobs(service: Service, where: JobFilter) -> Iterator[Json]:
         try:
             if queue.get("status") != "DELETED":
                 yield from _jobs_in(service, queue["jobQueueArn"], where)
-        except CallError as error:
+        except ApiError as error:
             if not batch.says(error, "does not exist", "not found"):
                 raise
 
@@ -105,7 +105,7 @@ def jobs(service: Service, where: JobFilter) -> Iterator[Json]:
 def _jobs_in(service: Service, queue: str, where: JobFilter) -> Iterator[Json]:
     for status in [where.status] if where.status else (*batch.LIVE, "SUCCEEDED", "FAILED"):
         for page in service.each_page("list_jobs", jobQueue=queue, jobStatus=status, maxResults=batch.MAX_KEYS):
-            if ids := [each["jobId"] for each in page["jobSummaryList"] if where.admits(each["jobName"])]:
+            if ids := [each["jobId"] for each in page["jobSummaryList"] if where.matches_name(each["jobName"])]:
                 yield from batch.describe(service, batch.JOB, jobs=ids)
 
 

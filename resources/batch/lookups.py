@@ -7,13 +7,13 @@ from resources.batch.environment.model import UpdatePolicy
 from resources.batch.policy import FairShare
 from resources.batch.queue import Slot, TimeLimit
 from resources.clients.aws import batch
-from resources.common.aws import AwsDataSource, Regional, region_of
-from resources.common.mapping import Json, Names, from_api
-from resources.common.tags import Tags
-from tfplugin import Context, Problem, arg, matches, output, rule
+from resources.common.aws.base import AwsDataSource, RegionalModel, region_of
+from resources.common.aws.mapping import Json, Names, from_api
+from resources.common.aws.tags import Tags
+from tfplugin import Context, ProviderError, arg, config_validator, matches, output
 
 
-class Found(Regional, docs={"id": "Its ARN."}):
+class Found(RegionalModel, docs={"id": "Its ARN."}):
     tags: dict[str, str] = arg("Its tags.", computed=True, settable=False)
 
 
@@ -38,9 +38,9 @@ class FoundEnvironment(Found):
         "unmanaged_vcpus": "unmanagedvCpus",
     }
 
-    name: str = arg("The environment's name.", computed=True, check=NAME, needed=True)
+    name: str = arg("The environment's name.", computed=True, validator=NAME, documented_required=True)
     compute_environment_name: str = arg(
-        "The older spelling of `name`, which may stand in its place.", computed=True, check=NAME, alias_of="name"
+        "The older spelling of `name`, which may stand in its place.", computed=True, validator=NAME, alias_of="name"
     )
     arn: str = output("Its ARN.")
     ecs_cluster_arn: str | None = output("The ECS cluster behind it.")
@@ -52,10 +52,10 @@ class FoundEnvironment(Found):
     unmanaged_vcpus: int | None = output("The size of an unmanaged environment.")
     update_policy: UpdatePolicy | None = output("What an infrastructure update does to running jobs.", as_list=True)
 
-    @rule
+    @config_validator
     def one_name(self) -> None:
         if not self.name:
-            raise Problem("It is missing.", "Set it.", at="name")
+            raise ProviderError("It is missing.", "Set it.", at="name")
 
 
 class EnvironmentLookup(Lookup[FoundEnvironment]):
@@ -95,7 +95,9 @@ class FoundPolicy(Found, docs={"region": "The AWS region to look in. Default: th
 
     API_NAMES: ClassVar[Names] = {"fair_share_policy": "fairsharePolicy"}
 
-    arn: str = arg("The policy's ARN.", check=matches(r"arn:\S+:scheduling-policy/\S+", "a scheduling policy's ARN"))
+    arn: str = arg(
+        "The policy's ARN.", validator=matches(r"arn:\S+:scheduling-policy/\S+", "a scheduling policy's ARN")
+    )
     name: str = output("Its name.")
     fair_share_policy: FairShare | None = output("The shares and how they are weighed.", as_list=True)
 

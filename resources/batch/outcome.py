@@ -1,6 +1,6 @@
 """What the description of a job says about how it finished."""
 
-from resources.common.mapping import Json
+from resources.common.aws.mapping import Json
 
 
 def main_container(job: Json) -> Json:

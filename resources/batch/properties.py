@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from resources.common.conform import conform
+from resources.common.aws.api_documents import conform
+from resources.common.aws.mapping import Json, camel
 from resources.common.documents import Bare, load_json
-from resources.common.mapping import Json, camel
-from tfplugin import Model, Operation, Plan, Problem, arg, known
+from tfplugin import Model, Operation, Plan, ProviderError, arg, known
 
 _MAPS = {"annotations", "labels", "limits", "options", "parameters", "requests"}
 """Their keys are the user's, and keep their case."""
@@ -26,7 +26,7 @@ _TRUE_UNLESS_SET = ("essential", "hostnetwork")
 
 def document(doc: str, *, unreadable: bool = False) -> Any:
     """Declare an argument that holds JSON properties."""
-    return arg(doc, default=None, check=_check_document, same=same_document, unreadable=unreadable)
+    return arg(doc, default=None, validator=_check_document, semantic_equals=same_document, unreadable=unreadable)
 
 
 def parse(text: str) -> Any:
@@ -35,7 +35,7 @@ def parse(text: str) -> Any:
 
 def _check_document(text: str) -> None:
     if text and not isinstance(load_json(text), dict):
-        raise Problem("It is not a JSON object.", "Use jsonencode({ ... }). To read a file, use file(PATH).")
+        raise ProviderError("It is not a JSON object.", "Use jsonencode({ ... }). To read a file, use file(PATH).")
 
 
 def same_document(a: str, b: str) -> bool:

@@ -5,24 +5,24 @@ from typing import ClassVar, Literal
 from resources.batch.base import NAME, BatchResource, same_object
 from resources.batch.staleness import STALE_SECONDS
 from resources.clients.aws import batch
-from resources.common.aws import AwsObject, courtesy, safety_check
-from resources.common.mapping import Json, Names, from_api, to_api
+from resources.common.aws.base import AwsModel, best_effort, safety_check
+from resources.common.aws.mapping import Json, Names, from_api, to_api
 from resources.common.untracked import warn_of_unserved
 from tfplugin import (
-    CallError,
+    ApiError,
     Context,
     Model,
     Plan,
-    Problem,
+    ProviderError,
     Timeouts,
     arg,
     between,
     block,
+    config_validator,
     differs,
     exactly_one,
     known,
     output,
-    rule,
 )
 
 _ENDS_JOBS = "Batch terminates every job in a queue that is deleted, running ones included."
@@ -30,13 +30,13 @@ _CURE = "Let them finish or end them, or apply force_destroy = true first."
 
 
 class Slot(Model):
-    order: int = arg("The environment's place in the order. Batch tries the lowest first.", check=between(0))
-    compute_environment: str = arg("The environment's ARN or name.", same=same_object)
+    order: int = arg("The environment's place in the order. Batch tries the lowest first.", validator=between(0))
+    compute_environment: str = arg("The environment's ARN or name.", semantic_equals=same_object)
 
 
 class TimeLimit(Model):
     action: Literal["CANCEL", "TERMINATE"] = arg("What to do with the job. `TERMINATE` is for service jobs.")
-    max_time_seconds: int = arg("For how many seconds the job may be stuck.", check=between(600, 86400))
+    max_time_seconds: int = arg("For how many seconds the job may be stuck.", validator=between(600, 86400))
     reason: str = arg("The cause to act on, such as `CAPACITY:INSUFFICIENT_INSTANCE_CAPACITY`.")
     state: Literal["RUNNABLE"] = arg("The state that the job is stuck in.")
 
@@ -55,7 +55,7 @@ def _same_limits(a: list[TimeLimit], b: list[TimeLimit]) -> bool:
     return len(a) == len(b) and not any(map(differs, first, second))
 
 
-class Queue(AwsObject, docs={"id": "The queue's ARN."}):
+class Queue(AwsModel, docs={"id": "The queue's ARN."}):
     """Holds jobs until one of its compute environments can run them.
 
     Batch terminates the jobs of a queue that is deleted. So it is destroyed or replaced only while it has no live
@@ -69,22 +69,22 @@ class Queue(AwsObject, docs={"id": "The queue's ARN."}):
         "job_state_time_limit_action": "jobStateTimeLimitActions",
     }
 
-    name: str = arg("The queue's name.", replace=True, check=NAME)
+    name: str = arg("The queue's name.", requires_replace=True, validator=NAME)
     priority: int = arg(
         "Of queues that share an environment, the one with the highest priority goes first.",
-        check=between(0, 2**31 - 1),
+        validator=between(0, 2**31 - 1),
     )
     state: Literal["ENABLED", "DISABLED"] = arg("Whether the queue takes new jobs.", default="ENABLED")
     scheduling_policy_arn: str | None = arg(
         "The ARN of a fair-share policy. Without one, jobs run first in, first out.",
         default=None,
-        replace_when="if it adds or removes the policy; one can be swapped for another",
+        replace_doc="if it adds or removes the policy; one can be swapped for another",
     )
     job_queue_type: Literal["ECS", "ECS_FARGATE", "ECS_MANAGED_INSTANCES", "EKS"] = arg(
         "What the queue's environments are. Default: what Batch finds them to be.",
         computed=True,
-        replace_if=lambda old, new: old is not None,
-        replace_when="if the queue has a type already",
+        requires_replace_if=lambda old, new: old is not None,
+        replace_doc="if the queue has a type already",
     )
     force_destroy: bool = arg(
         "Let a destroy or a replacement go ahead while the queue has live jobs, which Batch then terminates, or "
@@ -95,54 +95,56 @@ class Queue(AwsObject, docs={"id": "The queue's ARN."}):
     compute_environment_order: list[Slot] = block(
         "The compute environments that run its jobs: all EC2 and Spot, or all Fargate. Give this or "
         "`compute_environments`.",
-        same=_same_slots,
+        semantic_equals=_same_slots,
     )
     compute_environments: list[str] | None = arg(
         "The older form of `compute_environment_order`: ARNs or names, in the order to try them.",
         default=None,
-        same=_same_environments,
+        semantic_equals=_same_environments,
     )
-    job_state_time_limit_action: list[TimeLimit] = block("Ends a job that blocks the queue.", same=_same_limits)
-    arn: str = output("The queue's ARN.", stable=True)
+    job_state_time_limit_action: list[TimeLimit] = block(
+        "Ends a job that blocks the queue.", semantic_equals=_same_limits
+    )
+    arn: str = output("The queue's ARN.", use_state_for_unknown=True)
 
-    @rule
+    @config_validator
     def one_list(self) -> None:
         exactly_one(self, "compute_environment_order", "compute_environments")
 
-    @rule
+    @config_validator
     def distinct_orders(self) -> None:
         if len({slot.order for slot in self.compute_environment_order}) < len(self.compute_environment_order):
-            raise Problem("Two blocks have the same order.", "Number them apart.", at="compute_environment_order")
+            raise ProviderError("Two blocks have the same order.", "Number them apart.", at="compute_environment_order")
 
 
 class QueueResource(BatchResource[Queue]):
     kind = batch.QUEUE
     timeouts = Timeouts(create="10m", update="10m", delete="10m")
     moves_from = ("aws_batch_job_queue",)
-    import_form = "ARN or NAME"
+    import_id_format = "ARN or NAME"
 
-    def plan(self, ctx: Context[Queue], plan: Plan[Queue]) -> None:
-        super().plan(ctx, plan)
+    def modify_plan(self, ctx: Context[Queue], plan: Plan[Queue]) -> None:
+        super().modify_plan(ctx, plan)
         if plan.old:
             will_have = not known(plan.new, "scheduling_policy_arn") or bool(plan.new.scheduling_policy_arn)
-            plan.replace("scheduling_policy_arn", will_have != bool(plan.old.scheduling_policy_arn))
+            plan.requires_replace("scheduling_policy_arn", will_have != bool(plan.old.scheduling_policy_arn))
 
-    def review(self, ctx: Context[Queue], plan: Plan[Queue]) -> None:
+    def validate_plan(self, ctx: Context[Queue], plan: Plan[Queue]) -> None:
         self.require_free_name(ctx, plan)
-        with courtesy("read the queue"):
-            if plan.replaces and self.find(ctx, plan.replaces).get("serviceEnvironmentOrder"):
+        with best_effort("read the queue"):
+            if plan.replaced and self.find(ctx, plan.replaced).get("serviceEnvironmentOrder"):
                 warn_of_unserved(ctx, "The new job queue", "serviceEnvironmentOrder")
 
-    def takes_place_of(self, stored: Queue, new: Queue) -> bool:
+    def is_replacement_for(self, stored: Queue, new: Queue) -> bool:
         return not differs(stored, new, "name", "region")
 
-    def review_destroy(self, ctx: Context[Queue], old: Queue) -> None:
+    def validate_destroy(self, ctx: Context[Queue], old: Queue) -> None:
         """Live jobs fail only the apply: by then they may have ended, as those of this configuration will have."""
         fate = f"The job queue {old.name} will be {'replaced' if ctx.replacing else 'destroyed'}"
         if old.force_destroy:
             ctx.warn(f"{fate}, and its jobs will be terminated.", f"{_ENDS_JOBS} force_destroy allows that.")
             return
-        with courtesy("list the queue's jobs"):
+        with best_effort("list the queue's jobs"):
             if jobs := self._live_jobs(ctx, old):
                 detail = f"The apply fails, and leaves the queue, unless this plan ends them too. {_CURE}"
                 ctx.warn(f"{fate}, but it has live jobs: {jobs}.", detail)
@@ -188,22 +190,22 @@ class QueueResource(BatchResource[Queue]):
 
     def _require_idle(self, ctx: Context[Queue], old: Queue) -> None:
         """A listing may still show a job that this apply has just ended."""
-        caught_up = ctx.timer(min(STALE_SECONDS, ctx.remaining / 4))
+        caught_up = ctx.grace_period(min(STALE_SECONDS, ctx.remaining / 4))
 
         def look() -> bool | None:
             if (jobs := self._live_jobs(ctx, old)) and caught_up():
-                raise Problem(f"The job queue {old.name} has live jobs: {jobs}.", f"{_ENDS_JOBS} {_CURE}")
+                raise ProviderError(f"The job queue {old.name} has live jobs: {jobs}.", f"{_ENDS_JOBS} {_CURE}")
             return None if jobs else True
 
         if not old.force_destroy:
-            ctx.until(f"the jobs of the queue {old.name}", look)
+            ctx.wait_until(f"the jobs of the queue {old.name}", look)
 
     def _live_jobs(self, ctx: Context[Queue], old: Queue) -> str:
         """The first few, by name."""
         try:
             with safety_check(f"whether the job queue {old.name} has live jobs", "batch:ListJobs"):
                 return batch.name_jobs(batch.live_jobs(self.service(ctx, old), self.key(old)))
-        except CallError as error:
+        except ApiError as error:
             if batch.is_missing(error):
                 return ""
             raise

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from resources.common.mapping import Json
-from tfplugin import Operation, Problem
+from resources.common.aws.mapping import Json
+from tfplugin import Operation, ProviderError
 
 STALE_SECONDS = 10
 """For how long Batch may show an object as it was before a change."""
@@ -21,13 +21,13 @@ class Update:
         self._paths = _changed_paths(request, before)
         self._seen_updating = False
         self._grace = UNSHOWN_SECONDS if self._paths else STALE_SECONDS
-        self._grace_over = ctx.timer(self._grace)
+        self._grace_over = ctx.grace_period(self._grace)
 
     def shows_in(self, found: Json) -> bool:
         """Batch respells what it is sent, so a changed value counts as shown once it is no longer the old one."""
         status = found.get("status")
         if status == "UPDATING":  # that may last for long, and a stale description may yet follow it
-            self._seen_updating, self._grace_over = True, self._ctx.timer(self._grace)
+            self._seen_updating, self._grace_over = True, self._ctx.grace_period(self._grace)
         if status != self._before.get("status"):
             return True
         if not self._paths:
@@ -36,7 +36,7 @@ class Update:
             return True
         if self._grace_over():
             names = ", ".join(".".join(path) for path in self._paths)
-            raise Problem(
+            raise ProviderError(
                 f"Batch accepted the update of {self._title}, but still shows the earlier value of {names}.",
                 f"It is {status}: {found.get('statusReason') or 'no reason given'}. Plan again to see what is left.",
             )

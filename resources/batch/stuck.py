@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from resources.batch import dependencies
 from resources.clients.aws import Service, batch
-from resources.common.aws import courtesy, is_denied
-from resources.common.mapping import Json
-from tfplugin import CallError
+from resources.common.aws.base import best_effort, is_denied
+from resources.common.aws.mapping import Json
+from tfplugin import ApiError
 
 CHECK_SECONDS = 60
 """The longest time between two checks, each of which takes a few calls."""
@@ -93,7 +93,7 @@ def _runnable_children(service: Service, job: Json) -> list[Json]:
         return []
     try:
         return service.pages("list_jobs", "jobSummaryList", arrayJobId=job["jobId"], jobStatus="RUNNABLE")
-    except CallError as error:
+    except ApiError as error:
         if not is_denied(error):
             raise
     ids = [f"{job['jobId']}:{index}" for index in range(job["arrayProperties"]["size"])]
@@ -102,7 +102,7 @@ def _runnable_children(service: Service, job: Json) -> list[Json]:
 
 def _queue_obstacle(service: Service, arn: str) -> str:
     """Why the queue can start no job, if so. A disabled queue still starts the jobs that it holds."""
-    with courtesy("read the job's queue and its compute environments"):
+    with best_effort("read the job's queue and its compute environments"):
         queue = batch.find(service, batch.QUEUE, arn)
         if queue.get("status") == "INVALID":
             return f"The job queue {queue['jobQueueName']} is {_unusable(queue)}"

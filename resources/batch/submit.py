@@ -1,7 +1,7 @@
 """The action muster_batch_submit_job."""
 
 from resources.batch.job import Job, JobResource
-from resources.common.aws import ACTION_REGION_DOC
+from resources.common.aws.base import ACTION_REGION_DOC
 from resources.common.runs.action import WAIT_DOC, RunAction
 from tfplugin import arg
 

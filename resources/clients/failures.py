@@ -2,35 +2,41 @@
 
 import time
 
-from tfplugin import CallError, Throttled, Transient, Unsure
+from tfplugin import ApiError, OutcomeUnknownError, RetryableError, ThrottlingError
 
 NO_ANSWER = "Check the address, and any proxy or sign-in page on the way."
 
 
-def kind_of(status: int) -> type[CallError]:
-    return Throttled if status == 429 else Unsure if status >= 500 or status == 408 else CallError
+def kind_of(status: int) -> type[ApiError]:
+    return ThrottlingError if status == 429 else OutcomeUnknownError if status >= 500 or status == 408 else ApiError
 
 
 def failed(
-    kind: type[CallError], doing: str, code: str, message: str, status: int = 0, cure: str = "", wait: str | None = None
-) -> CallError:
-    """`doing` starts the summary: "Listing the runners". `wait` is the header Retry-After."""
+    kind: type[ApiError],
+    operation: str,
+    code: str,
+    message: str,
+    status: int = 0,
+    hint: str = "",
+    wait: str | None = None,
+) -> ApiError:
+    """`operation` starts the summary: "Listing the runners". `wait` is the header Retry-After."""
     name = code or (f"HTTP {status}" if status else "")
-    summary = f"{doing} failed: {message or 'no reason given'}{f' ({name})' if name else ''}"
-    return waiting(kind(summary, cure, code=code, message=message, status=status), wait)
+    summary = f"{operation} failed: {message or 'no reason given'}{f' ({name})' if name else ''}"
+    return waiting(kind(summary, hint, api_code=code, api_message=message, status=status), wait)
 
 
-def not_an_answer(doing: str, status: int) -> CallError:
+def not_an_answer(operation: str, status: int) -> ApiError:
     """For a page, or nothing, where the service's document should be."""
-    return failed(Unsure, doing, "", "the answer is not the service's", status, NO_ANSWER)
+    return failed(OutcomeUnknownError, operation, "", "the answer is not the service's", status, NO_ANSWER)
 
 
-def too_many(doing: str, wait: str | None) -> CallError:
-    return failed(Throttled, doing, "", "too many requests", 429, wait=wait)
+def too_many(operation: str, wait: str | None) -> ApiError:
+    return failed(ThrottlingError, operation, "", "too many requests", 429, wait=wait)
 
 
-def waiting(error: CallError, wait: str | None) -> CallError:
-    if wait and isinstance(error, Transient):
+def waiting(error: ApiError, wait: str | None) -> ApiError:
+    if wait and isinstance(error, RetryableError):
         from email.utils import mktime_tz, parsedate_tz
 
         if wait.strip().replace(".", "", 1).isdecimal():

@@ -8,7 +8,7 @@ from urllib.parse import urljoin, urlsplit
 from resources import __version__
 from resources.clients import Clients, clock, trust
 from resources.clients.failures import failed, kind_of, not_an_answer
-from tfplugin import CallError, Sending, Transient, Unsure, log
+from tfplugin import ApiError, BeforeSend, OutcomeUnknownError, RetryableError, log
 
 if TYPE_CHECKING:
     import requests
@@ -24,7 +24,7 @@ _CURES = {
 
 
 class Reply(NamedTuple):
-    doing: str
+    operation: str
     status: int
     headers: Mapping[str, str]
     """Names match in any letter case."""
@@ -36,27 +36,27 @@ class Reply(NamedTuple):
         try:
             return json.loads(self.text or "{}")
         except (ValueError, RecursionError):
-            raise not_an_answer(self.doing, self.status) from None
+            raise not_an_answer(self.operation, self.status) from None
 
     def document(self) -> dict[str, Any]:
         """The body, which must be an object with something in it."""
         if not isinstance(found := self.json, dict) or not found:
-            raise not_an_answer(self.doing, self.status)
+            raise not_an_answer(self.operation, self.status)
         return found
 
-    def error(self, code: str, message: str, cure: str = "", kind: type[CallError] | None = None) -> CallError:
+    def error(self, code: str, message: str, hint: str = "", kind: type[ApiError] | None = None) -> ApiError:
         """The exception for this status."""
         said, wait = " ".join(message.split())[:1000], self.headers.get("Retry-After")
         if self.status == 401:  # a token that was made here, or kept for too long
-            cure = f"{clock.skew(self.headers.get('Date'))} {cure}".strip()
-        return failed(kind or kind_of(self.status), self.doing, code, said, self.status, cure, wait)
+            hint = f"{clock.skew(self.headers.get('Date'))} {hint}".strip()
+        return failed(kind or kind_of(self.status), self.operation, code, said, self.status, hint, wait)
 
 
-def plain_error(reply: Reply) -> CallError:
+def plain_error(reply: Reply) -> ApiError:
     """Reads the `message` or `error` of a JSON body. Any other body is left out: it could be a whole page."""
     try:
         body = reply.json
-    except CallError:
+    except ApiError:
         body = None
     said = body.get("message") or body.get("error_description") or body.get("error") if isinstance(body, dict) else ""
     return reply.error("", str(said or ""))
@@ -74,28 +74,28 @@ class Http:
 
     def call(
         self,
-        doing: str,
+        operation: str,
         method: str,
         url: str,
         *,
         headers: Mapping[str, str] | None = None,
         query: Mapping[str, str] | None = None,
         body: object = None,
-        error: Callable[[Reply], CallError] = plain_error,
+        error: Callable[[Reply], ApiError] = plain_error,
     ) -> Reply:
         """Send `body` as JSON, and raise `error(reply)` for any status but 2xx.
 
-        `doing` starts the message of a failure: "Listing the runners". A GET follows redirects
+        `operation` starts the message of a failure: "Listing the runners". A GET follows redirects
         within its origin, and no further, since its headers hold credentials.
         """
-        log.debug("%s", doing)
-        answer = self._send(doing, method, url, headers, query, body)
+        log.debug("%s", operation)
+        answer = self._send(operation, method, url, headers, query, body)
         for _ in range(REDIRECTS):
             target = urljoin(url, answer.headers.get("Location", ""))
             if method != "GET" or not answer.is_redirect or not same_origin(url, target):
                 break
-            answer = self._send(doing, method, target, headers, None, None)
-        reply = Reply(doing, answer.status_code, answer.headers, answer.content.decode("utf-8-sig", "replace"))
+            answer = self._send(operation, method, target, headers, None, None)
+        reply = Reply(operation, answer.status_code, answer.headers, answer.content.decode("utf-8-sig", "replace"))
         if answer.is_redirect:
             raise reply.error("", "the server redirects to another address", "Use the address that it redirects to.")
         if reply.status >= 300:
@@ -104,7 +104,7 @@ class Http:
 
     def _send(
         self,
-        doing: str,
+        operation: str,
         method: str,
         url: str,
         headers: Mapping[str, str] | None,
@@ -127,14 +127,20 @@ class Http:
         except (OSError, ValueError) as failure:  # its text quotes the query, or a header
             code, (cause, reason) = type(failure).__name__, first_cause(failure)
             if isinstance(failure, ValueError):
-                raise failed(CallError, doing, code, "the request is malformed", cure=_CURES.get(code, "")) from None
+                raise failed(ApiError, operation, code, "the request is malformed", hint=_CURES.get(code, "")) from None
             untrusted = isinstance(failure, SSLError) and hasattr(cause, "verify_code")
             if type(failure) is OSError:  # no such REQUESTS_CA_BUNDLE
-                raise failed(CallError, doing, code, str(failure)) from None
+                raise failed(ApiError, operation, code, str(failure)) from None
             message = f"no answer from {urlsplit(url).hostname}: {reason}"
-            kind = CallError if untrusted else Transient if isinstance(cause, ConnectionRefusedError) else Unsure
+            kind = (
+                ApiError
+                if untrusted
+                else RetryableError
+                if isinstance(cause, ConnectionRefusedError)
+                else OutcomeUnknownError
+            )
             fix = clock.certificate_dates(cause) or _CURES.get(code, "")
-            raise failed(kind, doing, code, message, cure=fix) from None
+            raise failed(kind, operation, code, message, hint=fix) from None
 
 
 class Caller(Protocol):
@@ -147,16 +153,16 @@ class Caller(Protocol):
 
     def forget(self) -> None: ...
 
-    def is_refused(self, error: CallError) -> bool: ...
+    def is_refused(self, error: ApiError) -> bool: ...
 
 
-def call_as(caller: Caller, sending: Sending, call: Callable[..., Reply], *, again: bool = True) -> Reply:
+def call_as(caller: Caller, sending: BeforeSend, call: Callable[..., Reply], *, again: bool = True) -> Reply:
     """`call` takes `headers`. A token that is not accepted is renewed once, and a refusal says who signed in."""
     headers = caller.headers()
     sending()
     try:
         return call(headers=headers)
-    except CallError as error:
+    except ApiError as error:
         if error.status == 401:
             caller.forget()
             if again:

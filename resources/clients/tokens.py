@@ -11,7 +11,7 @@ import requests
 from resources.clients import clock, trust
 from resources.clients.failures import NO_ANSWER, failed, too_many
 from resources.clients.http import first_cause
-from tfplugin import CallError, SignInFailed, Transient, hide, mask
+from tfplugin import ApiError, CredentialsError, RetryableError, mask, register_secret
 
 _SECRETS = {
     *("access_token", "assertion", "client_assertion", "client_secret", "id_token", "password", "refresh_token"),
@@ -36,9 +36,9 @@ class TokenSession(requests.Session):
 
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
         self.answer, self._failure, self._host = None, None, urlsplit(str(request.url)).hostname or ""
-        hide(str(request.headers.get("Authorization", "")).partition(" ")[2])
+        register_secret(str(request.headers.get("Authorization", "")).partition(" ")[2])
         body = request.body.decode(errors="replace") if isinstance(request.body, bytes) else str(request.body or "")
-        hide([value for name, value in parse_qsl(body) if name in _SECRETS])
+        register_secret([value for name, value in parse_qsl(body) if name in _SECRETS])
         options["verify"] = trust.authorities()
         try:
             answer = super().send(request, **options)
@@ -47,35 +47,37 @@ class TokenSession(requests.Session):
             self._failure = failure
             raise
         with contextlib.suppress(ValueError, AttributeError):
-            hide([value for name, value in json.loads(content).items() if name in _SECRETS])
+            register_secret([value for name, value in json.loads(content).items() if name in _SECRETS])
         self.answer = answer
         return answer
 
-    def trouble(self, doing: str) -> CallError | None:
+    def trouble(self, operation: str) -> ApiError | None:
         """What went wrong with the last request, unless the server itself judged the credentials."""
         if cause := self._failure:
             if not isinstance(cause, requests.RequestException):  # no such REQUESTS_CA_BUNDLE
-                return failed(SignInFailed, doing, "", str(cause), cure=trust.CURE)
+                return failed(CredentialsError, operation, "", str(cause), hint=trust.CURE)
             cause, reason = first_cause(cause)
             if hasattr(cause, "verify_code"):
                 fix = clock.certificate_dates(cause) or trust.CURE
-                return failed(CallError, doing, "", f"{self._host} is not trusted: {reason}", cure=fix)
-            return failed(Transient, doing, "", f"no answer from {self._host}: {reason}", cure=NO_ANSWER)
+                return failed(ApiError, operation, "", f"{self._host} is not trusted: {reason}", hint=fix)
+            return failed(RetryableError, operation, "", f"no answer from {self._host}: {reason}", hint=NO_ANSWER)
         if (answer := self.answer) is None:
             return None
         status, wait = answer.status_code, answer.headers.get("Retry-After")
         if status == 429:
-            return too_many(doing, wait)
+            return too_many(operation, wait)
         if status >= 500 or status == 408:
-            return failed(Transient, doing, "", f"{self._host} is not available", status, "Try again later.", wait)
+            return failed(
+                RetryableError, operation, "", f"{self._host} is not available", status, "Try again later.", wait
+            )
         if (
             status in (400, 401)
             and re.search(_UNTIMELY, answer.text)
             and (skew := clock.skew(answer.headers.get("Date")))
         ):
-            return failed(SignInFailed, doing, "", f"{self._host} refuses the time of the request. {skew}")
+            return failed(CredentialsError, operation, "", f"{self._host} refuses the time of the request. {skew}")
         if status < 300 and re.match(r"\s*(<|(\{\s*\})?\s*$)", answer.text):
-            return failed(Transient, doing, "", f"the answer of {self._host} is no token", cure=NO_ANSWER)
+            return failed(RetryableError, operation, "", f"the answer of {self._host} is no token", hint=NO_ANSWER)
         return None
 
 

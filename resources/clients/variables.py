@@ -2,7 +2,7 @@
 
 import os
 
-from tfplugin import SignInFailed
+from tfplugin import CredentialsError
 
 
 def clean(text: str | None) -> str:
@@ -22,7 +22,7 @@ def first(*names: str) -> str:
 def flag(name: str, *, default: bool = False) -> bool:
     """Spelt as HashiCorp's providers take it."""
     if (text := value(name).lower()) not in ("", "1", "t", "true", "0", "f", "false"):
-        raise SignInFailed(f"{name} is neither true nor false.", "Correct it, or unset it.")
+        raise CredentialsError(f"{name} is neither true nor false.", "Correct it, or unset it.")
     return text in ("1", "t", "true") if text else default
 
 
@@ -32,12 +32,12 @@ def file_bytes(name: str) -> bytes:
         with open(os.path.expanduser(value(name)), "rb") as file:
             return file.read()
     except OSError as error:
-        raise SignInFailed(f"The file that {name} names cannot be read: {error.strerror}.", "Correct it.") from None
+        raise CredentialsError(f"The file that {name} names cannot be read: {error.strerror}.", "Correct it.") from None
 
 
 def file_text(name: str) -> str:
     data = file_bytes(name)
     encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"  # PowerShell's `>` writes UTF-16
     if not (text := data.decode(encoding, "replace").strip()):
-        raise SignInFailed(f"The file that {name} names is empty.", "Correct it.")
+        raise CredentialsError(f"The file that {name} names is empty.", "Correct it.")
     return text

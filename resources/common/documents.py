@@ -5,7 +5,7 @@ import json
 import re
 from typing import Any, NamedTuple
 
-from tfplugin import Problem
+from tfplugin import ProviderError
 
 MAX_CHARACTERS = 1 << 20
 MAX_DEPTH = 64
@@ -46,9 +46,9 @@ def load_json(text: str, *, bare: bool = False) -> Any:
         return json.loads(text, object_pairs_hook=_distinct, parse_constant=_no_constant, **(_BARE if bare else {}))
     except json.JSONDecodeError as error:
         where = f"line {error.lineno}, column {error.colno}"
-        raise Problem(f"It is not JSON: {error.msg} ({where}).", "Correct it, or use jsonencode().") from None
+        raise ProviderError(f"It is not JSON: {error.msg} ({where}).", "Correct it, or use jsonencode().") from None
     except ValueError as error:
-        raise Problem(f"It is not JSON: {error}.", "Correct it, or use jsonencode().") from None
+        raise ProviderError(f"It is not JSON: {error}.", "Correct it, or use jsonencode().") from None
 
 
 def load_yaml(text: str, *, bare: bool = False) -> Any:
@@ -58,17 +58,17 @@ def load_yaml(text: str, *, bare: bool = False) -> Any:
     """
     import yaml
 
-    text, cure = _sized(text), "Correct it, or use yamlencode()."
+    text, hint = _sized(text), "Correct it, or use yamlencode()."
     try:
         _measure(text)
         return yaml.load(text, _loader(bare))
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         cause = f"{error.problem} (line {mark.line + 1}, column {mark.column + 1})" if mark else str(error.problem)
-        cure = (mark and _slip(text, mark.line)) or cure
+        hint = (mark and _slip(text, mark.line)) or hint
     except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:  # the last three: a bad `!!int x`
         cause = getattr(error, "reason", "a value does not fit its type")
-    raise Problem(f"It is not YAML or JSON: {cause}.", cure)
+    raise ProviderError(f"It is not YAML or JSON: {cause}.", hint)
 
 
 def load_mapping(text: str, *, bare: bool = False) -> dict[str, Any]:
@@ -76,7 +76,7 @@ def load_mapping(text: str, *, bare: bool = False) -> dict[str, Any]:
     document = load_yaml(text, bare=bare)
     if not isinstance(document, dict):
         cause = "It is empty." if document is None else "It is not a mapping of keys to values."
-        raise Problem(cause, "Give the document's text. To read a file, use file(PATH).")
+        raise ProviderError(cause, "Give the document's text. To read a file, use file(PATH).")
     return document
 
 
@@ -94,7 +94,7 @@ def _typed(value: Any) -> Any:
 
 def _sized(text: str) -> str:
     if len(text) > MAX_CHARACTERS:
-        raise Problem(f"It has {len(text):,} characters.", f"The limit is {MAX_CHARACTERS:,}.")
+        raise ProviderError(f"It has {len(text):,} characters.", f"The limit is {MAX_CHARACTERS:,}.")
     return clean(text)
 
 
@@ -107,15 +107,15 @@ def _slip(text: str, index: int) -> str | None:
     return next(found, None)
 
 
-def _too_deep() -> Problem:
-    return Problem("It is nested too deeply.", f"The limit is {MAX_DEPTH} levels.")
+def _too_deep() -> ProviderError:
+    return ProviderError("It is nested too deeply.", f"The limit is {MAX_DEPTH} levels.")
 
 
 def _distinct(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
     found: dict[Any, Any] = {}
     for key, value in pairs:
         if key in found:
-            raise Problem(f"The key {str(key)[:80]!r} appears twice in one mapping.", "Remove one of them.")
+            raise ProviderError(f"The key {str(key)[:80]!r} appears twice in one mapping.", "Remove one of them.")
         found[key] = value
     return found
 
@@ -149,7 +149,7 @@ def _measure(text: str) -> None:
         if deepest > MAX_DEPTH:
             raise _too_deep()
         if count > MAX_VALUES:
-            raise Problem("It holds too many values.", f"The limit is {MAX_VALUES:,}, with aliases expanded.")
+            raise ProviderError("It holds too many values.", f"The limit is {MAX_VALUES:,}, with aliases expanded.")
 
 
 @functools.cache

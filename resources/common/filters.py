@@ -6,20 +6,20 @@ from collections.abc import Mapping
 from tfplugin import Model, arg
 
 
-class ByName(Model):
+class NameFilter(Model):
     name: str | None = arg(
         "Only this name, in any letter case. `*` stands for any text, and `?` for one character.", default=None
     )
 
-    def admits(self, name: str | None) -> bool:
+    def matches_name(self, name: str | None) -> bool:
         pattern = (self.name or "").strip().removeprefix("\ufeff").replace("[", "[[]") or "*"
         return fnmatch.fnmatchcase((name or "").lower(), pattern.lower())
 
 
-class ByTags(ByName):
+class TagFilter(NameFilter):
     tags: dict[str, str | None] = arg("Only what has all of these tags. A null value stands for any.", default={})
 
-    def admits_tags(self, tags: Mapping[str, str] | None) -> bool:
+    def matches_tags(self, tags: Mapping[str, str] | None) -> bool:
         return has_all(self.tags, tags or {})
 
 

@@ -10,7 +10,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from tfplugin import Model, Operation, UnknownValue, differs, fields
+from tfplugin import Model, Operation, UnknownValueError, differs, fields
 
 
 def conceal(fresh: Model, stored: Model | None) -> None:
@@ -67,7 +67,7 @@ def _walk(lead: Model, *others: Model | None) -> Iterator[tuple[tuple[str, ...],
         if name in getattr(lead, "UNTRACKED", ()):
             yield (name,), (lead, *others)
         elif attribute.is_block:
-            with contextlib.suppress(UnknownValue):
+            with contextlib.suppress(UnknownValueError):
                 inner, *twins = (side and getattr(side, name) for side in (lead, *others))
                 for path, holders in _walk(inner, *twins) if isinstance(inner, Model) else ():
                     yield (name, *path), holders
@@ -81,7 +81,7 @@ def _reset(holder: Model, name: str) -> Any:
 def _is_set(holder: Model, name: str) -> bool:
     try:
         return bool(getattr(holder, name))
-    except UnknownValue:
+    except UnknownValueError:
         return True
 
 

@@ -2,9 +2,9 @@
 
 from typing import ClassVar, TypedDict
 
-from resources.common.aws import AwsDataSource, Regional
-from resources.common.mapping import Names, from_api
-from resources.common.tags import Tags
+from resources.common.aws.base import AwsDataSource, RegionalModel
+from resources.common.aws.mapping import Names, from_api
+from resources.common.aws.tags import Tags
 from resources.emr.service import CLUSTER, SERVICE, check_id, describe, existing
 from tfplugin import Context, arg, output
 
@@ -25,12 +25,12 @@ class ContainerProvider(TypedDict):
     info: list[Info]
 
 
-class FoundCluster(Regional):
+class FoundCluster(RegionalModel):
     """Looks up a virtual cluster by its id."""
 
     API_NAMES: ClassVar[Names] = {"virtual_cluster_id": "id"}
 
-    virtual_cluster_id: str = arg("The virtual cluster's id.", check=check_id)
+    virtual_cluster_id: str = arg("The virtual cluster's id.", validator=check_id)
     tags: dict[str, str] = arg("Its tags.", computed=True, settable=False)
     arn: str = output("Its ARN.")
     name: str = output("Its name.")

@@ -4,12 +4,12 @@ from collections.abc import Hashable
 from typing import ClassVar
 
 from resources.clients import Clients
-from resources.common.aws import AwsObject, Region
-from resources.common.mapping import Json, Names, from_api, to_api
+from resources.common.aws.base import AwsModel, Region
+from resources.common.aws.mapping import Json, Names, from_api, to_api
+from resources.common.aws.tags import Tags
 from resources.common.runs.handler import RunResource
 from resources.common.runs.marks import Mark, is_markable
-from resources.common.runs.model import ENDED, Phase, Progress, Run
-from resources.common.tags import Tags
+from resources.common.runs.model import ENDED, Phase, Run, RunStatus
 from resources.emr.jobs import (
     OVERRIDES_DOC,
     JobDriver,
@@ -34,7 +34,21 @@ from resources.emr.service import (
     once_reachable,
     reason,
 )
-from tfplugin import CallError, Context, Model, Place, Plan, Problem, arg, between, block, known, length, output, rule
+from tfplugin import (
+    ApiError,
+    Context,
+    Model,
+    Plan,
+    ProviderError,
+    Scope,
+    arg,
+    between,
+    block,
+    config_validator,
+    known,
+    length,
+    output,
+)
 
 _PHASES: dict[str, Phase] = {
     "CANCEL_PENDING": "stopping",
@@ -46,10 +60,10 @@ _ESSENTIAL = ("execution_role_arn", "release_label", "job_driver")
 
 
 class RetryPolicy(Model):
-    max_attempts: int = arg("How often the driver is tried.", check=between(1))
+    max_attempts: int = arg("How often the driver is tried.", validator=between(1))
 
 
-class SparkRun(Run, AwsObject, in_place=("tags",)):
+class SparkRun(Run, AwsModel, in_place=("tags",)):
     """One run of a Spark or Spark SQL job in a virtual cluster.
 
     Give a role, a release and a driver, or a template. A change of anything but the tags, `wait` and
@@ -58,21 +72,23 @@ class SparkRun(Run, AwsObject, in_place=("tags",)):
 
     API_NAMES: ClassVar[Names] = dict.fromkeys(("triggers", "request_id", "interrupted", "configuration_overrides"))
 
-    virtual_cluster_id: str = arg("The id of the virtual cluster.", check=check_id)
-    name: str | None = arg("The run's name, which need not be unique.", default=None, check=check_name)
+    virtual_cluster_id: str = arg("The id of the virtual cluster.", validator=check_id)
+    name: str | None = arg("The run's name, which need not be unique.", default=None, validator=check_name)
     execution_role_arn: str | None = arg(
-        "The ARN of the IAM role that the job runs as.", default=None, check=check_role
+        "The ARN of the IAM role that the job runs as.", default=None, validator=check_role
     )
-    release_label: str | None = arg("The EMR release, such as `emr-7.2.0-latest`.", default=None, check=check_release)
+    release_label: str | None = arg(
+        "The EMR release, such as `emr-7.2.0-latest`.", default=None, validator=check_release
+    )
     job_driver: JobDriver | None = block("What runs. Give one of the two drivers.", as_list=True)
     job_template_id: str | None = arg(
-        "The id of a job template that supplies the job.", default=None, check=check_id, unreadable=True
+        "The id of a job template that supplies the job.", default=None, validator=check_id, unreadable=True
     )
     job_template_parameters: dict[str, str] | None = arg(
-        "Values for the template's parameters.", default=None, check=length(0, 100), unreadable=True
+        "Values for the template's parameters.", default=None, validator=length(0, 100), unreadable=True
     )
     configuration_overrides: str | None = arg(
-        OVERRIDES_DOC, default=None, implied="{}", same=same_overrides, check=check_overrides
+        OVERRIDES_DOC, default=None, null_means="{}", semantic_equals=same_overrides, validator=check_overrides
     )
     retry_policy_configuration: RetryPolicy | None = block("Restart a driver that fails.", as_list=True)
     state: str = output(
@@ -80,51 +96,53 @@ class SparkRun(Run, AwsObject, in_place=("tags",)):
     )
     state_details: str | None = output("More about the state.")
     failure_reason: str | None = output("Why it failed, such as `USER_ERROR`.")
-    created_at: str = output("When it was submitted, in RFC 3339 form.", stable=True)
+    created_at: str = output("When it was submitted, in RFC 3339 form.", use_state_for_unknown=True)
     finished_at: str | None = output("When it ended, in RFC 3339 form.")
 
-    @rule
+    @config_validator
     def whole_job(self) -> None:
         if self.job_template_id:
             return
         if self.job_template_parameters:
-            raise Problem("There is no template.", "Set job_template_id, or remove it.", at="job_template_parameters")
+            raise ProviderError(
+                "There is no template.", "Set job_template_id, or remove it.", at="job_template_parameters"
+            )
         for name in _ESSENTIAL:
             if not getattr(self, name):
-                raise Problem("It is missing.", f"Set {', '.join(_ESSENTIAL)}; or set job_template_id.", at=name)
+                raise ProviderError("It is missing.", f"Set {', '.join(_ESSENTIAL)}; or set job_template_id.", at=name)
 
 
 class SparkRunResource(Findable[SparkRun], RunResource[SparkRun]):
     kind = RUN
-    import_form = "VIRTUAL_CLUSTER_ID/JOB_RUN_ID"
-    identity, filters = BY_CLUSTER_AND_ID, RunFilter
+    import_id_format = "VIRTUAL_CLUSTER_ID/JOB_RUN_ID"
+    identity, list_config = BY_CLUSTER_AND_ID, RunFilter
     mark_permissions = "emr-containers:DescribeVirtualCluster, TagResource and UntagResource on the virtual cluster"
 
     def __init__(self, api: Clients) -> None:
         super().__init__(api)
         self.region, self.tags = Region(api, SERVICE), Tags(api)
 
-    def locate(self, state: SparkRun, import_id: str) -> None:
-        self.region.locate(state, import_id)
-        RUN.locate(state, self.import_form)
+    def import_state(self, state: SparkRun, import_id: str) -> None:
+        self.region.import_state(state, import_id)
+        RUN.locate(state, self.import_id_format)
 
     def import_id(self, state: SparkRun) -> str:
         return RUN.import_id(state)
 
-    def home(self, state: SparkRun) -> Place:
-        return self.region.home(state)
+    def stored_scope(self, state: SparkRun) -> Scope:
+        return self.region.stored_scope(state)
 
-    def here(self, ctx: Context[SparkRun], state: SparkRun) -> str:
+    def current_scope(self, ctx: Context[SparkRun], state: SparkRun) -> str:
         return self.region.service(ctx, state).account()
 
-    def plan(self, ctx: Context[SparkRun], plan: Plan[SparkRun]) -> None:
+    def modify_plan(self, ctx: Context[SparkRun], plan: Plan[SparkRun]) -> None:
         self.tags.plan(plan)
         self.region.plan(plan)
-        super().plan(ctx, plan)
+        super().modify_plan(ctx, plan)
         if plan.old and "job_template_id" in (plan.old.unread_arguments or ()) and plan.changed("job_template_id"):
-            plan.replace("configuration_overrides", False)  # an import sees the values that the template gave
+            plan.requires_replace("configuration_overrides", False)  # an import sees the values that the template gave
             for name in _ESSENTIAL:
-                plan.replace(name, not known(plan.new, name) or bool(getattr(plan.new, name)))
+                plan.requires_replace(name, not known(plan.new, name) or bool(getattr(plan.new, name)))
         plan_overrides(plan)
 
     def start(self, ctx: Context[SparkRun], new: SparkRun) -> None:
@@ -135,8 +153,8 @@ class SparkRunResource(Findable[SparkRun], RunResource[SparkRun]):
         try:
             if is_markable(new.request_id):
                 with self.explaining_denial():
-                    ctx.visible(lambda: self.set_mark(ctx, new, marked=True))
-            made = ctx.once(
+                    ctx.retry_not_found(lambda: self.set_mark(ctx, new, marked=True))
+            made = ctx.send_once(
                 new,
                 send=lambda: once_reachable(service, "start_job_run", **request),
                 find=lambda: self._marked(ctx, new),
@@ -148,7 +166,7 @@ class SparkRunResource(Findable[SparkRun], RunResource[SparkRun]):
             raise
         new.id, new.arn = made["id"], made["arn"]
 
-    def find(self, ctx: Context[SparkRun], state: SparkRun) -> str | None:
+    def find_id(self, ctx: Context[SparkRun], state: SparkRun) -> str | None:
         return (self._marked(ctx, state) or {}).get("id")
 
     def search_scope(self, new: SparkRun) -> Hashable:
@@ -163,30 +181,30 @@ class SparkRunResource(Findable[SparkRun], RunResource[SparkRun]):
         change = marks.add if marked else marks.remove
         change(self.region.service(ctx, state), state.virtual_cluster_id, str(state.request_id))
 
-    def observe(self, ctx: Context[SparkRun], state: SparkRun) -> Progress:
+    def read_status(self, ctx: Context[SparkRun], state: SparkRun) -> RunStatus:
         found = self._describe(ctx, state)
         from_api(state, found, "arn", "state", "state_details", "failure_reason", "created_at", "finished_at")
-        if not self.outcome(state):  # the tags of a finished run cannot be corrected
+        if not self.stored_outcome(state):  # the tags of a finished run cannot be corrected
             self.tags.read_own(state, found.get("tags"))  # others, such as a template's job_tags, are left alone
         because = reason(found)
-        return Progress(_PHASES.get(state.state, "live"), f"{state.state} ({because})" if because else state.state)
+        return RunStatus(_PHASES.get(state.state, "live"), f"{state.state} ({because})" if because else state.state)
 
-    def outcome(self, state: SparkRun) -> Phase | None:
+    def stored_outcome(self, state: SparkRun) -> Phase | None:
         return phase if (phase := _PHASES.get(state.state)) in ENDED else None
 
-    def recall(self, ctx: Context[SparkRun], state: SparkRun) -> None:
+    def read_inputs(self, ctx: Context[SparkRun], state: SparkRun) -> None:
         found = self._describe(ctx, state)
         from_api(state, found, "name", "retry_policy_configuration", *_ESSENTIAL)
         state.configuration_overrides = write_overrides(found.get("configurationOverrides"))
         self.tags.read(state, found.get("tags"))
 
-    def amend(self, ctx: Context[SparkRun], old: SparkRun, new: SparkRun) -> None:
+    def update_run(self, ctx: Context[SparkRun], old: SparkRun, new: SparkRun) -> None:
         try:
             with absence():
                 arn = self._describe(ctx, old)["arn"]
                 self.tags.update(self.region.service(ctx, old), arn, old, new, lambda: self._describe(ctx, old))
-        except CallError as error:
-            if error.code != "ValidationException" or _PHASES.get(self._describe(ctx, old)["state"]) not in ENDED:
+        except ApiError as error:
+            if error.api_code != "ValidationException" or _PHASES.get(self._describe(ctx, old)["state"]) not in ENDED:
                 raise
             summary = f"The run {old.name or old.id} has finished, and EMR no longer changes its tags."
             ctx.warn(summary, "The new tags are stored in the state, and the next run gets them.", at="tags")

@@ -4,55 +4,55 @@ import contextlib
 import re
 from typing import ClassVar, Literal
 
-from resources.common.aws import AwsObject, courtesy
-from resources.common.mapping import Json, Names, from_api, to_api
-from resources.common.tags import TAGS_DOC, check_tags
+from resources.common.aws.base import AwsModel, best_effort
+from resources.common.aws.consistency import wait_until_created, wait_until_deleted
+from resources.common.aws.mapping import Json, Names, from_api, to_api
+from resources.common.aws.tags import TAGS_DOC, check_tags
 from resources.common.untracked import warn_of_unserved
-from resources.common.writes import await_created, await_deleted
 from resources.emr.jobs import JobDriver, without_defaults
 from resources.emr.listing import BY_ID, Findable, TemplateFilter
 from resources.emr.service import TEMPLATE, EmrResource, absence, check_name
 from tfplugin import (
     Context,
     Model,
-    NotFound,
+    NotFoundError,
     Plan,
-    Problem,
+    ProviderError,
     Timeouts,
     arg,
     block,
     clone,
+    config_validator,
     each,
     known,
     length,
     matches,
-    rule,
 )
 
 
 class InnerConfiguration(Model):
-    classification: str | None = arg("The part, such as `export`.", default=None, implied="")
-    properties: dict[str, str] | None = arg("Its settings.", default=None, check=length(0, 100))
+    classification: str | None = arg("The part, such as `export`.", default=None, null_means="")
+    properties: dict[str, str] | None = arg("Its settings.", default=None, validator=length(0, 100))
 
-    @rule
+    @config_validator
     def classified(self) -> None:
         if not self.classification:
-            raise Problem("The service requires it.", "Name the part, such as export.", at="classification")
+            raise ProviderError("The service requires it.", "Name the part, such as export.", at="classification")
 
 
 class Configuration(Model):
-    classification: str = arg("The file, such as `spark-defaults`.", check=length(1, 1024))
-    properties: dict[str, str] | None = arg("Its settings.", default=None, check=length(0, 100))
+    classification: str = arg("The file, such as `spark-defaults`.", validator=length(1, 1024))
+    properties: dict[str, str] | None = arg("Its settings.", default=None, validator=length(0, 100))
     configurations: list[InnerConfiguration] = block("Parts of the file.", max_items=100)
 
 
 class CloudWatchLogs(Model):
-    log_group_name: str = arg("The log group.", check=length(1, 512))
-    log_stream_name_prefix: str | None = arg("How the streams' names start.", default=None, implied="")
+    log_group_name: str = arg("The log group.", validator=length(1, 512))
+    log_stream_name_prefix: str | None = arg("How the streams' names start.", default=None, null_means="")
 
 
 class S3Logs(Model):
-    log_uri: str = arg("Where logs go, such as `s3://bucket/logs`.", check=length(1, 10280))
+    log_uri: str = arg("Where logs go, such as `s3://bucket/logs`.", validator=length(1, 10280))
 
 
 class Monitoring(Model):
@@ -61,8 +61,8 @@ class Monitoring(Model):
     persistent_app_ui: str | None = arg(
         "Whether EMR keeps the Spark UI after a run: `ENABLED` (the service's default) or `DISABLED`.",
         computed=True,
-        implied="ENABLED",
-        check=matches(r"ENABLED|DISABLED|\$\{\w+\}", "ENABLED, DISABLED or a parameter"),
+        null_means="ENABLED",
+        validator=matches(r"ENABLED|DISABLED|\$\{\w+\}", "ENABLED, DISABLED or a parameter"),
     )
     cloud_watch_monitoring_configuration: CloudWatchLogs | None = block("Logs in CloudWatch.", as_list=True)
     s3_monitoring_configuration: S3Logs | None = block("Logs in S3.", as_list=True)
@@ -76,78 +76,86 @@ class Overrides(Model):
 class Parameter(Model):
     type: Literal["STRING", "NUMBER"] = arg("The kind of value.", default="STRING")
     default_value: str | None = arg(
-        "The value for a run that gives none. Without it, each run must give one.", default=None, check=length(1, 1024)
+        "The value for a run that gives none. Without it, each run must give one.",
+        default=None,
+        validator=length(1, 1024),
     )
 
-    @rule
+    @config_validator
     def numeric(self) -> None:
         value = self.default_value
         if self.type == "NUMBER" and value and not re.fullmatch(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?", value):
-            raise Problem("It is not a number.", "Give a number, or use the type STRING.", at="default_value")
+            raise ProviderError("It is not a number.", "Give a number, or use the type STRING.", at="default_value")
 
 
 class TemplateData(Model):
     execution_role_arn: str = arg(
         "The ARN of the IAM role that jobs run as.",
-        check=matches(r"arn:aws[\w-]*:iam::(\d{12})?:role/\S+|.*\$\{\w+\}.*", "the ARN of an IAM role, or a parameter"),
+        validator=matches(
+            r"arn:aws[\w-]*:iam::(\d{12})?:role/\S+|.*\$\{\w+\}.*", "the ARN of an IAM role, or a parameter"
+        ),
     )
     release_label: str = arg(
         "The EMR release, such as `emr-7.2.0-latest`.",
-        check=matches(r"[\w./-]{1,64}|\$\{\w+\}", "a release label such as emr-7.2.0-latest, or a parameter"),
+        validator=matches(r"[\w./-]{1,64}|\$\{\w+\}", "a release label such as emr-7.2.0-latest, or a parameter"),
     )
     job_driver: JobDriver = block("What runs. Give one of the two drivers.", as_list=True)
     configuration_overrides: Overrides | None = block("Settings and logs.", as_list=True)
     parameter_configuration: dict[str, Parameter] | None = arg(
         "Parameters by name. Other values of the template use one as `$${Name}`, which HCL reads as `${Name}`.",
         default=None,
-        check=each(matches(r"[\w.#-]{1,512}", "letters, digits and . _ # -")),
+        validator=each(matches(r"[\w.#-]{1,512}", "letters, digits and . _ # -")),
     )
-    job_tags: dict[str, str] | None = arg("Tags for the runs.", default=None, check=check_tags)
+    job_tags: dict[str, str] | None = arg("Tags for the runs.", default=None, validator=check_tags)
 
 
-class Template(AwsObject):
+class Template(AwsModel):
     """Stores the values of a job run, with parameters for those that vary.
 
     EMR cannot edit or retag a template. It keeps the `default_tags` that it was made with.
     """
 
-    name: str = arg("The template's name, which need not be unique.", replace=True, check=check_name)
+    name: str = arg("The template's name, which need not be unique.", requires_replace=True, validator=check_name)
     tags: dict[str, str | None] = arg(
-        TAGS_DOC, default={}, check=check_tags, replace_when="unless `tags_all` stays the same"
+        TAGS_DOC, default={}, validator=check_tags, replace_doc="unless `tags_all` stays the same"
     )
-    job_template_data: TemplateData = block("What runs made from the template get.", as_list=True, replace=True)
+    job_template_data: TemplateData = block(
+        "What runs made from the template get.", as_list=True, requires_replace=True
+    )
     kms_key_arn: str | None = arg(
         "A KMS key that encrypts the template.",
         default=None,
-        implied="",
-        replace=True,
-        check=matches(r"(arn:aws[\w-]*:kms:\S+:key/\S+)?", "the ARN of a KMS key, not an alias"),
+        null_means="",
+        requires_replace=True,
+        validator=matches(r"(arn:aws[\w-]*:kms:\S+:key/\S+)?", "the ARN of a KMS key, not an alias"),
     )
 
 
 class TemplateResource(Findable[Template], EmrResource[Template]):
     kind = TEMPLATE
     moves_from = ("aws_emrcontainers_job_template",)
-    import_form = "TEMPLATE_ID"
-    identity, filters = BY_ID, TemplateFilter
+    import_id_format = "TEMPLATE_ID"
+    identity, list_config = BY_ID, TemplateFilter
     timeouts = Timeouts(delete="90m")
 
-    def plan(self, ctx: Context[Template], plan: Plan[Template]) -> None:
-        super().plan(ctx, plan)
+    def modify_plan(self, ctx: Context[Template], plan: Plan[Template]) -> None:
+        super().modify_plan(ctx, plan)
         if plan.old and plan.changed("tags_all"):
             _plan_tags(ctx, plan)
         if plan.old and plan.changed("job_template_data") and known(plan.config, "job_template_data"):
-            plan.replace("job_template_data", _essence(plan.old) != _essence(plan.new))
+            plan.requires_replace("job_template_data", _essence(plan.old) != _essence(plan.new))
 
     def create(self, ctx: Context[Template], new: Template) -> None:
         self.make(ctx, new, to_api(new))
-        await_created(ctx, lambda: self.describe(ctx, new))
+        wait_until_created(ctx, lambda: self.describe(ctx, new))
 
     def read(self, ctx: Context[Template], state: Template) -> None:
         found = self.describe(ctx, state)
         data, skip = found["jobTemplateData"], []
         if error := found.get("decryptionError"):
-            problem = Problem(f"The job template {state.id} cannot be decrypted: {error}", "Restore access to its key.")
+            problem = ProviderError(
+                f"The job template {state.id} cannot be decrypted: {error}", "Restore access to its key."
+            )
             if ctx.importing:
                 raise problem
             ctx.warn(problem.summary, problem.detail)
@@ -167,11 +175,11 @@ class TemplateResource(Findable[Template], EmrResource[Template]):
         """Only the spelling has changed."""
         self.describe(ctx, old)
 
-    def review(self, ctx: Context[Template], plan: Plan[Template]) -> None:
-        with courtesy("read the template"):
-            if plan.replaces and _nests_deeper(self.describe(ctx, plan.replaces)):
+    def validate_plan(self, ctx: Context[Template], plan: Plan[Template]) -> None:
+        with best_effort("read the template"):
+            if plan.replaced and _nests_deeper(self.describe(ctx, plan.replaced)):
                 deep = "applicationConfiguration.configurations.configurations"
-                warn_of_unserved(ctx, f"The job template that replaces {plan.replaces.id}", deep)
+                warn_of_unserved(ctx, f"The job template that replaces {plan.replaced.id}", deep)
         held, wanted = _arguments(plan.old) if plan.old else [], _arguments(plan.new)
         if held != wanted and sorted(held) == sorted(set(wanted)):
             ctx.warn(
@@ -183,20 +191,20 @@ class TemplateResource(Findable[Template], EmrResource[Template]):
 
     def delete(self, ctx: Context[Template], old: Template) -> None:
         self.describe(ctx, old)
-        with contextlib.suppress(NotFound), absence():  # as it is after an answer that was lost
+        with contextlib.suppress(NotFoundError), absence():  # as it is after an answer that was lost
             self.service(ctx, old).call("delete_job_template", id=old.id)
-        await_deleted(ctx, lambda: self.describe(ctx, old))
+        wait_until_deleted(ctx, lambda: self.describe(ctx, old))
 
 
 def _plan_tags(ctx: Context[Template], plan: Plan[Template]) -> None:
     """A new template has a new id, which starts its runs again: too much for a provider's default tag."""
     if plan.changed("tags"):
-        plan.replace("tags")
+        plan.requires_replace("tags")
         return
     if known(plan.new, "tags_all"):
         detail = "EMR cannot retag a template. To give it today's default_tags, apply with -replace."
         ctx.warn("A job template keeps the default tags that it was made with.", detail)
-    plan.keep("tags_all")
+    plan.keep_prior("tags_all")
 
 
 def _nests_deeper(found: Json) -> bool:

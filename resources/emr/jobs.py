@@ -3,11 +3,11 @@
 import json
 from typing import Any
 
-from resources.common.conform import conform
+from resources.common.aws.api_documents import conform
+from resources.common.aws.mapping import Json
 from resources.common.documents import load_mapping
-from resources.common.mapping import Json
 from resources.emr.service import SERVICE
-from tfplugin import Model, Plan, arg, block, each, exactly_one, length, rule
+from tfplugin import Model, Plan, arg, block, config_validator, each, exactly_one, length
 
 OVERRIDES_DOC = (
     "The API's `ConfigurationOverrides`, as YAML or JSON text. Keys may be in any letter case, "
@@ -16,19 +16,19 @@ OVERRIDES_DOC = (
 
 
 class SparkSubmit(Model):
-    entry_point: str = arg("The script or JAR, such as `s3://bucket/job.py`.", check=length(1, 256))
+    entry_point: str = arg("The script or JAR, such as `s3://bucket/job.py`.", validator=length(1, 256))
     entry_point_arguments: list[str] | None = arg(
-        "Its arguments, in order.", default=None, check=each(length(1, 10280))
+        "Its arguments, in order.", default=None, validator=each(length(1, 10280))
     )
     spark_submit_parameters: str | None = arg(
-        "Options for `spark-submit`.", default=None, implied="", check=length(0, 102400)
+        "Options for `spark-submit`.", default=None, null_means="", validator=length(0, 102400)
     )
 
 
 class SparkSql(Model):
-    entry_point: str | None = arg("The SQL file.", default=None, implied="", check=length(0, 256))
+    entry_point: str | None = arg("The SQL file.", default=None, null_means="", validator=length(0, 256))
     spark_sql_parameters: str | None = arg(
-        "Options for `spark-sql`.", default=None, implied="", check=length(0, 102400)
+        "Options for `spark-sql`.", default=None, null_means="", validator=length(0, 102400)
     )
 
 
@@ -36,7 +36,7 @@ class JobDriver(Model):
     spark_submit_job_driver: SparkSubmit | None = block("Run a Spark application.", as_list=True)
     spark_sql_job_driver: SparkSql | None = block("Run Spark SQL.", as_list=True)
 
-    @rule
+    @config_validator
     def one_driver(self) -> None:
         exactly_one(self, "spark_submit_job_driver", "spark_sql_job_driver")
 

@@ -6,21 +6,21 @@ from typing import Any, ClassVar, Literal
 
 from resources.clients import Clients
 from resources.clients.aws import Service
-from resources.common.aws import InRegion, Region, T, account_of, region_of
-from resources.common.mapping import Json
+from resources.common.aws.base import Region, RegionFilter, T, account_of, region_of
+from resources.common.aws.mapping import Json
 from resources.emr.service import CLUSTER, GOING, RUN, Kind, absence, check_id, describe
-from tfplugin import Elsewhere, Identity, Listed, NotFound, Operation, Resource, arg
+from tfplugin import IdentitySchema, ListResult, NotFoundError, Operation, Resource, ScopeMismatchError, arg
 
-BY_ID = Identity("id", optional=("account_id", "region"))
+BY_ID = IdentitySchema("id", optional=("account_id", "region"))
 """As hashicorp/aws names whatever an id in a region tells."""
-BY_CLUSTER_AND_ID = Identity("virtual_cluster_id", "id", optional=("account_id", "region"))
+BY_CLUSTER_AND_ID = IdentitySchema("virtual_cluster_id", "id", optional=("account_id", "region"))
 
 
-class TemplateFilter(InRegion):
+class TemplateFilter(RegionFilter):
     """Lists every job template of the region."""
 
 
-class ClusterFilter(InRegion):
+class ClusterFilter(RegionFilter):
     """The results leave out what has been deleted."""
 
     status: Literal["SUBMITTED", "BOOTSTRAPPING", "RUNNING", "ARRESTED", "TERMINATED_WITH_ERRORS"] | None = arg(
@@ -29,9 +29,11 @@ class ClusterFilter(InRegion):
     eks_cluster: str | None = arg("Only those on the EKS cluster of this name.", default=None)
 
 
-class InsideFilter(InRegion):
+class InsideFilter(RegionFilter):
     virtual_cluster_id: str | None = arg(
-        "Only those in this virtual cluster. Default: in each that has not been deleted.", default=None, check=check_id
+        "Only those in this virtual cluster. Default: in each that has not been deleted.",
+        default=None,
+        validator=check_id,
     )
 
 
@@ -58,26 +60,28 @@ class Findable(Resource[T, Clients]):
     region: Region
 
     @classmethod
-    def identify(cls, state: T) -> Mapping[str, str | None]:
+    def get_identity(cls, state: T) -> Mapping[str, str | None]:
         region = state.region and state.region.lower()
-        return {**super().identify(state), "account_id": account_of(state.arn), "region": region}
+        return {**super().get_identity(state), "account_id": account_of(state.arn), "region": region}
 
-    def import_id_of(self, ctx: Operation, identity: Mapping[str, str]) -> str | None:
-        import_id = str(super().import_id_of(ctx, identity))
+    def import_id_from_identity(self, ctx: Operation, identity: Mapping[str, str]) -> str | None:
+        import_id = str(super().import_id_from_identity(ctx, identity))
         if account := identity.get("account_id"):
-            here = self.region.service(ctx, InRegion(region=identity.get("region"))).account()
+            here = self.region.service(ctx, RegionFilter(region=identity.get("region"))).account()
             if here != account:
-                raise Elsewhere(import_id, "AWS account", account, here)
+                raise ScopeMismatchError(import_id, "AWS account", account, here)
         return import_id
 
-    def listing(self, ctx: Operation, where: Any) -> Iterator[Listed]:
+    def list_resources(self, ctx: Operation, where: Any) -> Iterator[ListResult]:
         service = self.region.service(ctx, where)
         for within, each in _everything(service, self.kind, where):
-            if where.admits(each.get("name")) and _has_tags(service, self.kind, where, within | {"id": each["id"]}):
+            if where.matches_name(each.get("name")) and _has_tags(
+                service, self.kind, where, within | {"id": each["id"]}
+            ):
                 identity = {"id": each["id"], "account_id": account_of(each["arn"]), "region": region_of(each["arn"])}
                 identity |= {"virtual_cluster_id": within["virtualClusterId"]} if within else {}
                 state = f" ({each['state']})" if self.kind is RUN else ""
-                yield Listed(identity, (each.get("name") or each["id"]) + state)
+                yield ListResult(identity, (each.get("name") or each["id"]) + state)
 
 
 def _everything(service: Service, kind: Kind, where: Any) -> Iterator[tuple[dict[str, str], Json]]:
@@ -93,7 +97,7 @@ def _everything(service: Service, kind: Kind, where: Any) -> Iterator[tuple[dict
         return
     named = where.virtual_cluster_id
     for cluster in [named] if named else (each["id"] for each in _live(service, CLUSTER, {})):
-        with contextlib.suppress(*[] if named else [NotFound]), absence():
+        with contextlib.suppress(*[] if named else [NotFoundError]), absence():
             within = {"virtualClusterId": cluster}
             yield from ((within, each) for each in _live(service, kind, within | query))
 
@@ -103,9 +107,9 @@ def _live(service: Service, kind: Kind, query: Json) -> Iterator[Json]:
     return (each for each in listed if each.get("state") not in GOING)
 
 
-def _has_tags(service: Service, kind: Kind, where: InRegion, ids: dict[str, str]) -> bool:
+def _has_tags(service: Service, kind: Kind, where: RegionFilter, ids: dict[str, str]) -> bool:
     """EMR does not promise that a listing has them."""
     try:
-        return not where.tags or where.admits_tags(describe(service, kind, **ids).get("tags"))
-    except NotFound:
+        return not where.tags or where.matches_tags(describe(service, kind, **ids).get("tags"))
+    except NotFoundError:
         return False

@@ -1,7 +1,7 @@
 """muster_emrcontainers_managed_endpoint."""
 
-from resources.common.aws import AwsObject, courtesy
-from resources.common.mapping import from_api, to_api
+from resources.common.aws.base import AwsModel, best_effort
+from resources.common.aws.mapping import from_api, to_api
 from resources.common.untracked import warn_of_unserved
 from resources.emr.jobs import (
     OVERRIDES_DOC,
@@ -24,7 +24,19 @@ from resources.emr.service import (
     reason,
     terminate,
 )
-from tfplugin import Context, Gone, Importable, Model, Plan, Timeouts, arg, between, length, make_unknown, output
+from tfplugin import (
+    Context,
+    GoneError,
+    ImportableModel,
+    Model,
+    Plan,
+    Timeouts,
+    arg,
+    between,
+    length,
+    make_unknown,
+    output,
+)
 
 _OUTPUTS = (
     *("arn", "state", "state_details", "failure_reason", "created_at"),
@@ -37,52 +49,69 @@ class Certificate(Model):
     certificate_data: str | None = output("The certificate, in base64.")
 
 
-class Endpoint(AwsObject, Importable):
+class Endpoint(AwsModel, ImportableModel):
     """A gateway through which notebooks, such as EMR Studio's, reach a virtual cluster.
 
     Only its tags change in place. One that has failed is replaced.
     """
 
-    name: str = arg("The endpoint's name, which need not be unique.", replace=True, check=check_name)
-    virtual_cluster_id: str = arg("The id of the virtual cluster.", replace=True, check=check_id)
-    type: str = arg("The kind of endpoint.", default="JUPYTER_ENTERPRISE_GATEWAY", replace=True, check=length(1, 64))
-    release_label: str = arg("The EMR release, such as `emr-7.2.0-latest`.", replace=True, check=check_release)
-    execution_role_arn: str = arg("The ARN of the IAM role that kernels run as.", replace=True, check=check_role)
+    name: str = arg("The endpoint's name, which need not be unique.", requires_replace=True, validator=check_name)
+    virtual_cluster_id: str = arg("The id of the virtual cluster.", requires_replace=True, validator=check_id)
+    type: str = arg(
+        "The kind of endpoint.", default="JUPYTER_ENTERPRISE_GATEWAY", requires_replace=True, validator=length(1, 64)
+    )
+    release_label: str = arg(
+        "The EMR release, such as `emr-7.2.0-latest`.", requires_replace=True, validator=check_release
+    )
+    execution_role_arn: str = arg(
+        "The ARN of the IAM role that kernels run as.", requires_replace=True, validator=check_role
+    )
     configuration_overrides: str | None = arg(
-        OVERRIDES_DOC, default=None, implied="{}", same=same_overrides, check=check_overrides, replace=True
+        OVERRIDES_DOC,
+        default=None,
+        null_means="{}",
+        semantic_equals=same_overrides,
+        validator=check_overrides,
+        requires_replace=True,
     )
     session_idle_timeout_in_minutes: int | None = arg(
-        "After how many idle minutes a session ends.", default=None, check=between(0), replace=True, unreadable=True
+        "After how many idle minutes a session ends.",
+        default=None,
+        validator=between(0),
+        requires_replace=True,
+        unreadable=True,
     )
     state: str = output("Its state: `CREATING`, `ACTIVE` or `TERMINATED_WITH_ERRORS`.")
     state_details: str | None = output("More about the state.")
     failure_reason: str | None = output("Why it failed, such as `USER_ERROR`.")
-    created_at: str = output("When it was made, in RFC 3339 form.", stable=True)
-    server_url: str | None = output("The gateway's address.", stable=True)
-    auth_proxy_url: str | None = output("The address of its authentication proxy.", stable=True)
-    security_group: str | None = output("The security group of its load balancer.", stable=True)
-    subnet_ids: list[str] = output("The subnets of its load balancer.", stable=True)
-    certificate_authority: Certificate | None = output("The certificate that EMR made for it.", stable=True)
+    created_at: str = output("When it was made, in RFC 3339 form.", use_state_for_unknown=True)
+    server_url: str | None = output("The gateway's address.", use_state_for_unknown=True)
+    auth_proxy_url: str | None = output("The address of its authentication proxy.", use_state_for_unknown=True)
+    security_group: str | None = output("The security group of its load balancer.", use_state_for_unknown=True)
+    subnet_ids: list[str] = output("The subnets of its load balancer.", use_state_for_unknown=True)
+    certificate_authority: Certificate | None = output(
+        "The certificate that EMR made for it.", use_state_for_unknown=True
+    )
 
 
 class EndpointResource(Findable[Endpoint], EmrResource[Endpoint]):
     kind = ENDPOINT
-    import_form = "VIRTUAL_CLUSTER_ID/ENDPOINT_ID"
-    identity, filters = BY_CLUSTER_AND_ID, EndpointFilter
+    import_id_format = "VIRTUAL_CLUSTER_ID/ENDPOINT_ID"
+    identity, list_config = BY_CLUSTER_AND_ID, EndpointFilter
     timeouts = Timeouts(create="30m", delete="30m")
 
-    def plan(self, ctx: Context[Endpoint], plan: Plan[Endpoint]) -> None:
-        super().plan(ctx, plan)
+    def modify_plan(self, ctx: Context[Endpoint], plan: Plan[Endpoint]) -> None:
+        super().modify_plan(ctx, plan)
         if plan.old and plan.old.state == BROKEN:
             ctx.warn(f"The managed endpoint {plan.old.id} has failed: {plan.old.state_details or 'no reason given'}")
             make_unknown(plan.new, "state")
-            plan.replace("state")
+            plan.requires_replace("state")
         plan_overrides(plan)
 
-    def review(self, ctx: Context[Endpoint], plan: Plan[Endpoint]) -> None:
-        with courtesy("read the endpoint"):
-            if plan.replaces and self.describe(ctx, plan.replaces).get("certificateArn"):
-                warn_of_unserved(ctx, f"The managed endpoint that replaces {plan.replaces.id}", "certificateArn")
+    def validate_plan(self, ctx: Context[Endpoint], plan: Plan[Endpoint]) -> None:
+        with best_effort("read the endpoint"):
+            if plan.replaced and self.describe(ctx, plan.replaced).get("certificateArn"):
+                warn_of_unserved(ctx, f"The managed endpoint that replaces {plan.replaced.id}", "certificateArn")
 
     def create(self, ctx: Context[Endpoint], new: Endpoint) -> None:
         request = to_api(new, skip=("configuration_overrides",))
@@ -91,17 +120,17 @@ class EndpointResource(Findable[Endpoint], EmrResource[Endpoint]):
         self.make(ctx, new, request)
 
         def status() -> tuple[str, str]:
-            found = ctx.visible(lambda: self.describe(ctx, new))
+            found = ctx.retry_not_found(lambda: self.describe(ctx, new))
             from_api(new, found, *_OUTPUTS)
             ctx.save(new)
             return new.state, reason(found)
 
-        ctx.wait(f"the managed endpoint {new.id}", status, {"ACTIVE"}, {"CREATING"})
+        ctx.wait_for_status(f"the managed endpoint {new.id}", status, {"ACTIVE"}, {"CREATING"})
 
     def read(self, ctx: Context[Endpoint], state: Endpoint) -> None:
         found = self.describe(ctx, state)
         if found["state"] in GOING:
-            raise Gone(f"The managed endpoint {state.id} is {found['state']}.")
+            raise GoneError(f"The managed endpoint {state.id} is {found['state']}.")
         if ctx.importing:  # nobody can change these, and the service may add to the overrides
             from_api(state, found, "name", "type", "release_label", "execution_role_arn")
             state.configuration_overrides = write_overrides(found.get("configurationOverrides"))

@@ -8,9 +8,9 @@ import time
 
 from resources.clients import Clients
 from resources.clients.aws import Service
-from resources.common.tags import MARK_PREFIX, MAX_TAGS
+from resources.common.aws.tags import MARK_PREFIX, MAX_TAGS
 from resources.emr.service import CLUSTER, absence, describe
-from tfplugin import CallError, NotFound
+from tfplugin import ApiError, NotFoundError
 
 STALE_SECONDS = 30 * 86400
 """After this time, a mark that no apply came back for is removed."""
@@ -27,7 +27,7 @@ class ClusterMarks:
     def request_ids(self, service: Service, cluster_id: str) -> list[str]:
         try:
             cluster = describe(service, CLUSTER, id=cluster_id)
-        except NotFound:
+        except NotFoundError:
             return []
         marks = {key: value for key, value in cluster.get("tags", {}).items() if key.startswith(MARK_PREFIX)}
         stale = [key for key, at in marks.items() if at.isdecimal() and int(at) < time.time() - STALE_SECONDS]
@@ -43,8 +43,8 @@ class ClusterMarks:
                 self._removable.add(cluster_id)
             try:
                 service.call("tag_resource", resourceArn=arn, tags={key: str(int(time.time()))})
-            except CallError as error:
-                if error.code != "ValidationException" or not self._is_full(service, cluster_id):
+            except ApiError as error:
+                if error.api_code != "ValidationException" or not self._is_full(service, cluster_id):
                     raise
                 service.ctx.warn(
                     f"The virtual cluster {cluster_id} has {MAX_TAGS} tags, so there is no room for this run's mark.",
@@ -63,6 +63,6 @@ class ClusterMarks:
 
     def _is_full(self, service: Service, cluster_id: str) -> bool:
         """EMR documents no message for this, and other runs may have removed their marks since."""
-        with contextlib.suppress(NotFound):
+        with contextlib.suppress(NotFoundError):
             return len(describe(service, CLUSTER, id=cluster_id).get("tags", {})) > MAX_TAGS // 2
         return False

@@ -6,9 +6,20 @@ from collections.abc import Iterator
 from typing import Any, ClassVar, NamedTuple
 
 from resources.clients.aws import Service
-from resources.common.aws import AwsObject, AwsResource, T
-from resources.common.mapping import Json
-from tfplugin import CallError, Context, Doubt, Gone, NotFound, Operation, Problem, Transient, Unconfirmed, matches
+from resources.common.aws.base import AwsModel, AwsResource, T
+from resources.common.aws.mapping import Json
+from tfplugin import (
+    ApiError,
+    Context,
+    GoneError,
+    NotFoundError,
+    Operation,
+    PendingRequest,
+    ProviderError,
+    RetryableError,
+    UnconfirmedRequestError,
+    matches,
+)
 
 SERVICE = "emr-containers"
 CLOCK_SKEW = 300
@@ -42,25 +53,27 @@ class Kind(NamedTuple):
     def words(self) -> str:
         return self.noun.replace("_", " ")
 
-    def address(self, state: AwsObject) -> dict[str, str]:
+    def address(self, state: AwsModel) -> dict[str, str]:
         """The parameters that name the object in a call."""
         return {"id": state.id, **self.within(state)}
 
-    def within(self, state: AwsObject) -> dict[str, str]:
+    def within(self, state: AwsModel) -> dict[str, str]:
         return {"virtualClusterId": getattr(state, "virtual_cluster_id")} if self._nested else {}  # noqa: B009
 
-    def locate(self, state: AwsObject, import_form: str | None) -> None:
+    def locate(self, state: AwsModel, import_id_format: str | None) -> None:
         """Split the import id that `state.id` holds."""
         fields = ("virtual_cluster_id", "id") if self._nested else ("id",)
         groups = {name: f"(?P<{name}>[0-9a-z]{{1,64}})" for name in fields}
         arn = f"arn:[^:]+:{SERVICE}:[^:]+:[^:]+:{self.path.format(**groups)}"
         found = re.fullmatch(arn, state.id) or re.fullmatch("/".join(groups.values()), state.id)
         if not found:
-            raise Problem(f"{state.id[:200]!r} does not name a {self.words}.", f"Use {import_form}, or the ARN.")
+            raise ProviderError(
+                f"{state.id[:200]!r} does not name a {self.words}.", f"Use {import_id_format}, or the ARN."
+            )
         for name, value in found.groupdict().items():
             setattr(state, name, value)
 
-    def import_id(self, state: AwsObject) -> str:
+    def import_id(self, state: AwsModel) -> str:
         return "/".join(reversed(self.address(state).values())) + (f"@{state.region}" if state.region else "")
 
     @property
@@ -79,10 +92,10 @@ def absence() -> Iterator[None]:
     """Raise NotFound for a missing object. Calls that have no such error report it as a failed validation."""
     try:
         yield
-    except CallError as error:
-        denied = re.search(r"does ?n.t exist|not found", error.message, re.IGNORECASE)
-        if error.code == "ResourceNotFoundException" or (error.code == "ValidationException" and denied):
-            raise NotFound(error.summary) from error
+    except ApiError as error:
+        denied = re.search(r"does ?n.t exist|not found", error.api_message, re.IGNORECASE)
+        if error.api_code == "ResourceNotFoundException" or (error.api_code == "ValidationException" and denied):
+            raise NotFoundError(error.summary) from error
         raise
 
 
@@ -95,14 +108,14 @@ def describe(service: Service, kind: Kind, **ids: str) -> Json:
 def once_reachable(service: Service, operation: str, **parameters: Any) -> Json:
     """Like `Service.once`, but repeated while EMR cannot reach the EKS cluster. EKS has no status to wait for."""
 
-    def unreachable(error: CallError) -> bool:
-        return not isinstance(error, Transient) and bool(_UNREACHABLE.search(error.message))
+    def unreachable(error: ApiError) -> bool:
+        return not isinstance(error, RetryableError) and bool(_UNREACHABLE.search(error.api_message))
 
     try:
         return service.ctx.retry(
-            lambda: service.once(operation, **parameters), on=CallError, when=unreachable, seconds=UNREACHABLE_SECONDS
+            lambda: service.once(operation, **parameters), on=ApiError, when=unreachable, seconds=UNREACHABLE_SECONDS
         )
-    except CallError as error:
+    except ApiError as error:
         if unreachable(error):
             error.detail = "Check that the EKS cluster is ACTIVE and has no update in progress, and try again."
         raise
@@ -110,7 +123,7 @@ def once_reachable(service: Service, operation: str, **parameters: Any) -> Json:
 
 def existing(cluster: Json) -> Json:
     if cluster["state"] in GOING:
-        raise Gone(f"The virtual cluster {cluster['id']} is {cluster['state']}.")
+        raise GoneError(f"The virtual cluster {cluster['id']} is {cluster['state']}.")
     return cluster
 
 
@@ -122,8 +135,8 @@ def cancel_run(service: Service, **ids: str) -> None:
     try:
         with absence():
             service.ctx.retry(lambda: once_reachable(service, "cancel_job_run", **ids))
-    except CallError as error:
-        if "not in a cancellable state" not in error.message:
+    except ApiError as error:
+        if "not in a cancellable state" not in error.api_message:
             raise
 
 
@@ -142,17 +155,17 @@ def terminate(ctx: Operation, service: Service, kind: Kind, **ids: str) -> None:
     def ended() -> Json | None:
         try:
             found = describe(service, kind, **ids)
-        except NotFound:
+        except NotFoundError:
             return {"state": "TERMINATED"}
         if found["state"] == before != "TERMINATED" and not caught_up():  # perhaps from before the delete
             return None
         return found if found["state"] in ("TERMINATED", BROKEN, ARRESTED) else None
 
     ctx.retry(ask)
-    caught_up = ctx.timer(STALE_SECONDS)
-    found = ctx.until(f"the {title} to go", ended)
+    caught_up = ctx.grace_period(STALE_SECONDS)
+    found = ctx.wait_until(f"the {title} to go", ended)
     if found["state"] == ARRESTED:
-        raise Problem(
+        raise ProviderError(
             f"EMR could not delete the {title}, which is {ARRESTED}: {reason(found) or 'it lacks permissions'}",
             "Restore EMR's access to the namespace, and destroy it again.",
         )
@@ -160,7 +173,7 @@ def terminate(ctx: Operation, service: Service, kind: Kind, **ids: str) -> None:
         summary = f"The {title} ended with errors: {reason(found) or 'no reason given'}"
         advice = "Check the EKS namespace and the load balancers for anything that it left."
         if before != BROKEN:
-            raise Problem(summary, f"{advice} Then destroy it again, which removes it from the state.")
+            raise ProviderError(summary, f"{advice} Then destroy it again, which removes it from the state.")
         ctx.warn(summary, advice)
 
 
@@ -174,13 +187,16 @@ class EmrResource(AwsResource[T]):
 
     def make(self, ctx: Context[T], new: T, request: Json) -> None:
         """Create the object and save its id. Every attempt has the same token, so they all name one object."""
-        service, request = self.service(ctx, new), request | self.tags.request(new) | {"clientToken": ctx.token}
+        service, request = (
+            self.service(ctx, new),
+            request | self.tags.request(new) | {"clientToken": ctx.idempotency_token},
+        )
         try:
-            made = ctx.once(new, send=lambda: once_reachable(service, f"create_{self.kind.noun}", **request))
-        except Unconfirmed as error:
+            made = ctx.send_once(new, send=lambda: once_reachable(service, f"create_{self.kind.noun}", **request))
+        except UnconfirmedRequestError as error:
             error.detail += (
                 f' The next refresh looks for the {self.kind.words} "{request["name"]}". Under Pulumi, look with '
-                f"`aws {SERVICE} list-{self.kind.noun.replace('_', '-')}s`, and import it as {self.import_form}."
+                f"`aws {SERVICE} list-{self.kind.noun.replace('_', '-')}s`, and import it as {self.import_id_format}."
             )
             raise
         new.id, new.arn = made["id"], made["arn"]
@@ -190,26 +206,26 @@ class EmrResource(AwsResource[T]):
         self.describe(ctx, old)
         self.tags.update(self.service(ctx, old), old.arn, old, new, lambda: self.describe(ctx, old))
 
-    def repeatable_name(self, new: T) -> str | None:
+    def non_unique_name(self, new: T) -> str | None:
         """EMR refuses a second virtual cluster in one namespace."""
         return None if self.kind is CLUSTER else getattr(new, "name")  # noqa: B009
 
-    def abandon(self, ctx: Context[T], made: T, old: T | None) -> bool:
+    def rollback(self, ctx: Context[T], made: T, old: T | None) -> bool:
         """A name need not be unique, so the next apply would make another."""
         if old is None:
-            ctx.visible(lambda: self.delete(ctx, made))
+            ctx.retry_not_found(lambda: self.delete(ctx, made))
         return old is None
 
-    def locate(self, state: T, import_id: str) -> None:
-        super().locate(state, import_id)
-        self.kind.locate(state, self.import_form)
+    def import_state(self, state: T, import_id: str) -> None:
+        super().import_state(state, import_id)
+        self.kind.locate(state, self.import_id_format)
 
     def import_id(self, state: T) -> str:
         return self.kind.import_id(state)
 
     def _made_unseen(self, ctx: Context[T], state: T) -> str:
         """The id of what a create that was never answered has made. No listing shows a token, so the time decides."""
-        name, doubt = getattr(state, "name"), ctx.doubt  # noqa: B009
+        name, doubt = getattr(state, "name"), ctx.pending_request  # noqa: B009
         with absence():
             listed = self.service(ctx, state).pages(
                 f"list_{self.kind.noun}s", self.kind.listed, **self.kind.within(state)
@@ -217,11 +233,11 @@ class EmrResource(AwsResource[T]):
         live = [each for each in listed if each.get("name") == name and each.get("state") not in GOING]
         near = [each for each in live if not doubt or each["createdAt"].timestamp() > doubt.since - CLOCK_SKEW]
         if not near:
-            raise NotFound(f"The {self.kind.words} {name} was never made.")
+            raise NotFoundError(f"The {self.kind.words} {name} was never made.")
 
-        def made_during(doubt: Doubt) -> list[Json]:
+        def made_during(doubt: PendingRequest) -> list[Json]:
             return [each for each in near if int(doubt.since) <= each["createdAt"].timestamp() <= doubt.until]
 
         found = next(iter(made_during(doubt) if doubt else ()), near[-1])
-        ctx.require_proof(found["arn"], lambda doubt: len(made_during(doubt)) == 1)
+        ctx.verify_pending_request(found["arn"], lambda doubt: len(made_during(doubt)) == 1)
         return str(found["id"])

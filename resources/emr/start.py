@@ -1,6 +1,6 @@
 """The action muster_emrcontainers_start_job_run."""
 
-from resources.common.aws import ACTION_REGION_DOC
+from resources.common.aws.base import ACTION_REGION_DOC
 from resources.common.runs.action import WAIT_DOC, RunAction
 from resources.emr.job_run import SparkRun, SparkRunResource
 from tfplugin import arg

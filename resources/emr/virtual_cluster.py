@@ -4,9 +4,9 @@ import contextlib
 from typing import ClassVar, Literal
 
 from resources.common import untracked
-from resources.common.aws import AwsObject, CheckDenied, courtesy, is_denied, safety_check
-from resources.common.mapping import Json, from_api, to_api
-from resources.common.writes import await_write
+from resources.common.aws.base import AwsModel, CheckDeniedError, best_effort, is_denied, safety_check
+from resources.common.aws.consistency import wait_for_write
+from resources.common.aws.mapping import Json, from_api, to_api
 from resources.emr.listing import BY_ID, ClusterFilter, Findable
 from resources.emr.service import (
     ARRESTED,
@@ -27,12 +27,12 @@ from resources.emr.service import (
     terminate,
 )
 from tfplugin import (
-    CallError,
+    ApiError,
     Context,
     Model,
-    NotFound,
+    NotFoundError,
     Plan,
-    Problem,
+    ProviderError,
     Timeouts,
     arg,
     between,
@@ -56,12 +56,16 @@ class EksInfo(Model):
     namespace: str = arg(
         "The Kubernetes namespace. It can hold one virtual cluster.",
         default="default",
-        check=matches(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", "up to 63 lower-case letters, digits and inner hyphens"),
+        validator=matches(
+            r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", "up to 63 lower-case letters, digits and inner hyphens"
+        ),
     )
     node_label: str = arg(
         "Runs jobs only on the nodes that have this label.",
         computed=True,
-        check=matches(r"[a-z0-9]([-a-z0-9]{0,62}[a-z0-9])?", "up to 64 lower-case letters, digits and inner hyphens"),
+        validator=matches(
+            r"[a-z0-9]([-a-z0-9]{0,62}[a-z0-9])?", "up to 64 lower-case letters, digits and inner hyphens"
+        ),
     )
 
 
@@ -70,29 +74,33 @@ class Info(Model):
 
 
 class ContainerProvider(Model):
-    id: str = arg("The EKS cluster's name.", check=matches(r"[0-9A-Za-z][\w-]{0,99}", "a cluster's name, not its ARN"))
+    id: str = arg(
+        "The EKS cluster's name.", validator=matches(r"[0-9A-Za-z][\w-]{0,99}", "a cluster's name, not its ARN")
+    )
     type: Literal["EKS"] = arg("The kind of cluster.")
     info: Info = block("The place in the cluster.", as_list=True)
 
 
 class Scheduler(Model):
     max_concurrent_job_runs: int | None = arg(
-        "How many runs go at once. Default: 1000.", default=None, implied=1000, check=between(1, 1000)
+        "How many runs go at once. Default: 1000.", default=None, null_means=1000, validator=between(1, 1000)
     )
-    max_in_queue_job_runs: int | None = arg("How many runs may wait.", default=None, check=between(1, 1000))
+    max_in_queue_job_runs: int | None = arg("How many runs may wait.", default=None, validator=between(1, 1000))
 
 
-class Cluster(AwsObject):
+class Cluster(AwsModel):
     """Registers a namespace of an EKS cluster with EMR, so that jobs can run in it."""
 
     UNTRACKED: ClassVar[tuple[str, ...]] = ("scheduler_configuration",)
 
-    name: str = arg("The virtual cluster's name, which need not be unique.", replace=True, check=check_name)
-    container_provider: ContainerProvider = block("Where jobs run.", as_list=True, replace=True)
-    security_configuration_id: str | None = arg(
-        "The id of an EMR security configuration.", computed=True, replace=True, check=check_id
+    name: str = arg(
+        "The virtual cluster's name, which need not be unique.", requires_replace=True, validator=check_name
     )
-    session_enabled: bool = arg("Allow interactive sessions.", computed=True, replace=True, implied=False)
+    container_provider: ContainerProvider = block("Where jobs run.", as_list=True, requires_replace=True)
+    security_configuration_id: str | None = arg(
+        "The id of an EMR security configuration.", computed=True, requires_replace=True, validator=check_id
+    )
+    session_enabled: bool = arg("Allow interactive sessions.", computed=True, requires_replace=True, null_means=False)
     scheduler_configuration: Scheduler | None = block(
         "Limits on job runs. Without this block, limits set elsewhere are left alone.", as_list=True
     )
@@ -109,18 +117,18 @@ class Cluster(AwsObject):
 class ClusterResource(Findable[Cluster], EmrResource[Cluster]):
     kind = CLUSTER
     moves_from = ("aws_emrcontainers_virtual_cluster",)
-    import_form = "VIRTUAL_CLUSTER_ID"
-    identity, filters = BY_ID, ClusterFilter
+    import_id_format = "VIRTUAL_CLUSTER_ID"
+    identity, list_config = BY_ID, ClusterFilter
     timeouts = Timeouts(create="20m", delete="90m")
 
-    def review(self, ctx: Context[Cluster], plan: Plan[Cluster]) -> None:
-        if not (old := plan.replaces):
+    def validate_plan(self, ctx: Context[Cluster], plan: Plan[Cluster]) -> None:
+        if not (old := plan.replaced):
             return
         wanted, other = clone(plan.config), None
-        with courtesy("read the virtual cluster"):
+        with best_effort("read the virtual cluster"):
             from_api(live := clone(old), self.describe(ctx, old))
             untracked.warn_of_dropped(ctx, f"The virtual cluster that replaces {old.id}", _dropped(live, wanted))
-        with courtesy("look at the new namespace"):
+        with best_effort("look at the new namespace"):
             self.service(ctx, wanted)
             other = self._holder(ctx, wanted) if _place(wanted) != _place(old) else None
         if other and other["state"] not in GOING:
@@ -132,18 +140,18 @@ class ClusterResource(Findable[Cluster], EmrResource[Cluster]):
             setattr(model, name, getattr(model, name))  # left unknown, they would cost a read
         try:
             self._make_once_granted(ctx, new)
-        except CallError as error:
-            if "already exists" not in error.message:
+        except ApiError as error:
+            if "already exists" not in error.api_message:
                 raise
             self._await_namespace(ctx, new, error)
             self._make_once_granted(ctx, new)
 
         def status() -> tuple[str, str]:
-            found = ctx.visible(lambda: self.describe(ctx, new))
+            found = ctx.retry_not_found(lambda: self.describe(ctx, new))
             new.arn, new.state = found["arn"], found["state"]
             return new.state, reason(found)
 
-        ctx.wait(f"the virtual cluster {new.id}", status, {"RUNNING"}, _STARTING)
+        ctx.wait_for_status(f"the virtual cluster {new.id}", status, {"RUNNING"}, _STARTING)
 
     def read(self, ctx: Context[Cluster], state: Cluster) -> None:
         found = existing(self.describe(ctx, state))
@@ -163,20 +171,20 @@ class ClusterResource(Findable[Cluster], EmrResource[Cluster]):
             limits = to_api(new.scheduler_configuration) if new.scheduler_configuration else {}
             service, request = self.service(ctx, old), {"id": old.id, "schedulerConfiguration": limits}
             ctx.retry(lambda: once_reachable(service, "update_virtual_cluster", **request))
-            await_write(ctx, lambda: self.describe(ctx, old), lambda found: not found or _has_limits(found, new))
+            wait_for_write(ctx, lambda: self.describe(ctx, old), lambda found: not found or _has_limits(found, new))
 
-    def abandon(self, ctx: Context[Cluster], made: Cluster, old: Cluster | None) -> bool:
+    def rollback(self, ctx: Context[Cluster], made: Cluster, old: Cluster | None) -> bool:
         """It stays: a namespace holds only one, so the next apply gives its import id."""
         return False
 
-    def takes_place_of(self, stored: Cluster, new: Cluster) -> bool:
+    def is_replacement_for(self, stored: Cluster, new: Cluster) -> bool:
         return _place(stored) == _place(new)
 
-    def review_destroy(self, ctx: Context[Cluster], old: Cluster) -> None:
+    def validate_destroy(self, ctx: Context[Cluster], old: Cluster) -> None:
         if old.force_destroy:
             ctx.warn(f"The live job runs and the endpoints of the virtual cluster {old.id} will be ended.")
             return
-        with courtesy("list the runs and endpoints"):
+        with best_effort("list the runs and endpoints"):
             if names := _names(*self._occupants(ctx, old)):
                 detail = f"The apply fails, and leaves it, unless this plan ends them too. {_CURE}"
                 ctx.warn(f"The virtual cluster {old.id} is in use: {names}.", detail)
@@ -187,12 +195,12 @@ class ClusterResource(Findable[Cluster], EmrResource[Cluster]):
         terminate(ctx, self.service(ctx, old), CLUSTER, id=old.id)
 
     def _make_once_granted(self, ctx: Context[Cluster], new: Cluster) -> None:
-        def unauthorized(error: CallError) -> bool:
-            return "Unauthorized to perform" in error.message
+        def unauthorized(error: ApiError) -> bool:
+            return "Unauthorized to perform" in error.api_message
 
         try:
-            ctx.retry(lambda: self.make(ctx, new, to_api(new)), on=CallError, when=unauthorized, seconds=GRANT_SECONDS)
-        except CallError as error:
+            ctx.retry(lambda: self.make(ctx, new, to_api(new)), on=ApiError, when=unauthorized, seconds=GRANT_SECONDS)
+        except ApiError as error:
             if unauthorized(error):
                 error.detail = "Give EMR access to the namespace: `eksctl create iamidentitymapping --service-name "
                 error.detail += f"{SERVICE}`, or an EKS access entry."
@@ -205,11 +213,11 @@ class ClusterResource(Findable[Cluster], EmrResource[Cluster]):
             try:
                 with safety_check(f"whether the virtual cluster {old.name} ({old.id}) is in use", _LISTING):
                     return self.service(ctx, old).pages(operation, key, states=states, virtualClusterId=old.id)
-            except CheckDenied:
+            except CheckDeniedError:
                 if not old.force_destroy:
                     raise
-            except CallError as error:
-                if error.status != 404 and error.code != "ResourceNotFoundException":
+            except ApiError as error:
+                if error.status != 404 and error.api_code != "ResourceNotFoundException":
                     raise
             return []
 
@@ -220,7 +228,7 @@ class ClusterResource(Findable[Cluster], EmrResource[Cluster]):
 
     def _empty(self, ctx: Context[Cluster], old: Cluster) -> None:
         service, within = self.service(ctx, old), {"virtualClusterId": old.id}
-        caught_up = ctx.timer(min(STALE_SECONDS, ctx.remaining / 4))
+        caught_up = ctx.grace_period(min(STALE_SECONDS, ctx.remaining / 4))
 
         def removable() -> tuple[list[Json], list[Json]] | None:
             """A listing may still show what this apply has just cancelled or deleted."""
@@ -228,19 +236,19 @@ class ClusterResource(Findable[Cluster], EmrResource[Cluster]):
             if old.force_destroy or not (names := _names(*found)):
                 return found
             if caught_up():
-                raise Problem(f"The virtual cluster {old.name} ({old.id}) is in use: {names}.", _CURE)
+                raise ProviderError(f"The virtual cluster {old.name} ({old.id}) is in use: {names}.", _CURE)
             return None
 
-        runs, endpoints = ctx.until(f"the runs and endpoints of {old.id}", removable)
+        runs, endpoints = ctx.wait_until(f"the runs and endpoints of {old.id}", removable)
         if not (runs or endpoints):
             return
         for run in (each for each in runs if each["state"] in LIVE_RUN):
-            with contextlib.suppress(NotFound):
+            with contextlib.suppress(NotFoundError):
                 cancel_run(service, id=run["id"], **within)
         for endpoint in (each for each in endpoints if each["state"] not in GOING):
-            with contextlib.suppress(NotFound):
+            with contextlib.suppress(NotFoundError):
                 terminate(ctx, service, ENDPOINT, id=endpoint["id"], **within)
-        ctx.until(f"the runs and endpoints of {old.id} to end", lambda: not any(self._occupants(ctx, old)) or None)
+        ctx.wait_until(f"the runs and endpoints of {old.id} to end", lambda: not any(self._occupants(ctx, old)) or None)
 
     def _holder(self, ctx: Context[Cluster], new: Cluster) -> Json | None:
         """The virtual cluster that has the namespace."""
@@ -252,21 +260,21 @@ class ClusterResource(Findable[Cluster], EmrResource[Cluster]):
                 return other
         return None
 
-    def _await_namespace(self, ctx: Context[Cluster], new: Cluster, refusal: CallError) -> None:
+    def _await_namespace(self, ctx: Context[Cluster], new: Cluster, refusal: ApiError) -> None:
         """Wait for a virtual cluster that is leaving the namespace. One that stays is a Problem."""
 
         def free() -> bool | None:
             try:
                 other = self._holder(ctx, new)
-            except CallError as error:
+            except ApiError as error:
                 if is_denied(error):
-                    raise Problem(refusal.summary, "Import that one, or use another namespace.") from error
+                    raise ProviderError(refusal.summary, "Import that one, or use another namespace.") from error
                 raise
             if other and other["state"] not in GOING:
                 raise _taken(new, other)
             return None if other else True
 
-        ctx.until(f'the namespace "{_place(new)[2]}" to be free', free)
+        ctx.wait_until(f'the namespace "{_place(new)[2]}" to be free', free)
 
 
 def _place(cluster: Cluster) -> tuple[str, str, str]:
@@ -279,9 +287,9 @@ def _has_limits(found: Json, wanted: Cluster) -> bool:
     return not differs(limits, wanted.scheduler_configuration or Scheduler())
 
 
-def _taken(new: Cluster, other: Json) -> Problem:
+def _taken(new: Cluster, other: Json) -> ProviderError:
     _, cluster, namespace = _place(new)
-    return Problem(
+    return ProviderError(
         f'The namespace "{namespace}" of {cluster} already has the virtual cluster {other["id"]}.',
         f'Import it with the id "{other["id"]}", or use another namespace. '
         "A replacement in the same namespace cannot use create_before_destroy.",

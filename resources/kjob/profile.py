@@ -4,11 +4,11 @@ from typing import Literal
 
 from resources.clients import Clients
 from resources.clients.kube import Cluster, Kube, Object
-from resources.common.kube_names import dns_label, dns_subdomain
-from resources.common.kube_objects import Named, ObjectResource
-from resources.common.mapping import from_api, to_api
+from resources.common.aws.mapping import from_api, to_api
+from resources.common.kube.names import dns_label, dns_subdomain
+from resources.common.kube.objects import ObjectModel, ObjectResource
 from resources.kjob import kinds
-from tfplugin import Context, DataSource, Model, Plan, Problem, arg, distinct, output, rule
+from tfplugin import Context, DataSource, Model, Plan, ProviderError, arg, config_validator, distinct, output
 
 Flag = Literal[
     "localqueue", "priority", "time", "pod-template-label", "pod-template-annotation",
@@ -44,26 +44,26 @@ class Mode(Model):
     template: str = arg(
         "The name of a template in the same namespace: a pod template for `Interactive`, a job template for `Job` "
         "and `Slurm`, a Ray job template for `RayJob`, and a Ray cluster template for `RayCluster`.",
-        check=dns_subdomain,
+        validator=dns_subdomain,
     )
     required_flags: list[Flag] | None = arg(
         "Up to 14 flags that every run must set, as kjobctl spells them.",
         default=None,
-        same=lambda first, second: sorted(first) == sorted(second),
+        semantic_equals=lambda first, second: sorted(first) == sorted(second),
     )
 
-    @rule
+    @config_validator
     def flags_fit(self) -> None:
         flags, allowed = self.required_flags or [], (*_EVERYWHERE, *_OWN_FLAGS[self.name])
         distinct(flags, "required flag")
         if len(flags) > MAX_FLAGS:
-            raise Problem(f"It has {len(flags)} flags.", f"The limit is {MAX_FLAGS}.", at="required_flags")
+            raise ProviderError(f"It has {len(flags)} flags.", f"The limit is {MAX_FLAGS}.", at="required_flags")
         for flag in flags:
             if flag not in allowed:
                 cause = f"The {self.name} mode has no flag {flag}, so no run could set it."
-                raise Problem(cause, f"Choose from: {', '.join(allowed)}.", at="required_flags")
+                raise ProviderError(cause, f"Choose from: {', '.join(allowed)}.", at="required_flags")
             if "raycluster" in flags and flag in ("localqueue", *_REPLICAS):
-                raise Problem(f"No run can set both raycluster and {flag}.", "Remove one.", at="required_flags")
+                raise ProviderError(f"No run can set both raycluster and {flag}.", "Remove one.", at="required_flags")
 
 
 def _distinct_modes(modes: list[Mode]) -> None:
@@ -76,43 +76,43 @@ def _bundle_names(names: list[str]) -> None:
     distinct(names, "bundle")
 
 
-class Profile(Named):
+class Profile(ObjectModel):
     """What kjob offers researchers under one name: the modes that they may launch, and the volumes that runs get."""
 
-    supported_modes: list[Mode] = arg("The modes, each at most once.", check=_distinct_modes)
+    supported_modes: list[Mode] = arg("The modes, each at most once.", validator=_distinct_modes)
     volume_bundles: list[str] | None = arg(
         "Names of volume bundles in the same namespace, added to each run in this order.",
         default=None,
-        check=_bundle_names,
+        validator=_bundle_names,
     )
 
 
 class ProfileResource(ObjectResource[Profile]):
     kind = kinds.APPLICATION_PROFILE
 
-    def content(self, model: Profile) -> Object:
+    def expand(self, model: Profile) -> Object:
         return {"spec": {"supportedModes": []} | to_api(model, "supported_modes", "volume_bundles")}
 
-    def absorb(self, state: Profile, live: Object) -> None:
+    def flatten(self, state: Profile, live: Object) -> None:
         from_api(state, live.get("spec", {}), "supported_modes", "volume_bundles")
 
-    def review(self, ctx: Context[Profile], plan: Plan[Profile]) -> None:
+    def validate_plan(self, ctx: Context[Profile], plan: Plan[Profile]) -> None:
         new = plan.new
-        if not plan.changed() or plan.replacing:
+        if not plan.changed() or plan.replace_attributes:
             return
         if len(new.name) > 63:
             ctx.warn("No run can use this profile: its name must fit a label.", "Use up to 63 characters.", at="name")
         elif any(mode.name == "Slurm" for mode in new.supported_modes) and not _can_name_service(new.name):
-            cure = "Use up to 49 characters, with a letter first and no dot."
-            ctx.warn("No Slurm run can use this profile: its name must start a Service's.", cure, at="name")
+            hint = "Use up to 49 characters, with a letter first and no dot."
+            ctx.warn("No Slurm run can use this profile: its name must start a Service's.", hint, at="name")
         wanted = [(_TEMPLATES[mode.name], mode.template) for mode in new.supported_modes]
         wanted += [(kinds.VOLUME_BUNDLE, name) for name in new.volume_bundles or ()]
-        for label in self.absent(ctx, wanted, new.namespace):
+        for label in self.find_missing(ctx, wanted, new.namespace):
             ctx.warn(
                 f"The profile {new.name} names {label}, which does not exist.",
                 "Runs that need it will fail. If this configuration makes it, refer to that resource's `name`.",
             )
-        super().review(ctx, plan)
+        super().validate_plan(ctx, plan)
 
 
 def _can_name_service(name: str) -> bool:
@@ -122,8 +122,8 @@ def _can_name_service(name: str) -> bool:
 class FoundProfile(Model):
     """An application profile that is in the cluster already."""
 
-    name: str = arg("The profile's name.", check=dns_subdomain)
-    namespace: str = arg("Its namespace.", default="default", check=dns_label)
+    name: str = arg("The profile's name.", validator=dns_subdomain)
+    namespace: str = arg("Its namespace.", default="default", validator=dns_label)
     id: str = output("Its namespace and name, as `NAMESPACE/NAME`.")
     uid: str = output("The identifier that the cluster gave it.")
     labels: dict[str, str] = output("All of its labels.")

@@ -6,10 +6,10 @@ import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from resources.common import quantity
 from resources.common.documents import Bare, clean, load_json, load_yaml
+from resources.common.kube import quantity
 from resources.kjob import defaults
-from tfplugin import Path, Problem, distinct, show_path
+from tfplugin import Path, ProviderError, distinct, show_path
 
 
 class Dialect(NamedTuple):
@@ -26,7 +26,7 @@ class Dialect(NamedTuple):
             _check_text(path, value)
             nested = path[-1] == "metadata" and len(path) > 1 and isinstance(value, dict)
             if nested and value and not self.keeps_metadata:
-                raise Problem(
+                raise ProviderError(
                     f"kjob's CRDs would silently drop {show_path(path)}.",
                     "Remove it. Set labels and annotations on this resource, or on a run for its pods.",
                 )
@@ -65,10 +65,10 @@ def job_rules(spec: Any) -> None:
     pod = _pod(spec, ("template", "spec"))
     if (policy := pod.get("restartPolicy")) not in ("Never", "OnFailure"):
         cause = "is missing" if policy is None else f"is {str(policy)[:80]!r}"
-        raise Problem(f"template.spec.restartPolicy {cause}.", "A Job needs Never or OnFailure, spelt just so.")
+        raise ProviderError(f"template.spec.restartPolicy {cause}.", "A Job needs Never or OnFailure, spelt just so.")
     for key in ("parallelism", "completions", "backoffLimit", "activeDeadlineSeconds", "ttlSecondsAfterFinished"):
         if type(count := spec.get(key, 0)) is not int or count < 0:
-            raise Problem(f"{key} is not a count.", "Use a whole number of at least 0, without quotes.")
+            raise ProviderError(f"{key} is not a count.", "Use a whole number of at least 0, without quotes.")
 
 
 def pod_rules(spec: Any) -> None:
@@ -91,17 +91,17 @@ def ray_job_rules(spec: Any) -> None:
 
 def volume_rules(volumes: Any) -> None:
     if not isinstance(volumes, list) or not volumes:
-        raise Problem("It is not a list of one or more volumes.", "Write what a Pod has under `volumes`.")
+        raise ProviderError("It is not a list of one or more volumes.", "Write what a Pod has under `volumes`.")
     distinct(_names(volumes, (), "name"), "volume name")
 
 
 def _top(spec: Any, kind: str) -> None:
     if not isinstance(spec, dict):
         cause = "It is empty." if spec is None else "It is not a mapping of keys to values."
-        raise Problem(cause, f"Give the text of a {kind}'s spec. To read a file, use file(PATH).")
+        raise ProviderError(cause, f"Give the text of a {kind}'s spec. To read a file, use file(PATH).")
     foreign = ("apiVersion", "kind", "spec", *(() if kind == "RayJob" else ("metadata",)))  # Ray's is for the job
     if outer := next((key for key in foreign if key in spec), None):
-        raise Problem(
+        raise ProviderError(
             f"It has the key {outer}, as a whole manifest does.", f"Give only what a {kind} has under `spec`."
         )
 
@@ -122,7 +122,7 @@ def _pod(document: Any, path: Path) -> Any:
             names += _names(document, (*path, key), "name")
             _names(document, (*path, key), "image")
     if not pod["containers"]:
-        raise Problem(f"{show_path((*path, 'containers'))} is empty.", "Add a container.")
+        raise ProviderError(f"{show_path((*path, 'containers'))} is empty.", "Add a container.")
     distinct(names, "container name")
     if "volumes" in pod:
         distinct(_names(document, (*path, "volumes"), "name"), "volume name")
@@ -139,11 +139,11 @@ def _at(document: Any, path: Path, kind: type) -> Any:
     if path:
         holder = _at(document, path[:-1], dict if isinstance(path[-1], str) else list)
         if isinstance(holder, dict) and holder.get(path[-1], "") == "":
-            raise Problem(f"{show_path(path)} is missing.", "Add it.")
+            raise ProviderError(f"{show_path(path)} is missing.", "Add it.")
         value = holder[path[-1]]
     if not isinstance(value, kind):
         form = {"dict": "a mapping", "list": "a list", "str": "text"}[kind.__name__]
-        raise Problem(f"{show_path(path)} is not {form}.", f"Give {form}.")
+        raise ProviderError(f"{show_path(path)} is not {form}.", f"Give {form}.")
     return value
 
 
@@ -158,7 +158,7 @@ def _check_text(path: Path, value: Any) -> None:
     argument = path[-2:-1] in (("command",), ("args",)) and isinstance(path[-1], int)
     variable = path[-3:-2] == ("env",) and path[-1] == "value"
     if (argument or variable or path[-2:-1] in (("nodeSelector",), ("rayStartParams",))) and not isinstance(value, str):
-        raise Problem(f"{show_path(path)} is not text.", "Put it in quotes.")
+        raise ProviderError(f"{show_path(path)} is not text.", "Put it in quotes.")
 
 
 def _is_json(text: str) -> bool:
@@ -169,8 +169,8 @@ def _load_braced(text: str) -> Any:
     """JSON is read without loading the YAML library. But YAML has braces too."""
     try:
         return load_json(text, bare=True)
-    except Problem:
-        with contextlib.suppress(Problem):
+    except ProviderError:
+        with contextlib.suppress(ProviderError):
             return load_yaml(text, bare=True)
         raise
 
@@ -196,12 +196,12 @@ def _plain(value: Any, path: Path, spell: Callable[[str], str]) -> Any:
     if _is_quantity(path):
         try:
             return spell(str(value))
-        except Problem as problem:
-            raise Problem(f"{show_path(path)}: {problem.summary}", problem.detail) from None
+        except ProviderError as problem:
+            raise ProviderError(f"{show_path(path)}: {problem.summary}", problem.detail) from None
     if isinstance(value, dict):
         return {str(k): _plain(item, (*path, str(k)), spell) for k, item in value.items() if item is not None}
     if isinstance(value, list):
         return [_plain(item, (*path, index), spell) for index, item in enumerate(value) if item is not None]
     if not (value is None or isinstance(value, str | int) or (isinstance(value, float) and math.isfinite(value))):
-        raise Problem(f"{show_path(path) or 'It'} is not a value that JSON has.", "Put it in quotes.")
+        raise ProviderError(f"{show_path(path) or 'It'} is not a value that JSON has.", "Put it in quotes.")
     return value

@@ -3,7 +3,7 @@
 from typing import Any, ClassVar, TypeVar
 
 from resources.clients.kube import Object
-from resources.common.kube_objects import Named, ObjectResource
+from resources.common.kube.objects import ObjectModel, ObjectResource
 from resources.kjob import defaults, kinds, specs
 from tfplugin import Context, Plan, arg
 
@@ -18,13 +18,13 @@ def _spec(kind: str, dialect: specs.Dialect, replace_when: str = "") -> Any:
     return arg(
         f"What a {kind} has under `spec`, as YAML or JSON text. Layout, the server's defaults and the spelling of "
         "quantities make no difference.",
-        check=dialect.check,
-        same=dialect.same,
-        replace_when=replace_when,
+        validator=dialect.check,
+        semantic_equals=dialect.same,
+        replace_doc=replace_when,
     )
 
 
-class Template(Named):
+class Template(ObjectModel):
     spec: str = arg("Each kind declares its own.")
 
 
@@ -58,19 +58,19 @@ T = TypeVar("T", bound=Template)
 class TemplateResource(ObjectResource[T]):
     dialect: ClassVar[specs.Dialect]
 
-    def content(self, model: T) -> Object:
+    def expand(self, model: T) -> Object:
         return {"template": {"spec": specs.parse(model.spec)}}
 
-    def absorb(self, state: T, live: Object) -> None:
+    def flatten(self, state: T, live: Object) -> None:
         state.spec = self.dialect.text(live.get("template", {}).get("spec", {}), state.spec)
 
 
 class RayTemplateResource(TemplateResource[T]):
-    def plan(self, ctx: Context[T], plan: Plan[T]) -> None:
-        super().plan(ctx, plan)
+    def modify_plan(self, ctx: Context[T], plan: Plan[T]) -> None:
+        super().modify_plan(ctx, plan)
         if plan.old and plan.changed("spec"):
             pairs = zip(_managers(plan.old.spec), _managers(plan.new.spec), strict=True)
-            plan.replace("spec", any(old and new and old != new for old, new in pairs))
+            plan.requires_replace("spec", any(old and new and old != new for old, new in pairs))
 
 
 def _managers(text: str) -> list[str | None]:
@@ -87,7 +87,7 @@ class PodTemplateResource(TemplateResource[PodTemplate]):
 
     def merge(self, live: Object, model: PodTemplate) -> Object:
         """Unlike the CRDs, this kind keeps the pod's own metadata, which `spec` cannot express."""
-        return live | {"template": live.get("template", {}) | self.content(model)["template"]}
+        return live | {"template": live.get("template", {}) | self.expand(model)["template"]}
 
 
 class RayJobTemplateResource(RayTemplateResource[RayJobTemplate]):

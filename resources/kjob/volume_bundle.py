@@ -3,32 +3,32 @@
 from typing import Literal
 
 from resources.clients.kube import Object
-from resources.common import quantity
-from resources.common.kube_objects import Named, ObjectResource
-from resources.common.mapping import from_api, to_api
+from resources.common.aws.mapping import from_api, to_api
+from resources.common.kube import quantity
+from resources.common.kube.objects import ObjectModel, ObjectResource
 from resources.kjob import defaults, kinds, specs
 from tfplugin import (
     Context,
     Model,
     Plan,
-    Problem,
+    ProviderError,
     arg,
     at_most_one,
+    config_validator,
     distinct,
     exactly_one,
     fields,
     length,
     matches,
-    rule,
 )
 
 VOLUMES = specs.Dialect(defaults.CRD, specs.volume_rules)
 
 
 class Mount(Model):
-    name: str = arg("The volume's name.", check=length(1))
-    mount_path: str = arg("Where it appears in each container.", check=length(1))
-    read_only: bool | None = arg("Mount it read-only.", default=None, implied=False)
+    name: str = arg("The volume's name.", validator=length(1))
+    mount_path: str = arg("Where it appears in each container.", validator=length(1))
+    read_only: bool | None = arg("Mount it read-only.", default=None, null_means=False)
     sub_path: str | None = arg("Mount only this path of the volume.", default=None)
     sub_path_expr: str | None = arg("Like `sub_path`, with `$(VARIABLE)` expanded.", default=None)
     mount_propagation: Literal["None", "HostToContainer", "Bidirectional"] | None = arg(
@@ -38,33 +38,35 @@ class Mount(Model):
         "Whether `read_only` covers mounts below this one.", default=None
     )
 
-    @rule
+    @config_validator
     def one_sub_path(self) -> None:
         at_most_one(self, "sub_path", "sub_path_expr")
 
 
 class KeyRef(Model):
-    name: str = arg("The object's name, in the same namespace.", check=length(1))
-    key: str = arg("The key that holds the value.", check=length(1))
-    optional: bool | None = arg("Start even if the object or key is missing.", default=None, implied=False)
+    name: str = arg("The object's name, in the same namespace.", validator=length(1))
+    key: str = arg("The key that holds the value.", validator=length(1))
+    optional: bool | None = arg("Start even if the object or key is missing.", default=None, null_means=False)
 
 
 class FieldRef(Model):
-    field_path: str = arg("The field, such as `metadata.name` or `status.podIP`.", check=length(1))
-    api_version: str | None = arg("The version of the path. Default: `v1`.", default=None, implied="v1")
+    field_path: str = arg("The field, such as `metadata.name` or `status.podIP`.", validator=length(1))
+    api_version: str | None = arg("The version of the path. Default: `v1`.", default=None, null_means="v1")
 
 
 class ResourceFieldRef(Model):
-    resource: str = arg("The request or limit, such as `limits.cpu`.", check=length(1))
+    resource: str = arg("The request or limit, such as `limits.cpu`.", validator=length(1))
     container_name: str | None = arg("Whose it is. Default: the container that gets the variable.", default=None)
-    divisor: str | None = arg("The unit, such as `1Mi`.", default=None, check=quantity.parse, same=quantity.same)
+    divisor: str | None = arg(
+        "The unit, such as `1Mi`.", default=None, validator=quantity.parse, semantic_equals=quantity.same
+    )
 
 
 class FileKeyRef(Model):
-    volume_name: str = arg("The volume that holds the file.", check=length(1))
-    path: str = arg("The file's path in the volume.", check=length(1))
-    key: str = arg("The variable's name in the file.", check=length(1))
-    optional: bool | None = arg("Start even if the file or key is missing.", default=None, implied=False)
+    volume_name: str = arg("The volume that holds the file.", validator=length(1))
+    path: str = arg("The file's path in the volume.", validator=length(1))
+    key: str = arg("The variable's name in the file.", validator=length(1))
+    optional: bool | None = arg("Start even if the file or key is missing.", default=None, null_means=False)
 
 
 class Source(Model):
@@ -74,24 +76,26 @@ class Source(Model):
     resource_field_ref: ResourceFieldRef | None = arg("A container's request or limit.", default=None)
     file_key_ref: FileKeyRef | None = arg("A line of an environment file.", default=None)
 
-    @rule
+    @config_validator
     def one_source(self) -> None:
         exactly_one(self, *fields(self))
 
 
 class Variable(Model):
-    name: str = arg("The variable's name.", check=matches(r"[ -<>-~]+", "printable ASCII characters other than '='"))
+    name: str = arg(
+        "The variable's name.", validator=matches(r"[ -<>-~]+", "printable ASCII characters other than '='")
+    )
     value: str | None = arg("Its value. Anyone who may read the bundle sees it.", default=None)
     value_from: Source | None = arg("Where its value comes from instead. Set one of the fields.", default=None)
 
-    @rule
+    @config_validator
     def one_value(self) -> None:
         at_most_one(self, "value", "value_from")
 
 
 def _mounts(mounts: list[Mount]) -> None:
     if not mounts:
-        raise Problem("It is empty.", "Give at least one mount.")
+        raise ProviderError("It is empty.", "Give at least one mount.")
     distinct((mount.mount_path for mount in mounts), "mount_path")
 
 
@@ -99,27 +103,29 @@ def _variables(variables: list[Variable]) -> None:
     distinct((variable.name for variable in variables), "variable")
 
 
-class Bundle(Named):
+class Bundle(ObjectModel):
     """Volumes for the pods of a profile's runs, with mounts and variables for every container and init container."""
 
-    volumes: str = arg("What a Pod has under `volumes`, as YAML or JSON text.", check=VOLUMES.check, same=VOLUMES.same)
-    container_volume_mounts: list[Mount] = arg("One or more mounts, each at a path of its own.", check=_mounts)
-    env_vars: list[Variable] | None = arg("Environment variables, in order.", default=None, check=_variables)
+    volumes: str = arg(
+        "What a Pod has under `volumes`, as YAML or JSON text.", validator=VOLUMES.check, semantic_equals=VOLUMES.same
+    )
+    container_volume_mounts: list[Mount] = arg("One or more mounts, each at a path of its own.", validator=_mounts)
+    env_vars: list[Variable] | None = arg("Environment variables, in order.", default=None, validator=_variables)
 
 
 class BundleResource(ObjectResource[Bundle]):
     kind = kinds.VOLUME_BUNDLE
 
-    def content(self, model: Bundle) -> Object:
+    def expand(self, model: Bundle) -> Object:
         return {"spec": {"volumes": specs.parse(model.volumes)} | to_api(model, "container_volume_mounts", "env_vars")}
 
-    def absorb(self, state: Bundle, live: Object) -> None:
+    def flatten(self, state: Bundle, live: Object) -> None:
         spec = specs.as_sent(live.get("spec", {}))
         state.volumes = VOLUMES.text(spec.get("volumes", []), state.volumes)
         from_api(state, spec, "container_volume_mounts", "env_vars")
 
-    def review(self, ctx: Context[Bundle], plan: Plan[Bundle]) -> None:
-        super().review(ctx, plan)
+    def validate_plan(self, ctx: Context[Bundle], plan: Plan[Bundle]) -> None:
+        super().validate_plan(ctx, plan)
         if plan.changed("volumes", "container_volume_mounts"):
             names = {volume["name"] for volume in specs.parse(plan.new.volumes)}
             for index, mount in enumerate(plan.new.container_volume_mounts):

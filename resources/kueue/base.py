@@ -4,11 +4,23 @@ import contextlib
 from typing import Any, Literal, TypeVar
 
 from resources.clients.kube import Kind, Object, condition, why
-from resources.common.kube_objects import ClusterWide, N, Named, ObjectResource, scope
-from resources.common.mapping import from_api, mapped, to_api
+from resources.common.aws.mapping import from_api, mapped, to_api
+from resources.common.kube.objects import ClusterObjectModel, N, ObjectModel, ObjectResource, scope
 from resources.kueue import versions
 from resources.kueue.quotas import FairSharing
-from tfplugin import Cancelled, Context, Model, Plan, Problem, TimedOut, Timeouts, arg, differs, fields, output
+from tfplugin import (
+    Cancelled,
+    Context,
+    Model,
+    OperationTimeoutError,
+    Plan,
+    ProviderError,
+    Timeouts,
+    arg,
+    differs,
+    fields,
+    output,
+)
 
 SILENT_SECONDS = 15
 """For how long a new queue may have no status before Kueue counts as not running."""
@@ -32,24 +44,24 @@ class SpecResource(ObjectResource[N]):
 
     timeouts = Timeouts(create="2m", update="2m", delete="5m")
 
-    def content(self, model: N) -> Object:
+    def expand(self, model: N) -> Object:
         return {"spec": to_api(model, *self._own(model))}
 
-    def absorb(self, state: N, live: Object) -> None:
+    def flatten(self, state: N, live: Object) -> None:
         from_api(state, _as_text(versions.spec_of(live)), *self._own(state))
 
     def merge(self, live: Object, model: N) -> Object:
         ours = {key for _, key in mapped(type(model), self._own(model))}
         rest = {key: value for key, value in versions.spec_of(live).items() if key not in ours}
-        return live | {"spec": rest | self.content(model)["spec"]}
+        return live | {"spec": rest | self.expand(model)["spec"]}
 
-    def in_version(self, body: Object) -> Object:
+    def convert_to_version(self, body: Object) -> Object:
         return versions.as_served(body)
 
     def listed(self, ctx: Context[N], kind: Kind) -> list[Object]:
         """From every namespace. Empty if the cluster does not tell."""
-        with contextlib.suppress(Problem):
-            return self.kube(ctx, courtesy=True).list(kind, None)
+        with contextlib.suppress(ProviderError):
+            return self.kube(ctx, best_effort=True).list(kind, None)
         return []
 
     def _own(self, model: N) -> list[str]:
@@ -66,11 +78,11 @@ class Queue(Model):
     inactive_reason: str | None = output("Why it is not `active`. Otherwise null.")
 
 
-class WideQueue(ClusterWide, Queue):
+class WideQueue(ClusterObjectModel, Queue):
     pass
 
 
-class NamedQueue(Named, Queue):
+class NamedQueue(ObjectModel, Queue):
     pass
 
 
@@ -98,35 +110,35 @@ class QueueResource(SpecResource[Q]):
     def is_stopped_on_purpose(self, ctx: Context[Q], state: Q) -> bool:
         return state.stop_policy != "None"
 
-    def absorb(self, state: Q, live: Object) -> None:
+    def flatten(self, state: Q, live: Object) -> None:
         declared = state.fair_sharing
-        super().absorb(state, live)
+        super().flatten(state, live)
         state.fair_sharing = unless_default(state.fair_sharing or (declared and FairSharing()), declared)
         activity(state, live)
 
-    def review(self, ctx: Context[Q], plan: Plan[Q]) -> None:
+    def validate_plan(self, ctx: Context[Q], plan: Plan[Q]) -> None:
         if plan.old and plan.changed("stop_policy") and plan.new.stop_policy == "HoldAndDrain":
             admitted = self.counts(ctx, plan.old).get("admittedWorkloads")
             running = "its Workloads" if admitted is None else counted(admitted, "admitted")
             if admitted != 0:
                 detail = "Their Pods are deleted, and start again once the queue admits them. Hold lets them finish."
                 ctx.warn(f"{self.kind.name} {plan.old.id} will evict {running}.", detail, at="stop_policy")
-        super().review(ctx, plan)
+        super().validate_plan(ctx, plan)
 
     def counts(self, ctx: Context[Q], state: Q) -> Object:
         """The queue's status. Empty if the cluster does not tell."""
-        with contextlib.suppress(Problem):
-            return self.kube(ctx, courtesy=True).get(self.kind, scope(state), state.name).get("status") or {}
+        with contextlib.suppress(ProviderError):
+            return self.kube(ctx, best_effort=True).get(self.kind, scope(state), state.name).get("status") or {}
         return {}
 
-    def written(self, ctx: Context[Q], new: Q, live: Object) -> None:
+    def after_write(self, ctx: Context[Q], new: Q, live: Object) -> None:
         activity(new, live)
         if not new.wait:
             return
-        label, silent = f"{self.kind.name} {new.id}", ctx.timer(SILENT_SECONDS)
+        label, silent = f"{self.kind.name} {new.id}", ctx.grace_period(SILENT_SECONDS)
 
         def settled() -> bool | None:
-            now = ctx.visible(lambda: self._get(ctx, new))
+            now = ctx.retry_not_found(lambda: self._get(ctx, new))
             found = activity(new, now)
             if not found:
                 return False if silent() else None
@@ -134,11 +146,11 @@ class QueueResource(SpecResource[Q]):
             return True if current and (new.active or self.is_stopped_on_purpose(ctx, new)) else None
 
         try:
-            if not ctx.until(f"{label} to be active", settled, longest=2):
+            if not ctx.wait_until(f"{label} to be active", settled, longest=2):
                 ctx.warn(f"Kueue has not taken up {label}.", "It admits nothing until Kueue's controller runs.")
-        except (TimedOut, Cancelled) as error:
+        except (OperationTimeoutError, Cancelled) as error:
             ctx.save(new)
             if not new.inactive_reason:
                 raise
-            cure = "Make what it lacks, and refer to that resource so that it comes first. Or set wait = false."
-            raise Problem(f"{label} is not active: {new.inactive_reason}", cure) from error
+            hint = "Make what it lacks, and refer to that resource so that it comes first. Or set wait = false."
+            raise ProviderError(f"{label} is not active: {new.inactive_reason}", hint) from error

@@ -3,12 +3,12 @@
 from typing import ClassVar, Literal
 
 from resources.clients.kube import CLUSTER_QUEUE, RESOURCE_FLAVOR, WORKLOAD, Object, condition
-from resources.common.kube_names import dns_subdomain
-from resources.common.kube_objects import ClusterWideResource
-from resources.common.mapping import Names, from_api
+from resources.common.aws.mapping import Names, from_api
+from resources.common.kube.names import dns_subdomain
+from resources.common.kube.objects import ClusterObjectResource
 from resources.kueue import quotas, versions
 from resources.kueue.base import IN_USE, QueueResource, WideQueue, counted, unless_default
-from tfplugin import Context, Plan, Problem, arg, distinct, length, rule
+from tfplugin import Context, Plan, ProviderError, arg, config_validator, distinct, length
 
 MAX_IN_ALL = 256
 MAX_NAMED = 10
@@ -23,15 +23,15 @@ class ClusterQueue(WideQueue):
         "The namespaces that may use it: `{}` is all of them. A new queue must have it, since Kueue admits nothing "
         "to a queue without one.",
         default=None,
-        needed=True,
+        documented_required=True,
     )
     resource_groups: list[quotas.ResourceGroup] | None = arg(
         "Its quotas, in up to 16 groups. A resource or a flavor is in one group only.",
         default=None,
-        check=length(0, 16),
+        validator=length(0, 16),
     )
     cohort_name: str | None = arg(
-        "The cohort whose queues lend each other what they do not use.", default=None, check=dns_subdomain
+        "The cohort whose queues lend each other what they do not use.", default=None, validator=dns_subdomain
     )
     queueing_strategy: Literal["BestEffortFIFO", "StrictFIFO"] = arg(
         "With `StrictFIFO`, a Workload that does not fit holds up those behind it.", default="BestEffortFIFO"
@@ -39,7 +39,7 @@ class ClusterQueue(WideQueue):
     preemption: quotas.Preemption | None = arg("Who gives way to whom. Default: nobody.", default=None)
     flavor_fungibility: quotas.Fungibility | None = arg("When to try the next flavor.", default=None)
     admission_checks: list[quotas.AdmissionCheck] | None = arg(
-        "Up to 64 checks that a Workload must pass once it has quota.", default=None, check=length(0, 64)
+        "Up to 64 checks that a Workload must pass once it has quota.", default=None, validator=length(0, 64)
     )
     admission_scope: quotas.AdmissionScope | None = arg("Fair sharing among its local queues.", default=None)
 
@@ -47,52 +47,56 @@ class ClusterQueue(WideQueue):
     def flavors(self) -> list[str]:
         return [flavor.name for group in self.resource_groups or () for flavor in group.flavors]
 
-    @rule
+    @config_validator
     def groups_are_apart(self) -> None:
         covered = [name for group in self.resource_groups or () for name in group.covered_resources]
         for what, found in ("resource", covered), ("flavor", self.flavors):
             try:
                 distinct(found, what)
                 length(0, MAX_IN_ALL)(found)
-            except Problem as problem:
+            except ProviderError as problem:
                 cause = problem.summary.replace("elements", f"{what}s")
-                raise Problem(cause, problem.detail, at="resource_groups") from None
+                raise ProviderError(cause, problem.detail, at="resource_groups") from None
 
-    @rule
+    @config_validator
     def limits_need_a_cohort(self) -> None:
         for g, group in enumerate(() if self.cohort_name else self.resource_groups or ()):
             for f, flavor in enumerate(group.flavors):
                 for r, quota in enumerate(flavor.resources):
                     if name := next((it for it in ("borrowing_limit", "lending_limit") if getattr(quota, it)), None):
                         at = "resource_groups", g, "flavors", f, "resources", r, name
-                        raise Problem("The queue is in no cohort.", "Remove it, or set cohort_name.", at=at)
+                        raise ProviderError("The queue is in no cohort.", "Remove it, or set cohort_name.", at=at)
 
-    @rule
+    @config_validator
     def checks_name_its_flavors(self) -> None:
         checks = self.admission_checks or ()
         for index, check in enumerate(checks):
             if check.name in (each.name for each in checks[:index]):
-                raise Problem(f"{check.name} appears twice.", "Remove one.", at=("admission_checks", index, "name"))
+                raise ProviderError(
+                    f"{check.name} appears twice.", "Remove one.", at=("admission_checks", index, "name")
+                )
             if other := next((name for name in check.on_flavors or () if name not in self.flavors), None):
-                cure = f"Use some of: {', '.join(self.flavors) or 'none'}."
-                raise Problem(f"The queue has no flavor {other}.", cure, at=("admission_checks", index, "on_flavors"))
+                hint = f"Use some of: {', '.join(self.flavors) or 'none'}."
+                raise ProviderError(
+                    f"The queue has no flavor {other}.", hint, at=("admission_checks", index, "on_flavors")
+                )
 
 
-class ClusterQueueResource(ClusterWideResource[ClusterQueue], QueueResource[ClusterQueue]):
+class ClusterQueueResource(ClusterObjectResource[ClusterQueue], QueueResource[ClusterQueue]):
     kind = CLUSTER_QUEUE
 
-    def content(self, model: ClusterQueue) -> Object:
-        spec = super().content(model)["spec"]
+    def expand(self, model: ClusterQueue) -> Object:
+        spec = super().expand(model)["spec"]
         if model.namespace_selector is not None:
             spec.setdefault("namespaceSelector", {})
         if checks := spec.get("admissionChecksStrategy"):
             spec["admissionChecksStrategy"] = {"admissionChecks": checks}
         return {"spec": spec}
 
-    def absorb(self, state: ClusterQueue, live: Object) -> None:
+    def flatten(self, state: ClusterQueue, live: Object) -> None:
         spec, preemption, fungibility = versions.spec_of(live), state.preemption, state.flavor_fungibility
         spec["admissionChecksStrategy"] = spec.get("admissionChecksStrategy", {}).get("admissionChecks")
-        super().absorb(state, live | {"spec": spec})
+        super().flatten(state, live | {"spec": spec})
         state.namespace_selector = quotas.Selector() if "namespaceSelector" in spec else None
         if state.namespace_selector is not None:
             from_api(state.namespace_selector, spec["namespaceSelector"])
@@ -102,26 +106,26 @@ class ClusterQueueResource(ClusterWideResource[ClusterQueue], QueueResource[Clus
         state.preemption = unless_default(found, preemption)
         state.flavor_fungibility = unless_default(state.flavor_fungibility, fungibility)
 
-    def takes_place_of(self, stored: ClusterQueue, new: ClusterQueue) -> bool:
+    def is_replacement_for(self, stored: ClusterQueue, new: ClusterQueue) -> bool:
         return stored.name == new.name
 
-    def review(self, ctx: Context[ClusterQueue], plan: Plan[ClusterQueue]) -> None:
+    def validate_plan(self, ctx: Context[ClusterQueue], plan: Plan[ClusterQueue]) -> None:
         new = plan.new
         if plan.changed("namespace_selector") and new.namespace_selector is None:
             cause = f"The cluster queue {new.name} has no namespace_selector, so it will admit nothing."
-            cure = "Set namespace_selector = {} to admit every namespace. To pause a queue, use stop_policy."
-            if not (plan.old or plan.replaces or plan.restores):  # refusing a stored one would block its destroy
-                raise Problem(cause, cure, at="namespace_selector")
-            ctx.warn(cause, cure, at="namespace_selector")
-        if plan.changed("resource_groups") and not plan.replacing:
-            for label in self.absent(ctx, [(RESOURCE_FLAVOR, name) for name in new.flavors], None):
+            hint = "Set namespace_selector = {} to admit every namespace. To pause a queue, use stop_policy."
+            if not (plan.old or plan.replaced or plan.recreates):  # refusing a stored one would block its destroy
+                raise ProviderError(cause, hint, at="namespace_selector")
+            ctx.warn(cause, hint, at="namespace_selector")
+        if plan.changed("resource_groups") and not plan.replace_attributes:
+            for label in self.find_missing(ctx, [(RESOURCE_FLAVOR, name) for name in new.flavors], None):
                 ctx.warn(
                     f"The cluster queue {new.name} names {label}, which does not exist.",
                     "It is inactive without it. If this configuration makes it, refer to that resource's `name`.",
                 )
-        super().review(ctx, plan)
+        super().validate_plan(ctx, plan)
 
-    def review_destroy(self, ctx: Context[ClusterQueue], old: ClusterQueue) -> None:
+    def validate_destroy(self, ctx: Context[ClusterQueue], old: ClusterQueue) -> None:
         status = self.counts(ctx, old)
         if (holding := status.get("reservingWorkloads", 0)) or status.get("pendingWorkloads"):
             pending = counted(status.get("pendingWorkloads", 0), "pending")
@@ -130,15 +134,15 @@ class ClusterQueueResource(ClusterWideResource[ClusterQueue], QueueResource[Clus
                 "Its delete waits until the admitted ones have ended. Meanwhile and afterwards, none is admitted.",
             )
 
-    def written(self, ctx: Context[ClusterQueue], new: ClusterQueue, live: Object) -> None:
+    def after_write(self, ctx: Context[ClusterQueue], new: ClusterQueue, live: Object) -> None:
         if new.cohort_name and "cohortName" not in versions.spec_of(live):
-            cure = "Kueue's CRDs lack their conversion webhook. Install Kueue whole, or have the CRD store v1beta2."
-            raise Problem(f"The cluster dropped the cohort of {new.name}.", cure, at="cohort_name")
-        super().written(ctx, new, live)
+            hint = "Kueue's CRDs lack their conversion webhook. Install Kueue whole, or have the CRD store v1beta2."
+            raise ProviderError(f"The cluster dropped the cohort of {new.name}.", hint, at="cohort_name")
+        super().after_write(ctx, new, live)
 
-    def holder(self, ctx: Context[ClusterQueue], live: Object) -> str:
+    def explain_finalizers(self, ctx: Context[ClusterQueue], live: Object) -> str:
         if IN_USE not in live["metadata"].get("finalizers", ()):
-            return super().holder(ctx, live)
+            return super().explain_finalizers(ctx, live)
         holding = [
             f"{each['metadata']['namespace']}/{each['metadata']['name']}"
             for each in self.listed(ctx, WORKLOAD)

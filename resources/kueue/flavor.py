@@ -3,10 +3,10 @@
 from typing import Literal
 
 from resources.clients.kube import CLUSTER_QUEUE, RESOURCE_FLAVOR, Object
-from resources.common.kube_names import dns_subdomain, label_value, qualified_name, valid_labels
-from resources.common.kube_objects import ClusterWide, ClusterWideResource
+from resources.common.kube.names import dns_subdomain, label_value, qualified_name, valid_labels
+from resources.common.kube.objects import ClusterObjectModel, ClusterObjectResource
 from resources.kueue.base import IN_USE, SpecResource
-from tfplugin import Context, Model, Plan, Problem, arg, clone, differs, distinct, length, rule
+from tfplugin import Context, Model, Plan, ProviderError, arg, clone, config_validator, differs, distinct, length
 
 Effect = Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
 MAX_EACH = 8
@@ -17,28 +17,30 @@ _WAY_OUT = "Take it out of the queue first, in an apply of its own."
 
 
 class Taint(Model):
-    key: str = arg("The taint's key.", check=qualified_name)
-    value: str | None = arg("Its value.", default=None, check=label_value)
+    key: str = arg("The taint's key.", validator=qualified_name)
+    value: str | None = arg("Its value.", default=None, validator=label_value)
     effect: Effect = arg("Its effect.")
 
 
 class Toleration(Model):
-    key: str | None = arg("The taint's key. With `Exists`, null is every key.", default=None, check=qualified_name)
+    key: str | None = arg("The taint's key. With `Exists`, null is every key.", default=None, validator=qualified_name)
     operator: Literal["Equal", "Exists"] = arg(
         "How the taint's value is compared. `Exists` matches any value.", default="Equal"
     )
-    value: str | None = arg("The taint's value.", default=None, check=label_value)
+    value: str | None = arg("The taint's value.", default=None, validator=label_value)
     effect: Effect | None = arg("The taint's effect. Null is every effect.", default=None)
     toleration_seconds: int | None = arg("For `NoExecute`: how long the Pod stays on the node.", default=None)
 
-    @rule
+    @config_validator
     def is_coherent(self) -> None:
         if not self.key and self.operator != "Exists":
-            raise Problem("It is missing.", 'Set it, or set operator = "Exists".', at="key")
+            raise ProviderError("It is missing.", 'Set it, or set operator = "Exists".', at="key")
         if self.value and self.operator == "Exists":
-            raise Problem("The operator Exists takes none.", "Remove it.", at="value")
+            raise ProviderError("The operator Exists takes none.", "Remove it.", at="value")
         if self.toleration_seconds is not None and self.effect != "NoExecute":
-            raise Problem("It is only for the effect NoExecute.", "Remove it, or set that.", at="toleration_seconds")
+            raise ProviderError(
+                "It is only for the effect NoExecute.", "Remove it, or set that.", at="toleration_seconds"
+            )
 
 
 def _labels(labels: dict[str, str]) -> None:
@@ -51,51 +53,51 @@ def _taints(taints: list[Taint]) -> None:
     distinct((f"{each.key}:{each.effect}" for each in taints), "taint")
 
 
-class Flavor(ClusterWide):
+class Flavor(ClusterObjectModel):
     """A kind of node, such as those with one type of GPU. With only a name, it is any node."""
 
     node_labels: dict[str, str] | None = arg(
         "Up to 8 labels of its nodes. Kueue adds them to the node selector of what it admits.",
         default=None,
-        check=_labels,
-        replace_when=_HAS_A_TOPOLOGY,
+        validator=_labels,
+        replace_doc=_HAS_A_TOPOLOGY,
     )
     node_taints: list[Taint] | None = arg(
-        "Up to 8 taints of its nodes, which a Workload must tolerate to get it.", default=None, check=_taints
+        "Up to 8 taints of its nodes, which a Workload must tolerate to get it.", default=None, validator=_taints
     )
     tolerations: list[Toleration] | None = arg(
         "Up to 8 tolerations that Kueue adds to what it admits.",
         default=None,
-        check=length(0, MAX_EACH),
-        replace_when=_HAS_A_TOPOLOGY,
+        validator=length(0, MAX_EACH),
+        replace_doc=_HAS_A_TOPOLOGY,
     )
     topology_name: str | None = arg(
-        "A Topology, for topology-aware scheduling.", default=None, check=dns_subdomain, replace_when=_HAS_A_TOPOLOGY
+        "A Topology, for topology-aware scheduling.", default=None, validator=dns_subdomain, replace_doc=_HAS_A_TOPOLOGY
     )
 
-    @rule
+    @config_validator
     def a_topology_has_nodes(self) -> None:
         if self.topology_name and not self.node_labels:
-            raise Problem("A flavor with a topology needs a label.", "Give at least one.", at="node_labels")
+            raise ProviderError("A flavor with a topology needs a label.", "Give at least one.", at="node_labels")
 
 
-class FlavorResource(ClusterWideResource[Flavor], SpecResource[Flavor]):
+class FlavorResource(ClusterObjectResource[Flavor], SpecResource[Flavor]):
     kind = RESOURCE_FLAVOR
 
-    def plan(self, ctx: Context[Flavor], plan: Plan[Flavor]) -> None:
+    def modify_plan(self, ctx: Context[Flavor], plan: Plan[Flavor]) -> None:
         for name in _FIXED_BY_A_TOPOLOGY if plan.old and plan.old.topology_name else ():
-            plan.replace(name)
-        super().plan(ctx, plan)
+            plan.requires_replace(name)
+        super().modify_plan(ctx, plan)
 
     def merge(self, live: Object, model: Flavor) -> Object:
         """Fixed tolerations must go back as they are spelt, which may be without the default operator."""
-        self.absorb(held := clone(model), live)
+        self.flatten(held := clone(model), live)
         merged = super().merge(live, model)
         if model.tolerations and not differs(held, model, "tolerations"):
             merged["spec"]["tolerations"] = live["spec"]["tolerations"]
         return merged
 
-    def review_destroy(self, ctx: Context[Flavor], old: Flavor) -> None:
+    def validate_destroy(self, ctx: Context[Flavor], old: Flavor) -> None:
         if users := self._users(ctx, old.name):
             same_apply = "" if ctx.replacing else " That is no matter if this plan destroys them too."
             ctx.warn(
@@ -103,9 +105,9 @@ class FlavorResource(ClusterWideResource[Flavor], SpecResource[Flavor]):
                 f"The apply would wait for that, and then fail. {_WAY_OUT}{same_apply}",
             )
 
-    def holder(self, ctx: Context[Flavor], live: Object) -> str:
+    def explain_finalizers(self, ctx: Context[Flavor], live: Object) -> str:
         if IN_USE not in live["metadata"].get("finalizers", ()):
-            return super().holder(ctx, live)
+            return super().explain_finalizers(ctx, live)
         if users := self._users(ctx, live["metadata"]["name"]):
             return f"Kueue keeps it while the cluster queue(s) {users} name it. {_WAY_OUT}"
         return f"Kueue keeps it, by the finalizer {IN_USE}, while a cluster queue names it. Check that Kueue runs."

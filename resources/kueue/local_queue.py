@@ -3,33 +3,33 @@
 import contextlib
 
 from resources.clients.kube import CLUSTER_QUEUE, LOCAL_QUEUE
-from resources.common.kube_names import dns_subdomain
+from resources.common.kube.names import dns_subdomain
 from resources.kueue.base import NamedQueue, QueueResource, counted
-from tfplugin import Context, Plan, Problem, arg
+from tfplugin import Context, Plan, ProviderError, arg
 
 
 class LocalQueue(NamedQueue):
     """The queue that a run names as its `localqueue`, and an sbatch script as its partition."""
 
-    cluster_queue: str = arg("The cluster queue whose quota it uses.", replace=True, check=dns_subdomain)
+    cluster_queue: str = arg("The cluster queue whose quota it uses.", requires_replace=True, validator=dns_subdomain)
 
 
 class LocalQueueResource(QueueResource[LocalQueue]):
     kind = LOCAL_QUEUE
 
-    def review(self, ctx: Context[LocalQueue], plan: Plan[LocalQueue]) -> None:
+    def validate_plan(self, ctx: Context[LocalQueue], plan: Plan[LocalQueue]) -> None:
         new = plan.new
         if plan.old is None:
             if len(new.name) > 63:
                 ctx.warn("No run can use this queue: its name must fit a label.", "Use up to 63 characters.", at="name")
-            for label in self.absent(ctx, [(CLUSTER_QUEUE, new.cluster_queue)], None):
+            for label in self.find_missing(ctx, [(CLUSTER_QUEUE, new.cluster_queue)], None):
                 ctx.warn(
                     f"The local queue {new.name} names {label}, which does not exist.",
                     "It is inactive without it. If this configuration makes it, refer to that resource's `name`.",
                 )
-        super().review(ctx, plan)
+        super().validate_plan(ctx, plan)
 
-    def review_destroy(self, ctx: Context[LocalQueue], old: LocalQueue) -> None:
+    def validate_destroy(self, ctx: Context[LocalQueue], old: LocalQueue) -> None:
         if pending := self.counts(ctx, old).get("pendingWorkloads"):
             detail = "They wait until a queue of this name exists again. Admitted ones go on."
             ctx.warn(f"The local queue {old.id} has {counted(pending, 'pending')}.", detail)
@@ -37,8 +37,8 @@ class LocalQueueResource(QueueResource[LocalQueue]):
     def is_stopped_on_purpose(self, ctx: Context[LocalQueue], state: LocalQueue) -> bool:
         if super().is_stopped_on_purpose(ctx, state):
             return True
-        with contextlib.suppress(Problem):
-            spec = self.kube(ctx, courtesy=True).get(CLUSTER_QUEUE, None, state.cluster_queue).get("spec") or {}
+        with contextlib.suppress(ProviderError):
+            spec = self.kube(ctx, best_effort=True).get(CLUSTER_QUEUE, None, state.cluster_queue).get("spec") or {}
             if (policy := spec.get("stopPolicy", "None")) != "None":
                 cause = f"The stop policy of the cluster queue {state.cluster_queue} is {policy}."
                 ctx.warn(f"The local queue {state.id} admits nothing for now.", cause)

@@ -4,10 +4,10 @@ from typing import TypedDict
 
 from resources.clients import Clients
 from resources.clients.kube import CLUSTER_QUEUE, LOCAL_QUEUE, Cluster, Kube, Object
-from resources.common.kube_names import dns_label, dns_subdomain
+from resources.common.kube.names import dns_label, dns_subdomain
 from resources.kueue import versions
 from resources.kueue.base import activity
-from tfplugin import CallError, Context, DataSource, Model, arg, output
+from tfplugin import ApiError, Context, DataSource, Model, arg, output
 
 
 class Use(TypedDict):
@@ -22,7 +22,7 @@ class Use(TypedDict):
 
 
 class FoundQueue(Model):
-    name: str = arg("The queue's name.", check=dns_subdomain)
+    name: str = arg("The queue's name.", validator=dns_subdomain)
     id: str = output("Its name.")
     uid: str = output("The identifier that the cluster gave it.")
     labels: dict[str, str] = output("All of its labels.")
@@ -49,7 +49,7 @@ class FoundClusterQueue(FoundQueue):
 class FoundLocalQueue(FoundQueue, docs={"id": "Its namespace and name, as `NAMESPACE/NAME`."}):
     """A local queue's use of its cluster queue's quota. That quota is null for whoever may not read it."""
 
-    namespace: str = arg("Its namespace.", default="default", check=dns_label)
+    namespace: str = arg("Its namespace.", default="default", validator=dns_label)
     cluster_queue: str | None = output("The cluster queue whose quota it uses.")
 
 
@@ -67,7 +67,7 @@ class LocalQueueLookup(DataSource[FoundLocalQueue, Clients]):
         state.id, state.cluster_queue = f"{state.namespace}/{state.name}", versions.spec_of(live).get("clusterQueue")
         try:
             pool = kube.find(CLUSTER_QUEUE, None, state.cluster_queue) if state.cluster_queue else None
-        except CallError as error:
+        except ApiError as error:
             if error.status != 403:
                 raise
             pool = None

@@ -3,21 +3,21 @@
 from collections.abc import Callable
 from typing import Any, Literal
 
-from resources.common import quantity
-from resources.common.kube_names import dns_subdomain, label_value, qualified_name, valid_labels
-from tfplugin import Model, Problem, arg, between, distinct, each, length, rule
+from resources.common.kube import quantity
+from resources.common.kube.names import dns_subdomain, label_value, qualified_name, valid_labels
+from tfplugin import Model, ProviderError, arg, between, config_validator, distinct, each, length
 
 INT32 = between(-(2**31), 2**31 - 1)
 MAX_PAIRS = 512
 
 
 def amount(doc: str, **options: Any) -> Any:
-    return arg(doc, check=_not_negative, same=quantity.same, **options)
+    return arg(doc, validator=_not_negative, semantic_equals=quantity.same, **options)
 
 
 def _not_negative(text: str) -> None:
     if text != text.strip() or quantity.parse(text) < 0:
-        raise Problem(
+        raise ProviderError(
             f"{text[:80]!r} is negative, or has a space.", "Use a quantity of zero or more, such as 4 or 8Gi."
         )
 
@@ -32,60 +32,66 @@ def names(what: str, check: Callable[[str], None], low: int, high: int) -> Calla
 
 
 class Quota(Model):
-    name: str = arg("The resource, such as `cpu`, `memory` or `nvidia.com/gpu`.", check=qualified_name)
+    name: str = arg("The resource, such as `cpu`, `memory` or `nvidia.com/gpu`.", validator=qualified_name)
     nominal_quota: str = amount("How much the queue may admit of its own.")
     borrowing_limit: str | None = amount("The most that it borrows from its cohort. Default: no limit.", default=None)
     lending_limit: str | None = amount("The most that it lends to its cohort. Default: all.", default=None)
 
-    @rule
+    @config_validator
     def lends_what_it_has(self) -> None:
         if self.lending_limit and quantity.parse(self.lending_limit) > quantity.parse(self.nominal_quota):
-            raise Problem("It is more than nominal_quota.", "Lower it.", at="lending_limit")
+            raise ProviderError("It is more than nominal_quota.", "Lower it.", at="lending_limit")
 
 
 class FlavorQuotas(Model):
-    name: str = arg("The resource flavor.", check=dns_subdomain)
+    name: str = arg("The resource flavor.", validator=dns_subdomain)
     resources: list[Quota] = arg("The quotas: one for each of `covered_resources`, in that order.")
 
 
 class ResourceGroup(Model):
     covered_resources: list[str] = arg(
-        "Up to 64 resources that a Pod takes from one flavor.", check=names("resource", qualified_name, 1, 64)
+        "Up to 64 resources that a Pod takes from one flavor.", validator=names("resource", qualified_name, 1, 64)
     )
     flavors: list[FlavorQuotas] = arg(
-        "Up to 64 flavors with their quotas, in the order in which Kueue tries them.", check=length(1, 64)
+        "Up to 64 flavors with their quotas, in the order in which Kueue tries them.", validator=length(1, 64)
     )
 
-    @rule
+    @config_validator
     def flavors_cover_the_resources(self) -> None:
         for index, flavor in enumerate(self.flavors):
             if (listed := [quota.name for quota in flavor.resources]) != self.covered_resources:
-                cure = f"List {', '.join(self.covered_resources)}, in that order. A quota may be 0."
-                raise Problem(f"It lists {', '.join(listed) or 'nothing'}.", cure, at=("flavors", index, "resources"))
+                hint = f"List {', '.join(self.covered_resources)}, in that order. A quota may be 0."
+                raise ProviderError(
+                    f"It lists {', '.join(listed) or 'nothing'}.", hint, at=("flavors", index, "resources")
+                )
         if (pairs := len(self.flavors) * len(self.covered_resources)) > MAX_PAIRS:
-            raise Problem(f"They hold {pairs} quotas.", f"The limit is {MAX_PAIRS} in a group.", at="flavors")
+            raise ProviderError(f"They hold {pairs} quotas.", f"The limit is {MAX_PAIRS} in a group.", at="flavors")
 
 
 class Requirement(Model):
-    key: str = arg("A label's key.", check=qualified_name)
+    key: str = arg("A label's key.", validator=qualified_name)
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist"] = arg("How it must relate to `values`.")
-    values: list[str] | None = arg("The label's values, for `In` and `NotIn`.", default=None, check=each(label_value))
+    values: list[str] | None = arg(
+        "The label's values, for `In` and `NotIn`.", default=None, validator=each(label_value)
+    )
 
-    @rule
+    @config_validator
     def values_fit(self) -> None:
         if bool(self.values) != (self.operator in ("In", "NotIn")):
-            cure = "Remove them." if self.values else "Give at least one."
-            raise Problem(f"They do not fit the operator {self.operator}.", cure, at="values")
+            hint = "Remove them." if self.values else "Give at least one."
+            raise ProviderError(f"They do not fit the operator {self.operator}.", hint, at="values")
 
 
 class Selector(Model):
-    match_labels: dict[str, str] | None = arg("Labels that the namespace must have.", default=None, check=valid_labels)
+    match_labels: dict[str, str] | None = arg(
+        "Labels that the namespace must have.", default=None, validator=valid_labels
+    )
     match_expressions: list[Requirement] | None = arg("More that must hold of its labels.", default=None)
 
 
 class BorrowWithinCohort(Model):
     policy: Literal["Never", "LowerPriority"] = arg("Whom a Workload that must borrow may preempt.", default="Never")
-    max_priority_threshold: int | None = arg("The highest priority that it preempts.", default=None, check=INT32)
+    max_priority_threshold: int | None = arg("The highest priority that it preempts.", default=None, validator=INT32)
 
 
 class Preemption(Model):
@@ -97,14 +103,16 @@ class Preemption(Model):
     )
     borrow_within_cohort: BorrowWithinCohort | None = arg("Preempting in the cohort while borrowing.", default=None)
 
-    @rule
+    @config_validator
     def borrows_only_if_it_reclaims(self) -> None:
         if (
             self.reclaim_within_cohort == "Never"
             and (self.borrow_within_cohort or BorrowWithinCohort()).policy != "Never"
         ):
-            cure = "Set reclaim_within_cohort to LowerPriority or Any."
-            raise Problem("A queue that never reclaims cannot preempt to borrow.", cure, at="borrow_within_cohort")
+            hint = "Set reclaim_within_cohort to LowerPriority or Any."
+            raise ProviderError(
+                "A queue that never reclaims cannot preempt to borrow.", hint, at="borrow_within_cohort"
+            )
 
 
 class Fungibility(Model):
@@ -118,17 +126,17 @@ class Fungibility(Model):
         "Which to choose once every flavor has been tried.", default=None
     )
 
-    @rule
+    @config_validator
     def prefers_after_trying_all(self) -> None:
         if self.preference and "MayStopSearch" in (self.when_can_borrow, self.when_can_preempt):
-            cure = "Set when_can_borrow and when_can_preempt to TryNextFlavor."
-            raise Problem("It counts only if every flavor is tried.", cure, at="preference")
+            hint = "Set when_can_borrow and when_can_preempt to TryNextFlavor."
+            raise ProviderError("It counts only if every flavor is tried.", hint, at="preference")
 
 
 class AdmissionCheck(Model):
-    name: str = arg("An AdmissionCheck that exists in the cluster.", check=dns_subdomain)
+    name: str = arg("An AdmissionCheck that exists in the cluster.", validator=dns_subdomain)
     on_flavors: list[str] | None = arg(
-        "The queue's flavors that need it. Default: all.", default=None, check=names("flavor", dns_subdomain, 0, 64)
+        "The queue's flavors that need it. Default: all.", default=None, validator=names("flavor", dns_subdomain, 0, 64)
     )
 
 
@@ -141,7 +149,7 @@ class AdmissionScope(Model):
 class FairSharing(Model):
     weight: str = amount("A greater weight gets a greater share.", default="1")
 
-    @rule
+    @config_validator
     def is_zero_or_above_the_least(self) -> None:
         if quantity.parse(self.weight) == quantity.parse("1n"):
-            raise Problem("It is too small.", "Use 0, or more than 1n.", at="weight")
+            raise ProviderError("It is too small.", "Use 0, or more than 1n.", at="weight")

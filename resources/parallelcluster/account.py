@@ -4,8 +4,8 @@ import contextlib
 
 from resources.clients import Clients
 from resources.clients.pcluster import Pcluster
-from resources.common.aws import account_of
-from tfplugin import CallError
+from resources.common.aws.base import account_of
+from tfplugin import ApiError
 
 
 class ManagedStacks(set[str]):
@@ -42,7 +42,7 @@ def account_here(api: Pcluster, home: str | None, endpoint: str | None, stack: s
 
 def _is_deleted(api: Pcluster, stack: str) -> bool | None:
     """None if CloudFormation does not tell: the API's callers need no permission for that."""
-    with contextlib.suppress(CallError):
+    with contextlib.suppress(ApiError):
         found = api.aws("cloudformation").once("describe_stacks", StackName=stack)["Stacks"][0]
         return bool(found["StackStatus"] == "DELETE_COMPLETE")
     return None

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from resources.clients.pcluster import Json, Pcluster
 from resources.common.documents import load_mapping
 from resources.parallelcluster import outline, storage
-from tfplugin import Problem
+from tfplugin import ProviderError
 
 IAM_ACTIONS = ("iam:CreateRole", "iam:AttachRolePolicy", "iam:PutRolePolicy")
 IAM_ADVICE = (
@@ -36,7 +36,7 @@ class Needs(NamedTuple):
         )
 
 
-class Unable(Problem):
+class Unable(ProviderError):
     """The API is certain to fail at this."""
 
 
@@ -61,7 +61,7 @@ def check(api: Pcluster, title: str, needs: Needs) -> None:
     if given.get("ParallelClusterFunctionRole"):  # the user's own role, to which no parameter applies
         return
     policies = given.get("ParallelClusterFunctionAdditionalPolicies", "").split(",")
-    kind = Problem if any(each.strip() and _MODULES_OWN_POLICY not in each for each in policies) else Unable
+    kind = ProviderError if any(each.strip() and _MODULES_OWN_POLICY not in each for each in policies) else Unable
     summary = f"The API stack {target.stack} cannot create the IAM roles of {title}."
     otherwise = (
         f"Or name existing roles in {', '.join(needs.roles)}.\n\nIf this apply changes the stack, apply that first "
@@ -75,7 +75,7 @@ def check(api: Pcluster, title: str, needs: Needs) -> None:
         fix = "Its parameter EnableIamAdminAccess is false. Set that to true, or set its PermissionsBoundaryPolicy."
         raise kind(summary, f"{fix} {otherwise}")
     if needs.linked_storage and given.get("EnableFSxS3Access") == "false":
-        raise Problem(
+        raise ProviderError(
             f'The API stack {target.stack} may not link the FSx storage "{needs.linked_storage[0]}" to S3.',
             "Set its parameter EnableFSxS3Access to true, and name the bucket in FsxS3Buckets.",
         )

@@ -5,20 +5,22 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from resources.clients.pcluster import Json
-from resources.common import aws
+from resources.common.aws import base
 from resources.common.documents import load_mapping
 from resources.settings.clusters import CLUSTER_NAME_PATTERN
-from tfplugin import Ids, Model, Problem, arg, each, matches, output
+from tfplugin import Model, ProviderError, UniqueIds, arg, each, matches, output
 
 CLUSTER_NAME = matches(CLUSTER_NAME_PATTERN, "2 to 60 letters, digits and hyphens, starting with a letter")
 IMAGE_ID = matches(r"[a-zA-Z][a-zA-Z0-9-]{1,127}", "2 to 128 letters, digits and hyphens, starting with a letter")
-REGION = matches(f"({aws.REGION_PATTERN})?", "a region's name in lower case, such as us-east-1")
+REGION = matches(f"({base.REGION_PATTERN})?", "a region's name in lower case, such as us-east-1")
 _SUPPRESSOR = matches(r"(?i:ALL|type:)[A-Za-z0-9]*(,type:[A-Za-z0-9]+)*", '"ALL", or "type:" and a validator\'s name')
 ENDPOINT_DOC = "The address of the ParallelCluster API that it was last read from. Null under `pcluster_cli`."
 
 
-class Regional(Model):
-    region: str | None = arg("The AWS region. Default: that of the ParallelCluster API.", default=None, check=REGION)
+class RegionalModel(Model):
+    region: str | None = arg(
+        "The AWS region. Default: that of the ParallelCluster API.", default=None, validator=REGION
+    )
 
 
 class Stack(Model):
@@ -27,8 +29,8 @@ class Stack(Model):
     region: str = arg(
         "The AWS region. Default: the configuration's `Region`, else that of the ParallelCluster API.",
         computed=True,
-        replace=True,
-        check=REGION,
+        requires_replace=True,
+        validator=REGION,
     )
     rollback_on_failure: bool | None = arg(
         "Delete what a failed create has made. Unset means false, which keeps the instance and its logs to look at.",
@@ -38,23 +40,23 @@ class Stack(Model):
     suppress_validators: list[str] | None = arg(
         'Validators to skip: `"ALL"`, or entries such as `"type:KeyPairValidator"`.',
         default=None,
-        check=each(_SUPPRESSOR),
+        validator=each(_SUPPRESSOR),
         local=True,
     )
     validation_failure_level: Literal["INFO", "WARNING", "ERROR"] | None = arg(
         "The lowest level of finding that fails validation. Unset means `ERROR`.", default=None, local=True
     )
-    id: str = output("Its name.", stable=True)
-    version: str = output("The ParallelCluster version that made it.", stable=True)
-    cloudformation_stack_arn: str = output("The ARN of its CloudFormation stack.", stable=True)
-    api_endpoint: str | None = output(ENDPOINT_DOC, stable=True)
+    id: str = output("Its name.", use_state_for_unknown=True)
+    version: str = output("The ParallelCluster version that made it.", use_state_for_unknown=True)
+    cloudformation_stack_arn: str = output("The ARN of its CloudFormation stack.", use_state_for_unknown=True)
+    api_endpoint: str | None = output(ENDPOINT_DOC, use_state_for_unknown=True)
 
     @property
     def account(self) -> str | None:
-        return aws.account_of(self.cloudformation_stack_arn)
+        return base.account_of(self.cloudformation_stack_arn)
 
     @property
-    def ids(self) -> Ids:
+    def ids(self) -> UniqueIds:
         return (self.cloudformation_stack_arn,)
 
     @property
@@ -81,10 +83,12 @@ def region_in(configuration: str | None) -> str | None:
 
 def check_one_region(region: str | None, configuration: str) -> None:
     if region and (written := region_in(configuration)) and written != region:
-        raise Problem(f"It is {region}, but the configuration's Region is {written}.", "Make them agree.", at="region")
+        raise ProviderError(
+            f"It is {region}, but the configuration's Region is {written}.", "Make them agree.", at="region"
+        )
 
 
 def split_import_id(import_id: str, check_name: Callable[[str], object]) -> tuple[str, str | None]:
-    name, region = aws.split_import_id(import_id)
+    name, region = base.split_import_id(import_id)
     check_name(name)
     return name, region

@@ -14,7 +14,7 @@ from resources.parallelcluster.free_text import require_as_typed
 from resources.parallelcluster.remote import Remote, checksum
 from resources.parallelcluster.replacement import Replacements
 from resources.parallelcluster.stacks import StackResource
-from tfplugin import Context, Listed, Operation, Plan, Timeouts, UnknownValue, clone, known, make_unknown
+from tfplugin import Context, ListResult, Operation, Plan, Timeouts, UnknownValueError, clone, known, make_unknown
 
 HEAD_NODE = ("head_node_instance_id", "head_node_private_ip", "head_node_public_ip")
 _REPLACED = "storage checked"
@@ -23,14 +23,14 @@ _REPLACED = "storage checked"
 class ClusterResource(StackResource[Cluster]):
     timeouts = Timeouts(create="3h", update="3h", delete="3h")
     moves_from = ("aws-parallelcluster_cluster",)
-    import_form = "CLUSTER_NAME[@REGION]"
-    identity, filters = listing.BY_CLUSTER_NAME, listing.ClusterFilter
+    import_id_format = "CLUSTER_NAME[@REGION]"
+    identity, list_config = listing.BY_CLUSTER_NAME, listing.ClusterFilter
     name_field, document_field = "cluster_name", AT
 
-    def validated(self, config: Cluster) -> None:
+    def on_config_validated(self, config: Cluster) -> None:
         self.api.get(Replacements).validate(config)
 
-    def plan(self, ctx: Context[Cluster], plan: Plan[Cluster]) -> None:
+    def modify_plan(self, ctx: Context[Cluster], plan: Plan[Cluster]) -> None:
         old, new = plan.old, plan.new
         self.api.get(Replacements).plan(plan.config)
         replacement.plan(plan)
@@ -45,18 +45,18 @@ class ClusterResource(StackResource[Cluster]):
                 make_unknown(new, "storage_deleted_on_destroy")
             elif plan.changed(AT):
                 new.list_storage()
-        super().plan(ctx, plan)
+        super().modify_plan(ctx, plan)
 
-    def review(self, ctx: Context[Cluster], plan: Plan[Cluster]) -> None:
-        old, existing = plan.old, plan.replaces or plan.old
+    def validate_plan(self, ctx: Context[Cluster], plan: Plan[Cluster]) -> None:
+        old, existing = plan.old, plan.replaced or plan.old
         new = defaults.resolve(self.api.settings, plan.new, plan.config, existing.id if existing else None)
         unreadable = self.api.get(Unreadable).get(existing.cloudformation_stack_arn) if existing else None
-        if plan.replaces and not replacement.is_exempt(ctx, plan.replaces) and _REPLACED not in plan.notes:
-            plan.notes[_REPLACED] = "yes"  # the second plan of a replacement sees the state from before the refresh
-            replacement.review(plan.replaces, new, unreadable)
+        if plan.replaced and not replacement.is_exempt(ctx, plan.replaced) and _REPLACED not in plan.private:
+            plan.private[_REPLACED] = "yes"  # the second plan of a replacement sees the state from before the refresh
+            replacement.review(plan.replaced, new, unreadable)
         if known(new, AT) and plan.changed(AT):
             require_as_typed(new.cluster_configuration, old.cluster_configuration if old else None)
-        if old is None or plan.replacing:
+        if old is None or plan.replace_attributes:
             self._review_create(ctx, plan, new)
             return
         if old.fleet_restart_pending:
@@ -75,10 +75,10 @@ class ClusterResource(StackResource[Cluster]):
                 if new.plan_check != "off":
                     cluster_check.check_schema(remote, new)
 
-    def review_destroy(self, ctx: Context[Cluster], old: Cluster) -> None:
+    def validate_destroy(self, ctx: Context[Cluster], old: Cluster) -> None:
         if not ctx.replacing:
             self.api.get(Replacements).plan_delete(old)
-        with contextlib.suppress(UnknownValue):  # the delete checks again
+        with contextlib.suppress(UnknownValueError):  # the delete checks again
             self._require_unprotected(ctx, old, "replace" if ctx.replacing else "destroy")
         cluster_losses.review_end(ctx, old, "replaced" if ctx.replacing else "destroyed")
 
@@ -127,12 +127,12 @@ class ClusterResource(StackResource[Cluster]):
         remote.wait_deleted()
         replacement.forget(old)
 
-    def locate(self, state: Cluster, import_id: str) -> None:
+    def import_state(self, state: Cluster, import_id: str) -> None:
         name, region = split_import_id(import_id, CLUSTER_NAME)
         state.id = state.cluster_name = name
         state.region, state.create_failed = region or "", False
 
-    def listing(self, ctx: Operation, where: listing.ClusterFilter) -> Iterator[Listed]:
+    def list_resources(self, ctx: Operation, where: listing.ClusterFilter) -> Iterator[ListResult]:
         return listing.clusters(Pcluster(self.api, ctx, where.region), where)
 
     def address(self, api: Pcluster, model: Cluster) -> RemoteCluster:
@@ -149,17 +149,17 @@ class ClusterResource(StackResource[Cluster]):
         resolved = clone(old)
         try:
             resolved.deletion_protection = defaults.is_protected(self.api.settings, old)
-        except UnknownValue:
+        except UnknownValueError:
             make_unknown(resolved, "deletion_protection")
         return resolved
 
     def _review_create(self, ctx: Context[Cluster], plan: Plan[Cluster], new: Cluster) -> None:
         """`new` has the provider's defaults."""
-        replaced, checked_already = plan.replaces, "checked" in plan.notes
-        plan.notes["checked"] = "yes"
+        replaced, checked_already = plan.replaced, "checked" in plan.private
+        plan.private["checked"] = "yes"
         off = known(new, "plan_check") and new.plan_check == "off"
         if not checked_already and (replaced or not off):
-            with contextlib.suppress(UnknownValue):
+            with contextlib.suppress(UnknownValueError):
                 Pcluster(self.api, ctx, None).require_one_api(if_reachable=True)
         if checked_already or off:
             return

@@ -11,7 +11,7 @@ from resources.parallelcluster.cluster_model import AT, Cluster
 from resources.parallelcluster.defaults import BLOCK
 from resources.parallelcluster.dry_runs import dry_run_in_time, renamed, will_fail
 from resources.parallelcluster.remote import Remote
-from tfplugin import Problem, clone, in_replace_command
+from tfplugin import ProviderError, clone, in_replace_command
 
 
 def check_create(remote: Remote, new: Cluster, replaced: Cluster | None) -> None:
@@ -37,9 +37,9 @@ def check_create(remote: Remote, new: Cluster, replaced: Cluster | None) -> None
                 'If this apply makes what is missing, apply that first with -target, or set plan_check = "off" on '
                 f"the cluster or in {BLOCK}."
             )
-            raise Problem(refusal.summary, f"{refusal.detail}\n\n{advice}".strip(), at=AT) from refusal
-        _report(remote, new, Problem(refusal.summary, refusal.detail, at=AT))
-    except Problem as problem:
+            raise ProviderError(refusal.summary, f"{refusal.detail}\n\n{advice}".strip(), at=AT) from refusal
+        _report(remote, new, ProviderError(refusal.summary, refusal.detail, at=AT))
+    except ProviderError as problem:
         return _report(remote, new, problem)
     else:
         remote.show_findings(answer)
@@ -51,11 +51,11 @@ def check_update(remote: Remote, old: Cluster, new: Cluster) -> None:
     before = old.cluster_configuration
     if (region := region_in(new.cluster_configuration)) and region != old.region:
         detail = f'To replace it with a cluster there, set region = "{region}" too.'
-        problem = Problem(f"It is in {old.region}, but its configuration's Region is {region}.", detail)
+        problem = ProviderError(f"It is in {old.region}, but its configuration's Region is {region}.", detail)
         return _refuse_in_place(remote, problem)
     try:
         found = remote.peek()
-    except Problem as problem:
+    except ProviderError as problem:
         return _report_unchecked(remote, new, problem)
     if found["clusterStatus"].endswith("_IN_PROGRESS") or health.stuck(found) or health.headless(found):
         check_schema(remote, new)  # an update's dry run would not get that far
@@ -67,7 +67,7 @@ def check_update(remote: Remote, old: Cluster, new: Cluster) -> None:
         if final := _needs_new_cluster(remote, refusal, found, before, new):
             return _refuse_in_place(remote, obstacles.explain(final, found, stopping=new.stop_fleet_for_update))
         _report(remote, new, obstacles.explain(refusal, found, stopping=new.stop_fleet_for_update))
-    except Problem as problem:
+    except ProviderError as problem:
         return _report_unchecked(remote, new, problem)
     if before:
         needs = api_stack.cluster_needs(new.cluster_configuration).beyond(api_stack.cluster_needs(before))
@@ -122,7 +122,7 @@ def _needs_new_cluster(
         return None
     if dry_runs.failed_validators(refusal):
         (unvalidated := clone(new)).suppress_validators = ["ALL"]
-        with contextlib.suppress(Problem):
+        with contextlib.suppress(ProviderError):
             try:
                 obstacles.ask(remote, found, before, unvalidated)
             except Refused as second:
@@ -130,7 +130,7 @@ def _needs_new_cluster(
     return refusal if "other" in obstacles.of(refusal, found) else None
 
 
-def _refuse_in_place(remote: Remote, problem: Problem) -> None:
+def _refuse_in_place(remote: Remote, problem: ProviderError) -> None:
     """Under -replace the CLI first plans an update, which it discards if this is the cluster that it names."""
     if not in_replace_command():
         raise will_fail(remote, problem)
@@ -143,16 +143,16 @@ def _check_api_stack(remote: Remote, new: Cluster, needs: api_stack.Needs) -> No
         api_stack.check(remote.api, remote.title, needs)
     except api_stack.Unable as unable:
         raise will_fail(remote, unable) from unable
-    except Problem as problem:
+    except ProviderError as problem:
         _report(remote, new, problem)
 
 
-def _report_unchecked(remote: Remote, new: Cluster, problem: Problem) -> None:
+def _report_unchecked(remote: Remote, new: Cluster, problem: ProviderError) -> None:
     _report(remote, new, problem)
     warn_may_stop(remote, new)
 
 
-def _report(remote: Remote, new: Cluster, problem: Problem) -> None:
+def _report(remote: Remote, new: Cluster, problem: ProviderError) -> None:
     if new.plan_check == "error":
         raise problem
     dry_runs.warn_may_fail(remote, problem)

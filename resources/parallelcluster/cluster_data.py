@@ -5,11 +5,11 @@ from typing import Any, TypedDict
 
 from resources.clients import Clients
 from resources.clients.pcluster import Json, Pcluster, Refused
-from resources.parallelcluster.arguments import CLUSTER_NAME, Regional
+from resources.parallelcluster.arguments import CLUSTER_NAME, RegionalModel
 from resources.parallelcluster.cluster_model import RemoteCluster
 from resources.parallelcluster.go_format import descending, go_time, log_stream, stack_event, strings
 from resources.parallelcluster.logs import Logged
-from tfplugin import Context, DataSource, Problem, arg, each, matches, output
+from tfplugin import Context, DataSource, ProviderError, arg, each, matches, output
 
 
 class SchedulerMetadata(TypedDict):
@@ -64,7 +64,7 @@ def spell_filters(filters: list[dict[str, str]]) -> list[str]:
         pairs = [(entry["name"], entry["values"])] if entry.keys() == {"name", "values"} else entry.items()
         for name, values in pairs:
             if name.lower() not in ("private-dns-name", "node-type") or not re.fullmatch(r"[\w.,-]+", values, re.ASCII):
-                raise Problem(
+                raise ProviderError(
                     f"{name[:80]!r} = {values[:80]!r} is not a filter.",
                     'Write { Name = "private-dns-name", Values = "ip-10-0-0-1" } or { Name = "node-type", '
                     'Values = "HeadNode" }.',
@@ -76,12 +76,12 @@ def spell_filters(filters: list[dict[str, str]]) -> list[str]:
 class FoundCluster(Logged):
     """A cluster, with its log streams and stack events."""
 
-    cluster_name: str = arg("The cluster's name.", check=CLUSTER_NAME)
+    cluster_name: str = arg("The cluster's name.", validator=CLUSTER_NAME)
     filters: list[dict[str, str]] | None = arg(
         'Which log streams to list: `{ Name = "private-dns-name", Values = "ip-10-0-0-1" }`, or '
         '`{ Name = "node-type", Values = "HeadNode" }`.',
         default=None,
-        check=spell_filters,
+        validator=spell_filters,
     )
     cluster: Details = output(
         "The cluster, as the API's `DescribeCluster` gives it. `clusterConfiguration` holds the YAML."
@@ -120,13 +120,13 @@ def _details(found: Json, configuration: str | None) -> Any:
     }
 
 
-class ClusterList(Regional):
+class ClusterList(RegionalModel):
     """The clusters of a region."""
 
     cluster_status: list[str] | None = arg(
         "List only clusters with one of these statuses, such as `CREATE_COMPLETE`.",
         default=None,
-        check=each(matches(r"[A-Za-z_]+", "a status such as CREATE_COMPLETE")),
+        validator=each(matches(r"[A-Za-z_]+", "a status such as CREATE_COMPLETE")),
     )
     clusters: list[Summary] = arg(
         "The clusters, as the API's `ListClusters` gives them, in descending order of name.",

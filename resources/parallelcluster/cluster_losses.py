@@ -5,7 +5,7 @@ from collections.abc import Collection, Sequence
 from resources.parallelcluster import queues, storage
 from resources.parallelcluster.cluster_model import AT, Cluster
 from resources.parallelcluster.defaults import BLOCK
-from tfplugin import Operation, Problem, known
+from tfplugin import Operation, ProviderError, known
 
 ANY_STORAGE = "*"
 KEEP_DATA = "To keep the data, undo this change, give that storage `DeletionPolicy: Retain`, and apply that first."
@@ -16,8 +16,8 @@ _UNPROTECT = (
 )
 
 
-def refuse_protected(cluster: Cluster, verb: str) -> Problem:
-    return Problem(
+def refuse_protected(cluster: Cluster, verb: str) -> ProviderError:
+    return ProviderError(
         f"Refusing to {verb} cluster {cluster.id}: deletion_protection is on.",
         f"To go ahead, {_UNPROTECT} A tainted cluster takes no new argument until you `untaint` it.",
         at="deletion_protection",
@@ -49,8 +49,8 @@ def how_to_keep(lost: Sequence[storage.Storage], advice: str = KEEP_DATA) -> lis
     return [*[advice] * (not all(internal)), *[_COPY_HOME] * any(internal)]
 
 
-def refuse_unchecked(cluster: str, verb: str, cause: str) -> Problem:
-    return Problem(
+def refuse_unchecked(cluster: str, verb: str, cause: str) -> ProviderError:
+    return ProviderError(
         f"Refusing to {verb} cluster {cluster}: muster cannot check whether that would delete its storage.",
         f"Its configuration cannot be read from ParallelCluster's S3 bucket. {cause} That takes s3:GetObject and "
         "s3:GetObjectVersion for the API's role (with pcluster_cli, for yours), and a bucket policy and network that "
@@ -69,7 +69,7 @@ def require_consent(new: Cluster, before: str, *, protected: bool) -> list[stora
         )
         lines = [*(str(each) for each in endings if each.storage in lost), "", *how_to_keep(lost), f"{delete} {allow}"]
         summary = f"Refusing to update cluster {new.cluster_name}: that would delete its shared storage."
-        raise Problem(summary, "\n".join(lines), at=AT)
+        raise ProviderError(summary, "\n".join(lines), at=AT)
     return endings
 
 

@@ -7,7 +7,7 @@ from resources.common.documents import clean, load_mapping, same_yaml
 from resources.parallelcluster import storage
 from resources.parallelcluster.arguments import CLUSTER_NAME, Stack, check_one_region
 from resources.parallelcluster.remote import Remote
-from tfplugin import NotFound, arg, output, rule
+from tfplugin import NotFoundError, arg, config_validator, output
 
 AT = "cluster_configuration"
 """For errors. No warning points at it, since the CLI would quote its source, secrets and all, in each plan."""
@@ -25,11 +25,11 @@ class Cluster(Stack):
     `plan_check` and `allow_storage_deletion` to each cluster that does not set them.
     """
 
-    cluster_name: str = arg("The cluster's name.", replace=True, check=CLUSTER_NAME)
+    cluster_name: str = arg("The cluster's name.", requires_replace=True, validator=CLUSTER_NAME)
     cluster_configuration: str = arg(
         "ParallelCluster's cluster configuration, as YAML text. Comments, layout and the order of keys make no change.",
-        check=load_mapping,
-        same=same_yaml,
+        validator=load_mapping,
+        semantic_equals=same_yaml,
     )
     plan_check: Literal["warn", "error", "off"] = arg(
         "Whether a plan dry-runs a new or changed configuration, and whether a refusal is a warning or an error. "
@@ -63,28 +63,30 @@ class Cluster(Stack):
         local=True,
     )
     storage_deleted_on_destroy: list[str] | None = output(
-        "The managed storage whose data a destroy or a replacement deletes.", stable=True
+        "The managed storage whose data a destroy or a replacement deletes.", use_state_for_unknown=True
     )
     create_failed: bool | None = output(
         "True if muster saw its create fail. Until it is untainted, it may be replaced or destroyed despite "
         "`deletion_protection`, and without `allow_storage_deletion`.",
-        stable=True,
+        use_state_for_unknown=True,
     )
     overrides_default_protection: bool | None = output(
         "True if the cluster's own `deletion_protection` is recorded as overriding that of `cluster_defaults`.",
-        stable=True,
+        use_state_for_unknown=True,
     )
     cluster_status: str = output("Its status, such as `CREATE_COMPLETE` or `UPDATE_FAILED`.")
     cloudformation_stack_status: str = output("The status of its stack.")
-    head_node_instance_id: str | None = output("The head node's instance id.", stable=True)
-    head_node_private_ip: str | None = output("The head node's private address.", stable=True)
-    head_node_public_ip: str | None = output("The head node's public address, if it has one.", stable=True)
+    head_node_instance_id: str | None = output("The head node's instance id.", use_state_for_unknown=True)
+    head_node_private_ip: str | None = output("The head node's private address.", use_state_for_unknown=True)
+    head_node_public_ip: str | None = output(
+        "The head node's public address, if it has one.", use_state_for_unknown=True
+    )
     stored_configuration_sha256: str | None = output("The checksum of the YAML that ParallelCluster holds.")
     fleet_restart_pending: bool = output(
         "True if an apply stopped the fleet and was cut short. The next apply starts the fleet again."
     )
 
-    @rule
+    @config_validator
     def one_region(self) -> None:
         check_one_region(self.region, self.cluster_configuration)
 
@@ -116,5 +118,5 @@ class RemoteCluster(Remote):
     def peek(self) -> Json:
         found = super().peek()
         if any(tag.get("key") == "parallelcluster:image_id" for tag in found.get("tags") or []):
-            raise NotFound(f"{self.name} is the stack of an image build, not a cluster.")
+            raise NotFoundError(f"{self.name} is the stack of an image build, not a cluster.")
         return found

@@ -9,7 +9,17 @@ from resources.parallelcluster.dry_runs import CutOff, dry_run, dry_run_in_time
 from resources.parallelcluster.fleet import REQUESTS, Fleet
 from resources.parallelcluster.obstacles import NO_CHANGES
 from resources.parallelcluster.remote import STOP_NOTE, Remote, checksum
-from tfplugin import Blind, Cancelled, Context, NotFound, Problem, TimedOut, Unconfirmed, clone, differs
+from tfplugin import (
+    Cancelled,
+    Context,
+    NotFoundError,
+    OperationTimeoutError,
+    PollingError,
+    ProviderError,
+    UnconfirmedRequestError,
+    clone,
+    differs,
+)
 
 
 class Update:
@@ -24,7 +34,7 @@ class Update:
         """The YAML that the cluster has before the update."""
         self.ctx, self.remote, self.new, self.held = ctx, remote, new, clone(old)
         self.fleet = Fleet(remote.api, remote.name)
-        self.stuck: Problem | None = None
+        self.stuck: ProviderError | None = None
         self.latest: Json = {}
         """The last description that is known to be current."""
         self.wanted = differs(old, new, "cluster_configuration") or (new.force_update and not old.force_update)
@@ -43,18 +53,18 @@ class Update:
             if self.wanted:
                 self.guard_storage(before)
                 self.change(before, stop)
-        except (Cancelled, TimedOut, Blind, Unconfirmed):
+        except (Cancelled, OperationTimeoutError, PollingError, UnconfirmedRequestError):
             self.restart_in_passing(start)
             raise
-        except NotFound:
+        except NotFoundError:
             raise
-        except Problem:
+        except ProviderError:
             if self.stuck:
                 self.warn_stopped("It cannot be started until the rollback has been continued.", "Then the next")
                 raise
             try:
                 self.restart(start)
-            except Problem as second:
+            except ProviderError as second:
                 self.warn_stopped(second.summary)
             raise
         self.restart(start)
@@ -66,7 +76,7 @@ class Update:
         """Against what ParallelCluster holds now: the plan may have lacked either text."""
         try:
             self.text = self.remote.stored_configuration(before)
-        except Problem as problem:
+        except ProviderError as problem:
             if not self.new.force_update and NO_CHANGES in getattr(self.objection(before), "message", ""):
                 self.text = None  # so that nothing is forced
                 return
@@ -142,7 +152,7 @@ class Update:
             return self.remote.submit("update-cluster", request)
 
         try:
-            self.remote.show_findings(self.ctx.once(self.held, send=send, find=find, unique=True))
+            self.remote.show_findings(self.ctx.send_once(self.held, send=send, find=find, unique=True))
         except Refused as refusal:
             return refusal
         self.latest = found = self.remote.updated(self.ctx, before)
@@ -169,7 +179,7 @@ class Update:
     def restart_in_passing(self, start: str) -> None:
         """There is no time to wait for a busy stack: ask once, or leave it to the next apply."""
         if self.held.fleet_restart_pending:
-            with self.ctx.cleanup(), contextlib.suppress(Problem):
+            with self.ctx.cleanup(), contextlib.suppress(ProviderError):
                 self.fleet.ask(start)
                 self.record(restart_pending=False)
             self.warn_stopped("The apply was cut short.")

@@ -5,7 +5,7 @@ The state holds only the resource's own arguments, so a change of the provider b
 
 from resources.parallelcluster.cluster_model import Cluster
 from resources.settings import Settings
-from tfplugin import Plan, UnknownValue, clone, known, make_unknown
+from tfplugin import Plan, UnknownValueError, clone, known, make_unknown
 
 ARGUMENTS = ("deletion_protection", "stop_fleet_for_update", "plan_check", "allow_storage_deletion")
 BLOCK = "the provider's cluster_defaults block"
@@ -24,7 +24,7 @@ def resolve(settings: Settings, cluster: Cluster, config: Cluster, name: str | N
                     resolved.allow_storage_deletion = allowed_storage(settings, name)
                 elif (value := getattr(settings.cluster_defaults, argument, None)) is not None:
                     setattr(resolved, argument, value)
-            except UnknownValue:
+            except UnknownValueError:
                 make_unknown(resolved, argument)
     return resolved
 
@@ -50,7 +50,7 @@ def plan_override(settings: Settings, plan: Plan[Cluster]) -> None:
             plan.new.overrides_default_protection = True if own is False else None
         elif own is False and plan.old.overrides_default_protection is None and _protects(settings):
             make_unknown(plan.new, "overrides_default_protection")  # see `record_override`
-    except UnknownValue:
+    except UnknownValueError:
         make_unknown(plan.new, "overrides_default_protection")
 
 

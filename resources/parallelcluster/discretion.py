@@ -11,7 +11,7 @@ from typing import Any
 
 from resources.clients.pcluster import Json
 from resources.common.documents import load_mapping
-from tfplugin import Problem
+from tfplugin import ProviderError
 
 HIDDEN = "(hidden)"
 _QUOTED = r"(?<=['\"]){}(?=['\"])"
@@ -52,7 +52,7 @@ class Discretion:
         """With each value's key in its place. A plain short word could be the message's own, unless it is quoted."""
         keys: dict[str, str] = {}
         for text in filter(None, self.texts):
-            with contextlib.suppress(Problem):
+            with contextlib.suppress(ProviderError):
                 keys |= {value: key for key, value in _private(load_mapping(text)) if value in said}
         keys.pop(self._name, None)
         forms = (

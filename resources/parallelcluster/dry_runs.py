@@ -4,7 +4,7 @@ import os
 
 from resources.clients.pcluster import Json, Refused
 from resources.parallelcluster.remote import Remote
-from tfplugin import Problem, Transient, log
+from tfplugin import ProviderError, RetryableError, log
 
 _SLOW = (
     "API Gateway ends a call after about 30 seconds. Name the slow validators in suppress_validators, or set the "
@@ -12,7 +12,7 @@ _SLOW = (
 )
 
 
-class CutOff(Problem):
+class CutOff(ProviderError):
     """The dry run takes longer than the gateway allows, and would do so again."""
 
 
@@ -23,7 +23,7 @@ def dry_run(remote: Remote, operation: str, request: Json) -> Json:
             when=lambda error: error.status != 504,
             seconds=5,
         )
-    except Transient as error:
+    except RetryableError as error:
         if error.status == 504:
             at = f"{remote.kind}_configuration"
             raise CutOff(f"The dry run of {remote.title} was cut off.", _SLOW, at=at) from error
@@ -60,7 +60,7 @@ def check_schema(remote: Remote, operation: str, text: str) -> bool:
     request = {f"{remote.kind}Configuration": text, "suppressValidators": ["ALL"]}
     try:
         dry_run(remote, operation, renamed(remote, request))
-    except Problem as problem:
+    except ProviderError as problem:
         if isinstance(problem, Refused) and breaks_schema(problem):
             raise will_fail(remote, problem) from problem
         log.info("the configuration of %s was not checked: %s", remote.title, problem.summary)
@@ -68,11 +68,11 @@ def check_schema(remote: Remote, operation: str, text: str) -> bool:
     return True
 
 
-def will_fail(remote: Remote, problem: Problem) -> Problem:
+def will_fail(remote: Remote, problem: ProviderError) -> ProviderError:
     """It points at no argument, since the CLI would quote the configuration's source, secrets and all."""
-    return Problem(f"The apply of {remote.title} will fail. {problem.summary}", problem.detail)
+    return ProviderError(f"The apply of {remote.title} will fail. {problem.summary}", problem.detail)
 
 
-def warn_may_fail(remote: Remote, problem: Problem) -> None:
+def warn_may_fail(remote: Remote, problem: ProviderError) -> None:
     detail = f"{problem.detail}\n\nThis comes from a check at plan; see plan_check.".strip()
     remote.ctx.warn(f"The apply of {remote.title} may fail. {problem.summary}", detail)

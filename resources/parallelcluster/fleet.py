@@ -5,7 +5,7 @@ from typing import Any
 from resources.clients.pcluster import Json, Pcluster, Refused
 from resources.parallelcluster import health
 from resources.parallelcluster.remote import STALE_SECONDS
-from tfplugin import Context, Problem
+from tfplugin import Context, ProviderError
 
 GOALS = {"START_REQUESTED": "RUNNING", "STOP_REQUESTED": "STOPPED", "ENABLED": "ENABLED", "DISABLED": "DISABLED"}
 REQUESTS = {goal: request for request, goal in GOALS.items()} | {
@@ -45,28 +45,28 @@ class Fleet:
                     return None
                 raise
 
-        self.api.ctx.until(f"the stack of cluster {self.cluster} to be idle", send)
+        self.api.ctx.wait_until(f"the stack of cluster {self.cluster} to be idle", send)
 
     def wait(self, ctx: Context[Any], request: str) -> Json:
-        ignored, late = ctx.timer(HEEDED_SECONDS), ctx.timer(STALE_SECONDS)
+        ignored, late = ctx.grace_period(HEEDED_SECONDS), ctx.grace_period(STALE_SECONDS)
 
         def look() -> Json | None:
             nonlocal ignored
-            found = ctx.visible(self.describe)
+            found = ctx.retry_not_found(self.describe)
             if (found.get("lastStatusUpdatedTime") or "") < self._asked_at and not late():  # a stale read
                 return None
             ctx.progress(f"The compute fleet of {self.cluster} is {found['status']}.")
             if found["status"] != GOALS[request] and ignored():
                 health.require_ready(self.api.call("describe-cluster", clusterName=self.cluster))
-                ignored = ctx.timer(HEEDED_SECONDS)
+                ignored = ctx.grace_period(HEEDED_SECONDS)
             if found["status"] == "PROTECTED":
-                raise Problem(
+                raise ProviderError(
                     f"The compute fleet of {self.cluster} is PROTECTED: its nodes keep failing to start.",
                     "See clustermgtd's log on the head node, correct the cause, and apply again.",
                 )
             return found if found["status"] == GOALS[request] else None
 
-        return ctx.until(f"the compute fleet of {self.cluster} to be {GOALS[request]}", look)
+        return ctx.wait_until(f"the compute fleet of {self.cluster} to be {GOALS[request]}", look)
 
     def move(self, ctx: Context[Any], request: str) -> Json:
         self.request(request)

@@ -5,14 +5,14 @@ from typing import ClassVar, TypeVar
 from resources.clients import Clients
 from resources.clients.pcluster import Pcluster
 from resources.parallelcluster import health
-from resources.parallelcluster.arguments import CLUSTER_NAME, Regional
+from resources.parallelcluster.arguments import CLUSTER_NAME, RegionalModel
 from resources.parallelcluster.cluster_model import RemoteCluster
 from resources.parallelcluster.fleet import GOALS, Fleet
-from tfplugin import Action, Cancelled, Context, Plan, Problem, Timeouts, arg, known
+from tfplugin import Action, Cancelled, Context, Plan, ProviderError, Timeouts, arg, known
 
 
-class Target(Regional):
-    cluster_name: str = arg("The cluster's name.", check=CLUSTER_NAME)
+class Target(RegionalModel):
+    cluster_name: str = arg("The cluster's name.", validator=CLUSTER_NAME)
     wait: bool = arg("Wait until the fleet has reached the new status.", default=True)
 
 
@@ -44,13 +44,15 @@ class MoveFleet(Action[T, Clients]):
             if new.wait:
                 fleet.wait(ctx, request)
         except Cancelled:
-            raise Problem("Interrupted.", f"The request stands: the fleet goes on to be {GOALS[request]}.") from None
+            raise ProviderError(
+                "Interrupted.", f"The request stands: the fleet goes on to be {GOALS[request]}."
+            ) from None
 
 
 class StopFleet(MoveFleet[Stop]):
     for_slurm, for_batch = "STOP_REQUESTED", "DISABLED"
 
-    def review(self, ctx: Context[Stop], plan: Plan[Stop]) -> None:
+    def validate_plan(self, ctx: Context[Stop], plan: Plan[Stop]) -> None:
         whose = plan.new.cluster_name if known(plan.new, "cluster_name") else "a cluster"
         ctx.warn(f"The apply will stop the compute fleet of {whose}.", "Its running jobs end.")
 

@@ -5,25 +5,25 @@ from typing import Any, Literal
 
 from resources.clients import Clients
 from resources.clients.pcluster import Json, Pcluster
-from resources.common.aws import account_of, in_account, region_of
+from resources.common.aws.base import account_of, account_scope, region_of
 from resources.parallelcluster import health, listing
 from resources.parallelcluster.account import ManagedStacks, account_here
-from resources.parallelcluster.arguments import CLUSTER_NAME, ENDPOINT_DOC, Regional, split_import_id
+from resources.parallelcluster.arguments import CLUSTER_NAME, ENDPOINT_DOC, RegionalModel, split_import_id
 from resources.parallelcluster.cluster_model import Cluster, RemoteCluster
 from resources.parallelcluster.fleet import GOALS, REQUESTS, Fleet
 from resources.parallelcluster.go_format import go_time
 from tfplugin import (
     Context,
     DataSource,
-    Ids,
-    Listed,
-    NotFound,
+    ListResult,
+    NotFoundError,
     Operation,
-    Place,
     Plan,
-    Problem,
+    ProviderError,
     Resource,
+    Scope,
     Timeouts,
+    UniqueIds,
     arg,
     differs,
     known,
@@ -33,10 +33,10 @@ from tfplugin import (
 )
 
 
-class FoundFleet(Regional):
+class FoundFleet(RegionalModel):
     """The status of a cluster's compute fleet."""
 
-    cluster_name: str = arg("The cluster's name.", check=CLUSTER_NAME)
+    cluster_name: str = arg("The cluster's name.", validator=CLUSTER_NAME)
     status: str = output(
         "The fleet's status, such as `RUNNING`, `STOPPED` or `PROTECTED`; `ENABLED` or `DISABLED` with AWS Batch."
     )
@@ -54,13 +54,13 @@ class FleetStatus(FoundFleet):
     """
 
     cluster_name: str = arg(
-        "The cluster's name.", check=CLUSTER_NAME, replace_when="only under Pulumi, where an id cannot change"
+        "The cluster's name.", validator=CLUSTER_NAME, replace_doc="only under Pulumi, where an id cannot change"
     )
     status_request: Literal["START_REQUESTED", "STOP_REQUESTED", "ENABLED", "DISABLED"] = arg(
         "The status to keep: `START_REQUESTED` or `STOP_REQUESTED` with Slurm, `ENABLED` or `DISABLED` with AWS "
         "Batch. Stopping a fleet ends its running jobs."
     )
-    id: str = output("The cluster's name.", stable=True)
+    id: str = output("The cluster's name.", use_state_for_unknown=True)
     cloudformation_stack_arn: str | None = output("The ARN of the cluster's stack.")
     api_endpoint: str | None = output(ENDPOINT_DOC)
 
@@ -68,37 +68,37 @@ class FleetStatus(FoundFleet):
 class FleetResource(Resource[FleetStatus, Clients]):
     timeouts = Timeouts(create="3h", update="3h")
     moves_from = ("aws-parallelcluster_compute_fleet_status",)
-    import_form = "CLUSTER_NAME[@REGION]"
-    identity, filters = listing.BY_CLUSTER_NAME, listing.FleetFilter
+    import_id_format = "CLUSTER_NAME[@REGION]"
+    identity, list_config = listing.BY_CLUSTER_NAME, listing.FleetFilter
 
-    def plan(self, ctx: Context[FleetStatus], plan: Plan[FleetStatus]) -> None:
+    def modify_plan(self, ctx: Context[FleetStatus], plan: Plan[FleetStatus]) -> None:
         if known(plan.new, "cluster_name"):
             plan.new.id = plan.new.cluster_name
         else:
             make_unknown(plan.new, "id")
-        plan.replace("cluster_name", under_pulumi())  # there an update cannot change the id
+        plan.requires_replace("cluster_name", under_pulumi())  # there an update cannot change the id
 
-    def review(self, ctx: Context[FleetStatus], plan: Plan[FleetStatus]) -> None:
+    def validate_plan(self, ctx: Context[FleetStatus], plan: Plan[FleetStatus]) -> None:
         if plan.old and plan.changed("status_request", "region") and not plan.changed("cluster_name"):
             _require_recorded_to_stop(plan.old, plan.new)
         if plan.changed("status_request", "cluster_name", "region") and plan.new.status_request == "STOP_REQUESTED":
             whose = plan.new.cluster_name if known(plan.new, "cluster_name") else "the cluster"
             ctx.warn(f"The apply will stop the compute fleet of {whose}.", "Its running jobs end.", at="status_request")
 
-    def home(self, state: FleetStatus) -> Place:
-        return in_account(account_of(state.cloudformation_stack_arn))
+    def stored_scope(self, state: FleetStatus) -> Scope:
+        return account_scope(account_of(state.cloudformation_stack_arn))
 
-    def here(self, ctx: Context[FleetStatus], state: FleetStatus) -> str | None:
+    def current_scope(self, ctx: Context[FleetStatus], state: FleetStatus) -> str | None:
         stack = state.cloudformation_stack_arn
         return account_here(Pcluster(self.api, ctx, state.region), account_of(stack), state.api_endpoint, stack)
 
-    def ids(self, state: FleetStatus) -> Ids:
+    def unique_ids(self, state: FleetStatus) -> UniqueIds:
         return (state.cloudformation_stack_arn,)
 
     def create(self, ctx: Context[FleetStatus], new: FleetStatus) -> None:
         api = Pcluster(self.api, ctx, new.region)
-        if ctx.recent(Cluster):
-            self._move(ctx, api, new, ctx.visible(lambda: self._identify(api, new)))
+        if ctx.recently_written(Cluster):
+            self._move(ctx, api, new, ctx.retry_not_found(lambda: self._identify(api, new)))
         else:
             self._move(ctx, api, new, self._identify(api, new))
 
@@ -119,8 +119,8 @@ class FleetResource(Resource[FleetStatus, Clients]):
         if differs(old, new, "cluster_name", "region"):
             try:
                 self.create(ctx, new)
-            except NotFound as error:  # it is not the stored fleet that is gone
-                raise Problem(error.summary, at="cluster_name") from error
+            except NotFoundError as error:  # it is not the stored fleet that is gone
+                raise ProviderError(error.summary, at="cluster_name") from error
         else:
             new.cloudformation_stack_arn = old.cloudformation_stack_arn
             api = Pcluster(self.api, ctx, new.region)
@@ -134,25 +134,25 @@ class FleetResource(Resource[FleetStatus, Clients]):
     def import_id(self, state: FleetStatus) -> str:
         return f"{state.cluster_name}@{state.region}" if state.region else state.cluster_name
 
-    def locate(self, state: FleetStatus, import_id: str) -> None:
+    def import_state(self, state: FleetStatus, import_id: str) -> None:
         state.cluster_name, state.region = split_import_id(import_id, CLUSTER_NAME)
         state.id = state.cluster_name
 
-    def listing(self, ctx: Operation, where: listing.FleetFilter) -> Iterator[Listed]:
+    def list_resources(self, ctx: Operation, where: listing.FleetFilter) -> Iterator[ListResult]:
         return listing.fleets(Pcluster(self.api, ctx, where.region), where)
 
     @classmethod
-    def identify(cls, state: FleetStatus) -> Mapping[str, str | None]:
+    def get_identity(cls, state: FleetStatus) -> Mapping[str, str | None]:
         return {"cluster_name": state.cluster_name, "region": state.region or region_of(state.cloudformation_stack_arn)}
 
     @classmethod
-    def generate(cls, config: FleetStatus) -> None:
+    def generate_config(cls, config: FleetStatus) -> None:
         """Nobody can ask for PROTECTED, and only a running fleet becomes so."""
         if config.status == "PROTECTED":
             config.status_request = "START_REQUESTED"
 
     @classmethod
-    def upgrade(cls, stored: dict[str, Any], version: int) -> None:
+    def upgrade_state(cls, stored: dict[str, Any], version: int) -> None:
         """The Go provider left `cluster_name` null after an import, and `id` behind after a change of name."""
         stored["id"] = stored["cluster_name"] = stored.get("cluster_name") or stored.get("id")
 
@@ -163,7 +163,7 @@ class FleetResource(Resource[FleetStatus, Clients]):
         """
         cluster = RemoteCluster(api, state.cluster_name).peek()
         if (stack := cluster["cloudformationStackArn"]) not in self.api.get(ManagedStacks):
-            self.require_own(state, place=account_of(stack), ids=(stack,))
+            self.verify_ownership(state, place=account_of(stack), ids=(stack,))
             if not adopt:
                 return cluster
         state.cloudformation_stack_arn = stack
@@ -179,7 +179,7 @@ class FleetResource(Resource[FleetStatus, Clients]):
 def _require_recorded_to_stop(stored: FleetStatus, new: FleetStatus) -> None:
     """An older state has only the cluster's name, which a cluster of another account may have too."""
     if not stored.cloudformation_stack_arn and new.status_request in ("STOP_REQUESTED", "DISABLED"):
-        raise Problem(
+        raise ProviderError(
             f"Refusing to stop the compute fleet of {new.cluster_name}: the state does not record which cluster of "
             "that name it belongs to.",
             "Check that the credentials are for its account. Then remove this resource from the state with "

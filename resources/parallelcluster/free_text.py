@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from resources.common.documents import Bare, load_mapping
-from tfplugin import Problem
+from tfplugin import ProviderError
 
 _SECTIONS = ("CustomSlurmSettings", "AdditionalSssdConfigs")
 
@@ -14,7 +14,7 @@ def require_as_typed(text: str, before: str | None) -> None:
     held = set(_changed(load_mapping(before, bare=True))) if before else set()
     for key, bare in _changed(load_mapping(text, bare=True)):
         if (key, bare) not in held:
-            raise Problem(
+            raise ProviderError(
                 f"Invalid cluster_configuration: ParallelCluster would turn the value of {key} into {bare.value}.",
                 "Put the value in quotes.",
                 at="cluster_configuration",

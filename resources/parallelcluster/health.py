@@ -1,13 +1,13 @@
 """States of a cluster that no request can get past, and the way out of each."""
 
 from resources.clients.pcluster import Json
-from tfplugin import Problem
+from tfplugin import ProviderError
 
 
-def stuck(found: Json) -> Problem | None:
+def stuck(found: Json) -> ProviderError | None:
     if found.get("cloudFormationStackStatus") != "UPDATE_ROLLBACK_FAILED":
         return None
-    return Problem(
+    return ProviderError(
         f"The rollback of cluster {found['clusterName']} has failed, so neither it nor its fleet can be changed.",
         "Correct the cause, which the stack's events and the head node's chef-client.log give. Then run\n\n"
         f"  aws cloudformation continue-update-rollback --region {found['region']} --stack-name {found['clusterName']}"
@@ -15,18 +15,20 @@ def stuck(found: Json) -> Problem | None:
     )
 
 
-def headless(found: Json) -> Problem | None:
+def headless(found: Json) -> ProviderError | None:
     """The head node carries out each update, and moves a Slurm fleet. Without it, either waits until it times out."""
     head, title = found.get("headNode"), f"cluster {found['clusterName']}"
     if not head and not found["clusterStatus"].endswith("_IN_PROGRESS"):
-        cure = (
+        hint = (
             "If it was terminated, or the cluster never came up, only a new cluster helps. Save the data on its shared "
             "storage, then apply with -replace. That is refused until allow_storage_deletion names what it deletes."
         )
-        return Problem(f"ParallelCluster shows no head node for {title}.", cure)
+        return ProviderError(f"ParallelCluster shows no head node for {title}.", hint)
     if head and head.get("state") in ("stopping", "stopped"):
         command = f"aws ec2 start-instances --region {found['region']} --instance-ids {head.get('instanceId')}"
-        return Problem(f"The head node of {title} is {head['state']}.", f"Start it, and apply again:\n\n  {command}")
+        return ProviderError(
+            f"The head node of {title} is {head['state']}.", f"Start it, and apply again:\n\n  {command}"
+        )
     return None
 
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from resources.clients.pcluster import Json, Pcluster, Refused
-from resources.common import generated
-from resources.common.aws import account_of
+from resources.common import name_prefix
+from resources.common.aws.base import account_of
 from resources.common.documents import clean, load_mapping, same_yaml
 from resources.parallelcluster import image_check, listing
 from resources.parallelcluster.arguments import IMAGE_ID, Stack, check_one_region, region_in, split_import_id
@@ -14,22 +14,22 @@ from resources.parallelcluster.remote import Remote
 from resources.parallelcluster.stacks import StackResource
 from tfplugin import (
     Context,
-    Identity,
-    Ids,
-    Importable,
-    Listed,
+    IdentitySchema,
+    ImportableModel,
+    ListResult,
     Operation,
+    OperationTimeoutError,
     Plan,
-    Problem,
-    TimedOut,
+    ProviderError,
     Timeouts,
+    UniqueIds,
     arg,
+    config_validator,
     exactly_one,
     known,
     log,
     matches,
     output,
-    rule,
 )
 
 STALE_SECONDS = 10
@@ -40,7 +40,7 @@ _REBUILD = (
 )
 
 
-class Image(Stack, Importable):
+class Image(Stack, ImportableModel):
     """A custom AMI, built by ParallelCluster.
 
     Destroying or replacing it removes the AMI, its snapshots and its build logs. That fails while a cluster
@@ -51,22 +51,24 @@ class Image(Stack, Importable):
     image_id: str = arg(
         "The image's name in ParallelCluster. Set this or `image_id_prefix`.",
         computed=True,
-        replace=True,
-        check=IMAGE_ID,
+        requires_replace=True,
+        validator=IMAGE_ID,
     )
     image_id_prefix: str | None = arg(
         "Starts a generated name, in place of `image_id`. With `create_before_destroy`, a rebuild then moves the "
         "clusters to the new AMI before it deletes the old one.",
         default=None,
-        replace=True,
-        check=matches(r"[a-zA-Z][a-zA-Z0-9-]{0,101}", "up to 102 letters, digits and hyphens, starting with a letter"),
-        replace_when="unless it removes the prefix, or the image's name starts with the new one",
+        requires_replace=True,
+        validator=matches(
+            r"[a-zA-Z][a-zA-Z0-9-]{0,101}", "up to 102 letters, digits and hyphens, starting with a letter"
+        ),
+        replace_doc="unless it removes the prefix, or the image's name starts with the new one",
     )
     image_configuration: str = arg(
         "ParallelCluster's image configuration, as YAML text. Comments, layout and the order of keys make no change.",
-        replace=True,
-        check=load_mapping,
-        same=same_yaml,
+        requires_replace=True,
+        validator=load_mapping,
+        semantic_equals=same_yaml,
         unreadable=True,
     )
     force_delete: bool = arg(
@@ -75,19 +77,22 @@ class Image(Stack, Importable):
         default=False,
         local=True,
     )
-    ami_id: str | None = output("The AMI's id.", stable=True)
-    build_id: str | None = output("Tells this build from another of the same name: its folder in S3.", stable=True)
-    cloud_account: str | None = output("The AWS account that it is in.", stable=True)
-    image_build_status: str = output("The build's status, such as `BUILD_COMPLETE`.", stable=True)
+    ami_id: str | None = output("The AMI's id.", use_state_for_unknown=True)
+    build_id: str | None = output(
+        "Tells this build from another of the same name: its folder in S3.", use_state_for_unknown=True
+    )
+    cloud_account: str | None = output("The AWS account that it is in.", use_state_for_unknown=True)
+    image_build_status: str = output("The build's status, such as `BUILD_COMPLETE`.", use_state_for_unknown=True)
     cloudformation_stack_status: str | None = output(
-        "The status of the build's stack. Null after a successful build, whose stack removes itself.", stable=True
+        "The status of the build's stack. Null after a successful build, whose stack removes itself.",
+        use_state_for_unknown=True,
     )
 
-    @rule
+    @config_validator
     def one_name(self) -> None:
         exactly_one(self, "image_id", "image_id_prefix")
 
-    @rule
+    @config_validator
     def one_region(self) -> None:
         check_one_region(self.region, self.image_configuration)
 
@@ -96,7 +101,7 @@ class Image(Stack, Importable):
         return self.cloud_account or super().account
 
     @property
-    def ids(self) -> Ids:
+    def ids(self) -> UniqueIds:
         """A description has the stack until the build is done, and the AMI from then on."""
         return self.build_id, self.ami_id, self.cloudformation_stack_arn
 
@@ -124,40 +129,40 @@ class RemoteImage(Remote):
 class ImageResource(StackResource[Image]):
     timeouts = Timeouts(create="3h", delete="3h")
     moves_from = ("aws-parallelcluster_image",)
-    import_form = "IMAGE_ID[@REGION]"
-    identity, filters = Identity("image_id", optional=("region",)), listing.ImageFilter
+    import_id_format = "IMAGE_ID[@REGION]"
+    identity, list_config = IdentitySchema("image_id", optional=("region",)), listing.ImageFilter
     name_field, document_field = "image_id", "image_configuration"
     name_advice = f" {_REBUILD}"
 
     @classmethod
-    def upgrade(cls, stored: dict[str, Any], version: int) -> None:
+    def upgrade_state(cls, stored: dict[str, Any], version: int) -> None:
         if stored.get("unread_arguments") is None:
-            stored["unread_arguments"] = cls.unread(stored)
+            stored["unread_arguments"] = cls.unread_arguments(stored)
 
-    def plan(self, ctx: Context[Image], plan: Plan[Image]) -> None:
+    def modify_plan(self, ctx: Context[Image], plan: Plan[Image]) -> None:
         if plan.old:
-            generated.plan_prefix(plan, "image_id_prefix", plan.old.id)
-        super().plan(ctx, plan)
+            name_prefix.plan_prefix(plan, "image_id_prefix", plan.old.id)
+        super().modify_plan(ctx, plan)
 
-    def review(self, ctx: Context[Image], plan: Plan[Image]) -> None:
+    def validate_plan(self, ctx: Context[Image], plan: Plan[Image]) -> None:
         if plan.old is not None:  # a replacement is planned again, as a create
             return
         defaults, new = self.api.settings.cluster_defaults, plan.new
         checked = not defaults or defaults.plan_check != "off"
-        if checked or plan.replaces:
+        if checked or plan.replaced:
             Pcluster(self.api, ctx, None).require_one_api(if_reachable=True)
         if checked:
             api = Pcluster(self.api, ctx, plan.config.region or region_in(new.image_configuration))
             name = new.image_id if known(new, "image_id") else None
             image_check.check_build(RemoteImage(api, name or "(not named yet)"), new.image_configuration)
 
-    def review_destroy(self, ctx: Context[Image], old: Image) -> None:
+    def validate_destroy(self, ctx: Context[Image], old: Image) -> None:
         """A cluster that names the AMI fails only the apply, since this plan may change or destroy it first."""
         if not old.ami_id:
             return
         try:
             users = find_users(Pcluster(self.api, ctx, old.region), old.ami_id, old.id)
-        except Problem as problem:
+        except ProviderError as problem:
             if isinstance(problem, Denied) and not old.force_delete:
                 raise
             log.info("could not look for the clusters that use the image: %s", problem.summary)
@@ -169,7 +174,7 @@ class ImageResource(StackResource[Image]):
             ctx.warn(refusal.summary, f"The apply fails unless it changes or destroys them first. {refusal.detail}")
 
     def create(self, ctx: Context[Image], new: Image) -> None:
-        new.image_id = new.image_id or generated.generate(ctx, new.image_id_prefix or "")
+        new.image_id = new.image_id or name_prefix.generate(ctx, new.image_id_prefix or "")
         remote = self.remote(ctx, new)
         request = {"imageConfiguration": clean(new.image_configuration), **remote.named, **new.validation()}
         self.build(ctx, new, remote, "build-image", request)
@@ -194,26 +199,26 @@ class ImageResource(StackResource[Image]):
                 if "running workflow" in refusal.message:  # not even `force` ends a build
                     return None
                 if "used by" in refusal.message or "shared" in refusal.message:
-                    cure = "To delete it anyway, set force_delete = true, apply, and destroy again."
-                    raise Problem(refusal.summary, cure, at="force_delete") from refusal
+                    hint = "To delete it anyway, set force_delete = true, apply, and destroy again."
+                    raise ProviderError(refusal.summary, hint, at="force_delete") from refusal
                 raise
 
-        ctx.until(f"the build of {remote.title} to end", send)
+        ctx.wait_until(f"the build of {remote.title} to end", send)
         remote.wait_deleted()
 
-    def abandon(self, ctx: Context[Image], made: Image, old: Image | None) -> bool:
+    def rollback(self, ctx: Context[Image], made: Image, old: Image | None) -> bool:
         """The next apply would never meet a generated name."""
         if old is not None or ctx.config.image_id:
             return False
         self._delete(ctx, made, self.remote(ctx, made))
         return True
 
-    def locate(self, state: Image, import_id: str) -> None:
+    def import_state(self, state: Image, import_id: str) -> None:
         name, region = split_import_id(import_id, IMAGE_ID)
         state.id = state.image_id = name
         state.region = region or ""
 
-    def listing(self, ctx: Operation, where: listing.ImageFilter) -> Iterator[Listed]:
+    def list_resources(self, ctx: Operation, where: listing.ImageFilter) -> Iterator[ListResult]:
         return listing.images(Pcluster(self.api, ctx, where.region), where)
 
     def address(self, api: Pcluster, model: Image) -> RemoteImage:
@@ -222,31 +227,31 @@ class ImageResource(StackResource[Image]):
 
 def _require_unused(api: Pcluster, image: Image) -> None:
     """Wait for the clusters that are changing, and refuse if any other may need the AMI."""
-    caught_up, users = api.ctx.timer(min(STALE_SECONDS, api.ctx.remaining / 4)), Users()
+    caught_up, users = api.ctx.grace_period(min(STALE_SECONDS, api.ctx.remaining / 4)), Users()
 
     def unused() -> bool | None:
         nonlocal users
         users = find_users(api, image.ami_id, image.id) if image.ami_id else Users()
         if (refusal := _refusal(image, users)) and caught_up():
-            raise Problem(refusal.summary, f"It was not deleted. {refusal.detail}")
+            raise ProviderError(refusal.summary, f"It was not deleted. {refusal.detail}")
         return None if refusal or users.changing else True
 
     try:
-        api.ctx.until(f"the clusters that may use the image {image.id}", unused)
-    except TimedOut as late:
+        api.ctx.wait_until(f"the clusters that may use the image {image.id}", unused)
+    except OperationTimeoutError as late:
         if users.changing:
             late.detail = f"These are being updated or deleted: {_listed(users.changing)}. {late.detail} {OVERRIDE}"
         raise
 
 
-def _refusal(image: Image, users: Users) -> Problem | None:
+def _refusal(image: Image, users: Users) -> ProviderError | None:
     if users.naming:
         detail = f"Without it, their queues that use it could start no node. {_REBUILD} {OVERRIDE}"
-        return Problem(f"{_title(image)} is in use by these clusters: {_listed(users.naming)}.", detail)
+        return ProviderError(f"{_title(image)} is in use by these clusters: {_listed(users.naming)}.", detail)
     if users.unreadable:
         causes = "".join(f"\n- {each}" for each in sorted(users.unreadable))
         detail = f"The configuration of these clusters cannot be read:{causes}\n\n{OVERRIDE}"
-        return Problem(f"Cannot check whether a cluster uses the image {image.id} ({image.ami_id}).", detail)
+        return ProviderError(f"Cannot check whether a cluster uses the image {image.id} ({image.ami_id}).", detail)
     return None
 
 

@@ -3,7 +3,7 @@
 from resources.common.documents import load_mapping
 from resources.parallelcluster import api_stack, dry_runs, outline
 from resources.parallelcluster.remote import Remote
-from tfplugin import Problem
+from tfplugin import ProviderError
 
 _UNUSED_ROLE = "arn:aws:iam::000000000000:role/dry-run"
 
@@ -16,7 +16,7 @@ def check_build(remote: Remote, text: str) -> None:
         api_stack.check(remote.api, remote.title, api_stack.image_needs(text))
     except api_stack.Unable as unable:
         raise dry_runs.will_fail(remote, unable) from unable
-    except Problem as problem:
+    except ProviderError as problem:
         dry_runs.warn_may_fail(remote, problem)
 
 

@@ -6,11 +6,11 @@ from typing import Any, Literal, TypedDict
 
 from resources.clients import Clients
 from resources.clients.pcluster import Json, Pcluster
-from resources.parallelcluster.arguments import IMAGE_ID, Regional
+from resources.parallelcluster.arguments import IMAGE_ID, RegionalModel
 from resources.parallelcluster.go_format import blanks, descending, go_time, log_stream, stack_event, strings
 from resources.parallelcluster.image import RemoteImage
 from resources.parallelcluster.logs import Logged
-from tfplugin import Context, DataSource, NotFound, arg, output
+from tfplugin import Context, DataSource, NotFoundError, arg, output
 
 
 class Ami(TypedDict):
@@ -69,7 +69,7 @@ def _details(found: Json, configuration: str | None) -> Any:
 class FoundImage(Logged):
     """A custom image, with its build's log streams and stack events."""
 
-    image_id: str = arg("The image's name in ParallelCluster.", check=IMAGE_ID)
+    image_id: str = arg("The image's name in ParallelCluster.", validator=IMAGE_ID)
     image: Details = output("The image, as the API's `DescribeImage` gives it. `imageConfiguration` holds the YAML.")
     log_streams: list[dict[str, str | None]] = output("The build's log streams; empty if there are none.")
     stack_events: list[dict[str, str]] = output("The events of the build's stack; empty once that is gone.")
@@ -81,7 +81,7 @@ class ImageLookup(DataSource[FoundImage, Clients]):
         found = remote.describe()
 
         def listed(operation: str, key: str) -> Iterator[Json]:
-            with contextlib.suppress(NotFound):
+            with contextlib.suppress(NotFoundError):
                 yield from remote.api.pages(operation, key, **remote.named)
 
         state.image = _details(found, remote.configuration(found))
@@ -90,7 +90,7 @@ class ImageLookup(DataSource[FoundImage, Clients]):
         state.stack_events = [stack_event(event) for event in listed("get-image-stack-events", "events")]
 
 
-class ImageList(Regional):
+class ImageList(RegionalModel):
     """The custom images of a region."""
 
     image_status: Literal["AVAILABLE", "PENDING", "FAILED"] = arg("Which images to list.")
@@ -104,7 +104,7 @@ class ImageListLookup(DataSource[ImageList, Clients]):
         state.images = descending(images, "imageId")
 
 
-class OfficialImageList(Regional):
+class OfficialImageList(RegionalModel):
     """The official AMIs of the API's ParallelCluster version."""
 
     os: str | None = arg("Only this operating system, such as `alinux2023`.", default=None)

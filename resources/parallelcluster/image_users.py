@@ -6,13 +6,13 @@ from typing import Any
 
 from resources.clients.pcluster import Json, Pcluster
 from resources.common.documents import load_mapping
-from tfplugin import NotFound, Problem, Transient
+from tfplugin import NotFoundError, ProviderError, RetryableError
 
 OVERRIDE = "To delete the image anyway, apply force_delete = true first."
 _CHANGING = ("UPDATE_IN_PROGRESS", "DELETE_IN_PROGRESS")
 
 
-class Denied(Problem):
+class Denied(ProviderError):
     """The caller may not list or read the clusters."""
 
 
@@ -33,7 +33,7 @@ def find_users(api: Pcluster, ami: str, image: str) -> Users:
         for cluster in api.pages("list-clusters", "clusters"):
             if cluster.get("cloudformationStackStatus") != "ROLLBACK_COMPLETE":  # a failed create that left nothing
                 _classify(api, cluster, ami, users)
-    except Problem as error:
+    except ProviderError as error:
         if not _is_denial(error):
             raise
         raise Denied(
@@ -48,10 +48,10 @@ def _classify(api: Pcluster, cluster: Json, ami: str, users: Users) -> None:
     name, status = cluster["clusterName"], cluster.get("clusterStatus")
     try:
         text = api.stored_text(api.call("describe-cluster", clusterName=name).get("clusterConfiguration"))
-    except NotFound:
+    except NotFoundError:
         return
-    except Problem as problem:  # as for a cluster of a newer version than the API
-        if isinstance(problem, Transient) or _is_denial(problem):
+    except ProviderError as problem:  # as for a cluster of a newer version than the API
+        if isinstance(problem, RetryableError) or _is_denial(problem):
             raise
         if status in _CHANGING:
             users.changing.append(name)
@@ -64,14 +64,14 @@ def _classify(api: Pcluster, cluster: Json, ami: str, users: Users) -> None:
         users.changing.append(name)
 
 
-def _is_denial(problem: Problem) -> bool:
+def _is_denial(problem: ProviderError) -> bool:
     return any(words in problem.summary for words in ("denied access", "not authorized", "AccessDenied"))
 
 
 def _names(text: str, ami: str) -> bool:
     try:
         return ami in _custom_amis(load_mapping(text))
-    except Problem:  # ParallelCluster accepts some YAML that muster does not, such as a repeated key
+    except ProviderError:  # ParallelCluster accepts some YAML that muster does not, such as a repeated key
         return ami in text
 
 

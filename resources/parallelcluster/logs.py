@@ -4,17 +4,17 @@ import itertools
 from collections.abc import Iterator
 
 from resources.clients.pcluster import Json
-from resources.parallelcluster.arguments import Regional
+from resources.parallelcluster.arguments import RegionalModel
 from tfplugin import Operation, arg, between
 
 MANY = 500
 
 
-class Logged(Regional):
+class Logged(RegionalModel):
     max_log_streams: int | None = arg(
         "List no more log streams than this; 0 lists none. Default: all, at one call for each 50.",
         default=None,
-        check=between(0, 2**31 - 1),
+        validator=between(0, 2**31 - 1),
     )
 
     def limited(self, ctx: Operation, streams: Iterator[Json]) -> list[Json]:

@@ -9,7 +9,7 @@ from resources.parallelcluster.cluster_model import AT, Cluster
 from resources.parallelcluster.defaults import BLOCK
 from resources.parallelcluster.dry_runs import dry_run
 from resources.parallelcluster.remote import Remote
-from tfplugin import Problem
+from tfplugin import ProviderError
 
 NO_CHANGES = "No changes found"
 NEW_CLUSTER = (
@@ -53,14 +53,14 @@ def needs_stop(refusal: Refused, found: Json, new: Cluster) -> bool:
     return "fleet" in kinds and (kinds == {"fleet"} or (new.force_update and not isinstance(refusal, MovedMount)))
 
 
-def explain(refusal: Refused, found: Json, *, stopping: bool) -> Problem:
+def explain(refusal: Refused, found: Json, *, stopping: bool) -> ProviderError:
     """With `stopping`, the user has already allowed the fleet to be stopped."""
     kinds = of(refusal, found)
     advice = [_ADVICE[kind] for kind in sorted(kinds & {"other"} or kinds) if not (stopping and kind == "fleet")]
     if "same ParallelCluster version" in refusal.message:
         advice.append("Use an API of that version, or set the provider's pcluster_cli to a pcluster of that version.")
     detail = "\n\n".join(filter(None, [refusal.detail, change_set(refusal.answer), *advice]))
-    return Problem(refusal.summary, detail, at=AT)
+    return ProviderError(refusal.summary, detail, at=AT)
 
 
 def change_set(answer: Json) -> str:

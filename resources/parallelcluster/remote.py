@@ -12,7 +12,7 @@ from resources.clients.pcluster import Json, Pcluster, Refused, findings
 from resources.common.documents import clean
 from resources.parallelcluster.api_stack import IAM_ACTIONS, IAM_ADVICE
 from resources.parallelcluster.discretion import Discretion
-from tfplugin import Blind, Context, Problem, log
+from tfplugin import Context, PollingError, ProviderError, log
 
 STOP_NOTE = "# muster: this update stopped the compute fleet at {}\n"
 """Heads the YAML of such an update. It outlives a killed apply, whose state is lost."""
@@ -56,7 +56,7 @@ class Remote:
         self.discretion.texts.append(request[f"{self.kind}Configuration"])
         try:
             return self.discretion.answer(self.api.once(operation, **request))
-        except Problem as error:
+        except ProviderError as error:
             if isinstance(error, Refused):
                 error = Refused(self.discretion.answer(error.answer))
             error.summary = self.discretion.text(error.summary)
@@ -79,17 +79,17 @@ class Remote:
         """Wait until no operation is in progress, whatever its name. `outdated` tells which reads to pass over."""
 
         def look() -> Json | None:
-            if outdated(found := ctx.visible(self.peek)):
+            if outdated(found := ctx.retry_not_found(self.peek)):
                 return None
             self.claim(found)
             ctx.progress(f"The {self.title} is {(status := found[self.status_key])}.")
             return None if status.endswith("_IN_PROGRESS") else found
 
-        return self.ctx.until(self.title, look)
+        return self.ctx.wait_until(self.title, look)
 
     def created(self, ctx: Context[Any], stack: str | None, since: float) -> Json:
         """Wait for a create's outcome. A stale read may show a deleted object that had the same name."""
-        late = ctx.timer(STALE_SECONDS)
+        late = ctx.grace_period(STALE_SECONDS)
 
         def outdated(found: Json) -> bool:
             return found.get("cloudformationStackArn") != stack and creation_time(found) < since and not late()
@@ -98,15 +98,15 @@ class Remote:
 
     def updated(self, ctx: Context[Any], before: Json) -> Json:
         """Wait for an update's outcome. A stale read shows the final status that the stack had `before` it."""
-        late = ctx.timer(STALE_SECONDS)
+        late = ctx.grace_period(STALE_SECONDS)
 
         def outdated(found: Json) -> bool:
             nonlocal late
             if self.revision(found) != self.revision(before):
-                late = ctx.timer(STALE_SECONDS)
+                late = ctx.grace_period(STALE_SECONDS)
                 return False
             if late() and found[self.status_key].endswith("_COMPLETE"):
-                raise Blind(
+                raise PollingError(
                     f"ParallelCluster accepted the update of {self.title}, but still shows it as it was before.",
                     "The outcome is unknown. Check the stack in CloudFormation, then apply again.",
                 )
@@ -121,7 +121,7 @@ class Remote:
 
     def wait_deleted(self) -> None:
         """After a second try, a stale read still shows the failure of the first."""
-        old_failure, late = self._status == "DELETE_FAILED", self.ctx.timer(STALE_SECONDS)
+        old_failure, late = self._status == "DELETE_FAILED", self.ctx.grace_period(STALE_SECONDS)
 
         def look() -> None:
             nonlocal old_failure
@@ -130,7 +130,7 @@ class Remote:
             elif not old_failure or late():
                 raise self.failure("DELETE", found)
 
-        self.ctx.wait_gone(self.title, look)
+        self.ctx.wait_until_gone(self.title, look)
 
     def show_findings(self, answer: Json) -> None:
         """Notes of the level INFO need no action, so they go to the log."""
@@ -140,7 +140,7 @@ class Remote:
         if others := [each for each in messages if each not in notes]:
             self.ctx.warn(f"ParallelCluster has remarks on {self.title}.", findings(others))
 
-    def failure(self, verb: str, found: Json) -> Problem:
+    def failure(self, verb: str, found: Json) -> ProviderError:
         causes = [f"{each.get('failureCode')}: {each.get('failureReason')}" for each in found.get("failures") or []]
         causes += filter(None, (found.get(f"{of}StatusReason") for of in ("imagebuilderImage", "cloudformationStack")))
         causes, events = ([self.discretion.text(it) for it in each] for each in (causes, self.failed_events(verb)))
@@ -149,12 +149,12 @@ class Remote:
         detail = "\n".join(lines + [f"- {event}" for event in events])
         if any(action in detail for action in IAM_ACTIONS):
             detail += f"\n\n{IAM_ADVICE}"
-        return Problem(f"The {self.title} is {found[self.status_key]}: {first}", detail)
+        return ProviderError(f"The {self.title} is {found[self.status_key]}: {first}", detail)
 
     def failed_events(self, verb: str) -> list[str]:
         """Those of the latest operation, oldest first: the first is usually the cause."""
         failed = []
-        with contextlib.suppress(Problem):  # the failure matters more than its illustration
+        with contextlib.suppress(ProviderError):  # the failure matters more than its illustration
             for event in self.api.pages(f"get-{self.kind}-stack-events", "events", **self.named):
                 status, name = str(event.get("resourceStatus")), event.get("logicalResourceId")
                 if status == f"{verb}_IN_PROGRESS" and name == event.get("stackName"):
@@ -173,7 +173,7 @@ class Remote:
         """The same, or a warning if it cannot be read."""
         try:
             return self.stored_configuration(found)
-        except Problem as error:
+        except ProviderError as error:
             self.unreadable = error.summary
             self.ctx.warn(
                 f"Cannot read the stored configuration of {self.title}.",

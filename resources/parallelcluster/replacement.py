@@ -16,7 +16,7 @@ from resources.parallelcluster import cluster_losses, defaults, storage
 from resources.parallelcluster.cluster_model import Cluster
 from resources.parallelcluster.remote import Remote
 from resources.settings import Settings
-from tfplugin import Context, Handover, Plan, Problem, in_destroy_command, known, under_pulumi
+from tfplugin import Context, NoteStore, Plan, ProviderError, in_destroy_command, known, under_pulumi
 
 _ALLOWED, _UNTAINTED = "storage allowed", "untainted"
 _KEEP_DATA = (
@@ -54,8 +54,8 @@ class Replacements:
 
     def allowed_in_delete(self, ctx: Context[Cluster], old: Cluster) -> set[str] | None:
         """The storage that this delete may take with it. None in a plain destroy, which needs no consent."""
-        if _ALLOWED in ctx.notes:
-            own = [json.loads(ctx.notes[_ALLOWED])]
+        if _ALLOWED in ctx.private:
+            own = [json.loads(ctx.private[_ALLOWED])]
         elif old.cloudformation_stack_arn in self._planned_deletes and not in_destroy_command():
             own = self._allowed_by_creates or [None]
         elif unplanned := dict(self._unplanned):
@@ -70,20 +70,22 @@ def plan(plan: Plan[Cluster]) -> None:
     """Leave what a later call needs to know: the second plan of a replacement, and the old cluster's delete."""
     if plan.old is None:
         own = plan.config.allow_storage_deletion if known(plan.config, "allow_storage_deletion") else set()
-        plan.notes[_ALLOWED] = json.dumps(None if own is None else sorted(own))
+        plan.private[_ALLOWED] = json.dumps(None if own is None else sorted(own))
     elif plan.old.create_failed:  # the CLI never passes a tainted object to a plan
-        plan.new.create_failed, plan.notes[_UNTAINTED] = False, "yes"
-        Handover(_UNTAINTED).put(_key(plan.old), {})  # a destroy plans this first, in another process
+        plan.new.create_failed, plan.private[_UNTAINTED] = False, "yes"
+        NoteStore(_UNTAINTED).put(_key(plan.old), {})  # a destroy plans this first, in another process
 
 
 def is_exempt(ctx: Context[Any], old: Cluster) -> bool:
     """A cluster that never came up holds no data, and no apply could change a tainted cluster's arguments."""
-    return bool(old.create_failed) and _UNTAINTED not in ctx.notes and _key(old) not in Handover(_UNTAINTED).notes()
+    return (
+        bool(old.create_failed) and _UNTAINTED not in ctx.private and _key(old) not in NoteStore(_UNTAINTED).read_all()
+    )
 
 
 def forget(old: Cluster) -> None:
     if old.create_failed:
-        Handover(_UNTAINTED).remove(_key(old))
+        NoteStore(_UNTAINTED).remove(_key(old))
 
 
 def review(old: Cluster, new: Cluster, unreadable: str | None) -> None:
@@ -92,7 +94,7 @@ def review(old: Cluster, new: Cluster, unreadable: str | None) -> None:
     try:
         text = None if unreadable else old.cluster_configuration
         _require_consent(old, text, new.allow_storage_deletion if is_known else (), unreadable)
-    except Problem as problem:
+    except ProviderError as problem:
         if not is_known:
             problem.detail += "\nallow_storage_deletion is not known until the apply. A replacement needs it at plan."
         raise
@@ -102,12 +104,12 @@ def check_delete(ctx: Context[Cluster], remote: Remote, found: Json, old: Cluste
     """Against the configuration that ParallelCluster holds now."""
     try:
         text, cause = remote.stored_configuration(found), None
-    except Problem as problem:
+    except ProviderError as problem:
         text, cause = None, problem.summary
     try:
         _require_consent(old, text, allowed, cause)
-    except Problem as refusal:
-        if _ALLOWED not in ctx.notes and not under_pulumi():
+    except ProviderError as refusal:
+        if _ALLOWED not in ctx.private and not under_pulumi():
             refusal.detail += f"\n\n{_DEPOSED}"
         raise
 
@@ -124,7 +126,7 @@ def _require_consent(old: Cluster, text: str | None, allowed: Collection[str], c
             f"To delete the data, {cluster_losses.how_to_allow(old.id, [each.name for each in lost])}",
         ]
         summary = f"Refusing to replace cluster {old.id}: that would delete its shared storage."
-        raise Problem(summary, "\n".join(lines), at="allow_storage_deletion")
+        raise ProviderError(summary, "\n".join(lines), at="allow_storage_deletion")
 
 
 def _key(cluster: Cluster) -> str:

@@ -6,7 +6,7 @@ from resources.runner import boot, ci
 from resources.runner.clouds import Backend, Spec
 from resources.runner.model import if_known, trimmed
 from resources.runner.runner_model import CmlRunner
-from tfplugin import Operation, Problem
+from tfplugin import Operation, ProviderError
 
 if TYPE_CHECKING:
     from resources.runner.ci.service import Wanted
@@ -77,8 +77,8 @@ def check(ctx: Operation, model: CmlRunner, cloud: Backend, spec: Spec) -> None:
     release = boot.cml_release(trimmed(if_known(model, "cml_version")))
     if trimmed(if_known(model, "cml_sha256")) and (release or ()) < (0, 10):
         summary = "cml_sha256 is for an executable of CML, and only its releases since 0.10.0 have one."
-        raise Problem(summary, "Set cml_version to such a release, or remove cml_sha256.", at="cml_sha256")
+        raise ProviderError(summary, "Set cml_version to such a release, or remove cml_sha256.", at="cml_sha256")
     x86_only = model.agent == "cml" and driver in ("github", "gitlab") and release and release <= (0, 20, 6)
     if x86_only and cloud.is_arm(spec):
         summary = f"{spec.instance_type} is on ARM, and CML's runner supports only x86-64."
-        raise Problem(summary, 'Set agent = "native", or choose another type.', at="agent")
+        raise ProviderError(summary, 'Set agent = "native", or choose another type.', at="agent")

@@ -11,7 +11,7 @@ from resources.runner.model import RUNNER_LIFETIME, if_known, trimmed
 from resources.runner.readiness import Watch
 from resources.runner.replacement import Note
 from resources.runner.runner_model import CmlRunner
-from tfplugin import CallError, Context, Operation, Plan, Problem, Timeouts, hide, known, make_unknown
+from tfplugin import ApiError, Context, Operation, Plan, ProviderError, Timeouts, known, make_unknown, register_secret
 
 if TYPE_CHECKING:
     from resources.runner.ci.registration import Registration
@@ -23,7 +23,7 @@ _CONFIRMED, _LOOKED = "repo confirmed", "planned"
 
 def _token(model: CmlRunner | None) -> str:
     token = (model and trimmed(if_known(model, "token"))) or variables.value("CML_TOKEN")
-    hide(token)
+    register_secret(token)
     return token
 
 
@@ -43,33 +43,33 @@ class CmlRunnerResource(Handler[CmlRunner]):
     _enlisted = False
     _agent: boot.Agent | None = None
 
-    def plan(self, ctx: Context[CmlRunner], plan: Plan[CmlRunner]) -> None:
+    def modify_plan(self, ctx: Context[CmlRunner], plan: Plan[CmlRunner]) -> None:
         old, new = plan.old, plan.new
         if known(plan.config, "token") and not trimmed(plan.config.token):  # none is set, so none is stored
             dropped = old is not None and old.token == ""
             new.token = "" if dropped else plan.config.token
         if old and _is_unconfirmed(old):
-            plan.replace("repo")
+            plan.requires_replace("repo")
             if not plan.changed("repo", "driver"):
-                plan.notes[_CONFIRMED] = "yes"  # for the delete, if the same apply replaces the runner
+                plan.private[_CONFIRMED] = "yes"  # for the delete, if the same apply replaces the runner
                 new.unread_arguments = [name for name in old.unread_arguments or () if name != "repo"]
                 make_unknown(new, "runner_id")
-        super().plan(ctx, plan)
+        super().modify_plan(ctx, plan)
 
-    def review(self, ctx: Context[CmlRunner], plan: Plan[CmlRunner]) -> None:
+    def validate_plan(self, ctx: Context[CmlRunner], plan: Plan[CmlRunner]) -> None:
         given = write_only.is_given(plan.config, "token") or not known(plan.new, "token")
         if plan.old is None and not given and not _token(plan.new):
             ctx.warn(_NO_TOKEN, "The apply will fail without one.", at="token")
         if plan.old is not None:
             ctx.claim((_LOOKED, plan.old.id))
-            if plan.replacing:
+            if plan.replace_attributes:
                 self._warn_if_busy(ctx, plan.old, "Replacing it cancels the job.")
-        elif plan.replaces and ctx.claim((_LOOKED, plan.replaces.id)):  # the host plans no update of a tainted runner
-            self._warn_if_busy(ctx, plan.replaces, "If it is tainted, this plan replaces it and cancels the job.")
-        super().review(ctx, plan)
+        elif plan.replaced and ctx.claim((_LOOKED, plan.replaced.id)):  # the host plans no update of a tainted runner
+            self._warn_if_busy(ctx, plan.replaced, "If it is tainted, this plan replaces it and cancels the job.")
+        super().validate_plan(ctx, plan)
 
-    def review_destroy(self, ctx: Context[CmlRunner], old: CmlRunner) -> None:
-        super().review_destroy(ctx, old)
+    def validate_destroy(self, ctx: Context[CmlRunner], old: CmlRunner) -> None:
+        super().validate_destroy(ctx, old)
         if not _token(old):
             ctx.warn(f"The runner {old.id} will not be unregistered.", _NO_LATER_TOKEN)
         if not ctx.replacing:
@@ -106,7 +106,7 @@ class CmlRunnerResource(Handler[CmlRunner]):
         from resources.runner.ci.service import Wanted
 
         if not (token := token or _token(None)):
-            raise Problem(_NO_TOKEN, at="token")
+            raise ProviderError(_NO_TOKEN, at="token")
         wanted, client = (
             Wanted(**service["wanted"]),
             ci.connect(self.api, ctx, service["driver"], service["repo"], token),
@@ -144,7 +144,7 @@ class CmlRunnerResource(Handler[CmlRunner]):
             try:
                 self._agent = entry.register(send, making)
             finally:
-                self._entry = entry if ctx.doubt else None
+                self._entry = entry if ctx.pending_request else None
         self._entry, self._enlisted, new.runner_id = entry, True, entry.id or None
 
     def await_ready(self, ctx: Context[CmlRunner], new: CmlRunner, spec: Spec, watch: Watch) -> Found:
@@ -164,7 +164,7 @@ class CmlRunnerResource(Handler[CmlRunner]):
         super().update(ctx, old, new)
         if not known(new, "runner_id"):  # the configuration has just confirmed an imported `repo`
             new.runner_id = None
-            with contextlib.suppress(Problem):  # without the id, the runner is known by its name
+            with contextlib.suppress(ProviderError):  # without the id, the runner is known by its name
                 (entry := self._registration(ctx, new)).status()
                 new.runner_id = entry.id or None
 
@@ -178,11 +178,11 @@ class CmlRunnerResource(Handler[CmlRunner]):
             return  # no machine of this create has run, so an entry of that name is another's
         try:
             (self._entry or self._registration(ctx, state)).remove(even_online=seen)
-        except Problem as failure:
-            if ctx.verb == "delete" and isinstance(failure, CallError) and failure.status == ci.BUSY:
+        except ProviderError as failure:
+            if ctx.verb == "delete" and isinstance(failure, ApiError) and failure.status == ci.BUSY:
                 state.instance_status = "remains"
                 ctx.save(state)
-                raise Problem(
+                raise ProviderError(
                     f"The machine of {state.id} was deleted, but its runner is still registered: {failure.summary}",
                     "It stays in the state. Run the command again later: GitHub keeps a lost runner busy for up to "
                     "15 minutes.",
@@ -196,8 +196,8 @@ class CmlRunnerResource(Handler[CmlRunner]):
         return record.write(new, repo=ci.address(new.repo))
 
     @classmethod
-    def upgrade(cls, stored: dict[str, Any], version: int) -> None:
-        super().upgrade(stored, version)
+    def upgrade_state(cls, stored: dict[str, Any], version: int) -> None:
+        super().upgrade_state(stored, version)
         if stored.get("unread_arguments") is None:
             go_state.drop_secrets(stored)
         stored["agent"] = stored.get("agent") or "cml"
@@ -207,7 +207,7 @@ class CmlRunnerResource(Handler[CmlRunner]):
             return
         try:
             busy, cause = self._registration(ctx, old).is_busy(), "Its CI service does not say."
-        except Problem as problem:
+        except ProviderError as problem:
             busy, cause = None, problem.summary
         if busy:
             ctx.warn(
@@ -220,10 +220,10 @@ class CmlRunnerResource(Handler[CmlRunner]):
         from resources.runner.ci.registration import Registration
 
         if not (model.repo and model.driver):
-            raise Problem("The state does not say in which repository.")
-        if _is_unconfirmed(model) and _CONFIRMED not in ctx.notes:
-            raise Problem("Only the machine's tags name its repository, so no token is sent there.")
+            raise ProviderError("The state does not say in which repository.")
+        if _is_unconfirmed(model) and _CONFIRMED not in ctx.private:
+            raise ProviderError("Only the machine's tags name its repository, so no token is sent there.")
         if not (token := _token(model)):
-            raise Problem(_NO_TOKEN if ctx.making else _NO_LATER_TOKEN, at="token")
+            raise ProviderError(_NO_TOKEN if ctx.is_creating else _NO_LATER_TOKEN, at="token")
         service = ci.connect(self.api, ctx, model.driver, ci.address(model.repo), token)
         return Registration(service, model.id, if_known(model, "runner_id"), native=model.agent == "native")

@@ -4,7 +4,7 @@ from typing import Any
 
 from resources.clients import Clients
 from resources.runner.model import DEFAULT_REGION, Shared, cloud_name, ref_of, trimmed
-from tfplugin import Plan, UnknownValue, known, known_part, make_unknown
+from tfplugin import Plan, UnknownValueError, known, known_part, make_unknown
 
 
 def plan_region(api: Clients, plan: Plan[Any]) -> None:
@@ -13,14 +13,14 @@ def plan_region(api: Clients, plan: Plan[Any]) -> None:
         return
     if plan.config.region is not None:
         if plan.old is not None and plan.changed("region") and _is_same_aws_region(plan.old, plan.config.region):
-            plan.keep("region")
+            plan.keep_prior("region")
         return
     try:
         if plan.old is None:
             plan.new.region = region(api, plan.new.cloud)
         elif not _follows_provider(api, plan.old.cloud) and ref_of(plan.old).region != DEFAULT_REGION:
             plan.new.region = DEFAULT_REGION
-    except UnknownValue:
+    except UnknownValueError:
         make_unknown(plan.new, "region")
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from resources.clients import variables
 from resources.runner.model import Shared
-from tfplugin import Problem, fields, known
+from tfplugin import ProviderError, fields, known
 
 ANY_MACHINE = {"manual_removal": "MUSTER_MANUAL_REMOVAL"}
 RUNNER = ANY_MACHINE | {
@@ -31,10 +31,10 @@ def _value(model: Shared, name: str, variable: str) -> Any:
         if isinstance(field.default, bool):
             return variables.flag(variable)
         if name == "agent" and text not in ("native", "cml"):
-            raise Problem("It is neither native nor cml.")
-        if field.check:
-            field.check(text)
-    except Problem as problem:
+            raise ProviderError("It is neither native nor cml.")
+        if field.validator:
+            field.validator(text)
+    except ProviderError as problem:
         summary = f"The variable {variable} is no valid {name}: {problem.summary}"
-        raise Problem(summary, problem.detail or "Correct it, or unset it.", at=name) from None
+        raise ProviderError(summary, problem.detail or "Correct it, or unset it.", at=name) from None
     return text

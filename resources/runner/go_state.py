@@ -5,7 +5,7 @@ from typing import Any
 
 from resources.clients import variables
 from resources.runner.model import trimmed
-from tfplugin import Problem
+from tfplugin import ProviderError
 
 # In place of startup_script the Go provider stored its whole boot script, with the user's between these two.
 _GO_BEFORE, _GO_AFTER = b"while lsof /var/lib/dpkg/lock; do sleep 1; done\n", b'\nHOME="$(mktemp -d)" exec '
@@ -15,7 +15,9 @@ def decoded(script: str | None) -> bytes:
     try:
         return base64.b64decode("".join(trimmed(script).split()), validate=True)
     except ValueError:
-        raise Problem("It is not base64.", "A runner takes its script encoded: write base64encode(SCRIPT).") from None
+        raise ProviderError(
+            "It is not base64.", "A runner takes its script encoded: write base64encode(SCRIPT)."
+        ) from None
 
 
 def same_script(stored: str, other: str) -> bool:

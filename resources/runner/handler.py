@@ -22,15 +22,15 @@ from resources.runner.model import DEFAULT_REGION, Shared, cloud_name, ref_of
 from resources.runner.planning import Planned
 from resources.runner.readiness import Watch
 from tfplugin import (
-    Blind,
     Cancelled,
     Context,
-    Gone,
-    Ids,
-    Namesake,
-    NotFound,
-    Place,
-    Problem,
+    GoneError,
+    IdentityMismatchError,
+    NotFoundError,
+    PollingError,
+    ProviderError,
+    Scope,
+    UniqueIds,
 )
 
 S = TypeVar("S", bound=Shared)
@@ -65,7 +65,7 @@ class Handler(Planned[S]):
         self._claim_id(ctx, new)
         self._require_none_unrecorded(ctx)
         replacement.withdraw(new)
-        new.id, new.request_id = new.id or identity.new_id(new.name), ctx.token
+        new.id, new.request_id = new.id or identity.new_id(new.name), ctx.idempotency_token
         new.region = defaults.region(self.api, new.cloud) if new.region is None else new.region
         meant = self.complete(new, ctx.config)
         spec = self.spec(meant, new.id)
@@ -82,7 +82,7 @@ class Handler(Planned[S]):
                 cloud.create(spec, self._whole_boot(ctx, new, spec, boot), progress)
                 found = self.await_ready(ctx, new, spec, Watch(ctx, cloud, self._ref(new)))
             except (Exception, Cancelled) as error:
-                if not isinstance(error, Blind):
+                if not isinstance(error, PollingError):
                     progress.undo(
                         error, lambda: cloud.delete(self._ref(new)), lambda own: self.release(ctx, new, seen=own)
                     )
@@ -96,9 +96,9 @@ class Handler(Planned[S]):
         try:
             found = self.cloud(ctx, state).look(self._ref(state))
             if found.phase == "ended":
-                raise Gone(f"{state.id} has ended.")
-        except NotFound as error:
-            if isinstance(error, Namesake) or not self._has_left_something(ctx, state, error):
+                raise GoneError(f"{state.id} has ended.")
+        except NotFoundError as error:
+            if isinstance(error, IdentityMismatchError) or not self._has_left_something(ctx, state, error):
                 raise
             self._require_home(ctx, state)
             found = Found("remains")
@@ -119,8 +119,8 @@ class Handler(Planned[S]):
         if ref_of(old).region != ref_of(new).region:
             try:
                 self.cloud(ctx, new).find(self._ref(new))
-            except NotFound:
-                raise Problem(
+            except NotFoundError:
+                raise ProviderError(
                     f"{old.id} is in {old.region}, not in {new.region}.", "Correct the region.", at="region"
                 ) from None
 
@@ -128,12 +128,12 @@ class Handler(Planned[S]):
         if ctx.verb == "delete":  # and not the end of a create that nobody can record
             self._require_replacement(ctx, old)
         with contextlib.suppress(ValueError):  # Pulumi does not tell a delete when the object was made
-            ctx.born = ctx.born or datetime.fromisoformat(old.instance_launch_time or "").timestamp()
+            ctx.created_at = ctx.created_at or datetime.fromisoformat(old.instance_launch_time or "").timestamp()
         only_parts, old.instance_status = old.instance_status == "remains", "deleting"
         ctx.save(old)
         try:
             self.cloud(ctx, old).delete(self._ref(old))
-        except NotFound:
+        except NotFoundError:
             self._require_home(ctx, old)
             self.release(ctx, old, seen=False)
             if only_parts and not old.cloud_account:  # the refresh found them here, so this is its account
@@ -141,26 +141,26 @@ class Handler(Planned[S]):
             raise
         self.release(ctx, old, seen=True)
 
-    def abandon(self, ctx: Context[S], made: S, old: S | None) -> bool:
+    def rollback(self, ctx: Context[S], made: S, old: S | None) -> bool:
         if old is not None:
             return False
         try:
-            ctx.visible(lambda: self.delete(ctx, made))
-        except NotFound:
-            return not ctx.doubt
+            ctx.retry_not_found(lambda: self.delete(ctx, made))
+        except NotFoundError:
+            return not ctx.pending_request
         return True
 
-    def home(self, state: S) -> Place | None:
+    def stored_scope(self, state: S) -> Scope | None:
         return clouds.backend(cloud_name(state.cloud)).home(ref_of(state)) if state.cloud else None
 
-    def here(self, ctx: Context[S], state: S) -> str:
+    def current_scope(self, ctx: Context[S], state: S) -> str:
         return self.cloud(ctx, state).here(ref_of(state))
 
     def is_short_lived(self, state: S) -> bool:
         """A machine that has a request id and no account is one whose launch failed."""
         return bool(self.runner or state.spot or state.max_lifetime or state.request_id)
 
-    def ids(self, state: S) -> Ids:
+    def unique_ids(self, state: S) -> UniqueIds:
         """The Go provider stored a time of its own."""
         return (
             state.instance_id,
@@ -168,32 +168,34 @@ class Handler(Planned[S]):
             state.request_id,
         )
 
-    def lag(self, state: S) -> float:
-        return (state.cloud and clouds.backend(cloud_name(state.cloud)).lag(ref_of(state))) or super().lag(state)
+    def consistency_timeout(self, state: S) -> float:
+        return (
+            state.cloud and clouds.backend(cloud_name(state.cloud)).lag(ref_of(state))
+        ) or super().consistency_timeout(state)
 
     @classmethod
-    def upgrade(cls, stored: dict[str, Any], version: int) -> None:
+    def upgrade_state(cls, stored: dict[str, Any], version: int) -> None:
         stored["instance_status"] = stored.get("instance_status") or "running"
         stored["region"] = DEFAULT_REGION if stored.get("region") is None else stored["region"]
         if stored.get("unread_arguments") is not None and "request_id" not in stored and not stored.get("ssh_public"):
-            stored["unread_arguments"] = sorted({*stored["unread_arguments"], *cls.unread(stored)})
+            stored["unread_arguments"] = sorted({*stored["unread_arguments"], *cls.unread_arguments(stored)})
 
     def _ref(self, state: S) -> Ref:
         def claim(marks: Marks) -> None:
             request = marks.request or record.request_in(marks.record)
-            self.require_own(state, place=marks.place, ids=(marks.instance, marks.created, request))
+            self.verify_ownership(state, place=marks.place, ids=(marks.instance, marks.created, request))
             unconfirmed = state.request_id and not state.instance_id and not state.instance_launch_time
             if unconfirmed and marks.instance and not request and not identity.is_generated(state.id):
-                raise Namesake(self.import_id(state) or state.id, certain=False)
+                raise IdentityMismatchError(self.import_id(state) or state.id, certain=False)
 
         return ref_of(state)._replace(claim=claim)
 
     def _require_home(self, ctx: Context[S], state: S) -> None:
-        self.require_own(state, place=self.here(ctx, state) if state.cloud_account else None)
+        self.verify_ownership(state, place=self.current_scope(ctx, state) if state.cloud_account else None)
 
-    def _has_left_something(self, ctx: Context[S], state: S, absence: NotFound) -> bool:
+    def _has_left_something(self, ctx: Context[S], state: S, absence: NotFoundError) -> bool:
         """A machine that is too young to count as gone is looked for again first."""
-        certain = isinstance(absence, Gone) or not ctx.youth
+        certain = isinstance(absence, GoneError) or not ctx.consistency_remaining
         return state.instance_status in UNFINISHED or (certain and self.is_enlisted(ctx, state))
 
     def _require_replacement(self, ctx: Context[S], old: S) -> None:
@@ -202,7 +204,7 @@ class Handler(Planned[S]):
         self._require_none_unrecorded(ctx)
         try:
             replacement.check(self.api, ctx, note, old, lambda service: self.check_service(ctx, service))
-        except Problem as problem:
+        except ProviderError as problem:
             raise replacement.kept(old.id, problem) from None
 
     def _require_none_unrecorded(self, ctx: Context[S]) -> None:

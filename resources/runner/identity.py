@@ -5,7 +5,7 @@ import re
 from typing import Any
 
 from resources.runner.model import trimmed
-from tfplugin import Problem
+from tfplugin import ProviderError
 
 LONGEST_ID = "cml-q7w0e5r9t2y8u1i6o3p4asdfghjklzxcvbnm8k2d5v0h7x"
 """For measuring user data in a plan. It compresses no better than a real id."""
@@ -36,7 +36,7 @@ def is_generated(machine_id: str) -> bool:
 
 def check_id(chosen: str) -> None:
     if not re.fullmatch(r"cml-[a-z0-9-]{0,45}[a-z0-9]", chosen):
-        raise Problem(
+        raise ProviderError(
             f"The id {chosen[:80]!r} is not `cml-` and up to 46 lower-case letters, digits and dashes.",
             "Correct it, or leave it out and set `name`.",
             at="id",
@@ -62,5 +62,5 @@ def public_key(private: str, argument: str = "ssh_private") -> str:
         return str(key.public_bytes(formats.Encoding.OpenSSH, formats.PublicFormat.OpenSSH).decode())
     except (ValueError, TypeError, UnsupportedAlgorithm) as error:
         cause = "has a passphrase" if isinstance(error, TypeError) else "is not a private key in PEM or OpenSSH format"
-        cure = "Give the text of an RSA or Ed25519 private key without a passphrase, or leave it out."
-        raise Problem(f"{argument} {cause}.", cure, at=argument) from None
+        hint = "Give the text of an RSA or Ed25519 private key without a passphrase, or leave it out."
+        raise ProviderError(f"{argument} {cause}.", hint, at=argument) from None

@@ -31,12 +31,14 @@ class Machine(Shared, docs={"instance_permission_set": _IDENTITY_DOC}):
     startup_script: str = arg(
         "The machine's user data, as plain text.",
         default=DEFAULT_SCRIPT,
-        implied=DEFAULT_SCRIPT,
+        null_means=DEFAULT_SCRIPT,
         sensitive=True,
-        replace=True,
-        same=_same_script,
+        requires_replace=True,
+        semantic_equals=_same_script,
     )
-    ssh_name: str | None = output("Always null. The user is `ubuntu` on the default images.", stable=True)
+    ssh_name: str | None = output(
+        "Always null. The user is `ubuntu` on the default images.", use_state_for_unknown=True
+    )
 
 
 class MachineResource(Handler[Machine]):

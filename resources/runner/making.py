@@ -5,7 +5,7 @@ from typing import Any, TypeVar
 
 from resources.runner.clouds import Taken
 from resources.runner.model import Shared
-from tfplugin import Context, Namesake, NotFound, Problem
+from tfplugin import Context, IdentityMismatchError, NotFoundError, ProviderError
 
 T = TypeVar("T")
 
@@ -21,14 +21,14 @@ class Progress:
         self._begun = self._exists = False
 
     def begin(self, account: str = "", cluster: str = "") -> None:
-        self._ctx.check_stop()
+        self._ctx.check_cancelled()
         self._begun = True
         self._new.cloud_account, self._new.kubernetes_cluster = account or None, cluster or None
         self._new.instance_id = None
         self._save()
 
     def once(self, send: Callable[[], T], find: Callable[[], T | None] | None = None) -> T:
-        return self._ctx.once(self._new, send=send, find=find, unique=True)
+        return self._ctx.send_once(self._new, send=send, find=find, unique=True)
 
     def accepted(self, instance: str = "", account: str = "") -> None:
         self._exists = True
@@ -45,7 +45,7 @@ class Progress:
             if own:
                 own = self._delete(delete)
             else:
-                self._ctx.unsave()
+                self._ctx.discard_saved()
         with self._ctx.cleanup(UNDO_SECONDS):
             release(own)
 
@@ -57,17 +57,17 @@ class Progress:
         """False if another machine has the id."""
         ctx = self._ctx
         try:
-            ctx.visible(delete) if self._exists else delete()
-        except Namesake:
-            ctx.unsave()
+            ctx.retry_not_found(delete) if self._exists else delete()
+        except IdentityMismatchError:
+            ctx.discard_saved()
             return False
-        except NotFound:
-            if ctx.doubt:
+        except NotFoundError:
+            if ctx.pending_request:
                 return True
-        except Problem as failure:
+        except ProviderError as failure:
             ctx.warn(
                 f"{self._new.id} could not be removed, and may still cost money: {failure.summary}", failure.detail
             )
             return True
-        ctx.unsave()
+        ctx.discard_saved()
         return True

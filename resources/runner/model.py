@@ -3,9 +3,21 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from resources.common import kube_names
+from resources.common.kube import names
 from resources.runner.clouds import CLOUDS, DEFAULT_DISK_GB, Ref, Spec, backend, tables
-from tfplugin import Importable, Model, Problem, arg, between, block, known, output, rule, seconds, suggest
+from tfplugin import (
+    ImportableModel,
+    Model,
+    ProviderError,
+    arg,
+    between,
+    block,
+    config_validator,
+    known,
+    output,
+    seconds,
+    suggest,
+)
 
 DEFAULT_REGION = "us-west"
 RUNNER_LIFETIME = "168h"
@@ -29,7 +41,7 @@ def cloud_name(text: str | None) -> str:
     name = _CLOUD_ALIASES.get(name, name)
     if name not in CLOUDS:
         cause = f"{name[:80]!r} is not a cloud" if name else "No cloud is set"
-        raise Problem(f"{cause}: use one of {', '.join(CLOUDS)}.", suggest(name, CLOUDS))
+        raise ProviderError(f"{cause}: use one of {', '.join(CLOUDS)}.", suggest(name, CLOUDS))
     return name
 
 
@@ -51,14 +63,14 @@ def version_of(secret: str) -> Any:
     return arg(
         f"Raise it to get a machine that is made with the current `{secret}`, whose own change plans nothing.",
         default=None,
-        replace_if=lambda old, new: old is not None and new is not None,
-        replace_when="if it is from one number to another",
+        requires_replace_if=lambda old, new: old is not None and new is not None,
+        replace_doc="if it is from one number to another",
     )
 
 
 def require_one_form(model: Model, name: str) -> None:
     if trimmed(getattr(model, name)) and trimmed(getattr(model, f"{name}_wo")):
-        raise Problem(f"{name} is set too.", f"Remove {name}, which is stored in the state.", at=f"{name}_wo")
+        raise ProviderError(f"{name} is set too.", f"Remove {name}, which is stored in the state.", at=f"{name}_wo")
 
 
 def _same_word(stored: str, other: str) -> bool:
@@ -90,111 +102,117 @@ def _same_lifetime(stored: str, other: str) -> bool:
 
 def _check_lifetime(text: str) -> None:
     if (lifetime := _lifetime(text)) is not None and not 60 <= lifetime <= 10 * 365 * 86400:
-        raise Problem(f"{text!r} is out of range.", 'Use at least a minute and at most ten years, or "none".')
+        raise ProviderError(f"{text!r} is out of range.", 'Use at least a minute and at most ten years, or "none".')
 
 
 def _check_price(price: float) -> None:
     if price < 0 and price != -1:
-        raise Problem(f"{price} is no price.", "Use dollars per hour, or -1 for the on-demand price.")
+        raise ProviderError(f"{price} is no price.", "Use dollars per hour, or -1 for the on-demand price.")
 
 
 class Toleration(Model):
-    key: str | None = arg("The taint's key. Default: every key.", default=None, check=kube_names.qualified_name)
+    key: str | None = arg("The taint's key. Default: every key.", default=None, validator=names.qualified_name)
     operator: Literal["Equal", "Exists"] = arg(
         "How the taint's value is compared. `Exists` matches any value.", default="Equal"
     )
-    value: str | None = arg("The taint's value.", default=None, check=kube_names.label_value)
+    value: str | None = arg("The taint's value.", default=None, validator=names.label_value)
     effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = arg(
         "The taint's effect. Default: every effect.", default=None
     )
     toleration_seconds: int | None = arg("With `NoExecute`: how long the pod stays on a tainted node.", default=None)
 
-    @rule
+    @config_validator
     def is_whole(self) -> None:
         if self.operator == "Exists" and self.value:
-            raise Problem("A toleration with the operator Exists takes no value.", "Remove one of them.", at="value")
+            raise ProviderError(
+                "A toleration with the operator Exists takes no value.", "Remove one of them.", at="value"
+            )
         if self.operator == "Equal" and not self.key:
-            raise Problem("A toleration has no key.", 'Set key, or operator = "Exists" for every taint.', at="key")
+            raise ProviderError(
+                "A toleration has no key.", 'Set key, or operator = "Exists" for every taint.', at="key"
+            )
         if self.toleration_seconds is not None and self.effect != "NoExecute":
-            raise Problem("toleration_seconds needs the effect NoExecute.", "Set effect.", at="toleration_seconds")
+            raise ProviderError(
+                "toleration_seconds needs the effect NoExecute.", "Set effect.", at="toleration_seconds"
+            )
 
 
-class Shared(Importable):
+class Shared(ImportableModel):
     id: str = arg(
         "The machine's name in its cloud, and a runner's at the CI service. If you set it, start it with `cml-`. "
         "Default: `cml-`, the `name` and a random ending.",
         computed=True,
-        replace=True,
+        requires_replace=True,
     )
-    name: str | None = arg("A word to put in the generated `id`.", default=None, replace=True, unreadable=True)
+    name: str | None = arg("A word to put in the generated `id`.", default=None, requires_replace=True, unreadable=True)
     cloud: str | None = arg(
         "Where the machine runs: `aws`, `azure` (or `az`), `gcp` or `kubernetes` (or `k8s`).",
         default=None,
-        replace=True,
-        same=lambda stored, other: cloud_name(stored) == cloud_name(other),
-        needed=True,
+        requires_replace=True,
+        semantic_equals=lambda stored, other: cloud_name(stored) == cloud_name(other),
+        documented_required=True,
     )
     region: str = arg(
         "The region: `us-east`, `us-west`, `eu-north`, `eu-west`, or the cloud's own name of a region or zone. "
         "Default: on AWS under the name `muster`, the provider's region when the machine is made; else `us-west`.",
         computed=True,
-        replace=True,
-        same=_same_word,
+        requires_replace=True,
+        semantic_equals=_same_word,
     )
     image: str | None = arg(
         "The image, in the form that the cloud's guide gives. Default: Ubuntu 24.04, with drivers for a GPU type; "
         "on Kubernetes, CML's image.",
         computed=True,
-        replace=True,
-        same=same_text,
+        requires_replace=True,
+        semantic_equals=same_text,
     )
     instance_type: str = arg(
         "The machine's size: `s`, `m`, `l` or `xl`, perhaps with a GPU as in `m+t4`, or the cloud's own name of a "
         "type.",
         default="m",
-        implied="m",
-        replace=True,
-        same=_same_word,
+        null_means="m",
+        requires_replace=True,
+        semantic_equals=_same_word,
     )
     instance_gpu: str | None = arg(
         "The GPU for the sizes `m`, `l` and `xl`: `t4`, `l4`, `a10`, `a100` or `h100`, where the cloud has it.",
         default=None,
-        replace=True,
-        same=lambda stored, other: tables.gpu_model(_gpu_name(stored)) == tables.gpu_model(_gpu_name(other)),
+        requires_replace=True,
+        semantic_equals=lambda stored, other: tables.gpu_model(_gpu_name(stored)) == tables.gpu_model(_gpu_name(other)),
     )
     instance_hdd_size: int = arg(
         "The disk's size in GB. It is raised to what the image needs.",
         default=DEFAULT_DISK_GB,
-        replace=True,
-        check=between(0),
+        requires_replace=True,
+        validator=between(0),
     )
     instance_permission_set: str | None = arg(
         "The machine's identity: an instance profile, managed identities or a service account. "
         "It is how jobs get access to the cloud.",
         default=None,
-        replace=True,
-        same=same_text,
+        requires_replace=True,
+        semantic_equals=same_text,
     )
-    spot: bool = arg("Use spare capacity, which the cloud may take back.", default=False, replace=True)
+    spot: bool = arg("Use spare capacity, which the cloud may take back.", default=False, requires_replace=True)
     spot_price: float = arg(
         "The most to pay for spot capacity, in dollars per hour; -1 for the on-demand price.",
         default=-1,
-        replace=True,
-        check=_check_price,
+        requires_replace=True,
+        validator=_check_price,
     )
     max_lifetime: str | None = arg(
         'Remove the machine after this long, such as `"6h"`, even in the middle of a job; `"none"` for no limit. '
         f'Default: `"{RUNNER_LIFETIME}"` for a new runner, and no limit for a plain machine.',
         default=None,
-        replace=True,
-        check=_check_lifetime,
-        same=_same_lifetime,
+        requires_replace=True,
+        validator=_check_lifetime,
+        semantic_equals=_same_lifetime,
     )
     forward_credentials: bool = arg(
         "Put your own keys on an Azure or GCP machine, so that it can remove itself without an identity. What runs "
         "there does not inherit them, but root can read them.",
         default=False,
-        replace=True,
+        requires_replace=True,
     )
     manual_removal: bool = arg(
         "Declares that you will remove the machine yourself. On Azure and GCP it is then launched without the right "
@@ -205,16 +223,16 @@ class Shared(Importable):
     metadata: dict[str, str | None] = arg(
         "Tags or labels for the machine, added to the provider's `default_tags`. A null value is an empty one.",
         default={},
-        replace=True,
-        same=_same_map,
+        requires_replace=True,
+        semantic_equals=_same_map,
     )
     ssh_private: str | None = arg(
         KEY_DOCS["ssh_private"],
         computed=True,
         sensitive=True,
-        replace_if=_both_set,
-        same=same_secret,
-        replace_when="if it is from one key to another",
+        requires_replace_if=_both_set,
+        semantic_equals=same_secret,
+        replace_doc="if it is from one key to another",
     )
     ssh_private_wo: str | None = arg(
         KEY_DOCS["ssh_private_wo"],
@@ -225,81 +243,87 @@ class Shared(Importable):
     aws_security_group: str | None = arg(
         "On AWS: the id or name of a security group. Default: a shared one that lets in at most SSH.",
         default=None,
-        replace=True,
-        same=same_text,
+        requires_replace=True,
+        semantic_equals=same_text,
     )
     aws_subnet_id: str | None = arg(
         "On AWS: the subnet's id. Default: the default VPC's in each zone in turn, until one has capacity.",
         default=None,
-        replace=True,
-        same=same_text,
+        requires_replace=True,
+        semantic_equals=same_text,
     )
     azure_subnet_id: str | None = arg(
         "On Azure: the resource id of a subnet to join, without a public address. Default: a network and a public "
         "address of the machine's own.",
         default=None,
-        replace=True,
-        same=_same_word,
+        requires_replace=True,
+        semantic_equals=_same_word,
     )
     gcp_subnet_id: str | None = arg(
         "On GCP: a subnet to join, without an external address: its name, or "
         "`projects/PROJECT/regions/REGION/subnetworks/NAME`. Default: a shared network, and an external address.",
         default=None,
-        replace=True,
-        same=_same_word,
+        requires_replace=True,
+        semantic_equals=_same_word,
     )
     kubernetes_node_selector: dict[str, str | None] = arg(
         "Labels that the node must have. The value `infer` stands for the GPU's model. "
         "Without any, a node with that model is found by the labels that the clouds use.",
         default={},
-        replace=True,
-        same=_same_map,
+        requires_replace=True,
+        semantic_equals=_same_map,
     )
     kubernetes_pod_labels: dict[str, str] = arg(
-        "Labels for the pod.", default={}, replace=True, check=kube_names.valid_labels
+        "Labels for the pod.", default={}, requires_replace=True, validator=names.valid_labels
     )
     kubernetes_pod_annotations: dict[str, str] = arg(
         "Annotations for the pod, over those that tell autoscalers not to evict it.",
         default={},
-        replace=True,
-        check=kube_names.valid_annotations,
+        requires_replace=True,
+        validator=names.valid_annotations,
     )
-    kubernetes_toleration: list[Toleration] = block("A taint that does not keep the pod off a node.", replace=True)
+    kubernetes_toleration: list[Toleration] = block(
+        "A taint that does not keep the pod off a node.", requires_replace=True
+    )
     cloud_account: str | None = output(
         "Where the machine is: its AWS account, Azure subscription or Google Cloud project, "
         "or its cluster and namespace as `SERVER/namespaces/NAME`.",
-        stable=True,
+        use_state_for_unknown=True,
     )
     kubernetes_cluster: str | None = output(
         "On Kubernetes: the cluster's address and other marks, by which the provider notices credentials for "
         "another cluster.",
-        stable=True,
+        use_state_for_unknown=True,
     )
-    instance_id: str | None = output("The cloud's own id of the instance or VM, or the Job's uid.", stable=True)
-    request_id: str | None = output("A random value that marks the create which made the machine.", stable=True)
-    instance_ip: str | None = output("The public address, or else the private one.", stable=True)
-    instance_launch_time: str | None = output("When the machine was started.", stable=True)
+    instance_id: str | None = output(
+        "The cloud's own id of the instance or VM, or the Job's uid.", use_state_for_unknown=True
+    )
+    request_id: str | None = output(
+        "A random value that marks the create which made the machine.", use_state_for_unknown=True
+    )
+    instance_ip: str | None = output("The public address, or else the private one.", use_state_for_unknown=True)
+    instance_launch_time: str | None = output("When the machine was started.", use_state_for_unknown=True)
     instance_status: str | None = output(
         "`starting`, `running`, `stopped`, `deleting` after a destroy that failed, "
         "or `remains` if at most parts of the machine are left.",
-        stable=True,
+        use_state_for_unknown=True,
     )
-    ssh_public: str | None = output("The public half of the machine's SSH key.", stable=True)
+    ssh_public: str | None = output("The public half of the machine's SSH key.", use_state_for_unknown=True)
     unread_arguments: list[str] | None = output(
         "After an import: the arguments that could not be read from the machine. "
         "The first apply that sets one takes them all from the configuration, and replaces nothing for them. "
         "`name` stays listed until it is set.",
-        stable=True,
+        use_state_for_unknown=True,
     )
 
-    @rule
+    @config_validator
     def names_a_cloud(self) -> None:
         try:
             cloud_name(self.cloud)
-        except Problem as problem:
-            raise Problem(problem.summary, problem.detail, at="cloud") from None
+        except ProviderError as problem:
+            raise ProviderError(problem.summary, problem.detail, at="cloud") from None
 
-    @rule
+    @config_validator
     def has_one_key(self) -> None:
         require_one_form(self, "ssh_private")
 
@@ -324,12 +348,12 @@ def spec_of(model: Shared, machine_id: str, default_tags: Mapping[str, str], *, 
         size, plus, named = kind.lower().partition("+")
         named = _gpu_name(named)
         if named and tables.gpu_model(gpu) not in ("", tables.gpu_model(named)):
-            raise Problem(f"instance_type {kind!r} and instance_gpu {gpu!r} name two GPUs.", at="instance_gpu")
+            raise ProviderError(f"instance_type {kind!r} and instance_gpu {gpu!r} name two GPUs.", at="instance_gpu")
         kind, gpu = (size + plus + named, "") if named else (size, gpu)
     metadata = backend(cloud_name(model.cloud)).with_default_tags(_filled(if_known(model, "metadata")), default_tags)
     for key in metadata:
         if key.lower().startswith(tables.RESERVED):
-            raise Problem(f"The metadata key {key!r} is reserved: none may start with `muster-`.", at="metadata")
+            raise ProviderError(f"The metadata key {key!r} is reserved: none may start with `muster-`.", at="metadata")
     return Spec(
         machine_id,
         _region(model),

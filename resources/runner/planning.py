@@ -21,12 +21,12 @@ from resources.runner.listing import Findable
 from resources.runner.model import Shared, cloud_name, if_known, ref_of, spec_of
 from resources.runner.replacement import Note
 from tfplugin import (
-    CallError,
+    ApiError,
     Context,
     Operation,
     Plan,
-    Problem,
-    UnknownValue,
+    ProviderError,
+    UnknownValueError,
     clone,
     differs,
     fields,
@@ -67,7 +67,7 @@ class Planned(Findable[S]):
     def check(self, ctx: Operation, meant: S, cloud: Backend, spec: Spec) -> None:
         """Offline: refuse a new machine, or warn about it."""
 
-    def plan(self, ctx: Context[S], plan: Plan[S]) -> None:
+    def modify_plan(self, ctx: Context[S], plan: Plan[S]) -> None:
         old, new = plan.old, plan.new
         defaults.plan_region(self.api, plan)
         no_image = known(plan.config, "image") and plan.config.image is None
@@ -79,12 +79,12 @@ class Planned(Findable[S]):
         ssh_key.plan_move(plan)
         if old.instance_status == "remains" or (self.runner and old.instance_status == "stopped"):
             make_unknown(new, "instance_status")
-            plan.replace("instance_status")
+            plan.requires_replace("instance_status")
         if old.unread_arguments is None:  # the Go provider stored the name of the image that it found
             if old.image and fnmatch.fnmatchcase(old.image, plan.config.image or "*"):
-                plan.keep("image")
+                plan.keep_prior("image")
             elif old.image and known(plan.config, "image") and fnmatch.fnmatchcase(old.image, GO_FALLBACK):
-                plan.keep("image")
+                plan.keep_prior("image")
                 ctx.warn(f"{old.id} runs {old.image}, not the configured image.", "To change it, use -replace.")
             return
         if no_image and old.image:
@@ -95,26 +95,26 @@ class Planned(Findable[S]):
         if telling and known(new, *unread) and plan.changed(*telling):
             new.unread_arguments = lasting  # the configuration now describes the machine, its defaults too
 
-    def takes_place_of(self, stored: S, new: S) -> bool:
+    def is_replacement_for(self, stored: S, new: S) -> bool:
         return not differs(stored, new, *replacement.compared(new))
 
-    def review(self, ctx: Context[S], plan: Plan[S]) -> None:
+    def validate_plan(self, ctx: Context[S], plan: Plan[S]) -> None:
         if plan.old is None:
             self._review_new(ctx, plan)
             return
         if replacement.is_in_use(plan.old, runner=self.runner):
             replacement.mark_in_use(plan, plan.old)
-            if plan.replacing:
+            if plan.replace_attributes:
                 self._warn_if_uncheckable(ctx, plan, plan.old)
-            if plan.replacing and under_pulumi():
+            if plan.replace_attributes and under_pulumi():
                 self._check_for_pulumi(ctx, plan, plan.old)
-        if set(plan.replacing) - {"instance_status"}:
-            plan.notes["edited"] = "yes"
-        if not plan.replacing:  # a machine that exists may be of a kind that can no longer be made
+        if set(plan.replace_attributes) - {"instance_status"}:
+            plan.private["edited"] = "yes"
+        if not plan.replace_attributes:  # a machine that exists may be of a kind that can no longer be made
             ssh_key.review_kept(ctx, plan.old, plan.config)
             self._review_first_values(ctx, plan.old, plan)
 
-    def review_destroy(self, ctx: Context[S], old: S) -> None:
+    def validate_destroy(self, ctx: Context[S], old: S) -> None:
         replacement.withdraw(old)
 
     def cloud(self, ctx: Context[S], model: Shared) -> Backend:
@@ -122,7 +122,7 @@ class Planned(Findable[S]):
 
     def _may_be_stored(self, plan: Plan[S]) -> bool:
         """Whether this create may stand for a stored machine: a destroy begins with a normal plan."""
-        if plan.replaces or plan.restores:
+        if plan.replaced or plan.recreates:
             return True
         new = plan.new
         return bool(self.runner or if_known(new, "max_lifetime") or if_known(new, "spot"))  # these vanish by themselves
@@ -146,13 +146,15 @@ class Planned(Findable[S]):
     def _claim_id(self, ctx: Context[S], new: S) -> None:
         name = cloud_name(new.cloud)
         if new.id and not ctx.claim((name, clouds.backend(name).scope(ref_of(new).region), new.id)):
-            raise Problem(f"Two resources have the id {new.id}.", "Give each its own, or set `name` instead.", at="id")
+            raise ProviderError(
+                f"Two resources have the id {new.id}.", "Give each its own, or set `name` instead.", at="id"
+            )
 
     def _review_new(self, ctx: Context[S], plan: Plan[S]) -> None:
         ssh_key.review_new(ctx, plan.config)
         unrecorded.warn_in_plan(ctx)
         replaced = replacement.replaced_id(plan)
-        tainted = plan.replaces is not None and replacement.is_in_use(plan.replaces, runner=self.runner)
+        tainted = plan.replaced is not None and replacement.is_in_use(plan.replaced, runner=self.runner)
         try:
             self._check_arguments(plan.config)
             meant, cloud = self.complete(plan.new, plan.config), self.cloud(ctx, plan.new)
@@ -160,8 +162,8 @@ class Planned(Findable[S]):
             self._check_offline(ctx, meant, cloud, spec, {})
             if replaced or tainted:
                 self._review_replacement(ctx, plan, meant, cloud, spec)
-        except Problem as problem:
-            if replaced or "edited" in plan.notes or not self._may_be_stored(plan):
+        except ProviderError as problem:
+            if replaced or "edited" in plan.private or not self._may_be_stored(plan):
                 raise
             if tainted:
                 replacement.leave(plan, {"refusal": [problem.summary, problem.detail]})
@@ -176,19 +178,19 @@ class Planned(Findable[S]):
         replacement.leave(plan, note)
         try:
             if replaced:
-                with contextlib.suppress(CallError):  # the delete asks again, and fails if it cannot
+                with contextlib.suppress(ApiError):  # the delete asks again, and fails if it cannot
                     cloud.check_launch(spec)
             if service := self.review_service(ctx, plan, meant, cloud, spec):
                 replacement.leave(plan, note | {"service": service})
-        except Problem as problem:
+        except ProviderError as problem:
             raise replacement.kept(replaced, problem) if replaced else problem from None
 
     def _warn_if_uncheckable(self, ctx: Context[S], plan: Plan[S], old: S) -> None:
         """Here, since the host drops the warnings of a replacement's second plan. That one reports any Problem."""
         try:
-            with contextlib.suppress(Problem):
+            with contextlib.suppress(ProviderError):
                 self.spec(self.complete(plan.new, plan.config), old.id)
-        except UnknownValue:
+        except UnknownValueError:
             summary = f"{old.id} will be deleted before it is known whether its replacement can launch."
             ctx.warn(summary, "Some values are known only in the apply. To be safe, set create_before_destroy.")
 
@@ -205,7 +207,7 @@ class Planned(Findable[S]):
             cloud.check_launch(spec)
             if service := self.review_service(ctx, plan, meant, cloud, spec):
                 self.check_service(ctx, service)
-        except Problem as problem:
+        except ProviderError as problem:
             raise replacement.kept(old.id, problem) from None
 
     def _check_offline(self, ctx: Context[S], meant: S, cloud: Backend, spec: Spec, keys: dict[str, str]) -> None:
@@ -216,7 +218,7 @@ class Planned(Findable[S]):
         boot = self.boot(ctx, meant, cloud, spec, keys)
         try:
             cloud.check(spec, "".join([boot.script, *boot.secrets.values()]))
-        except Problem as problem:
+        except ProviderError as problem:
             if problem.path[:1] == ("metadata",) and defaults.tags(self.api):
                 problem.detail = f"{problem.detail} The provider's default_tags count as metadata.".strip()
             raise

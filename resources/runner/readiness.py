@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from resources.runner.clouds import Backend, Found, Ref, Spec
-from tfplugin import CallError, Context, NotFound, Problem, TimedOut, Transient, log, mask
+from tfplugin import ApiError, Context, NotFoundError, OperationTimeoutError, ProviderError, RetryableError, log, mask
 
 if TYPE_CHECKING:
     from resources.runner.ci.registration import Registration
@@ -96,12 +96,12 @@ class Watch:
             return
         try:
             self._cloud.hide_user_data(self._ref, spec)
-        except CallError as error:
-            if isinstance(error, Transient):
+        except ApiError as error:
+            if isinstance(error, RetryableError):
                 raise
             self._look()  # it may have ended meanwhile
             if not self._over:
-                raise Problem(
+                raise ProviderError(
                     f"Jobs on {self._ref.id} could read its credential: {error.summary}", error.detail
                 ) from None
         self._hidden = True
@@ -121,24 +121,24 @@ class Watch:
         def look() -> Found | None:
             try:
                 self._look()
-            except CallError as error:
+            except ApiError as error:
                 self._trouble = error.summary
                 raise
             return self._found if reached() else None
 
         try:
-            return self._ctx.until(f"{self._ref.id} to {goal}", look, longest=self._cloud.poll_seconds)
-        except TimedOut as late:
+            return self._ctx.wait_until(f"{self._ref.id} to {goal}", look, longest=self._cloud.poll_seconds)
+        except OperationTimeoutError as late:
             self._read_console()
             seen = ": ".join(filter(None, (self._found.phase, self._found.reason)))
             summary = f"{late.summary} The machine is {seen.rstrip('.')}. {self._trouble}".strip()
-            raise TimedOut(summary, f"{late.detail}\n\n{self._tail()}".strip()) from None
+            raise OperationTimeoutError(summary, f"{late.detail}\n\n{self._tail()}".strip()) from None
 
     def _look(self) -> None:
         before = self._found
         try:
-            found = self._ctx.visible(lambda: self._cloud.look(self._ref))
-        except NotFound:
+            found = self._ctx.retry_not_found(lambda: self._cloud.look(self._ref))
+        except NotFoundError:
             found = Found("ended")
         found = found._replace(ip=found.ip or before.ip, launch_time=found.launch_time or before.launch_time)
         self._found = found if found.marks.instance else found._replace(marks=before.marks)
@@ -147,14 +147,14 @@ class Watch:
         """Keeps the last text, which may be gone with the machine. False if the console is closed to the caller."""
         try:
             text = self._cloud.console(self._ref)
-        except Problem as error:
+        except ProviderError as error:
             log.info("no console: %s", error.summary)
-            return isinstance(error, Transient | NotFound | TimedOut)
+            return isinstance(error, RetryableError | NotFoundError | OperationTimeoutError)
         self._console = re.sub(_CONTROL, "", text or "") or self._console
         return text is not None
 
-    def _failed(self, cause: str) -> Problem:
-        return Problem(f"{self._ref.id} failed to start: {cause.rstrip('. ')}.", self._tail())
+    def _failed(self, cause: str) -> ProviderError:
+        return ProviderError(f"{self._ref.id} failed to start: {cause.rstrip('. ')}.", self._tail())
 
     def _tail(self) -> str:
         """Up to the reason for the end, if there is one: what follows it is the shutdown."""

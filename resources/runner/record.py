@@ -6,7 +6,7 @@ from typing import Any
 
 from resources.runner import ci, clouds
 from resources.runner.model import DEFAULT_REGION, Shared, cloud_name, trimmed
-from tfplugin import Problem, fields
+from tfplugin import ProviderError, fields
 
 LIMIT = 2000
 
@@ -14,7 +14,7 @@ LIMIT = 2000
 def arguments(model: Shared) -> list[str]:
     """Not the secrets that can be given later without a new machine, nor their versions."""
     every = fields(model)
-    never = {"id", *(name for name, each in every.items() if each.field.sensitive and not each.field.replace)}
+    never = {"id", *(name for name, each in every.items() if each.field.sensitive and not each.field.requires_replace)}
     never |= {f"{name}_version" for name, each in every.items() if each.field.write_only}
     return [name for name, each in every.items() if not each.is_output and name not in never]
 
@@ -63,13 +63,13 @@ def restore(model: Shared, record: str) -> None:
 
 
 def _is_same_region(model: Shared, spelt: object) -> bool:
-    with contextlib.suppress(Problem):
+    with contextlib.suppress(ProviderError):
         found, cloud = trimmed(model.region).lower(), clouds.backend(cloud_name(model.cloud))
         return isinstance(spelt, str) and cloud.is_same_region(found, trimmed(spelt).lower() or DEFAULT_REGION)
     return False
 
 
 def _is_safe_address(repo: object) -> bool:
-    with contextlib.suppress(Problem):
+    with contextlib.suppress(ProviderError):
         return isinstance(repo, str) and ci.is_encrypted(ci.address(repo))
     return False

@@ -13,7 +13,7 @@ from resources.clients import Clients
 from resources.runner import clouds, record
 from resources.runner.clouds import Spec
 from resources.runner.model import Shared, cloud_name, ref_of
-from tfplugin import CallError, Context, Handover, Plan, Problem, known_part
+from tfplugin import ApiError, Context, NoteStore, Plan, ProviderError, known_part
 
 Note = dict[str, Any]
 """Has `cloud` and `spec`, and perhaps `service`; or only `refusal`. It holds no secret."""
@@ -34,12 +34,12 @@ def is_in_use(machine: Shared, *, runner: bool) -> bool:
 
 def mark_in_use(plan: Plan[Any], old: Shared) -> None:
     """A replacement is planned twice, and `-replace` shows only as the second plan."""
-    plan.notes[_IN_USE] = old.id
+    plan.private[_IN_USE] = old.id
 
 
 def replaced_id(plan: Plan[Any]) -> str | None:
     """In the plan of a create: the machine in use that an edit or `-replace` deletes for it."""
-    return plan.notes.get(_IN_USE)
+    return plan.private.get(_IN_USE)
 
 
 def describe(cloud: str, spec: Spec) -> Note:
@@ -49,26 +49,26 @@ def describe(cloud: str, spec: Spec) -> Note:
 
 def leave(plan: Plan[Any], note: Note) -> None:
     if replaced_id(plan):
-        plan.notes[_NOTE] = json.dumps(note)
-    elif plan.replaces:
-        _folder().put(_key(plan.replaces), note)
+        plan.private[_NOTE] = json.dumps(note)
+    elif plan.replaced:
+        _folder().put(_key(plan.replaced), note)
 
 
 def withdraw(machine: Shared) -> None:
     """No create with this machine's arguments is to come."""
-    if _folder().notes():
+    if _folder().read_all():
         _folder().remove(_key(machine))
 
 
 def note_for(ctx: Context[Any], old: Shared) -> Note | None:
-    if _NOTE in ctx.notes:
-        return dict(json.loads(ctx.notes[_NOTE]))
-    return notes.get(_key(old)) if (notes := _folder().notes()) else None
+    if _NOTE in ctx.private:
+        return dict(json.loads(ctx.private[_NOTE]))
+    return notes.get(_key(old)) if (notes := _folder().read_all()) else None
 
 
 def check(api: Clients, ctx: Context[Any], note: Note, old: Shared, check_service: Callable[[Note], None]) -> None:
     if "refusal" in note:
-        raise Problem(*note["refusal"])
+        raise ProviderError(*note["refusal"])
     cloud, spec = clouds.backend(note["cloud"])(api, ctx), Spec(**note["spec"])
     cloud.check_launch(spec)
     if note.get("service"):
@@ -76,17 +76,17 @@ def check(api: Clients, ctx: Context[Any], note: Note, old: Shared, check_servic
     cloud.check_rights(spec, ref_of(old) if cloud_name(old.cloud) == note["cloud"] else None)
 
 
-def kept(machine_id: str, cause: Problem) -> Problem:
-    if isinstance(cause, CallError) and cause.status == 403:
+def kept(machine_id: str, cause: ProviderError) -> ProviderError:
+    if isinstance(cause, ApiError) and cause.status == 403:
         summary = f"{machine_id} is kept, because its replacement could not be checked: {cause.summary}"
-        return Problem(summary, "Allow that call. To replace the machine unchecked, set create_before_destroy.")
+        return ProviderError(summary, "Allow that call. To replace the machine unchecked, set create_before_destroy.")
     fix = "If this apply creates what is missing, apply that first, with -target."
     summary = f"{machine_id} is kept, because its replacement could not launch: {cause.summary}"
-    return Problem(summary, f"{cause.detail} {fix}".strip(), at=cause.path)
+    return ProviderError(summary, f"{cause.detail} {fix}".strip(), at=cause.path)
 
 
-def _folder() -> Handover:
-    return Handover("machine-replacements")
+def _folder() -> NoteStore:
+    return NoteStore("machine-replacements")
 
 
 def _key(machine: Shared) -> str:

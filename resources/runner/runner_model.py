@@ -4,7 +4,7 @@ from typing import Literal
 
 from resources.runner import boot, ci, go_state
 from resources.runner.model import KEY_DOCS, Shared, require_one_form, same_secret, same_text, version_of
-from tfplugin import Problem, arg, matches, output, rule
+from tfplugin import ProviderError, arg, config_validator, matches, output
 
 _PORT = "A runner's port 22 is opened only if you give `ssh_private` or `ssh_private_wo`."
 _SHA256 = matches(r"\s*([0-9a-fA-F]{64})?\s*", "64 hexadecimal digits, as sha256sum prints them")
@@ -20,32 +20,32 @@ class CmlRunner(Shared, docs=_KEY_DOCS):
 
     repo: str = arg(
         "The address of the repository, or of a GitHub organisation.",
-        replace=True,
-        check=ci.address,
-        same=lambda stored, other: ci.address(stored) == ci.address(other),
+        requires_replace=True,
+        validator=ci.address,
+        semantic_equals=lambda stored, other: ci.address(stored) == ci.address(other),
     )
-    driver: Literal["github", "gitlab", "bitbucket"] = arg("The CI service.", replace=True)
+    driver: Literal["github", "gitlab", "bitbucket"] = arg("The CI service.", requires_replace=True)
     agent: Literal["native", "cml"] = arg(
         "The program that takes jobs. `native` is the service's own agent, with a credential for this one runner. "
         "`cml` is CML's, which puts your token on the machine. On GitLab and Bitbucket it restarts a pipeline whose "
         "Spot machine is taken back. Default for a new runner: `MUSTER_RUNNER_AGENT`, else `native`; for Bitbucket, "
         "`cml`.",
         computed=True,
-        replace=True,
+        requires_replace=True,
     )
     agent_sha256: str | None = arg(
         "The SHA-256 of the download of GitHub's agent, for a server that gives none.",
         default=None,
         local=True,
-        check=_SHA256,
+        validator=_SHA256,
     )
     token: str | None = arg(
         "An access token that may register runners. Default: `CML_TOKEN`, which stays out of the state.",
         computed=True,
         sensitive=True,
-        replace_if=lambda old, new: bool(old and new),
-        same=same_secret,
-        replace_when="if it is from one token to another",
+        requires_replace_if=lambda old, new: bool(old and new),
+        semantic_equals=same_secret,
+        replace_doc="if it is from one token to another",
     )
     token_wo: str | None = arg(
         "As `token`, but kept out of the plan and the state. A destroy does not get it, "
@@ -55,49 +55,59 @@ class CmlRunner(Shared, docs=_KEY_DOCS):
     )
     token_wo_version: int | None = version_of("token_wo")
     labels: str = arg(
-        "The runner's labels, with commas between them.", default="cml", implied="cml", replace=True, same=same_text
+        "The runner's labels, with commas between them.",
+        default="cml",
+        null_means="cml",
+        requires_replace=True,
+        semantic_equals=same_text,
     )
-    run_untagged: bool = arg("On GitLab: also take jobs that have no tags.", default=False, replace=True)
-    idle_timeout: int = arg("Seconds without a job until the runner exits; 0 for never.", default=300, replace=True)
-    single: bool = arg("Exit after one job.", default=False, replace=True)
+    run_untagged: bool = arg("On GitLab: also take jobs that have no tags.", default=False, requires_replace=True)
+    idle_timeout: int = arg(
+        "Seconds without a job until the runner exits; 0 for never.", default=300, requires_replace=True
+    )
+    single: bool = arg("Exit after one job.", default=False, requires_replace=True)
     cml_version: str | None = arg(
         f"The `cml` command: a release, `latest`, or an npm package spec. Default: `{boot.CML_VERSION}`.",
         default=None,
-        replace=True,
-        same=same_text,
+        requires_replace=True,
+        semantic_equals=same_text,
     )
     cml_sha256: str | None = arg(
         "The SHA-256 of that release's executable, `cml-linux` or `cml-linux-arm64`. With it, CML is downloaded from "
         "GitHub and needs no Node.js. Without it, CML is installed with npm.",
         default=None,
         local=True,
-        check=_SHA256,
+        validator=_SHA256,
     )
     docker_volumes: list[str] = arg(
-        "Volumes for GitLab's job containers, as `HOST:CONTAINER`.", default=[], replace=True
+        "Volumes for GitLab's job containers, as `HOST:CONTAINER`.", default=[], requires_replace=True
     )
     startup_script: str = arg(
         "Bash, in base64, to run just before the runner. What it exports reaches the jobs.",
         default="",
         sensitive=True,
-        replace=True,
-        check=go_state.decoded,
-        same=go_state.same_script,
+        requires_replace=True,
+        validator=go_state.decoded,
+        semantic_equals=go_state.same_script,
     )
     # Not sensitive: the CLI would plan an update to put one more mark on every state of the Go provider.
     pre_install_script: str | None = arg(
         "Bash, as plain text, to run before anything is installed: for a proxy, a mirror or a certificate. "
         "What it exports reaches the installation and the jobs. If it holds a secret, wrap it in `sensitive()`.",
         default=None,
-        replace=True,
+        requires_replace=True,
     )
-    runner_id: str | None = output("The runner's id at the CI service, if the provider has seen it.", stable=True)
+    runner_id: str | None = output(
+        "The runner's id at the CI service, if the provider has seen it.", use_state_for_unknown=True
+    )
 
-    @rule
+    @config_validator
     def has_an_agent(self) -> None:
         if self.driver == "bitbucket" and self.agent == "native":
-            raise Problem("Bitbucket's runners are started by CML.", 'Set agent = "cml", or leave it out.', at="agent")
+            raise ProviderError(
+                "Bitbucket's runners are started by CML.", 'Set agent = "cml", or leave it out.', at="agent"
+            )
 
-    @rule
+    @config_validator
     def has_one_token(self) -> None:
         require_one_form(self, "token")

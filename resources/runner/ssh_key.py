@@ -4,7 +4,7 @@ from typing import Any
 
 from resources.runner import identity, write_only
 from resources.runner.model import Shared, if_known, trimmed
-from tfplugin import Operation, Plan, Problem, hide, known, make_unknown
+from tfplugin import Operation, Plan, ProviderError, known, make_unknown, register_secret
 
 
 def check(config: Shared) -> None:
@@ -17,7 +17,7 @@ def choose(new: Shared, config: Shared) -> str:
     """For a new machine. Gives the public half."""
     unstored = trimmed(config.ssh_private_wo)
     private = unstored or trimmed(new.ssh_private) or identity.new_key()
-    hide(private)
+    register_secret(private)
     if new.ssh_private is None:
         new.ssh_private = None if unstored else private
     public = identity.public_key(private)
@@ -33,7 +33,7 @@ def plan_move(plan: Plan[Any]) -> None:
     if trimmed(old.ssh_private) and not trimmed(config.ssh_private):
         _plan_removal(plan, old, config)
     elif not trimmed(old.ssh_private) and _is_own(old, trimmed(config.ssh_private)):
-        plan.replace("ssh_private", False)
+        plan.requires_replace("ssh_private", False)
 
 
 def _plan_removal(plan: Plan[Any], old: Shared, config: Shared) -> None:
@@ -49,7 +49,7 @@ def _plan_removal(plan: Plan[Any], old: Shared, config: Shared) -> None:
         plan.new.ssh_private = config.ssh_private
     else:
         return
-    plan.replace("ssh_private", False)
+    plan.requires_replace("ssh_private", False)
 
 
 def settle(old: Shared, new: Shared, config: Shared) -> None:
@@ -84,5 +84,5 @@ def review_kept(ctx: Operation, old: Shared, config: Shared) -> None:
 def _is_own(machine: Shared, private: str) -> bool:
     try:
         return bool(private) and identity.public_key(private).split() == (machine.ssh_public or "").split()[:2]
-    except Problem:
+    except ProviderError:
         return False

@@ -13,7 +13,7 @@ from typing import Any
 from resources.clients import Clients
 from resources.runner.clouds import Found
 from resources.runner.model import Shared, cloud_name, ref_of
-from tfplugin import Handover, NotFound, Operation, Problem
+from tfplugin import NoteStore, NotFoundError, Operation, ProviderError
 
 LAG_SECONDS = 300
 """For how long a cloud may not list a machine that it has accepted."""
@@ -27,7 +27,7 @@ Find = Callable[[dict[str, Any]], Found]
 @contextlib.contextmanager
 def noting(new: Shared) -> Iterator[Callable[[], None]]:
     """Gives a function that writes down what is known of the machine. The note goes when the create returns."""
-    with _folder().holding(str(new.request_id)) as write:
+    with _folder().while_running(str(new.request_id)) as write:
 
         def note() -> None:
             import_id = f"{cloud_name(new.cloud)}/{ref_of(new).region}/{new.id}"
@@ -37,7 +37,7 @@ def noting(new: Shared) -> Iterator[Callable[[], None]]:
 
 
 def warn_in_plan(ctx: Operation) -> None:
-    for note in _folder().notes().values():
+    for note in _folder().read_all().values():
         if not note.get("told"):
             ctx.warn(_summary([note], "may exist"), _fix(note))
 
@@ -56,21 +56,21 @@ class Unrecorded:
         self._untold: list[dict[str, Any]] | None = None
 
     def require_none(self, ctx: Operation, find: Find) -> None:
-        with ctx.holding(self._lock, "the search for the machines of a killed apply"):
+        with ctx.locked(self._lock, "the search for the machines of a killed apply"):
             if self._untold is None:
                 self._untold = list(_untold(ctx, find))
         if self._untold:
             more = "This apply has created no machine. To create one all the same, apply again."
-            raise Problem(_summary(self._untold, "may still be billed"), f"{_fix(self._untold[0])} {more}")
+            raise ProviderError(_summary(self._untold, "may still be billed"), f"{_fix(self._untold[0])} {more}")
 
 
 def _untold(ctx: Operation, find: Find) -> Iterator[dict[str, Any]]:
-    for key, note in _folder().notes().items():
+    for key, note in _folder().read_all().items():
         try:
             phase: str = find(note["machine"]).phase
-        except NotFound:
+        except NotFoundError:
             phase = "ended" if abs(time.time() - note["at"]) > LAG_SECONDS else "unlisted"
-        except Problem:  # as with the credentials of another account
+        except ProviderError:  # as with the credentials of another account
             phase = "unknown"
         if phase == "ended" or (note.get("told") and phase in ("remains", "unknown")):
             _folder().remove(key)
@@ -92,5 +92,5 @@ def _fix(note: dict[str, Any]) -> str:
     return f'Import it with the id "{note["import"]}", or remove it with `{command}`.'
 
 
-def _folder() -> Handover:
-    return Handover("machine-creates")
+def _folder() -> NoteStore:
+    return NoteStore("machine-creates")

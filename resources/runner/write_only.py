@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from resources.runner.model import Shared, if_known, trimmed
-from tfplugin import Operation, Plan, Problem, fields, known
+from tfplugin import Operation, Plan, ProviderError, fields, known
 
 
 def secrets(model: Shared) -> list[str]:
@@ -30,7 +30,7 @@ def spare_first_values(plan: Plan[Any]) -> None:
     for secret in secrets(plan.new):
         for name in (secret, f"{secret}_wo_version"):
             if getattr(plan.old, name) is None:
-                plan.replace(name, False)
+                plan.requires_replace(name, False)
 
 
 @contextlib.contextmanager
@@ -39,7 +39,7 @@ def pointing(ctx: Operation, config: Shared) -> Iterator[None]:
     moved: dict[Any, tuple[str]] = {(name,): (f"{name}_wo",) for name in secrets(config) if is_given(config, name)}
     try:
         yield
-    except Problem as problem:
+    except ProviderError as problem:
         problem.path = moved.get(problem.path, problem.path)
         raise
     finally:

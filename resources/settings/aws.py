@@ -2,7 +2,7 @@
 
 from resources.settings.aws_roles import AssumeRole, WebIdentity
 from resources.settings.clusters import ClusterDefaults
-from tfplugin import Model, Problem, arg, between, block, both_or_neither, each, matches, rule
+from tfplugin import Model, ProviderError, arg, between, block, both_or_neither, config_validator, each, matches
 
 _URL = matches(r"\s*((?i:https?)://[^\s/?#@]+[^\s?#]*)?\s*", "an address such as https://example.com/prod")
 _ACCOUNTS = each(matches(r"\s*\d{12}\s*", 'twelve digits in quotes, such as "012345678901"'))
@@ -39,22 +39,22 @@ class ParallelClusterSettings(Model):
         default=None,
     )
     allowed_account_ids: set[str] | None = arg(
-        "Refuse the credentials of any other AWS account.", default=None, check=_ACCOUNTS
+        "Refuse the credentials of any other AWS account.", default=None, validator=_ACCOUNTS
     )
     forbidden_account_ids: set[str] | None = arg(
-        "Refuse the credentials of these AWS accounts.", default=None, check=_ACCOUNTS
+        "Refuse the credentials of these AWS accounts.", default=None, validator=_ACCOUNTS
     )
     max_retries: int | None = arg(
         "How often an AWS call is repeated after throttling or a passing failure. Default: for 30 seconds, and "
         "while throttled until the timeout. An operation that has changed something gets at least the default.",
         default=None,
-        check=between(0),
+        validator=between(0),
     )
     use_user_role: bool | None = arg("Call the ParallelCluster API as the user role of its stack.", default=None)
     endpoint: str | None = arg(
         "The ParallelCluster API's address. Default: it is looked up by `api_stack_name` or `api_name`.",
         default=None,
-        check=_URL,
+        validator=_URL,
     )
     api_stack_name: str | None = arg("The CloudFormation stack that holds the ParallelCluster API.", default=None)
     api_name: str | None = arg(
@@ -67,42 +67,42 @@ class ParallelClusterSettings(Model):
         "Settings for each cluster that does not set them itself, such as a module's."
     )
 
-    @rule
+    @config_validator
     def one_role(self) -> None:
         if self.use_user_role and self.role_arn:
-            raise Problem("It cannot be set while use_user_role is true.", "Remove one of them.", at="role_arn")
+            raise ProviderError("It cannot be set while use_user_role is true.", "Remove one of them.", at="role_arn")
 
-    @rule
+    @config_validator
     def whole_key(self) -> None:
         both_or_neither(self, "aws_key", "aws_secret")
         both_or_neither(self, "access_key", "secret_key")
 
-    @rule
+    @config_validator
     def one_key(self) -> None:
         if self.aws_key and self.access_key:
-            raise Problem("It is another spelling of access_key.", "Remove one pair of keys.", at="aws_key")
+            raise ProviderError("It is another spelling of access_key.", "Remove one pair of keys.", at="aws_key")
         if self.token and not (self.aws_key or self.access_key):
-            raise Problem("It has no keys.", "Set access_key and secret_key too, or remove it.", at="token")
+            raise ProviderError("It has no keys.", "Set access_key and secret_key too, or remove it.", at="token")
 
-    @rule
+    @config_validator
     def whole_chain(self) -> None:
         """As in hashicorp/aws, a single block without a role counts as none."""
         for index, step in enumerate(self.assume_role):
             if len(self.assume_role) > 1 and not (step.role_arn or "").strip():
-                cure = "Give each block of a chain its role."
-                raise Problem("It is missing.", cure, at=("assume_role", index, "role_arn"))
+                hint = "Give each block of a chain its role."
+                raise ProviderError("It is missing.", hint, at=("assume_role", index, "role_arn"))
 
-    @rule
+    @config_validator
     def one_list_of_accounts(self) -> None:
         if self.allowed_account_ids and self.forbidden_account_ids:
             summary = "It cannot be set together with allowed_account_ids."
-            raise Problem(summary, "Remove one of them.", at="forbidden_account_ids")
+            raise ProviderError(summary, "Remove one of them.", at="forbidden_account_ids")
 
-    @rule
+    @config_validator
     def one_transport(self) -> None:
         for name in ("endpoint", "api_stack_name", "api_name", "use_user_role"):
             if self.pcluster_cli and getattr(self, name):
-                raise Problem("With pcluster_cli no API is called.", f"Remove {name} or pcluster_cli.", at=name)
+                raise ProviderError("With pcluster_cli no API is called.", f"Remove {name} or pcluster_cli.", at=name)
 
 
 class DefaultTags(Model):

@@ -2,7 +2,7 @@
 
 import json
 
-from tfplugin import Model, Problem, arg, at_most_one, each, length, matches, rule, seconds
+from tfplugin import Model, ProviderError, arg, at_most_one, config_validator, each, length, matches, seconds
 
 _ROLE = matches(r"\s*(arn:[\w-]+:iam::\d{12}:role/\S+)?\s*", "an ARN such as arn:aws:iam::123456789012:role/deploy")
 _POLICY = matches(r"\s*arn:[\w-]+:iam::[\w-]+:policy/\S+\s*", "an ARN such as arn:aws:iam::aws:policy/ReadOnlyAccess")
@@ -13,7 +13,7 @@ _EXTERNAL_ID = matches(r"\s*([\w+=,.@:/-]{2,1224})?\s*", "2 to 1224 letters, dig
 
 def _duration(text: str) -> None:
     if text.strip() and not 900 <= seconds(text) <= 43200:
-        raise Problem(f"{text!r} is out of range.", 'Use from "15m" to "12h".')
+        raise ProviderError(f"{text!r} is out of range.", 'Use from "15m" to "12h".')
 
 
 def _policy(text: str) -> None:
@@ -22,25 +22,29 @@ def _policy(text: str) -> None:
     except (ValueError, RecursionError):
         is_object = False
     if not is_object:
-        raise Problem("It is not a JSON object.", "Use jsonencode({ Version = ..., Statement = [...] }).")
+        raise ProviderError("It is not a JSON object.", "Use jsonencode({ Version = ..., Statement = [...] }).")
 
 
 class RoleSession(Model):
-    role_arn: str | None = arg("The role's ARN.", default=None, check=_ROLE)
-    session_name: str | None = arg("The session's name. Default: `muster-` and the time.", default=None, check=_NAME)
+    role_arn: str | None = arg("The role's ARN.", default=None, validator=_ROLE)
+    session_name: str | None = arg(
+        "The session's name. Default: `muster-` and the time.", default=None, validator=_NAME
+    )
     duration: str | None = arg(
         "How long each set of keys lasts, from `15m` to `12h`. Default: `1h`. They are renewed.",
         default=None,
-        check=_duration,
+        validator=_duration,
     )
-    policy: str | None = arg("An IAM policy, as JSON, that narrows the session.", default=None, check=_policy)
-    policy_arns: set[str] | None = arg("Managed policies that narrow the session.", default=None, check=each(_POLICY))
+    policy: str | None = arg("An IAM policy, as JSON, that narrows the session.", default=None, validator=_policy)
+    policy_arns: set[str] | None = arg(
+        "Managed policies that narrow the session.", default=None, validator=each(_POLICY)
+    )
 
 
 class AssumeRole(RoleSession):
-    external_id: str | None = arg("The external id that the role demands.", default=None, check=_EXTERNAL_ID)
-    source_identity: str | None = arg("Who is behind the session, for CloudTrail.", default=None, check=_IDENTITY)
-    tags: dict[str, str] | None = arg("Session tags.", default=None, check=length(0, 50))
+    external_id: str | None = arg("The external id that the role demands.", default=None, validator=_EXTERNAL_ID)
+    source_identity: str | None = arg("Who is behind the session, for CloudTrail.", default=None, validator=_IDENTITY)
+    tags: dict[str, str] | None = arg("Session tags.", default=None, validator=length(0, 50))
     transitive_tag_keys: set[str] | None = arg("The session tags that pass on to later roles.", default=None)
 
 
@@ -50,6 +54,6 @@ class WebIdentity(RoleSession):
         "A file that holds the token, read at each renewal. Default: `AWS_WEB_IDENTITY_TOKEN_FILE`.", default=None
     )
 
-    @rule
+    @config_validator
     def one_token(self) -> None:
         at_most_one(self, "web_identity_token", "web_identity_token_file")

@@ -30,5 +30,5 @@ class ClusterDefaults(Model):
         "The managed storage that updating or replacing a cluster may delete, with its data, as `CLUSTER/STORAGE`. "
         "`CLUSTER/*` allows all of that cluster's, even if its configuration cannot be read.",
         default=None,
-        check=each(_STORAGE),
+        validator=each(_STORAGE),
     )

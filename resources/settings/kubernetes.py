@@ -2,20 +2,20 @@
 
 import re
 
-from tfplugin import Model, Problem, arg, at_most_one, block, both_or_neither, matches, rule
+from tfplugin import Model, ProviderError, arg, at_most_one, block, both_or_neither, config_validator, matches
 
 _HOST = matches(r"\s*(((?i:https?)://)?[^\s/?#@]+(/[^\s?#]*)?)?\s*", "an address such as https://example.com:6443")
 
 
 def _pem(text: str) -> None:
     if text.strip() and "-----BEGIN " not in text:
-        raise Problem("It is not PEM text.", "Use file(PATH) for a file, or base64decode(...) for encoded data.")
+        raise ProviderError("It is not PEM text.", "Use file(PATH) for a file, or base64decode(...) for encoded data.")
 
 
 def _proxy(text: str) -> None:
     """Its message leaves out the text, which may hold a password."""
     if not re.fullmatch(r"(((?i:https?|socks5h?)://)?([^\s/?#]*@)?[^\s/?#@]+(/(?!/)[^\s@]*)?)?", text.strip()):
-        raise Problem(
+        raise ProviderError(
             "It is not a proxy's address.",
             "Write SCHEME://HOST:PORT, with http, https or socks5. Percent-encode any password in it.",
         )
@@ -42,39 +42,39 @@ class KubernetesSettings(Model):
     host: str | None = arg(
         "The API server's address. With it, a kubeconfig is read only if one of the `config_` arguments is set.",
         default=None,
-        check=_HOST,
+        validator=_HOST,
     )
     cluster_ca_certificate: str | None = arg(
-        "The authority that signed the server's certificate, as PEM text.", default=None, check=_pem
+        "The authority that signed the server's certificate, as PEM text.", default=None, validator=_pem
     )
     tls_server_name: str | None = arg("The name to expect in the server's certificate.", default=None)
     insecure: bool | None = arg("Do not verify the server's certificate.", default=None)
     proxy_url: str | None = arg(
         "An `http`, `https` or `socks5` proxy, with any password. Default: the kubeconfig's, else `HTTPS_PROXY`.",
         default=None,
-        check=_proxy,
+        validator=_proxy,
     )
     token: str | None = arg("A bearer token.", default=None, sensitive=True)
     username: str | None = arg("A name for HTTP basic authentication.", default=None)
     password: str | None = arg("The password of `username`.", default=None, sensitive=True)
-    client_certificate: str | None = arg("A client certificate, as PEM text.", default=None, check=_pem)
-    client_key: str | None = arg("The key of `client_certificate`.", default=None, sensitive=True, check=_pem)
+    client_certificate: str | None = arg("A client certificate, as PEM text.", default=None, validator=_pem)
+    client_key: str | None = arg("The key of `client_certificate`.", default=None, sensitive=True, validator=_pem)
     exec: ExecPlugin | None = block("A program that prints credentials, such as `aws eks get-token`.", default=None)
 
-    @rule
+    @config_validator
     def whole_certificate(self) -> None:
         both_or_neither(self, "client_certificate", "client_key")
 
-    @rule
+    @config_validator
     def one_source_of_tokens(self) -> None:
         at_most_one(self, "token", "exec", "username")
         at_most_one(self, "token", "exec", "password")
 
-    @rule
+    @config_validator
     def one_list_of_files(self) -> None:
         at_most_one(self, "config_path", "config_paths")
 
-    @rule
+    @config_validator
     def one_trust(self) -> None:
         if self.insecure and self.cluster_ca_certificate:
-            raise Problem("It cannot be true while cluster_ca_certificate is set.", "Remove one.", at="insecure")
+            raise ProviderError("It cannot be true while cluster_ca_certificate is set.", "Remove one.", at="insecure")

@@ -18,7 +18,7 @@ def round_trip(workspace):
         stored = {address: each for address, each in stored.items() if "identity" in each}
         queried, by_id = workspace(service), workspace(service, cli="tofu")
         for kind in {address.partition(".")[0] for address in stored}:
-            takes = resolve(MUSTER.resources[kind]).filters.__fields__
+            takes = resolve(MUSTER.resources[kind]).list_config.__fields__
             given = {name: value for name, value in filters.items() if name in takes}
             queried.write(hcl.query(kind, given), f"{kind}.tfquery.hcl")
         queried.write(settings)

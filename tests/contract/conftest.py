@@ -32,7 +32,7 @@ def it(bare):
 @pytest.fixture
 def found(bare):
     """The same, for a type that can be imported."""
-    if bare.handler.import_form is None:
+    if bare.handler.import_id_format is None:
         pytest.skip("it cannot be imported")
     bare.make()
     return bare

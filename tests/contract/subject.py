@@ -65,7 +65,7 @@ class Subject:
 
     def settle(self):
         """Let a run get as far as it goes."""
-        if self.handler.outlives_its_object:
+        if self.handler.keep_when_gone:
             self.site.sandbox.wait(lambda: self.listed(status="RUNNING"))
 
     @property

@@ -57,7 +57,7 @@ def test_the_next_plan_is_empty_and_only_reads(it):
 
 
 def test_an_import_under_unknown_settings_reads_or_names_the_setting(it):
-    if it.handler.import_form is None:
+    if it.handler.import_id_format is None:
         assert "cannot be imported" in it.another().import_("a/b", fails=True).errors
         return
     known = it.another()
@@ -85,7 +85,7 @@ def test_a_refresh_under_unknown_settings_reads_or_warns(it):
 
 def test_a_type_has_an_identity_and_a_listing_if_it_can_be_imported():
     for name, handler in ((name, resolve(reference)) for name, reference in MUSTER.resources.items()):
-        assert bool(handler.import_form) == bool(handler.identity) == bool(handler.filters), name
+        assert bool(handler.import_id_format) == bool(handler.identity) == bool(handler.list_config), name
 
 
 def test_an_import_by_identity_is_one_by_id(found):
@@ -108,13 +108,13 @@ def test_a_query_finds_it_as_an_import_does(found):
     (imported := found.another()).import_(found.ours.identity)
     (light,), (whole,) = found.listed(), found.listed(whole=True)
     unasked = {"runner_id": None} if found.sample.type == RUNNER else {}
-    assert (light.state, light.title, whole.state) == (None, whole.title, imported.state | unasked)
-    assert found.name in light.title and not found.site.writes()
+    assert (light.state, light.display_name, whole.state) == (None, whole.display_name, imported.state | unasked)
+    assert found.name in light.display_name and not found.site.writes()
 
 
 def test_each_filter_of_a_query_narrows_it(found):
     found.settle()
-    name, takes, config = found.name, fields(found.handler.filters), found.config()
+    name, takes, config = found.name, fields(found.handler.list_config), found.config()
     assert found.listed(name=f" {name.upper()} ") and found.listed(name=f"?{name[1:-1]}*")
     assert not found.listed(name=name[:-1]) and not found.listed(name=f"[{name[0]}]{name[1:]}")
     for word in takes.keys() & {"tags", "labels", "metadata"}:
@@ -266,7 +266,7 @@ def test_ignore_changes_holds_each_argument_at_the_service(it):
 
 def test_a_generated_configuration_takes_an_edit(it):
     local = {name: value for name, value in it.config().items() if it.handler.fields()[name].field.local}
-    if it.handler.import_form is None or not (edits := [name for name in it.sample.edits if name not in local]):
+    if it.handler.import_id_format is None or not (edits := [name for name in it.sample.edits if name not in local]):
         pytest.skip("it cannot be imported, or nothing of it changes in place")
     (imported := it.another()).import_(it.import_id)
     name = edits[-1]
@@ -315,7 +315,7 @@ def test_the_old_objects_delete_never_removes_the_new_one(it):
 def test_what_was_deleted_outside_is_gone_and_a_namesake_is_left_alone(it):
     stale = it.copy()
     it.remove()
-    assert stale.plan(it.config()).action == (None if it.handler.outlives_its_object else "create")
+    assert stale.plan(it.config()).action == (None if it.handler.keep_when_gone else "create")
     if it.sample.type in INDISTINCT:
         return
     if it.sample.type == FLEET:
@@ -353,7 +353,7 @@ def test_a_young_object_that_the_service_denies_is_not_lost(it, patience):
             with it.ours.host.one_process():
                 it.ours.apply(it.config())
                 denials.clear()
-                assert it.ours.host.look_up(it.sample.type, lookup_of(it)).values and denials
+                assert it.ours.host.read_data_source(it.sample.type, lookup_of(it)).values and denials
         else:
             it.ours.apply(it.config())
         denials.clear()
@@ -388,7 +388,7 @@ def test_a_host_that_dies_leaves_nothing_billed_and_nothing_unnamed(it):
 
     with it.answering(die):
         assert "has died" in it.ours.apply(it.config(), fails=True).errors
-    if it.sample.type in BILLED or it.handler.outlives_its_object or it.sample.type.endswith("definition"):
+    if it.sample.type in BILLED or it.handler.keep_when_gone or it.sample.type.endswith("definition"):
         assert it.site.holdings() == it.empty
     elif it.sample.type.endswith("virtual_cluster") or (it.sample.type != FLEET and not is_unnamed(it)):
         errors = it.ours.apply(it.config(), fails=True).errors

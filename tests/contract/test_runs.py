@@ -16,7 +16,7 @@ from tests.harness.sites import DENIED, EXPIRED, SERVER_ERROR
 from tfplugin.handlers import operation
 from tfplugin.handlers.provider import resolve
 
-RUNS = [sample for sample in SAMPLES if resolve(MUSTER.resources[sample.type]).outlives_its_object]
+RUNS = [sample for sample in SAMPLES if resolve(MUSTER.resources[sample.type]).keep_when_gone]
 each_order = pytest.mark.parametrize("create_first", [False, True], ids=["delete-first", "create-first"])
 
 
@@ -283,7 +283,7 @@ def test_a_destroyed_run_is_started_again(run, machine):
 
 
 def test_an_imported_run_is_started_again_by_a_replacement(run, machine):
-    if run.handler.import_form is None:
+    if run.handler.import_id_format is None:
         pytest.skip("it cannot be imported")
     lose_sight(run)
     import_id, run.ours = run.import_id, run.another()

@@ -9,17 +9,17 @@ from tfplugin import (
     DataSource,
     Dynamic,
     Model,
-    NotFound,
-    Problem,
+    NotFoundError,
     Provider,
+    ProviderError,
     Resource,
     Timeouts,
     arg,
     between,
     block,
     cli,
+    config_validator,
     output,
-    rule,
 )
 
 
@@ -28,24 +28,24 @@ class Settings(Model):
 
 
 class Port(Model):
-    number: int = arg("Number.", check=between(1, 65535))
+    number: int = arg("Number.", validator=between(1, 65535))
     protocol: Literal["tcp", "udp"] = arg("Protocol.", default="tcp")
-    handle: str = output("Chosen by the service.", stable=True)
+    handle: str = output("Chosen by the service.", use_state_for_unknown=True)
 
 
 class Disk(Model):
-    kind: str = arg("Kind.", default="ssd", replace=True)
-    size: int | None = arg("Can only grow.", default=None, replace_if=lambda old, new: (new or 0) < (old or 0))
+    kind: str = arg("Kind.", default="ssd", requires_replace=True)
+    size: int | None = arg("Can only grow.", default=None, requires_replace_if=lambda old, new: (new or 0) < (old or 0))
 
 
 class Thing(Model):
     """Something of everything."""
 
-    name: str = arg("Name.", replace=True)
-    size: int = arg("Size.", default=1, check=between(0, 100))
-    zone: str = arg("Chosen by the service if unset.", computed=True, replace=True)
-    mode: Literal["FAST", "SLOW"] | None = arg("Mode.", default=None, implied="FAST")
-    document: str | None = arg("JSON.", default=None, same=lambda a, b: json.loads(a) == json.loads(b))
+    name: str = arg("Name.", requires_replace=True)
+    size: int = arg("Size.", default=1, validator=between(0, 100))
+    zone: str = arg("Chosen by the service if unset.", computed=True, requires_replace=True)
+    mode: Literal["FAST", "SLOW"] | None = arg("Mode.", default=None, null_means="FAST")
+    document: str | None = arg("JSON.", default=None, semantic_equals=lambda a, b: json.loads(a) == json.loads(b))
     password: str | None = arg("Secret.", default=None, sensitive=True)
     words: list[str] | None = arg("The service answers [] for null.", default=None)
     groups: set[str] | None = arg("The service sorts these backwards.", default=None)
@@ -54,13 +54,13 @@ class Thing(Model):
     note: str | None = arg("Never sent.", default=None, local=True)
     ports: list[Port] = block("A set.", unordered=True)
     disk: Disk | None = block("A list of one.", as_list=True)
-    id: str = output("The name.", stable=True)
+    id: str = output("The name.", use_state_for_unknown=True)
     revision: int = output("Counts writes.")
 
-    @rule
+    @config_validator
     def slow_is_small(self):
         if self.mode == "SLOW" and self.size > 10:
-            raise Problem("A slow thing is at most 10.", "Lower it.", at="size")
+            raise ProviderError("A slow thing is at most 10.", "Lower it.", at="size")
 
 
 class Things(Resource[Thing, Settings]):
@@ -91,7 +91,7 @@ class Things(Resource[Thing, Settings]):
         self.path(old.id).unlink()
 
     @classmethod
-    def move(cls, stored, source_type, version):
+    def move_state(cls, stored, source_type, version):
         stored["name"] = stored["id"]
 
     def path(self, name):
@@ -99,7 +99,7 @@ class Things(Resource[Thing, Settings]):
 
     def find(self, name):
         if not self.path(name).exists():
-            raise NotFound(f"There is no thing {name}.")
+            raise NotFoundError(f"There is no thing {name}.")
         return json.loads(self.path(name).read_text())
 
     def write(self, new, revision, zone):
@@ -120,12 +120,12 @@ class Things(Resource[Thing, Settings]):
 
     def maybe_fail(self, ctx, thing, where):
         if thing.fail == where:
-            raise Problem(f"Failed {where}, with the password {thing.password}.")
+            raise ProviderError(f"Failed {where}, with the password {thing.password}.")
         if thing.fail == f"crash {where}":
             raise KeyError("oops")
         if thing.fail == f"hang {where}":
             print("x" * 300_000)
-            ctx.wait("the thing", lambda: ("BUSY", ""), {"READY"}, {"BUSY"})
+            ctx.wait_for_status("the thing", lambda: ("BUSY", ""), {"READY"}, {"BUSY"})
 
 
 class Item(Model):
@@ -148,11 +148,11 @@ class Nest(Model):
     list_block: list[Item] = block("List.", max_items=3)
     set_block: list[Item] = block("Set.", unordered=True)
     map_block: dict[str, Item] = block("Map.")
-    id: str = output("Constant.", stable=True)
+    id: str = output("Constant.", use_state_for_unknown=True)
 
 
 class Nests(Resource[Nest, Settings]):
-    import_form = None
+    import_id_format = None
 
     def create(self, ctx, new):
         new.id = "nest"

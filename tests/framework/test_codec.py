@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tfplugin import Problem, seconds
+from tfplugin import ProviderError, seconds
 from tfplugin.base import codec
 from tfplugin.base.values import UNKNOWN, Dynamic, Unknown, has_unknown
 
@@ -96,7 +96,7 @@ def test_damaged_bytes_give_a_value_or_a_diagnostic(vector, at, noise, other):
         ):
             try:
                 value = decode(cty, data[:at] + noise + data[at + 1 :])
-            except Problem as problem:
+            except ProviderError as problem:
                 assert "does not fit the schema" in problem.summary
             else:
                 assert codec.to_msgpack(cty, value)
@@ -104,7 +104,7 @@ def test_damaged_bytes_give_a_value_or_a_diagnostic(vector, at, noise, other):
 
 @pytest.mark.parametrize("data", [b"\xab1e999999999", b"\xa3NaN", b"\x91" * 100_000, b"\xc3"], ids=range(4))
 def test_runaway_values_are_refused(data):
-    with pytest.raises(Problem):
+    with pytest.raises(ProviderError):
         codec.from_msgpack("number", data)
 
 
@@ -122,5 +122,5 @@ def test_durations(text, value):
 
 @given(st.text("0123456789.hmsµn +-e٣", max_size=12) | st.text(max_size=6))
 def test_any_text_is_a_duration_or_a_diagnostic(text):
-    with contextlib.suppress(Problem):
+    with contextlib.suppress(ProviderError):
         assert 0 <= seconds(text) < float("inf")

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.framework import toy
-from tfplugin import CallError, Cancelled, NotFound, Problem, Throttled, Unsure
+from tfplugin import ApiError, Cancelled, NotFoundError, OutcomeUnknownError, ProviderError, ThrottlingError
 from tfplugin.base.mode import Mode
 from tfplugin.testing import UNKNOWN
 
@@ -11,7 +11,7 @@ A = {"name": "a"}
 
 
 def lost():
-    return Unsure("The answer was lost.")
+    return OutcomeUnknownError("The answer was lost.")
 
 
 def test_a_newer_state_is_refused(box):
@@ -39,7 +39,7 @@ def test_the_first_value_of_what_an_import_cannot_read_replaces_nothing(service,
 
 
 def test_a_lost_answer_is_looked_for_before_the_request_is_sent_again(service, box):
-    service.before["make"], service.after["make"] = [Throttled("Slow down."), lost()], [lost()]
+    service.before["make"], service.after["make"] = [ThrottlingError("Slow down."), lost()], [lost()]
     box.apply(A)
     assert service.calls[:5] == ["make", "make", "get", "make", "get"]
     assert box["uid"] == "u1"
@@ -55,7 +55,7 @@ def test_an_unconfirmed_create_claims_only_what_proves_to_be_its_own(service, bo
 
 
 def test_an_unconfirmed_create_finds_its_object_later(service, box):
-    service.after["make"], service.before["get"] = [lost()], [CallError("Expired.") for _ in range(2)]
+    service.after["make"], service.before["get"] = [lost()], [ApiError("Expired.") for _ in range(2)]
     assert "could not be asked" in box.apply(A, fails=True).errors
     assert "Apply with a refresh" in box.apply(A, refresh=False, fails=True).errors
     box.destroy()
@@ -64,11 +64,11 @@ def test_an_unconfirmed_create_finds_its_object_later(service, box):
 
 def test_a_young_object_outlasts_a_stale_read_and_an_old_one_goes_at_once(service, box, patience):
     patience(0.5)
-    service.before["get"] = [NotFound("Not yet.") for _ in range(3)]
+    service.before["get"] = [NotFoundError("Not yet.") for _ in range(3)]
     box.apply(A)
-    service.before["get"] = [NotFound("Not yet.")]
+    service.before["get"] = [NotFoundError("Not yet.")]
     assert box.plan(A).action is None
-    service.before["get"], box.private = [NotFound("Gone.")], b""
+    service.before["get"], box.private = [NotFoundError("Gone.")], b""
     assert box.plan(A).action == "create"
 
 
@@ -76,13 +76,13 @@ def test_a_lookup_waits_out_what_the_same_apply_has_done(service, box, patience)
     patience(0.5)
     with box.host.one_process():
         box.apply(A)
-        service.before["get"] = [NotFound("Not yet.")]
-        assert box.host.look_up("toy_box", {"id": "a"}).values["size"] == 1
+        service.before["get"] = [NotFoundError("Not yet.")]
+        assert box.host.read_data_source("toy_box", {"id": "a"}).values["size"] == 1
         box.apply(A | {"size": 2})
         service.before["get"] = [lambda size=size: service.boxes["a"].update(size=size) for size in (1, 1, 2)]
-        assert box.host.look_up("toy_box", {"id": "a"}).values["size"] == 2
+        assert box.host.read_data_source("toy_box", {"id": "a"}).values["size"] == 2
     service.calls.clear()
-    box.host.look_up("toy_box", {"id": "b"}, fails=True)
+    box.host.read_data_source("toy_box", {"id": "b"}, fails=True)
     assert service.calls == ["get"]
 
 
@@ -99,7 +99,7 @@ def test_nothing_starts_after_ctrl_c(service, box, config):
 
 def test_a_failed_update_or_delete_keeps_what_it_saved(service, box):
     box.apply(A)
-    service.before = {"update": [Problem("No.")], "delete": [Problem("No.")]}
+    service.before = {"update": [ProviderError("No.")], "delete": [ProviderError("No.")]}
     box.apply(A | {"size": 2, "words": ["w"]}, fails=True)
     assert (box["size"], box["words"]) == (2, None)
     box.destroy(fails=True)
@@ -108,7 +108,7 @@ def test_a_failed_update_or_delete_keeps_what_it_saved(service, box):
 
 def test_a_replacements_notes_reach_its_create_and_its_delete(service, box):
     box.apply(A)
-    service.before["delete"] = [Problem("No.")]
+    service.before["delete"] = [ProviderError("No.")]
     assert "This replaces u1." in box.apply({"name": "b"}, fails=True).warnings
     assert box["remark"] == "emptied for u1"
 
@@ -191,7 +191,7 @@ def test_a_dead_host_does_not_have_a_living_object_deleted(service, box):
 
 
 def test_a_failed_create_is_undone_under_pulumi_alone(service, box, monkeypatch):
-    service.before["finish"] = [Problem("No."), Problem("No.")]
+    service.before["finish"] = [ProviderError("No."), ProviderError("No.")]
     assert 'import it with the id "a"' in box.apply(A, fails=True).errors
     monkeypatch.setattr(Mode, "pulumi", True)
     assert "What it had made was removed." in toy.box(service).apply({"name": "b"}, fails=True).errors

@@ -57,11 +57,6 @@ def test_a_refusal_points_at_its_attribute(box, config, said, path):
     assert said in outcome.errors and outcome.paths == [path]
 
 
-def test_a_deprecated_argument_warns(box):
-    outcome = box.plan(A | {"colour": "red"})
-    assert (outcome.warnings, outcome.paths) == ("colour is deprecated.\nLeave it out.", ["colour"])
-
-
 def test_an_alias_is_its_argument_and_is_not_generated(box):
     box.apply({"title": "a"})
     assert (box["name"], box.plan(A).action, box.plan({"title": "b"}).action) == ("a", None, "replace")
@@ -117,11 +112,11 @@ def test_the_lint_finds_each_slip():
 
     class Slips(Model):
         bare: str
-        maybe: str | None = arg("", replace=True)
-        count: int = arg("", replace=True)
-        level: Literal[1, 2] = arg("", replace=True)
+        maybe: str | None = arg("", requires_replace=True)
+        count: int = arg("", requires_replace=True)
+        level: Literal[1, 2] = arg("", requires_replace=True)
         size: int = arg("")
-        parts: list[Inner] = block("", key="name", replace=True)
+        parts: list[Inner] = block("", key="name", requires_replace=True)
         shown: Inner = output("")
 
     named = sorted(line.partition(":")[0].removeprefix("Slips.") for line in lint(Slips, updates=False))

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.framework import toy
-from tfplugin import Problem
+from tfplugin import ProviderError
 from tfplugin.testing import Host
 
 
@@ -15,7 +15,7 @@ def host(service):
 
 
 def titles(outcome):
-    return "".join(each.title for each in outcome.results)
+    return "".join(each.display_name for each in outcome.results)
 
 
 @pytest.mark.parametrize(("limit", "pages", "cut"), [(0, 0, False), (1, 2, True), (4, 5, True), (5, 5, False)])
@@ -26,13 +26,13 @@ def test_it_looks_one_past_the_limit_and_reads_nothing_unasked(host, service, li
 
 
 def test_a_failed_look_past_the_limit_costs_no_result(host, service):
-    service.before["page"] = [None, None, Problem("No more for you.")]
+    service.before["page"] = [None, None, ProviderError("No more for you.")]
     outcome = host.query("toy_box", limit=2)
     assert titles(outcome) == "ab" and "The look for more failed: No more for you." in outcome.warnings
 
 
 def test_a_failed_page_is_an_error(host, service):
-    service.before["page"] = [None, Problem("No more for you.")]
+    service.before["page"] = [None, ProviderError("No more for you.")]
     assert "Could not list toy_box" in host.query("toy_box", fails=True).errors
 
 
@@ -44,10 +44,10 @@ def test_what_has_vanished_or_is_listed_twice_does_not_count(host, service):
 
 
 def test_an_object_that_cannot_be_read_is_left_out_unless_the_cause_is_common(host, service):
-    service.before["get"] = [Problem(f"{name} is locked.") for name in "abc"]
+    service.before["get"] = [ProviderError(f"{name} is locked.") for name in "abc"]
     outcome = host.query("toy_box", whole=True)
     assert titles(outcome) == "de" and "b is left out of the list: b is locked." in outcome.warnings
-    service.before["get"] = [Problem("Signed out.")] * 5
+    service.before["get"] = [ProviderError("Signed out.")] * 5
     assert "Signed out." in host.query("toy_box", whole=True, fails=True).errors
     assert len(service.before["get"]) == 2
 

@@ -4,17 +4,17 @@ import threading
 import pytest
 
 from tfplugin import (
-    Blind,
-    CallError,
+    ApiError,
     Cancelled,
+    CredentialsError,
     Operation,
-    Pace,
-    Problem,
-    SignInFailed,
-    Throttled,
-    TimedOut,
-    Transient,
-    Unsure,
+    OperationTimeoutError,
+    OutcomeUnknownError,
+    PollingError,
+    ProviderError,
+    RateLimiter,
+    RetryableError,
+    ThrottlingError,
 )
 
 
@@ -31,7 +31,7 @@ def failing(*errors):
 
 
 def test_a_call_that_hung_past_the_window_gets_a_second_try(monkeypatch):
-    clock, call = [0.0], failing(Transient("hung"))
+    clock, call = [0.0], failing(RetryableError("hung"))
     monkeypatch.setattr("time.monotonic", lambda: clock[0])
 
     def hang():
@@ -43,15 +43,15 @@ def test_a_call_that_hung_past_the_window_gets_a_second_try(monkeypatch):
 
 def test_retry_ends_with_the_last_failure_and_repeats_only_what_may_pass():
     operation = Operation(threading.Event(), 600)
-    with pytest.raises(Transient, match="first"):
-        operation.retry(failing(Transient("first")), seconds=0)
-    with pytest.raises(Problem, match="final"):
-        operation.retry(failing(Transient("first"), Problem("final")))
+    with pytest.raises(RetryableError, match="first"):
+        operation.retry(failing(RetryableError("first")), seconds=0)
+    with pytest.raises(ProviderError, match="final"):
+        operation.retry(failing(RetryableError("first"), ProviderError("final")))
 
 
 def test_a_wait_that_times_out_names_the_failure_that_it_last_saw():
-    with pytest.raises(TimedOut) as late:
-        Operation(threading.Event(), 0).until("the queue", failing(Transient("Throttled.")))
+    with pytest.raises(OperationTimeoutError) as late:
+        Operation(threading.Event(), 0).wait_until("the queue", failing(RetryableError("Throttled.")))
     assert "The last look failed: Throttled." in late.value.detail
 
 
@@ -60,29 +60,34 @@ def test_stop_ends_a_wait_except_during_cleanup():
     stop.set()
     operation = Operation(stop, 600)
     with operation.cleanup(600):
-        assert operation.until("the undo", failing(Transient("busy"))) == "done"
+        assert operation.wait_until("the undo", failing(RetryableError("busy"))) == "done"
     with pytest.raises(Cancelled):
-        operation.until("the queue", lambda: None)
+        operation.wait_until("the queue", lambda: None)
 
 
 def test_throttling_outlasts_the_window_and_sets_the_pace_of_every_caller():
-    pace, refusal = Pace(), Throttled("Slow down.")
+    pace, refusal = RateLimiter(), ThrottlingError("Slow down.")
     refusal.retry_after = 600
-    with pytest.raises(Throttled, match="Slow down"):
+    with pytest.raises(ThrottlingError, match="Slow down"):
         Operation(threading.Event(), 60).send("Asking", lambda _: failing(refusal)(), pace, writes=False)
-    with pytest.raises(Throttled, match="Asking too was not sent"):
+    with pytest.raises(ThrottlingError, match="Asking too was not sent"):
         Operation(threading.Event(), 60).send("Asking too", lambda _: "done", pace, writes=False)
-    assert Operation(threading.Event(), 600).retry(failing(*[Throttled("No.")] * 5), seconds=0) == "done"
+    assert Operation(threading.Event(), 600).retry(failing(*[ThrottlingError("No.")] * 5), seconds=0) == "done"
 
 
 def test_a_failed_look_does_not_end_a_wait_but_a_lasting_refusal_does():
     operation = Operation(threading.Event(), 600)
-    with pytest.raises(Blind, match="A page"):  # nothing has ever answered
-        operation.until("the run", failing(*[Unsure("A page.")] * 1000))
-    operation.send("Starting", lambda _: None, Pace(), writes=True)
-    assert operation.until("the run", failing(Unsure("503"), SignInFailed("No token."), CallError("403"))) == "done"
-    with pytest.raises(Blind, match="403"):
-        operation.until("the run", failing(*[CallError("403")] * 1000))
+    with pytest.raises(PollingError, match="A page"):  # nothing has ever answered
+        operation.wait_until("the run", failing(*[OutcomeUnknownError("A page.")] * 1000))
+    operation.send("Starting", lambda _: None, RateLimiter(), writes=True)
+    assert (
+        operation.wait_until(
+            "the run", failing(OutcomeUnknownError("503"), CredentialsError("No token."), ApiError("403"))
+        )
+        == "done"
+    )
+    with pytest.raises(PollingError, match="403"):
+        operation.wait_until("the run", failing(*[ApiError("403")] * 1000))
 
 
 @pytest.mark.parametrize("writes", [False, True])
@@ -97,7 +102,7 @@ def test_ctrl_c_leaves_a_read_at_once_and_hears_a_write_out(writes):
 
     try:
         with contextlib.nullcontext() if writes else pytest.raises(Cancelled):
-            assert Operation(stop, 600).send("Asking", attempt, Pace(), writes=writes) == "made"
+            assert Operation(stop, 600).send("Asking", attempt, RateLimiter(), writes=writes) == "made"
     finally:
         left.set()
 
@@ -105,7 +110,9 @@ def test_ctrl_c_leaves_a_read_at_once_and_hears_a_write_out(writes):
 def test_no_call_waits_past_the_deadline(monkeypatch):
     monkeypatch.setattr("tfplugin.handlers.operation.SHORTEST_CALL", 0)
     left = threading.Event()
-    for writes, failure in ((False, TimedOut), (True, Unsure)):
+    for writes, failure in ((False, OperationTimeoutError), (True, OutcomeUnknownError)):
         with pytest.raises(failure, match="got no answer in time"):
-            Operation(threading.Event(), 0).send("Asking", lambda go: go() or left.wait(600), Pace(), writes=writes)
+            Operation(threading.Event(), 0).send(
+                "Asking", lambda go: go() or left.wait(600), RateLimiter(), writes=writes
+            )
     left.set()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tfplugin import Model, Problem, Provider, Resource, arg, block, output
+from tfplugin import Model, Provider, ProviderError, Resource, arg, block, output
 from tfplugin.calls.session import Session
 from tfplugin.schema.lint import lint
 from tfplugin.schema.model import empty
@@ -21,7 +21,7 @@ class Safe(Model):
     size: int = arg("Changes in place. Below 0 the create fails.", default=1)
     code_wo: str | None = arg("The secret.", default=None, write_only=True)
     code_wo_version: int | None = arg("Its version.", default=None)
-    id: str = output("Constant.", stable=True)
+    id: str = output("Constant.", use_state_for_unknown=True)
 
 
 class Safes(Resource[Safe, list]):
@@ -33,7 +33,7 @@ class Safes(Resource[Safe, list]):
         if new.size < 0:
             new.code_wo = ctx.config.code_wo
             ctx.save(new)
-            raise Problem(f"{ctx.config.code_wo} opens nothing.")
+            raise ProviderError(f"{ctx.config.code_wo} opens nothing.")
 
     def read(self, ctx, state):
         state.code_wo = CODE
@@ -103,7 +103,9 @@ def test_it_is_optional_and_sensitive():
 def test_lint_finds_one_that_cannot_work():
     class Wrong(Model):
         alone_wo: str | None = arg("No version.", default=None, write_only=True)
-        forcing_wo: str | None = arg("Would replace in every plan.", default=None, write_only=True, replace=True)
+        forcing_wo: str | None = arg(
+            "Would replace in every plan.", default=None, write_only=True, requires_replace=True
+        )
         forcing_wo_version: int | None = arg("Its version.", default=None)
         inner: Safe | None = block("Holds one.")
 

@@ -4,15 +4,15 @@ import itertools
 
 from tfplugin import (
     DataSource,
-    Identity,
-    Importable,
-    Listed,
+    IdentitySchema,
+    ImportableModel,
+    ListResult,
     Model,
-    NotFound,
-    Place,
-    Problem,
+    NotFoundError,
     Provider,
+    ProviderError,
     Resource,
+    Scope,
     Timeouts,
     arg,
     block,
@@ -47,13 +47,13 @@ class Service:
 
     def make(self, name, size=1, token=None):
         if name in self.boxes:
-            raise Problem(f"{name} exists.")
+            raise ProviderError(f"{name} exists.")
         self.boxes[name] = {"uid": f"u{next(self._serial)}", "size": size, "token": token}
         return self.boxes[name]
 
     def get(self, name):
         if name not in self.boxes:
-            raise NotFound(f"There is no box {name}.")
+            raise NotFoundError(f"There is no box {name}.")
         return self.boxes[name]
 
     def _happen(self, events):
@@ -68,7 +68,7 @@ class Settings(Model):
 
 
 class Slot(Model):
-    kind: str = arg("Needs a new box.", default="plain", replace=True)
+    kind: str = arg("Needs a new box.", default="plain", requires_replace=True)
     weight: int = arg("Changes in place.", default=1)
 
 
@@ -77,25 +77,27 @@ class Image(Model):
     image_id: str = arg("Chosen by the service if unset.", computed=True)
 
 
-class Box(Importable):
-    name: str = arg("The name.", computed=True, replace=True)
+class Box(ImportableModel):
+    name: str = arg("The name.", computed=True, requires_replace=True)
     title: str = arg("The older spelling.", computed=True, alias_of="name")
     size: int = arg("The size.", default=1)
-    seed: str | None = arg("The service does not show it.", default=None, replace=True, unreadable=True)
-    colour: str | None = arg("Going.", default=None, local=True, deprecated="Leave it out.")
-    words: list[str] | None = arg("Any case.", default=None, same=lambda a, b: str(a).lower() == str(b).lower())
+    seed: str | None = arg("The service does not show it.", default=None, requires_replace=True, unreadable=True)
+    colour: str | None = arg("Going.", default=None, local=True)
+    words: list[str] | None = arg(
+        "Any case.", default=None, semantic_equals=lambda a, b: str(a).lower() == str(b).lower()
+    )
     slots: list[Slot] = block("A set.", unordered=True, max_items=2)
     images: list[Image] = block("A list.", key="image_type")
     id: str = arg("The name.", computed=True, settable=False)
-    uid: str | None = output("The service's id.", stable=True)
-    account: str | None = output("Where it is.", stable=True)
+    uid: str | None = output("The service's id.", use_state_for_unknown=True)
+    account: str | None = output("Where it is.", use_state_for_unknown=True)
     remark: str | None = output("Whatever a test puts there.")
-    key: str | None = output("A secret that the service makes.", sensitive=True, stable=True)
+    key: str | None = output("A secret that the service makes.", sensitive=True, use_state_for_unknown=True)
 
 
 class BoxResource(Resource[Box, tuple]):
     timeouts = Timeouts(create="1m")
-    identity, filters = Identity("id"), Model
+    identity, list_config = IdentitySchema("id"), Model
 
     def __init__(self, api):
         super().__init__(api)
@@ -106,25 +108,25 @@ class BoxResource(Resource[Box, tuple]):
         assert self._settings.account
         return self._service
 
-    def home(self, state):
-        return Place("account", state.account)
+    def stored_scope(self, state):
+        return Scope("account", state.account)
 
-    def here(self, ctx, state):
+    def current_scope(self, ctx, state):
         return self.service.call("whoami", lambda: self.service.account)
 
-    def ids(self, state):
+    def unique_ids(self, state):
         return (state.uid,)
 
-    def review(self, ctx, plan):
-        if plan.old and plan.replacing:
-            plan.notes["was"] = plan.old.uid
-        elif "was" in plan.notes:
-            ctx.warn(f"This replaces {plan.notes['was']}.")
+    def validate_plan(self, ctx, plan):
+        if plan.old and plan.replace_attributes:
+            plan.private["was"] = plan.old.uid
+        elif "was" in plan.private:
+            ctx.warn(f"This replaces {plan.private['was']}.")
 
-    def takes_place_of(self, stored, new):
+    def is_replacement_for(self, stored, new):
         return stored.name == new.name
 
-    def review_destroy(self, ctx, old):
+    def validate_destroy(self, ctx, old):
         self._service.ended.append((old.uid, ctx.replacing))
 
     def create(self, ctx, new):
@@ -133,12 +135,12 @@ class BoxResource(Resource[Box, tuple]):
 
         def find():
             found = service.call("get", lambda: service.get(new.name))
-            return found if found["token"] == ctx.token else None
+            return found if found["token"] == ctx.idempotency_token else None
 
         def send():
-            return service.call("make", lambda: service.make(new.name, new.size, ctx.token))
+            return service.call("make", lambda: service.make(new.name, new.size, ctx.idempotency_token))
 
-        new.uid = ctx.once(new, send=send, find=find, unique=True)["uid"]
+        new.uid = ctx.send_once(new, send=send, find=find, unique=True)["uid"]
         new.key = f"the-key-of-{new.uid}"
         for image in new.images:
             image.image_id = image.image_id or f"default-{image.image_type}"
@@ -157,25 +159,25 @@ class BoxResource(Resource[Box, tuple]):
 
     def delete(self, ctx, old):
         self._own(ctx, old)
-        old.remark = f"emptied for {ctx.notes.get('was')}"
+        old.remark = f"emptied for {ctx.private.get('was')}"
         ctx.save(old)
         self.service.call("delete", lambda: self.service.boxes.pop(old.id))
 
-    def abandon(self, ctx, made, old):
+    def rollback(self, ctx, made, old):
         self.delete(ctx, made)
         return True
 
-    def listing(self, ctx, where):
+    def list_resources(self, ctx, where):
         """Each page has one box."""
         for name in self.service.pages or list(self.service.boxes):
-            yield self.service.call("page", lambda name=name: Listed({"id": name}, name))
+            yield self.service.call("page", lambda name=name: ListResult({"id": name}, name))
 
     def _own(self, ctx, state):
         service = self.service
         found = ctx.retry(lambda: service.call("get", lambda: service.get(state.id)))
-        self.require_own(state, ids=(found["uid"],))
+        self.verify_ownership(state, ids=(found["uid"],))
         if not (state.uid or ctx.importing):
-            ctx.require_proof(state.id, lambda doubt: doubt.token == found["token"])
+            ctx.verify_pending_request(state.id, lambda doubt: doubt.token == found["token"])
         return found
 
 

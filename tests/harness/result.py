@@ -1,6 +1,19 @@
 """What one command of the CLI reported."""
 
 import json
+import re
+
+
+def _code(diagnostic):
+    """None for the CLI's own diagnostics."""
+    return next(reversed(re.findall(r"(?m)^Code: (\w+)$", diagnostic["detail"])), None)
+
+
+def _points_at(diagnostic, path):
+    """The CLI does not report a path, only the line of the configuration that it leads to."""
+    name = re.findall(r"[a-z_]\w*", re.sub(r"\[.*?\]", "", path))[-1]
+    line = diagnostic.get("snippet", {}).get("code", "")
+    return diagnostic["summary"].startswith(f"Invalid {path}:") or re.search(rf'\b{name}"?\s*[=:{{]', line)
 
 
 class Result:
@@ -19,6 +32,21 @@ class Result:
     @property
     def warnings(self):
         return self._text("warning")
+
+    @property
+    def error_codes(self):
+        return [_code(each) for each in self._with_severity("error")]
+
+    @property
+    def warning_codes(self):
+        return [_code(each) for each in self._with_severity("warning")]
+
+    def error(self, code, at=None):
+        """Assert that there is an error with this code, at this attribute if one is given. Return its text."""
+        return self._require("error", code, at)
+
+    def warning(self, code, at=None):
+        return self._require("warning", code, at)
 
     @property
     def actions(self):
@@ -48,6 +76,18 @@ class Result:
     def _changes(self, kind):
         changes = [event["change"] for event in self.events if event["type"] == kind]
         return {change["resource"]["addr"]: change["action"] for change in changes}
+
+    def _with_severity(self, severity):
+        """A command that has no -json, such as import, prints its diagnostics as text."""
+        if self.diagnostics:
+            return [each for each in self.diagnostics if each["severity"] == severity]
+        printed = re.findall(r"(?ms)^(Error|Warning): (.*?)$(.*?)(?=^Error: |^Warning: |\Z)", self.stdout + self.stderr)
+        return [{"summary": summary, "detail": detail} for kind, summary, detail in printed if kind.lower() == severity]
+
+    def _require(self, severity, code, at):
+        matching = [it for it in self._with_severity(severity) if _code(it) == code and (not at or _points_at(it, at))]
+        assert matching, f"expected the {severity} {code} at {at}, got: {self}"
+        return "\n".join(f"{each['summary']}\n{each['detail']}" for each in matching)
 
     def _text(self, severity):
         return "\n".join(f"{d['summary']}\n{d['detail']}" for d in self.diagnostics if d["severity"] == severity)

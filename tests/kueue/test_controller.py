@@ -81,7 +81,7 @@ def test_admit_and_preempt(place, lab, queue, run, manage, sandbox):
     run.apply(lab.sbatch("-p main -N2 -c2", body="srun true", wait=False))
     until(sandbox, run, "Running")
     named = "muster_kueue_local_queue", {"namespace": lab.name, "name": "main"}
-    use = sandbox.wait(lambda: (found := run.host.look_up(*named).values)["admitted_workloads"] and found)
+    use = sandbox.wait(lambda: (found := run.host.read_data_source(*named).values)["admitted_workloads"] and found)
     assert (use["admitted_workloads"], use["quotas"][0]["used"], use["quotas"][0]["nominal_quota"]) == (1, "4", "4")
 
     place.made("workload_priority_class", value=100)

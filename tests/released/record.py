@@ -44,7 +44,7 @@ def current_values():
         for name, reference in table.items():
             visit(prefix + name, handler_shape(resolve(reference)))
     for name, reference in provider.resources.items():
-        if filters := resolve(reference).filters:
+        if filters := resolve(reference).list_config:
             visit(f"list.{name}", shape_of(filters))
     for name, reference in provider.actions.items():
         visit(f"action.{name}", action_shape(resolve(reference)))
@@ -90,7 +90,7 @@ def _states(sandbox, sample, site, release):
     tf.write(hcl.document(sample.address, arguments), "main.tf.json")
     tf.apply()
     yield (made := entry("created"))
-    if resolve(catalog.MUSTER.resources[sample.type]).import_form:
+    if resolve(catalog.MUSTER.resources[sample.type]).import_id_format:
         tf.forget(sample.address)
         tf.import_(sample.address, sample.import_id.format(**made["attributes"]))
         yield (imported := entry("imported"))

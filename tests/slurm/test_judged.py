@@ -7,7 +7,7 @@ import pytest
 
 from tests.slurm import directives, judge, record, scripts
 from tests.unit.kjob_run.support import LAUNCH, run_job
-from tfplugin import Problem
+from tfplugin import ProviderError
 
 ANSWERS = json.loads(record.FILE.read_text())
 LIVE_SEEDS = int(os.environ.get("MUSTER_SLURM_SEEDS", "500"))
@@ -24,7 +24,7 @@ def agreements(answers):
         try:
             directives.compare(text, theirs) if theirs else directives.make(script=text)
             agreed += bool(theirs)
-        except Problem as problem:
+        except ProviderError as problem:
             spans = "cannot span several nodes" in problem.summary and theirs and theirs["array"]
             assert not theirs or spans or any(each in problem.summary for each in NEVER_RUNS), (text, problem.summary)
         except AssertionError as error:

@@ -9,7 +9,7 @@ import botocore.session
 import pytest
 
 from resources.catalog import MUSTER
-from resources.common.mapping import mapped
+from resources.common.aws.mapping import mapped
 from tests.paths import ROOT
 from tfplugin.handlers.kinds import handler_shape
 from tfplugin.handlers.provider import resolve

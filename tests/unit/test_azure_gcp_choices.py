@@ -13,7 +13,7 @@ from resources.runner.clouds.gcp import choices as gcp_choices
 from resources.runner.clouds.gcp.backend import GcpBackend
 from resources.runner.clouds.tables import Retired
 from tests.paths import CONDA_BIN, ROOT
-from tfplugin import Operation, Problem
+from tfplugin import Operation, ProviderError
 
 AZURE, GCP = AzureBackend, GcpBackend
 IDENTITY = (
@@ -70,7 +70,7 @@ def warnings(backend, script="", **arguments):
     ],
 )
 def test_refusals_with_faults_15_16_and_21(backend, arguments, at, said):
-    with pytest.raises(Problem, match=re.escape(said)) as refused:
+    with pytest.raises(ProviderError, match=re.escape(said)) as refused:
         warnings(backend, **arguments)
     assert refused.value.path[0] == at
 

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from resources.clients.aws import batch
-from tfplugin import CallError, NotFound, Operation
+from tfplugin import ApiError, NotFoundError, Operation
 
 
 class Queues:
@@ -28,7 +28,7 @@ class Queues:
         self.asked.append(jobQueues)
         self.open.wait()
         if "bad!" in jobQueues:
-            raise CallError("bad name", code="ClientException", status=400)
+            raise ApiError("bad name", api_code="ClientException", status=400)
         return self._answer([name for name in jobQueues if name in self.names])
 
     def read(self, name):
@@ -66,7 +66,7 @@ def test_reads_that_arrive_during_a_call_share_the_next():
 
 def test_a_refused_name_fails_only_its_own_read():
     _, good, bad = Queues(2).read_together(["q0", "q1", "bad!"])
-    assert (good.result(), type(bad.exception())) == ("q1", CallError)
+    assert (good.result(), type(bad.exception())) == ("q1", ApiError)
 
 
 def test_a_large_refresh_reads_ahead_but_not_a_whole_large_account():
@@ -83,9 +83,9 @@ def test_what_was_read_ahead_is_used_once_and_not_for_long(monkeypatch):
     for name in service.names[:20]:
         service.read(name)
     service.names = []
-    with pytest.raises(NotFound):
+    with pytest.raises(NotFoundError):
         service.read("q19")
     later = batch.time.monotonic() + batch.LISTING_SECONDS
     monkeypatch.setattr(batch.time, "monotonic", lambda: later)
-    with pytest.raises(NotFound):
+    with pytest.raises(NotFoundError):
         service.read("q30")

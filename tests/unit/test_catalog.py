@@ -35,7 +35,7 @@ def test_no_model_has_a_slip():
     slips = [slip for provider in catalog.PROVIDERS for slip in lint(provider.config, PROVIDER_WORDS)]
     for handler in map(resolve, (*catalog.MUSTER.resources.values(), *catalog.MUSTER.data_sources.values())):
         slips += lint(handler_shape(handler).python, updates=getattr(handler, "update", None) is not Resource.update)
-        slips += lint(handler.filters, ()) if getattr(handler, "filters", None) else []
+        slips += lint(handler.list_config, ()) if getattr(handler, "list_config", None) else []
     slips += [slip for each in catalog.MUSTER.actions.values() for slip in lint(handler_shape(resolve(each)).python)]
     assert slips == []
 

@@ -5,7 +5,7 @@ import pytest
 from resources.catalog import MUSTER, PARALLELCLUSTER
 from resources.settings.clusters import ClusterDefaults
 from tests.acceptance.parallelcluster.support import cluster_yaml
-from tfplugin import Problem, fields
+from tfplugin import ProviderError, fields
 from tfplugin.base.values import UNKNOWN
 from tfplugin.testing import Host
 
@@ -121,5 +121,5 @@ def test_a_clusters_own_false_wins(stored):
 
 @pytest.mark.parametrize("entry", ["data", "old/", "/data", "*/data", "a_b/data", "old/ data", "old/da*"])
 def test_a_bad_entry(entry):
-    with pytest.raises(Problem, match="has the wrong form"):
-        fields(ClusterDefaults)["allow_storage_deletion"].field.check({"old/a b/c", entry})
+    with pytest.raises(ProviderError, match="has the wrong form"):
+        fields(ClusterDefaults)["allow_storage_deletion"].field.validator({"old/a b/c", entry})

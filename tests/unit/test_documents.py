@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from resources.common.documents import MAX_CHARACTERS, MAX_DEPTH, load_json, load_mapping, load_yaml, same_yaml
 from tests.paths import ROOT
-from tfplugin import Problem
+from tfplugin import ProviderError
 
 
 @pytest.mark.parametrize("load", [load_json, load_yaml])
@@ -30,7 +30,7 @@ def test_text_as_users_save_it(load):
     ids=["deep", "very deep", "long", "duplicate", "broken"],
 )
 def test_refusals(load, text, cause):
-    with pytest.raises(Problem, match=cause) as refusal:
+    with pytest.raises(ProviderError, match=cause) as refusal:
         load(text)
     assert "secret" not in refusal.value.summary
 
@@ -45,10 +45,10 @@ def test_refusals(load, text, cause):
         ("a: x\xa0y\nb: ]\n", "Correct it"),
     ],
 )
-def test_a_slip_that_no_editor_shows_is_named(text, cure):
-    with pytest.raises(Problem) as refusal:
+def test_a_slip_that_no_editor_shows_is_named(text, hint):
+    with pytest.raises(ProviderError) as refusal:
         load_yaml(text)
-    assert refusal.value.detail.startswith(cure)
+    assert refusal.value.detail.startswith(hint)
     assert "secret" not in refusal.value.summary + refusal.value.detail
 
 
@@ -83,5 +83,5 @@ def test_yaml_means_what_it_says():
 def test_any_text_is_a_document_or_a_diagnostic(pieces):
     text = "".join(pieces)
     for load in (load_json, load_yaml):
-        with contextlib.suppress(Problem):
+        with contextlib.suppress(ProviderError):
             assert repr(load(text)) == repr(load("\ufeff" + text.replace("\n", "\r\n")))

@@ -7,11 +7,11 @@ from resources.clients.http import Http, same_origin
 from tests.sandbox.certificate import Certificate
 from tests.sandbox.loopback import HOST
 from tests.sandbox.web import Response, Server, reply
-from tfplugin import CallError, Throttled, Unsure
+from tfplugin import ApiError, OutcomeUnknownError, ThrottlingError
 
 
 def failure(url, **options):
-    with pytest.raises(CallError) as caught:
+    with pytest.raises(ApiError) as caught:
         Http(None).call("Asking", "GET", url, **options)
     return caught.value
 
@@ -19,9 +19,9 @@ def failure(url, **options):
 @pytest.mark.parametrize(
     ("answer", "kind", "summary"),
     [
-        (reply(401, {"message": "Bad credentials"}), CallError, "Asking failed: Bad credentials (HTTP 401)"),
-        (reply(429, {"error": "slow down"}), Throttled, "Asking failed: slow down (HTTP 429)"),
-        (Response(502, b"<html>"), Unsure, "Asking failed: no reason given (HTTP 502)"),
+        (reply(401, {"message": "Bad credentials"}), ApiError, "Asking failed: Bad credentials (HTTP 401)"),
+        (reply(429, {"error": "slow down"}), ThrottlingError, "Asking failed: slow down (HTTP 429)"),
+        (Response(502, b"<html>"), OutcomeUnknownError, "Asking failed: no reason given (HTTP 502)"),
     ],
 )
 def test_a_status_gives_its_kind_of_failure(answer, kind, summary):
@@ -33,14 +33,14 @@ def test_a_status_gives_its_kind_of_failure(answer, kind, summary):
 def test_a_lost_answer_is_unsure_and_quotes_no_query():
     with Server(lambda _: None) as server:
         error = failure(f"{server.url}/log?sig=signature")
-    assert type(error) is Unsure
+    assert type(error) is OutcomeUnknownError
     assert HOST in error.summary and "signature" not in error.summary
 
 
 def test_a_malformed_token_is_not_quoted():
     with Server(lambda _: reply(200, {})) as server:
         error = failure(server.url, headers={"Authorization": "Bearer first\nsecond"})
-    assert type(error) is CallError
+    assert type(error) is ApiError
     assert "first" not in error.summary and "line break" in error.detail
 
 

@@ -6,9 +6,9 @@ from decimal import Decimal
 import pytest
 from hypothesis import given, settings, strategies
 
-from resources.common import quantity
+from resources.common.kube import quantity
 from resources.kjob.templates import JOB, POD, RAY_JOB
-from tfplugin import Problem
+from tfplugin import ProviderError
 
 
 @pytest.mark.parametrize(
@@ -29,7 +29,7 @@ def test_the_servers_spelling(text, shown):
 
 @pytest.mark.parametrize("text", ["", "4GB", "1K", "1 Gi", "1e999999", "9" * 5000, "٣"])
 def test_what_is_no_quantity(text):
-    with pytest.raises(Problem, match="not a Kubernetes quantity"):
+    with pytest.raises(ProviderError, match="not a Kubernetes quantity"):
         quantity.parse(text)
 
 
@@ -41,7 +41,7 @@ PIECES = [*"0123456789.+-eEinumkKMGTP _\n", "Ki", "Ei", "e99", "e-99", "9" * 30,
 def test_any_text_is_a_quantity_or_is_refused(text):
     try:
         value = quantity.parse(text)
-    except Problem as problem:
+    except ProviderError as problem:
         assert "is not a Kubernetes quantity" in problem.summary
     else:
         shown = quantity.show(value, binary=quantity.is_binary(text))
@@ -87,5 +87,5 @@ DOCUMENTS = strategies.recursive(
 @given(DOCUMENTS)
 def test_any_shape_is_refused_with_a_message(document):
     for dialect in (JOB, POD):
-        with pytest.raises(Problem):
+        with pytest.raises(ProviderError):
             dialect.check(json.dumps({"template": {"spec": document}, "containers": [document, document]}))

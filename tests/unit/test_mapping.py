@@ -4,18 +4,18 @@ from typing import ClassVar
 import pytest
 
 from resources.clients import Clients
-from resources.common.conform import conform
-from resources.common.mapping import Names, from_api, to_api
-from resources.common.tags import Tagged, Tags
+from resources.common.aws.api_documents import conform
+from resources.common.aws.mapping import Names, from_api, to_api
+from resources.common.aws.tags import TaggedModel, Tags
 from resources.settings import Settings
-from tfplugin import Model, Problem, arg, block, output
+from tfplugin import Model, ProviderError, arg, block, output
 
 
 class Limit(Model):
     max_seconds: int | None = arg("", default=None)
 
 
-class Thing(Tagged):
+class Thing(TaggedModel):
     API_NAMES: ClassVar[Names] = {"name": "thingName", "note": None}
 
     name: str = arg("")
@@ -73,7 +73,7 @@ def test_a_document_takes_any_key_case_but_keeps_the_keys_of_maps():
     ],
 )
 def test_a_flawed_document_is_refused(document, message):
-    with pytest.raises(Problem) as caught:
+    with pytest.raises(ProviderError) as caught:
         conform(document, "batch", "ContainerProperties", at="container_properties")
     assert message in f"{caught.value.summary} {caught.value.detail}"
     assert caught.value.path == ("container_properties",)

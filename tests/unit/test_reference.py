@@ -19,7 +19,7 @@ from tfplugin.tools.docs.pages import pages
 FOLDER, EXAMPLES = ROOT / "docs" / "reference", ROOT / "examples" / "reference"
 PAGES = {str(path.relative_to(FOLDER)): path.read_text() for path in FOLDER.rglob("*.md")}
 ENTRIES = list(entries(MANUAL))
-IMPORTABLE = [entry for entry in ENTRIES if entry.kind is RESOURCE and entry.handler.import_form]
+IMPORTABLE = [entry for entry in ENTRIES if entry.kind is RESOURCE and entry.handler.import_id_format]
 SECTIONS = ["Example Usage", "Argument Reference", "Attribute Reference", "Timeouts", "Import", "Query"]
 
 
@@ -90,12 +90,12 @@ def test_the_guide_quotes_a_whole_example():
 
 
 def test_every_field_has_a_text_and_says_when_it_replaces():
-    shapes = [*(entry.shape for entry in ENTRIES), *(shape_of(entry.handler.filters) for entry in IMPORTABLE)]
+    shapes = [*(entry.shape for entry in ENTRIES), *(shape_of(entry.handler.list_config) for entry in IMPORTABLE)]
     for shape in (*shapes, *(shape_of(provider.config) for provider in PROVIDERS)):
         for each in every_field(shape):
             where = f"{shape.python.__name__}: {each.name}"
-            assert each.field.doc.endswith(".") and not each.field.doc.startswith("Default:"), where
-            assert each.field.replace_when or not each.field.replace_if, where
+            assert each.field.description.endswith(".") and not each.field.description.startswith("Default:"), where
+            assert each.field.replace_doc or not each.field.requires_replace_if, where
 
 
 def test_only_a_resource_speaks_of_its_life():
@@ -120,7 +120,7 @@ def test_the_documented_id_and_identity_name_one_object(entry):
 @pytest.mark.parametrize("entry", IMPORTABLE, ids=lambda entry: entry.short_name)
 def test_the_documented_query_is_valid(entry):
     (filters,) = quoted(PAGES[f"{entry.stem}.md"], f'list "{entry.name}"')
-    shape = shape_of(entry.handler.filters)
+    shape = shape_of(entry.handler.list_config)
     assert filters and filters.keys() <= shape.attributes.keys()
     with (host := Host(MUSTER)).command(fails=False):
         host.checked(shape, filters)
@@ -128,15 +128,15 @@ def test_the_documented_query_is_valid(entry):
 
 class Disk(Model):
     size: int = arg("Its size.")
-    kind: str = arg("Its kind.", default="ssd", replace=True)
+    kind: str = arg("Its kind.", default="ssd", requires_replace=True)
     serial: str = output("Its number.")
 
 
 class Server(Model):
-    boot: Disk | None = block("The first disk.", replace=True)
+    boot: Disk | None = block("The first disk.", requires_replace=True)
     data: list[Disk] = block("More disks.")
     spare: list[Disk] = block("Yet more.")
-    zone: str = arg("Where it is.", computed=True, replace_when="if it is to another region")
+    zone: str = arg("Where it is.", computed=True, replace_doc="if it is to another region")
     place: str = arg("The older spelling.", computed=True, alias_of="zone")
 
 

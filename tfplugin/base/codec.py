@@ -7,7 +7,7 @@ from typing import Any
 
 import msgpack
 
-from tfplugin.base.errors import Problem
+from tfplugin.base.errors import ProviderError
 from tfplugin.base.values import UNKNOWN, CtyType, Dynamic, Unknown, Value, whole_text
 
 MAX_EXPONENT = 4000
@@ -48,7 +48,7 @@ def from_json(cty: CtyType, parsed: Any) -> Value:
 
 def to_json(cty: CtyType, value: Value) -> str:
     if isinstance(value, Unknown):
-        raise Problem("An unknown value has no JSON form.")
+        raise ProviderError("An unknown value has no JSON form.")
     if value is None or cty in ("string", "bool"):
         return json.dumps(value, ensure_ascii=False)
     if cty == "number":
@@ -79,8 +79,8 @@ def number(raw: float | str | Decimal) -> int | Decimal:
     return exact
 
 
-def _malformed(error: Exception) -> Problem:
-    return Problem(f"A value does not fit the schema: {str(error) or type(error).__name__}.")
+def _malformed(error: Exception) -> ProviderError:
+    return ProviderError(f"A value does not fit the schema: {str(error) or type(error).__name__}.")
 
 
 def _unknown(code: int, data: bytes) -> Unknown:

@@ -2,7 +2,7 @@
 
 import re
 
-from tfplugin.base.errors import Problem
+from tfplugin.base.errors import ProviderError
 
 _UNITS = {"ns": 1e-9, "us": 1e-6, "µs": 1e-6, "μs": 1e-6, "ms": 1e-3, "s": 1.0, "m": 60.0, "h": 3600.0}
 _PART = r"([0-9]{1,12}(?:\.[0-9]{0,12})?|\.[0-9]{1,12}) ?(ns|us|µs|μs|ms|s|m|h) ?"
@@ -12,7 +12,7 @@ def seconds(text: str) -> float:
     """Raises Problem for anything else, so it also serves as a field's `check`."""
     clean = text.strip().lower().removeprefix("+")
     if clean != "0" and not re.fullmatch(f"(?:{_PART}){{1,8}}", clean):
-        raise Problem(
+        raise ProviderError(
             f"{text[:80]!r} is not a duration.",
             'Write numbers with the units h, m or s, such as "90s" or "1h30m".',
         )

@@ -33,3 +33,8 @@ def in_replace_command() -> bool:
 def private_folder() -> str | None:
     """The `dir` for `tempfile`'s functions: only this user can enter it, and it goes when the process ends."""
     return Mode.folder
+
+
+def remove_from_state_command() -> str:
+    """Return the command that drops an object from the state, for a message."""
+    return "pulumi state delete" if Mode.pulumi else "terraform state rm"

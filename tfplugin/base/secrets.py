@@ -8,11 +8,11 @@ MIN_LENGTH = 6
 _secrets: set[str] = set()
 
 
-def hide(secret: Value) -> None:
+def register_secret(secret: Value) -> None:
     """Mask this text, or each text in this list or map, from now on."""
     if isinstance(secret, dict | list | tuple):
         for item in secret.values() if isinstance(secret, dict) else secret:
-            hide(item)
+            register_secret(item)
     elif isinstance(secret, str) and len(text := secret.strip()) >= MIN_LENGTH:
         _secrets.update((text, repr(text)[1:-1], repr(secret[:80])[1:-1]))  # as messages quote it, too
 

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
-from tfplugin.base.errors import UnknownValue
+from tfplugin.base.errors import UnknownValueError
 from tfplugin.base.values import UNSET, Object, map_unknowns
 from tfplugin.calls.call import Answer, Call, chosen_timeouts
 from tfplugin.handlers.context import Context
@@ -33,18 +33,18 @@ class ActionCall(Call):
         ctx.config, ctx.on_progress = self.load(from_aliases(self.shape, config)), progress
 
         def invoke() -> None:
-            ctx.check_stop()
+            ctx.check_cancelled()
             self.handler.invoke(ctx, new)
 
         return self.run(ctx, invoke)
 
     def _context(self, verb: str, config: Object) -> Context[Any]:
         ctx = self.context(verb, config if verb == "invoke" else {})
-        ctx.stateless, ctx.chosen_timeouts = True, chosen_timeouts(config)
+        ctx.stateless, ctx.configured_timeouts = True, chosen_timeouts(config)
         return ctx
 
     def _review(self, ctx: Context[Any], config: Object) -> Object:
-        plan: Plan[Any] = Plan(self.shape, None, config, ctx.notes)
-        with contextlib.suppress(UnknownValue):
-            self.handler.review(ctx, plan)
+        plan: Plan[Any] = Plan(self.shape, None, config, ctx.private)
+        with contextlib.suppress(UnknownValueError):
+            self.handler.validate_plan(ctx, plan)
         return dump(plan.new)

@@ -35,9 +35,9 @@ class Call:
     def context(self, verb: str, state: Object, kept: bytes = b"") -> Context[Any]:
         default = getattr(self.handler.timeouts, verb, None)
         chosen = state["timeouts"].get(verb) if isinstance(state.get("timeouts"), dict) else None
-        cure = f"To wait longer, set `{verb}` in the `timeouts` block." if default else ""
+        hint = f"To wait longer, set `{verb}` in the `timeouts` block." if default else ""
         seconds = durations.seconds(chosen or default or DEFAULT_TIMEOUT)
-        ctx: Context[Any] = Context(verb, self.shape, self.link, self.memory, seconds, cure)
+        ctx: Context[Any] = Context(verb, self.shape, self.link, self.memory, seconds, hint)
         private.restore(ctx, kept)
         log.debug("%s %s", verb, self.type_name)
         return ctx
@@ -60,7 +60,7 @@ class Call:
             name = self.name(about or {})
             found.append(diagnose(failure, f"Could not {ctx.verb} {self.type_name}{f' {name}' if name else ''}.{more}"))
         state = state and without_write_only(self.shape, state)
-        return Answer(state, found, private.keep(ctx) if state or ctx.verb == "plan" else b"")
+        return Answer(state, found, private.serialize(ctx) if state or ctx.verb == "plan" else b"")
 
     def name(self, state: Object) -> str | None:
         """The object's import id. None while that is not known."""

@@ -1,46 +1,50 @@
-"""The one path from a failure to a diagnostic."""
+"""Catches every exception of a handler, and turns it into a diagnostic."""
 
 import errno
 from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
-from tfplugin.base.errors import Cancelled, Diagnostic, Problem, UnknownValue
+from tfplugin.base.errors import Cancelled, Diagnostic, ProviderError, UnknownValueError, as_provider_error
 from tfplugin.base.logs import log
 
 T = TypeVar("T")
 
 
-class Outcome(NamedTuple, Generic[T]):
+class Guarded(NamedTuple, Generic[T]):
     value: T | None
     failure: BaseException | None
 
 
-def guard(body: Callable[[], T]) -> Outcome[T]:
+def guard(body: Callable[[], T]) -> Guarded[T]:
+    """Call `body`, and return its result or its exception. None may escape: Pulumi reads a gRPC error as success."""
     try:
-        return Outcome(body(), None)
-    except BaseException as error:  # Pulumi would read a gRPC status as success
-        return Outcome(None, error)
+        return Guarded(body(), None)
+    except BaseException as error:
+        return Guarded(None, error)
 
 
-def diagnose(error: BaseException, doing: str = "") -> Diagnostic:
-    """A traceback goes only to the debug log."""
-    if isinstance(error, Problem):
-        found = Diagnostic(error.summary, error.detail, error.path)
-    elif isinstance(error, Cancelled):
-        found = Diagnostic("Interrupted.")
-    elif isinstance(error, UnknownValue):
-        found = Diagnostic(
+def diagnose(error: BaseException, context: str = "") -> Diagnostic:
+    """Return the diagnostic for an exception, with `context` as its last paragraph. A traceback goes to the log."""
+    if isinstance(error, ProviderError | Cancelled):
+        expected = as_provider_error(error)
+        diagnostic = Diagnostic(expected.code, expected.summary, expected.detail, expected.path)
+    elif isinstance(error, UnknownValueError):
+        diagnostic = Diagnostic(
+            "unknown_value",
             f"The value of {error} is not known until the apply.",
-            "Apply what it depends on first (with -target), or add `depends_on` to put off this read.",
+            "Apply what it depends on first (with -target), or add `depends_on` to delay this read until the apply.",
         )
     elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
-        found = Diagnostic(
-            f"Cannot write a temporary file: {error.strerror}.", "Make room, or set TMPDIR to another folder."
+        diagnostic = Diagnostic(
+            "disk_full",
+            f"Cannot write a temporary file: {error.strerror}.",
+            "Free some space, or set TMPDIR to another folder.",
         )
     else:
         log.debug("unexpected failure", exc_info=error)
-        found = Diagnostic(
+        diagnostic = Diagnostic(
+            "internal_error",
             f"Unexpected {type(error).__name__}: {error}",
             "This is a fault in the provider. Please report it, with the log from TF_LOG=debug.",
         )
-    return found._replace(detail="\n\n".join(filter(None, (found.detail, doing))))
+    return diagnostic._replace(detail="\n\n".join(filter(None, (diagnostic.detail, context))))

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tfplugin.handlers.context import Context
-from tfplugin.handlers.handover import Handover
+from tfplugin.handlers.note_store import NoteStore
 
 
 @contextlib.contextmanager
@@ -18,19 +18,19 @@ def noting_create(ctx: Context[Any], type_name: str, name: str | None) -> Iterat
     if name is None:
         yield
         return
-    folder = Handover(f"{type_name}-creates")
-    for token, note in folder.notes().items():
+    folder = NoteStore(f"{type_name}-creates")
+    for token, note in folder.read_all().items():
         if note["name"] == name and not _is_running(note["pid"]):
             folder.remove(token)
             ctx.warn(
                 f'An earlier apply was killed while it created the {type_name} "{name}", which may be in no state.',
                 "This apply creates another. Look for the first with `terraform query`, and import or delete it.",
             )
-    folder.put(ctx.token, {"name": name, "pid": os.getpid()})
+    folder.put(ctx.idempotency_token, {"name": name, "pid": os.getpid()})
     try:
         yield
     finally:
-        folder.remove(ctx.token)
+        folder.remove(ctx.idempotency_token)
 
 
 def _is_running(pid: int) -> bool:

@@ -12,7 +12,7 @@ from tfplugin.calls.guard import diagnose, guard
 from tfplugin.calls.resource import ResourceCall
 from tfplugin.calls.state import as_configuration
 from tfplugin.handlers.context import Context
-from tfplugin.handlers.kinds import Listed
+from tfplugin.handlers.kinds import ListResult
 from tfplugin.planning.validate import validate
 from tfplugin.schema.model import load
 from tfplugin.schema.nested import with_defaults
@@ -24,7 +24,7 @@ SAME_FAILURES = 3
 
 class Result(NamedTuple):
     identity: Object
-    title: str
+    display_name: str
     state: Object | None
 
 
@@ -40,7 +40,7 @@ class ListCall(ResourceCall):
         ctx.diagnostics += [each for each in validate(filters, config) if each.error]
 
         def run() -> None:
-            listed = _distinct(self.handler.listing(ctx, load(filters.python, with_defaults(filters, config))))
+            listed = _distinct(self.handler.list_resources(ctx, load(filters.python, with_defaults(filters, config))))
             for count, result in enumerate(self._results(ctx, listed, whole), 1):
                 if count == limit:
                     self._warn_if_cut(ctx, listed, limit)
@@ -58,26 +58,26 @@ class ListCall(ResourceCall):
         ctx.stateless = True
         return ctx
 
-    def _results(self, ctx: Context[Any], listed: Iterator[Listed], whole: bool) -> Iterator[Result]:
+    def _results(self, ctx: Context[Any], listed: Iterator[ListResult], whole: bool) -> Iterator[Result]:
         failures: collections.Counter[str] = collections.Counter()
         for each in listed:
-            ctx.check_stop()
+            ctx.check_cancelled()
             answer = self._import(each) if whole else Answer()
             ctx.diagnostics += [found for found in answer.diagnostics if not found.error]
             if error := next((found for found in answer.diagnostics if found.error), None):
-                ctx.check_stop()
+                ctx.check_cancelled()
                 failures[error.summary] += 1
                 if failures[error.summary] == SAME_FAILURES:
                     ctx.diagnostics.append(error)
                     return
-                ctx.warn(f"{each.title} is left out of the list: {error.summary}", error.detail)
+                ctx.warn(f"{each.display_name} is left out of the list: {error.summary}", error.detail)
             elif flaw := self._flaw(answer.state):  # one invalid resource would hold up the whole generated file
-                cure = "No valid configuration can be generated for it. If it can be managed, write one and import it."
-                ctx.warn(f"{each.title} is left out of the list: {flaw.summary}", cure)
+                hint = "No valid configuration can be generated for it. If it can be managed, write one and import it."
+                ctx.warn(f"{each.display_name} is left out of the list: {flaw.summary}", hint)
             elif answer.state or not whole:  # otherwise it has gone since it was listed
-                yield Result(dict(each.identity), each.title, answer.state)
+                yield Result(dict(each.identity), each.display_name, answer.state)
 
-    def _import(self, listed: Listed) -> Answer:
+    def _import(self, listed: ListResult) -> Answer:
         located = self.locate(listed.identity)
         return self.read(located.state, located.private) if located.state else located
 
@@ -85,7 +85,7 @@ class ListCall(ResourceCall):
         found = validate(self.shape, as_configuration(type(self.handler), state)) if state else ()
         return next((each for each in found if each.error), None)
 
-    def _warn_if_cut(self, ctx: Context[Any], listed: Iterator[Listed], limit: int) -> None:
+    def _warn_if_cut(self, ctx: Context[Any], listed: Iterator[ListResult], limit: int) -> None:
         more, failure = guard(lambda: next(listed, None))
         if isinstance(failure, Cancelled):
             raise failure
@@ -97,7 +97,7 @@ class ListCall(ResourceCall):
             )
 
 
-def _distinct(listed: Iterator[Listed]) -> Iterator[Listed]:
+def _distinct(listed: Iterator[ListResult]) -> Iterator[ListResult]:
     """An object that changes while the pages are read can be on two of them."""
     seen = set()
     for each in listed:

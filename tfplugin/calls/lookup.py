@@ -1,6 +1,6 @@
 """Reading a data source."""
 
-from tfplugin.base.errors import NotFound
+from tfplugin.base.errors import NotFoundError
 from tfplugin.base.values import Object, without_unknowns
 from tfplugin.calls.call import Answer, Call
 from tfplugin.handlers.memory import Write
@@ -10,7 +10,7 @@ from tfplugin.schema.model import dump
 from tfplugin.schema.nested import from_aliases, to_aliases
 
 
-class _Stale(NotFound):
+class _Stale(NotFoundError):
     def __init__(self, result: Object) -> None:
         super().__init__("The service still shows the object as it was before this apply changed it.")
         self.result = result
@@ -20,7 +20,7 @@ class LookupCall(Call):
     def read(self, config: Object) -> Answer:
         """What this apply has just made or changed may not show yet, so that is waited out."""
         ctx, writes = self.context("read", config), self.memory.recent()
-        ctx.born = writes[-1].at if writes else None
+        ctx.created_at = writes[-1].at if writes else None
         given = without_unknowns(propose(self.shape, from_aliases(self.shape, config), None))
 
         def look() -> Object:
@@ -33,7 +33,7 @@ class LookupCall(Call):
 
         def read() -> Object:
             try:
-                return ctx.visible(look)
+                return ctx.retry_not_found(look)
             except _Stale as stale:  # by now, someone has changed it back
                 return stale.result
 

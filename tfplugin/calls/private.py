@@ -1,29 +1,34 @@
-"""What the framework keeps beside a state, in the bytes that the host hands back.
+"""Reads and writes the private state: bytes that the CLI stores beside a resource's attributes.
 
-The host gives a tainted object's bytes only to its read, and Pulumi none to a delete. So whatever a
-delete needs in order to be safe is in attributes.
+The CLI passes a tainted object's private state only to its read, and Pulumi passes none to a delete. So everything
+that a delete needs in order to be safe must be in attributes.
 """
 
 import json
 from typing import Any
 
 from tfplugin.handlers.context import Context
-from tfplugin.handlers.once import Doubt
+from tfplugin.handlers.send_once import PendingRequest
 
-_MARK = b'{"tfplugin":'
+_PREFIX = b'{"tfplugin":'
+_KEYS = {
+    "importing": "importing",
+    "forgotten": "remote_gone",
+    "born": "created_at",
+    "notes": "private",
+    "doubt": "pending_request",
+}
+"""The attribute of the context that each stored key holds. The keys are in users' states, and must not change."""
 
 
 def restore(ctx: Context[Any], data: bytes) -> None:
-    """Bytes of another provider, or of a release that kept none, say nothing."""
-    if data.startswith(_MARK):
-        held = json.loads(data)["tfplugin"]
-        ctx.importing, ctx.forgotten = held.get("importing", False), held.get("forgotten", False)
-        ctx.born, ctx.notes = held.get("born"), held.get("notes", {})
-        ctx.doubt = Doubt(*held["doubt"]) if "doubt" in held else None
+    """Load the private state into the context. Bytes that another provider wrote are ignored."""
+    if data.startswith(_PREFIX):
+        stored = json.loads(data)["tfplugin"]
+        for key in _KEYS.keys() & stored.keys():
+            setattr(ctx, _KEYS[key], PendingRequest(*stored[key]) if key == "doubt" else stored[key])
 
 
-def keep(ctx: Context[Any]) -> bytes:
-    held = {
-        name: value for name in ("importing", "forgotten", "born", "notes", "doubt") if (value := vars(ctx).get(name))
-    }
-    return json.dumps({"tfplugin": held}, separators=(",", ":")).encode() if held else b""
+def serialize(ctx: Context[Any]) -> bytes:
+    stored = {key: value for key, name in _KEYS.items() if (value := getattr(ctx, name))}
+    return json.dumps({"tfplugin": stored}, separators=(",", ":")).encode() if stored else b""

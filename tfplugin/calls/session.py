@@ -5,7 +5,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
-from tfplugin.base.errors import Diagnostic, Problem, UnknownValue
+from tfplugin.base.errors import Diagnostic, ProviderError, UnknownValueError
 from tfplugin.base.logs import log
 from tfplugin.base.mode import Mode
 from tfplugin.base.values import Object
@@ -72,8 +72,8 @@ class Session:
         return _find(self.provider.actions, type_name)
 
     def filters(self, type_name: str) -> Shape:
-        if (model := self.resource_type(type_name).filters) is None:
-            raise Problem(f"{type_name} cannot be listed.")
+        if (model := self.resource_type(type_name).list_config) is None:
+            raise ProviderError(f"{type_name} cannot be listed.")
         return shape_of(model)
 
     def validate(self, type_name: str, config: Object, *, knows_write_only: bool) -> list[Diagnostic]:
@@ -81,16 +81,16 @@ class Session:
         refused = [] if knows_write_only else refuse_write_only(shape, config, planning=self._api is not None)
         found = refused or validate(shape, config)
         if Mode.pulumi and self._api is not None and not any(each.error for each in found):
-            with contextlib.suppress(UnknownValue):
-                handler(self._api).validated(load(shape.python, config))
+            with contextlib.suppress(UnknownValueError):
+                handler(self._api).on_config_validated(load(shape.python, config))
         return found
 
     def upgrade(self, type_name: str, data: bytes, version: int) -> Object:
         handler = self.resource_type(type_name)
         opened = state.upgrade(handler, data, version)
         if self._api is not None:
-            handler(self._api).opened(load(handler_shape(handler).python, opened))
-            if handler.takes_place_of is not Resource.takes_place_of:
+            handler(self._api).on_state_loaded(load(handler_shape(handler).python, opened))
+            if handler.is_replacement_for is not Resource.is_replacement_for:
                 self._memory.stored[handler].append(opened)
         return opened
 
@@ -115,7 +115,7 @@ class Session:
         with self._serving(link):
             yield ActionCall(type_name, self.action_type(type_name), self._api, link, self._memory)
 
-    def look_up(self, type_name: str, config: Object, link: Link) -> Answer:
+    def read_data_source(self, type_name: str, config: Object, link: Link) -> Answer:
         from tfplugin.calls.lookup import LookupCall
 
         with self._serving(link):
@@ -124,7 +124,7 @@ class Session:
     @contextlib.contextmanager
     def _serving(self, link: Link) -> Iterator[None]:
         if self._api is None:
-            raise Problem("The provider has not been configured.")
+            raise ProviderError("The provider has not been configured.")
         with self._changed:
             self._links.add(link)
             if self._dropped:
@@ -143,6 +143,6 @@ class Session:
 
 def _find(table: Mapping[str, str], type_name: str) -> type[Any]:
     if type_name not in table:
-        raise Problem(f"This provider does not serve {type_name}.", f"It serves: {', '.join(sorted(table))}.")
+        raise ProviderError(f"This provider does not serve {type_name}.", f"It serves: {', '.join(sorted(table))}.")
     handler: type[Any] = resolve(table[type_name])
     return handler

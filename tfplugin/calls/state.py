@@ -3,7 +3,7 @@
 from typing import Any
 
 from tfplugin.base import codec
-from tfplugin.base.errors import Problem
+from tfplugin.base.errors import ProviderError
 from tfplugin.base.values import Object, Value, is_blank
 from tfplugin.handlers.kinds import Resource, handler_shape
 from tfplugin.schema.model import absent, dump, load
@@ -12,25 +12,25 @@ from tfplugin.schema.shape import Attribute, Shape
 
 
 def upgrade(handler: type[Resource[Any, Any]], data: bytes, version: int) -> Object:
-    if version > handler.version:
-        raise Problem(
-            f"The state has format {version}; this release reads up to {handler.version}.",
+    if version > handler.schema_version:
+        raise ProviderError(
+            f"The state has format {version}; this release reads up to {handler.schema_version}.",
             "Install the release that wrote the state, or a later one.",
         )
     stored = _parse(data)
-    handler.upgrade(stored, version)
+    handler.upgrade_state(stored, version)
     return _conform(handler, stored)
 
 
 def move(handler: type[Resource[Any, Any]], data: bytes, source_type: str, version: int) -> Object:
     if source_type not in handler.moves_from:
-        raise Problem(
+        raise ProviderError(
             f"State cannot move here from {source_type}.",
             f"It can move from: {', '.join(handler.moves_from) or 'no other type'}. "
             "Use a `removed` block and an import instead.",
         )
     stored = _parse(data)
-    handler.move(stored, source_type, version)
+    handler.move_state(stored, source_type, version)
     return _conform(handler, stored)
 
 
@@ -41,7 +41,7 @@ def identity_of(handler: type[Resource[Any, Any]], state: Object | None) -> Obje
     """
     if state is None or handler.identity is None:
         return None
-    found = handler.identify(load(handler_shape(handler).python, state))
+    found = handler.get_identity(load(handler_shape(handler).python, state))
     identity = {name: found.get(name) or None for name in handler.identity.names}
     return identity if all(identity[name] for name in handler.identity.required) else None
 
@@ -58,19 +58,19 @@ def as_configuration(handler: type[Resource[Any, Any]], state: Object) -> Object
 
     def written(attribute: Attribute, value: Value) -> Value:
         field = attribute.field
-        if attribute.is_output or field.alias_of or field.deprecated or not field.settable:
+        if attribute.is_output or field.alias_of or not field.settable:
             return None
         unsaid = value == absent(attribute) if attribute.has_default else attribute.computed and is_blank(value)
         return None if unsaid else value
 
-    handler.generate(config := load(shape.python, state))
+    handler.generate_config(config := load(shape.python, state))
     return rewrite(shape, dump(config), written)
 
 
 def _parse(data: bytes) -> dict[str, Any]:
     stored = codec.parse_json(data) if data else None
     if not isinstance(stored, dict):
-        raise Problem(
+        raise ProviderError(
             "The stored state is not a JSON object.",
             "If Terraform 0.11 wrote it, apply once with Terraform 0.12 or later and the provider that made it.",
         )

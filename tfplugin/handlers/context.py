@@ -8,12 +8,12 @@ from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
 
 from tfplugin.base import codec
-from tfplugin.base.errors import Gone, Namesake, NotFound, Problem
+from tfplugin.base.errors import GoneError, IdentityMismatchError, NotFoundError, ProviderError
 from tfplugin.base.mode import Mode
 from tfplugin.base.values import Object
 from tfplugin.handlers.memory import VISIBLE_SECONDS, Memory
-from tfplugin.handlers.once import Doubt, Once
 from tfplugin.handlers.operation import Operation
+from tfplugin.handlers.send_once import Once, PendingRequest
 from tfplugin.schema.model import M, Model, dump, load
 from tfplugin.schema.shape import Shape
 
@@ -46,47 +46,47 @@ class Context(Operation, Generic[M]):
     saved: Object | None = None
     importing = False
     """This read follows an import: only what `locate` assigned is known."""
-    doubt: Doubt | None = None
+    pending_request: PendingRequest | None = None
     """The request of `once`, in this operation or an earlier one, whose outcome is open."""
-    born: float | None = None
+    created_at: float | None = None
     """The Unix time at which the object was made, if that is known."""
     replacing = False
     """In `review_destroy`: a new object is to follow."""
-    forgotten = False
-    """See `Resource.outlives_its_object`."""
+    remote_gone = False
+    """See `Resource.keep_when_gone`."""
     stateless = False
     """In an action and in a query: nothing of it will be recorded."""
-    lag: Callable[[], float] = staticmethod(lambda: VISIBLE_SECONDS)
+    consistency_timeout: Callable[[], float] = staticmethod(lambda: VISIBLE_SECONDS)
 
-    def __init__(self, verb: str, shape: Shape, link: Link, memory: Memory, seconds: float, cure: str = "") -> None:
-        super().__init__(link.stop, seconds, cure)
+    def __init__(self, verb: str, shape: Shape, link: Link, memory: Memory, seconds: float, hint: str = "") -> None:
+        super().__init__(link.stop, seconds, hint)
         self.verb, self._shape, self._link, self._memory = verb, shape, link, memory
-        self.notes: dict[str, str] = {}
+        self.private: dict[str, str] = {}
         """In the delete of a replacement: the `notes` of its plan. Pulumi and create_before_destroy lose them."""
-        self.chosen_timeouts: dict[str, float] = {}
+        self.configured_timeouts: dict[str, float] = {}
         """In a plan, a create, an update and an invoke: the seconds that the configuration itself sets, by verb."""
 
     @functools.cached_property
-    def token(self) -> str:
+    def idempotency_token(self) -> str:
         """One idempotency token for the operation."""
         return os.urandom(16).hex()
 
     @property
-    def making(self) -> bool:
+    def is_creating(self) -> bool:
         """Whether this is a create, or an action."""
         return self.verb in ("create", "invoke")
 
     @property
-    def host_gone(self) -> bool:
+    def cli_disconnected(self) -> bool:
         """Nobody can record the result."""
         return self._link.gone
 
-    def lift_deadline(self) -> None:
-        """From here on there is no deadline, unless the configuration sets one. See `Resource.open_ended`.
+    def remove_deadline(self) -> None:
+        """From here on there is no deadline, unless the configuration sets one. See `Resource.unlimited_wait`.
 
         What was left of the time then limits an outage, after which a wait raises Blind.
         """
-        if self.verb not in self.chosen_timeouts:
+        if self.verb not in self.configured_timeouts:
             self._longest_outage, self._deadline = self.remaining, float("inf")
 
     def save(self, state: M) -> None:
@@ -107,11 +107,11 @@ class Context(Operation, Generic[M]):
             self.saved = dump(rest)
             raise
 
-    def unsave(self) -> None:
+    def discard_saved(self) -> None:
         """Withdraw `save`, because what it recorded was undone or never happened."""
-        self.saved = self.doubt = None
+        self.saved = self.pending_request = None
 
-    def once(
+    def send_once(
         self, new: M, *, send: Callable[[], T], find: Callable[[], T | None] | None = None, unique: bool = False
     ) -> T:
         """Send a request that must not take effect twice, and return what `send` or `find` gives.
@@ -124,44 +124,50 @@ class Context(Operation, Generic[M]):
         """
 
         def doubted() -> None:
-            self.doubt = Doubt(self.token, once.since, float("inf"))
+            self.pending_request = PendingRequest(self.idempotency_token, once.since, float("inf"))
             self.save(new)
 
-        once, before = Once(self, send, find, doubted, VISIBLE_SECONDS, unique), self.doubt
+        once, before = Once(self, send, find, doubted, VISIBLE_SECONDS, unique), self.pending_request
         try:
             made = once.run()
         except BaseException:
-            if self.doubt and self.doubt is not before:
-                self.born = time.time()
-                self.doubt = self.doubt._replace(until=self.born)
+            if self.pending_request and self.pending_request is not before:
+                self.created_at = time.time()
+                self.pending_request = self.pending_request._replace(until=self.created_at)
             raise
-        self.doubt, self.born = None, time.time()
+        self.pending_request, self.created_at = None, time.time()
         return made
 
-    def require_proof(self, import_id: str, proves: Callable[[Doubt], bool]) -> None:
+    def verify_pending_request(self, import_id: str, proves: Callable[[PendingRequest], bool]) -> None:
         """For an object that was found by a state whose create never learnt its id: Namesake, unless it is ours."""
-        if self.doubt and not proves(self.doubt):
-            raise Namesake(import_id, certain=False)
-        if not self.doubt and self.verb == "delete":  # the host keeps the record of the request from this call
-            raise Problem(f"Nothing shows that this configuration made {import_id}.", "Apply with a refresh.")
+        if self.pending_request and not proves(self.pending_request):
+            raise IdentityMismatchError(import_id, certain=False)
+        if (
+            not self.pending_request and self.verb == "delete"
+        ):  # the host keeps the record of the request from this call
+            raise ProviderError(f"Nothing shows that this configuration made {import_id}.", "Apply with a refresh.")
 
-    def visible(self, look: Callable[[], T]) -> T:
+    def retry_not_found(self, look: Callable[[], T]) -> T:
         """Repeat a look that raises NotFound, for as long as the object is too young for that to prove anything."""
         try:
             return look()
-        except NotFound as error:
-            if isinstance(error, Gone) or not (left := self.youth):
+        except NotFoundError as error:
+            if isinstance(error, GoneError) or not (left := self.consistency_remaining):
                 raise
-        return self.retry(look, on=NotFound, when=lambda error: not isinstance(error, Gone), seconds=left)
+        return self.retry(look, on=NotFoundError, when=lambda error: not isinstance(error, GoneError), seconds=left)
 
     @property
-    def youth(self) -> float:
+    def consistency_remaining(self) -> float:
         """For how many more seconds the service may deny the object."""
-        if self.making:
-            return self.lag()
-        return max(0, self.lag() - abs(time.time() - self.born) / Mode.patience) if self.born else 0
+        if self.is_creating:
+            return self.consistency_timeout()
+        return (
+            max(0, self.consistency_timeout() - abs(time.time() - self.created_at) / Mode.patience)
+            if self.created_at
+            else 0
+        )
 
-    def recent(self, model: type[O]) -> list[O]:
+    def recently_written(self, model: type[O]) -> list[O]:
         """The objects of this model that this apply has just created or updated."""
         return [load(model, each.new) for each in self._memory.recent() if each.shape.python is model]
 

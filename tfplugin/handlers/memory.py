@@ -31,7 +31,7 @@ class Memory:
         self.made: dict[tuple[type, str | None], tuple[str | None, tuple[str | None, ...]]] = {}
         """By handler and import id: the place and the ids of each object that was created."""
         self.stored: dict[type, list[Object]] = collections.defaultdict(list)
-        """By handler, if it has `takes_place_of`: the states that the host has opened, less those since deleted."""
+        """By handler, if it has `is_replacement_for`: the states that the host has opened, less those since deleted."""
         self.vanished: dict[type, list[Object]] = collections.defaultdict(list)
         """Those that a refresh has found gone."""
 

@@ -8,24 +8,24 @@ from collections.abc import Callable, Collection, Iterator
 from typing import Any, TypeVar
 
 from tfplugin.base.errors import (
-    Blind,
-    CallError,
+    ApiError,
     Cancelled,
+    CredentialsError,
     Diagnostic,
-    NotFound,
+    NotFoundError,
+    OperationTimeoutError,
+    OutcomeUnknownError,
     Path,
-    Problem,
-    SignInFailed,
-    Throttled,
-    TimedOut,
-    Transient,
-    Unsure,
+    PollingError,
+    ProviderError,
+    RetryableError,
+    ThrottlingError,
     as_path,
 )
 from tfplugin.base.logs import log
 from tfplugin.base.mode import Mode
-from tfplugin.handlers.flight import Flight, Sending
-from tfplugin.handlers.pace import Pace
+from tfplugin.handlers.rate_limiter import RateLimiter
+from tfplugin.handlers.request_attempt import BeforeSend, RequestAttempt
 
 T = TypeVar("T")
 
@@ -38,21 +38,21 @@ REFUSED_SECONDS, SIGNED_OUT_SECONDS = 15, 300
 """For how long a wait goes on while the service refuses its looks, and while credentials cannot be renewed."""
 
 
-class _NotRenewed(SignInFailed, Transient):
+class _NotRenewed(CredentialsError, RetryableError):
     """A source of credentials that has worked in this operation."""
 
 
 class Operation:
     """Each wait ends at the deadline, and at once on Ctrl-C."""
 
-    def __init__(self, stop: threading.Event, seconds: float, cure: str = "") -> None:
-        self._stop, self._cure = stop, cure
+    def __init__(self, stop: threading.Event, seconds: float, hint: str = "") -> None:
+        self._stop, self._cure = stop, hint
         self._deadline = time.monotonic() + seconds
         self._longest_outage = math.inf
         self._signed_in = self._committed = False
         self._failures = 0
         """Of calls in a row."""
-        self._counted: tuple[Transient, bool] | None = None
+        self._counted: tuple[RetryableError, bool] | None = None
         """The last failure at a service whose pace limits retries, and whether that limit allows another."""
         self.diagnostics: list[Diagnostic] = []
         self.on_progress: Callable[[str], None] | None = None
@@ -63,8 +63,8 @@ class Operation:
         """Seconds until the deadline."""
         return max(0.0, self._deadline - time.monotonic())
 
-    def warn(self, summary: str, detail: str = "", *, at: str | Path | None = None) -> None:
-        warning = Diagnostic(summary, detail, as_path(at), error=False)
+    def warn(self, summary: str, detail: str = "", *, code: str = "warning", at: str | Path | None = None) -> None:
+        warning = Diagnostic(code, summary, detail, as_path(at), error=False)
         if warning not in self.diagnostics:
             self.diagnostics.append(warning)
 
@@ -79,52 +79,56 @@ class Operation:
     def restart_deadline(self, seconds: float) -> None:
         self._deadline = time.monotonic() + seconds
 
-    def check_stop(self) -> None:
+    def check_cancelled(self) -> None:
         """Raise Cancelled if the host has asked to stop, or is gone."""
         if self._stop.is_set():
             raise Cancelled
 
-    def timer(self, seconds: float) -> Callable[[], bool]:
+    def grace_period(self, seconds: float) -> Callable[[], bool]:
         """A period of grace. The result tells whether it is over."""
         end = time.monotonic() + seconds * Mode.patience
         return lambda: time.monotonic() >= end
 
-    def send(self, doing: str, attempt: Callable[[Sending], T], pace: Pace, *, writes: bool) -> T:
+    def send(self, operation: str, attempt: Callable[[BeforeSend], T], pace: RateLimiter, *, writes: bool) -> T:
         """For clients: one try of a call, in its turn.
 
         Ctrl-C leaves a read at once. A write that has left is heard out, since its answer names what it made.
         """
-        self.check_stop()
-        while wait := pace.take():
+        self.check_cancelled()
+        while wait := pace.acquire():
             if wait > self.remaining:
-                raise Throttled(f"{doing} was not sent: the service wants no call for {wait:.0f} seconds.", self._cure)
+                raise ThrottlingError(
+                    f"{operation} was not sent: the service wants no call for {wait:.0f} seconds.", self._cure
+                )
             self._sleep(wait)
-        start, flight = time.monotonic(), Flight(attempt)
+        start, flight = time.monotonic(), RequestAttempt(attempt)
         while not flight.landed.wait(GLANCE):
             least = flight.sent + SHORTEST_CALL if flight.sent else start + SHORTEST_SIGN_IN
             late = time.monotonic() > max(self._deadline, least)
             if late or self._stop.is_set():
                 if flight.withdraw() or not writes:
-                    self.check_stop()
-                    raise TimedOut(f"{doing} got no answer in time.", self._cure)
+                    self.check_cancelled()
+                    raise OperationTimeoutError(f"{operation} got no answer in time.", self._cure)
                 if late:
                     self._committed = True
-                    raise Unsure(f"{doing} got no answer in time.", self._cure)
+                    raise OutcomeUnknownError(f"{operation} got no answer in time.", self._cure)
         failures, self._failures = self._failures, 0
         try:
             result = flight.result()
-        except Transient as error:
+        except RetryableError as error:
             self._failures = failures + 1
-            self._committed |= writes and isinstance(error, Unsure)
+            self._committed |= writes and isinstance(error, OutcomeUnknownError)
             self._counted = None if pace.retries is None else (error, self._failures <= pace.retries)
-            if isinstance(error, Throttled) or error.retry_after:
+            if isinstance(error, ThrottlingError) or error.retry_after:
                 pace.slow_down(start, error.retry_after)
             raise
-        except SignInFailed as error:
+        except CredentialsError as error:
             if self._signed_in:
-                raise _NotRenewed(error.summary, error.detail, code=error.code, message=error.message) from error
+                raise _NotRenewed(
+                    error.summary, error.detail, api_code=error.api_code, api_message=error.api_message
+                ) from error
             raise
-        except Problem:
+        except ProviderError:
             pace.speed_up()  # a refusal is an answer too
             raise
         self._signed_in = True
@@ -142,17 +146,19 @@ class Operation:
             yield
             left = end - time.monotonic()
             if left <= 0:
-                raise TimedOut(f"Timed out waiting for {what}.", self._cure if end == self._deadline else "")
+                raise OperationTimeoutError(
+                    f"Timed out waiting for {what}.", self._cure if end == self._deadline else ""
+                )
             self._sleep(min(next(pauses), left))
 
-    def until(
+    def wait_until(
         self, what: str, look: Callable[[], T | None], *, seconds: float | None = None, longest: float = LONGEST_PAUSE
     ) -> T:
         """Call `look` until it returns something other than None.
 
         A look that fails does not end the wait. If looks keep being refused, it raises Blind.
         """
-        last: Problem | None = None
+        last: ProviderError | None = None
         try:
             for _ in self.poll(what, seconds=seconds, longest=longest):
                 start = time.monotonic()
@@ -160,22 +166,24 @@ class Operation:
                     if (found := look()) is not None:
                         return found
                     last = None
-                except (CallError, TimedOut) as error:
-                    if isinstance(error, NotFound) or (isinstance(error, TimedOut) and self.remaining):
+                except (ApiError, OperationTimeoutError) as error:
+                    if isinstance(error, NotFoundError) or (
+                        isinstance(error, OperationTimeoutError) and self.remaining
+                    ):
                         raise
                     if type(error) is not type(last):
                         failing_since = start
                     if time.monotonic() - failing_since >= self._patience(error) * Mode.patience:
-                        raise Blind(error.summary, error.detail) from error
+                        raise PollingError(error.summary, error.detail) from error
                     log.info("still waiting for %s: %s", what, error.summary)
                     last = error
-        except TimedOut as late:
+        except OperationTimeoutError as late:
             if last:
                 late.detail = f"The last look failed: {last.summary} {late.detail}".strip()
             raise
         raise AssertionError("poll ends only by raising")
 
-    def wait(
+    def wait_for_status(
         self,
         what: str,
         status: Callable[[], tuple[str, str]],
@@ -189,29 +197,29 @@ class Operation:
             nonlocal state
             state, reason = status()
             if state not in until and state not in pending:
-                raise Problem(f"{what[:1].upper()}{what[1:]} is {state}{': ' + reason if reason else '.'}")
+                raise ProviderError(f"{what[:1].upper()}{what[1:]} is {state}{': ' + reason if reason else '.'}")
             return state if state in until else None
 
         try:
-            return self.until(what, look)
-        except TimedOut as late:
+            return self.wait_until(what, look)
+        except OperationTimeoutError as late:
             late.detail = f"Last status: {state}. {late.detail}".strip()
             raise
 
-    def wait_gone(self, what: str, find: Callable[[], object]) -> None:
+    def wait_until_gone(self, what: str, find: Callable[[], object]) -> None:
         """Wait until `find` raises NotFound."""
 
         def look() -> None:
             find()
 
-        with contextlib.suppress(NotFound):
-            self.until(f"{what} to go", look)
+        with contextlib.suppress(NotFoundError):
+            self.wait_until(f"{what} to go", look)
 
     def retry(
         self,
         call: Callable[[], T],
         *,
-        on: type[Problem] | tuple[type[Problem], ...] = Transient,
+        on: type[ProviderError] | tuple[type[ProviderError], ...] = RetryableError,
         when: Callable[[Any], object] = bool,
         seconds: float = RETRY_SECONDS,
     ) -> T:
@@ -228,7 +236,7 @@ class Operation:
             try:
                 return call()
             except on as error:
-                if isinstance(error, Throttled):
+                if isinstance(error, ThrottlingError):
                     left, least = self.remaining, error.retry_after
                 else:
                     end = end or self._end(seconds)
@@ -244,12 +252,12 @@ class Operation:
                 self._sleep(min(max(next(pauses), least), left))
 
     @contextlib.contextmanager
-    def holding(self, lock: threading.Lock, what: str) -> Iterator[None]:
+    def locked(self, lock: threading.Lock, what: str) -> Iterator[None]:
         """Take a lock that another operation may hold while it waits for a service."""
         while not lock.acquire(timeout=GLANCE):
-            self.check_stop()
+            self.check_cancelled()
             if not self.remaining:
-                raise TimedOut(f"Timed out waiting for {what}.", self._cure)
+                raise OperationTimeoutError(f"Timed out waiting for {what}.", self._cure)
         try:
             yield
         finally:
@@ -265,11 +273,13 @@ class Operation:
         finally:
             self._stop, self._deadline, self._cure = before
 
-    def _patience(self, error: Problem) -> float:
+    def _patience(self, error: ProviderError) -> float:
         """An operation that has had no answer at all has started nothing, and gains nothing by waiting."""
         if isinstance(error, _NotRenewed):
             return SIGNED_OUT_SECONDS
-        passing = isinstance(error, Throttled) or (self._signed_in and isinstance(error, Transient | TimedOut))
+        passing = isinstance(error, ThrottlingError) or (
+            self._signed_in and isinstance(error, RetryableError | OperationTimeoutError)
+        )
         return self._longest_outage if passing else REFUSED_SECONDS
 
     def _end(self, seconds: float | None) -> float:

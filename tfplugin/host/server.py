@@ -14,9 +14,9 @@ from tfplugin.base import logs
 from tfplugin.base.mode import Mode
 from tfplugin.calls.session import Session
 from tfplugin.handlers.context import Link
-from tfplugin.handlers.flight import Flight
 from tfplugin.handlers.provider import Provider
-from tfplugin.host import family, process, startup
+from tfplugin.handlers.request_attempt import RequestAttempt
+from tfplugin.host import parent_process, process, startup
 
 if TYPE_CHECKING:
     import grpc
@@ -41,7 +41,7 @@ def serve(provider: Provider, *, debug: bool = False) -> NoReturn:
         _on_signals(lambda: setattr(session, "signalled", True))  # the host then sends StopProvider, or it dies
     process.prepare_environment()
     pipe = process.take_stdout()
-    host = family.Host(pipe)
+    host = parent_process.Host(pipe)
     if not debug:
         Mode.plan_options = host.plan_options
     if host.is_pulumi:
@@ -56,8 +56,8 @@ def serve(provider: Provider, *, debug: bool = False) -> NoReturn:
         if session.drop():
             process.let_go(pipe)
             session.wait()
-        if Flight.left_behind:
-            family.end_children()
+        if RequestAttempt.left_behind:
+            parent_process.end_children()
         folder.exit()
 
     with startup.lean():
@@ -116,7 +116,7 @@ def _server(services: "list[grpc.GenericRpcHandler]", socket: str, *, tls: bool)
     return server, base64.b64encode(identity.certificate_der).decode().rstrip("=")
 
 
-def _services(session: Session, host: family.Host, leave: Callable[[], None]) -> "list[grpc.GenericRpcHandler]":
+def _services(session: Session, host: parent_process.Host, leave: Callable[[], None]) -> "list[grpc.GenericRpcHandler]":
     import grpc
 
     from tfplugin.wire.service import REQUESTS, STREAMS, Service

@@ -9,13 +9,13 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 
-class Identity(NamedTuple):
+class IdentitySchema(NamedTuple):
     key_pem: bytes
     certificate_pem: bytes
     certificate_der: bytes
 
 
-def self_signed() -> Identity:
+def self_signed() -> IdentitySchema:
     """A fresh P-256 key for `localhost`, held only in memory. grpcio cannot use P-521 or Ed25519."""
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "localhost")])
@@ -31,7 +31,7 @@ def self_signed() -> Identity:
         .add_extension(x509.SubjectAlternativeName([x509.DNSName("localhost")]), critical=False)
         .sign(key, hashes.SHA256())
     )
-    return Identity(
+    return IdentitySchema(
         key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()),
         certificate.public_bytes(Encoding.PEM),
         certificate.public_bytes(Encoding.DER),

@@ -1,6 +1,6 @@
 """Semantic equality, and the merges that rest on it."""
 
-from tfplugin.base.errors import Problem
+from tfplugin.base.errors import ProviderError
 from tfplugin.base.values import Object, Unknown, Value, has_unknown, is_blank, without_unknowns
 from tfplugin.schema.model import Model, dump, from_wire, to_wire
 from tfplugin.schema.nested import pair_members, with_defaults
@@ -16,16 +16,16 @@ def same(attribute: Attribute, stored: Value, other: Value) -> bool:
     if stored == other:
         return True
     field, shape = attribute.field, attribute.shape
-    if field.implied is not None:
-        stored, other = (to_wire(shape, field.implied) if is_blank(v) else v for v in (stored, other))
+    if field.null_means is not None:
+        stored, other = (to_wire(shape, field.null_means) if is_blank(v) else v for v in (stored, other))
     if (is_blank(stored) and is_blank(other)) or _equal(shape, stored, other):
         return True
-    if field.same is None:
+    if field.semantic_equals is None:
         return False
     first, second = from_wire(shape, stored), from_wire(shape, other)
     try:
-        return first is not None and second is not None and field.same(first, second)
-    except Problem:  # text that does not parse equals only itself
+        return first is not None and second is not None and field.semantic_equals(first, second)
+    except ProviderError:  # text that does not parse equals only itself
         return False
 
 

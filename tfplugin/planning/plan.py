@@ -2,7 +2,7 @@
 
 from typing import Generic
 
-from tfplugin.base.errors import UnknownValue
+from tfplugin.base.errors import UnknownValueError
 from tfplugin.base.values import UNKNOWN, UNSET, Object, Value, has_unknown, map_unknowns
 from tfplugin.planning.compare import changed_fields, needs_update, same
 from tfplugin.schema.model import M, absent, dump, empty, from_wire, load, set_wire
@@ -30,10 +30,10 @@ class Plan(Generic[M]):
         self.new: M = load(shape.python, propose(shape, without_write_only(shape, meant), prior))
         self.config: M = load(shape.python, meant)
         """As the user wrote it: None where an argument is unset, even if it has a default."""
-        self.notes = notes
-        self.replaces: M | None = None
-        """In `review`: the stored object that this plan ends. For a create, see `Resource.takes_place_of`."""
-        self.restores = False
+        self.private = notes
+        self.replaced: M | None = None
+        """In `review`: the stored object that this plan ends. For a create, see `Resource.is_replacement_for`."""
+        self.recreates = False
         """In `review`: this create stands for a stored object that the refresh found gone."""
 
     def changed(self, *names: str) -> bool:
@@ -46,7 +46,7 @@ class Plan(Generic[M]):
             return needs_update(self._shape, prior, planned)
         return not all(same(each, prior[each.name], planned[each.name]) for each in attributes)
 
-    def keep(self, name: str) -> None:
+    def keep_prior(self, name: str) -> None:
         """Count the stored value as what the configuration means, as far as the host allows."""
         attribute = self._attribute(name)
         if self._prior is not None:
@@ -54,12 +54,12 @@ class Plan(Generic[M]):
             if _may_keep(attribute, self._config[name], self._prior[name]):
                 set_wire(self.new, name, self._prior[name])
 
-    def replace(self, name: str, needed: bool = True) -> None:
+    def requires_replace(self, name: str, needed: bool = True) -> None:
         """Decide whether this field's change needs a new object, whatever the model declares."""
         self._forced[self._attribute(name).name] = needed
 
     @property
-    def replacing(self) -> list[str]:
+    def replace_attributes(self) -> list[str]:
         """The fields whose change needs a new object."""
         if (prior := self._prior) is None:
             return []
@@ -70,7 +70,7 @@ class Plan(Generic[M]):
             if self._forced.get(name, _forces(self._shape.attributes[name], prior[name], planned[name]))
         ]
 
-    def settle(self) -> None:
+    def finalize(self) -> None:
         """The framework's last step: its own fields, and then the unstable ones, which an update leaves open."""
         planned, prior = dump(self.new), self._prior
         for name, attribute in self._shape.attributes.items():
@@ -84,7 +84,7 @@ class Plan(Generic[M]):
         if UNREAD in planned and (prior is None or planned[UNREAD]):
             set_wire(self.new, UNREAD, self._still_unread(planned))
         if prior is not None and self.changed():
-            self._forced = dict.fromkeys(self._shape.attributes, False) | dict.fromkeys(self.replacing, True)
+            self._forced = dict.fromkeys(self._shape.attributes, False) | dict.fromkeys(self.replace_attributes, True)
             self.new = load(self._shape.python, _unsettle(self._shape, dump(self.new), self._config))
 
     def _still_unread(self, planned: Object) -> Value:
@@ -125,7 +125,7 @@ def _propose(attribute: Attribute, config: Value, prior: Object | None, respell:
 
 def _is_single(attribute: Attribute, config: Value) -> bool:
     """If one element of a collection was unknown, an earlier plan fixed the others' spelling, unless it replaced."""
-    return attribute.field.replace or not isinstance(config, list | dict) or len(config) < 2
+    return attribute.field.requires_replace or not isinstance(config, list | dict) or len(config) < 2
 
 
 def _same_members(stored: Value, wanted: Value) -> bool:
@@ -175,7 +175,7 @@ def _unsettle(shape: Shape, planned: Object, config: Object | None) -> Object:
     result = dict(planned)
     for name, attribute in shape.attributes.items():
         written = (config or {}).get(name)
-        if attribute.computed and not attribute.field.stable and written is None:
+        if attribute.computed and not attribute.field.use_state_for_unknown and written is None:
             result[name] = UNKNOWN if attribute.is_output else UNSET
         elif attribute.nested and written is not None:
             result[name] = _unsettle_nested(attribute, attribute.nested, planned[name], written)
@@ -197,12 +197,12 @@ def _forces(attribute: Attribute, old: Value, new: Value) -> bool:
     field, shape, nested = attribute.field, attribute.shape, attribute.nested
     if same(attribute, old, new):
         return False
-    if field.replace:
+    if field.requires_replace:
         return True
     try:
-        if field.replace_if and field.replace_if(from_wire(shape, old), from_wire(shape, new)):
+        if field.requires_replace_if and field.requires_replace_if(from_wire(shape, old), from_wire(shape, new)):
             return True
-    except UnknownValue:
+    except UnknownValueError:
         return True
     return nested is not None and _forces_nested(attribute, nested, old, new)
 
@@ -214,7 +214,7 @@ def _forces_nested(attribute: Attribute, nested: Shape, old: Value, new: Value) 
     shape, key, nothing = attribute.shape, attribute.field.key, empty(nested)
     try:
         from_wire(shape, new)
-    except UnknownValue:
+    except UnknownValueError:
         return _may_force(nested)
     olds, news = list(members(shape, old)), list(members(shape, new))
     if key and all(isinstance(item[key], str | int) for _, item in olds + news):
@@ -230,6 +230,6 @@ def _forces_nested(attribute: Attribute, nested: Shape, old: Value, new: Value) 
 
 def _may_force(shape: Shape) -> bool:
     return any(
-        each.field.replace or each.field.replace_if or (each.nested and _may_force(each.nested))
+        each.field.requires_replace or each.field.requires_replace_if or (each.nested and _may_force(each.nested))
         for each in shape.attributes.values()
     )

@@ -4,7 +4,7 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from tfplugin.base.errors import Diagnostic, Path, Problem, UnknownValue, show_path
+from tfplugin.base.errors import Diagnostic, Path, ProviderError, UnknownValueError, show_path
 from tfplugin.base.values import UNKNOWN, Object, Unknown, Value, has_unknown
 from tfplugin.planning.compare import same
 from tfplugin.schema.checks import suggest
@@ -34,7 +34,10 @@ def refuse_write_only(shape: Shape, config: Object, *, planning: bool) -> list[D
     cause = "is write-only, which needs Terraform 1.11 or OpenTofu 1.11, or later."
     given = (name for name in shape.write_only if config[name] is not None)
     refused = (name for name in given if planning or not has_unknown(config[name]))
-    return [Diagnostic(f"{name} {cause}", "Upgrade the CLI, or remove the argument.") for name in refused]
+    return [
+        Diagnostic("write_only_unsupported", f"{name} {cause}", "Upgrade the CLI, or remove the argument.")
+        for name in refused
+    ]
 
 
 def _for_rules(shape: Shape, config: Object) -> Any:
@@ -47,13 +50,13 @@ def _for_rules(shape: Shape, config: Object) -> Any:
 @functools.cache
 def _rules(model: type) -> list[Callable[[Any], None]]:
     found = {name: value for base in reversed(model.__mro__) for name, value in vars(base).items()}
-    return [value for value in found.values() if getattr(value, "is_rule", False)]
+    return [value for value in found.values() if getattr(value, "is_config_validator", False)]
 
 
 def _field(attribute: Attribute, value: Value, path: Path) -> list[Diagnostic]:
     field, shape = attribute.field, attribute.shape
     if value is None and attribute.required:
-        return [_error(Problem("It is required, but null.", "Give it a value."), path)]
+        return [_error(ProviderError("It is required, but null.", "Give it a value."), path)]
     if value is not None and not field.settable:
         return [_unsettable(path)]
     if value is None or isinstance(value, Unknown):
@@ -68,26 +71,26 @@ def _field(attribute: Attribute, value: Value, path: Path) -> list[Diagnostic]:
             inner = validate(attribute.nested, item, path + step)
             # No path leads into a set: point at the set, and let the summary name the field.
             found += [each._replace(path=path) for each in inner] if shape.kind == "set" else inner
-    if (check := field.check) and not found and (shape.python or value):
+    if (check := field.validator) and not found and (shape.python or value):
         found += _run(lambda: check(from_wire(shape, value)), path)
-    if field.deprecated:
-        found.append(Diagnostic(f"{show_path(path)} is deprecated.", field.deprecated, path, error=False))
     return found
 
 
 def _unsettable(path: Path) -> Diagnostic:
     """The CLIs leave only `id` out of the configuration that they generate, and an object is found by it."""
     if path == ("id",):
-        return _error(Problem("The provider sets it.", "Remove it."), path)
-    cure = "Remove it. While it is set, a change that shows only in it is not planned."
-    return Diagnostic(f"{show_path(path)} is ignored: the provider sets it.", cure, path, error=False)
+        return _error(ProviderError("The provider sets it.", "Remove it."), path)
+    hint = "Remove it. While it is set, a change that shows only in it is not planned."
+    return Diagnostic(
+        "read_only_attribute", f"{show_path(path)} is ignored: the provider sets it.", hint, path, error=False
+    )
 
 
 def _check_alias(shape: Shape, config: Object, alias: str) -> None:
     name = shape.aliases[alias]
     both = [config[name], config[alias]]
     if None not in both and not has_unknown(both) and not same(shape.attributes[name], *both):
-        raise Problem(f"It is the older spelling of {name}, which has another value.", "Remove it.")
+        raise ProviderError(f"It is the older spelling of {name}, which has another value.", "Remove it.")
 
 
 def _check_members(attribute: Attribute, value: Value) -> None:
@@ -95,14 +98,14 @@ def _check_members(attribute: Attribute, value: Value) -> None:
     nested = attribute.shape.element
     filled = [with_defaults(nested, item) for _, item in members(attribute.shape, value) if not has_unknown(item)]
     if any(item in filled[:index] for index, item in enumerate(filled)):
-        raise Problem("Two of them are the same once their defaults are filled in.", "Remove one.")
+        raise ProviderError("Two of them are the same once their defaults are filled in.", "Remove one.")
 
 
 def _check_count(attribute: Attribute, count: int) -> None:
     if count < attribute.min_items:
-        raise Problem("Too few blocks.", f"Give at least {attribute.min_items}.")
+        raise ProviderError("Too few blocks.", f"Give at least {attribute.min_items}.")
     if 0 < attribute.max_items < count:
-        raise Problem("Too many blocks.", f"Give at most {attribute.max_items}.")
+        raise ProviderError("Too many blocks.", f"Give at most {attribute.max_items}.")
 
 
 def _check_type(shape: Shape, value: Value) -> None:
@@ -110,26 +113,28 @@ def _check_type(shape: Shape, value: Value) -> None:
     if value is None or isinstance(value, Unknown):
         return
     if shape.choices and from_wire(shape, value) not in shape.choices:
-        cure = f"Use one of: {', '.join(shape.choices)}. {suggest(value, shape.choices)}"
-        raise Problem(f"{value[:80]!r} is not allowed.", cure.strip())
+        hint = f"Use one of: {', '.join(shape.choices)}. {suggest(value, shape.choices)}"
+        raise ProviderError(f"{value[:80]!r} is not allowed.", hint.strip())
     if shape.python is int and not is_whole(value):
-        raise Problem(f"{value} is not a whole number.", "Round it.")
+        raise ProviderError(f"{value} is not a whole number.", "Round it.")
     if shape.kind in ("list", "set", "map"):
         for item in value.values() if shape.kind == "map" else value:
             if item is None and not shape.null_elements:
-                raise Problem("An element is null.", "Remove it, or give it a value.")
+                raise ProviderError("An element is null.", "Remove it, or give it a value.")
             _check_type(shape.element, item)
 
 
 def _run(check: Callable[[], object], path: Path) -> Iterator[Diagnostic]:
     try:
         check()
-    except UnknownValue:
+    except UnknownValueError:
         pass  # the host validates again once the value is known
-    except Problem as problem:
+    except ProviderError as problem:
         yield _error(problem, path)
 
 
-def _error(problem: Problem, path: Path) -> Diagnostic:
+def _error(problem: ProviderError, path: Path) -> Diagnostic:
     path += problem.path
-    return Diagnostic(f"Invalid {show_path(path) or 'configuration'}: {problem.summary}", problem.detail, path)
+    return Diagnostic(
+        problem.code, f"Invalid {show_path(path) or 'configuration'}: {problem.summary}", problem.detail, path
+    )

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Sized
 from typing import Any
 
-from tfplugin.base.errors import Problem
+from tfplugin.base.errors import ProviderError
 from tfplugin.base.values import is_blank
 from tfplugin.schema.model import Model
 
@@ -23,7 +23,7 @@ def matches(pattern: str, form: str) -> Callable[[str], None]:
 
     def check(value: str) -> None:
         if not re.fullmatch(pattern, value, re.ASCII):
-            raise Problem(f"{value[:80]!r} has the wrong form.", f"Use {form}.")
+            raise ProviderError(f"{value[:80]!r} has the wrong form.", f"Use {form}.")
 
     return check
 
@@ -32,7 +32,7 @@ def between(low: float, high: float | None = None) -> Callable[[float], None]:
     def check(value: float) -> None:
         if value < low or (high is not None and value > high):
             allowed = f"of at least {low}" if high is None else f"from {low} to {high}"
-            raise Problem(f"{value} is out of range.", f"Use a number {allowed}.")
+            raise ProviderError(f"{value} is out of range.", f"Use a number {allowed}.")
 
     return check
 
@@ -42,7 +42,7 @@ def length(low: int, high: int | None = None) -> Callable[[Sized], None]:
         if len(value) < low or (high is not None and len(value) > high):
             unit = "characters" if isinstance(value, str) else "elements"
             allowed = f"at least {low}" if high is None else f"{low} to {high}"
-            raise Problem(f"It has {len(value)} {unit}.", f"Give {allowed}.")
+            raise ProviderError(f"It has {len(value)} {unit}.", f"Give {allowed}.")
 
     return check
 
@@ -61,23 +61,23 @@ def distinct(values: Iterable[Any], what: str) -> None:
     seen = set()
     for value in values:
         if value in seen:
-            raise Problem(f"The {what} {str(value)[:80]!r} appears twice.", "Remove or change one of them.")
+            raise ProviderError(f"The {what} {str(value)[:80]!r} appears twice.", "Remove or change one of them.")
         seen.add(value)
 
 
 def at_most_one(model: Model, *names: str) -> None:
     given = [name for name in names if not is_blank(getattr(model, name))]
     if len(given) > 1:
-        raise Problem(f"It cannot be set together with {given[0]}.", "Remove one of them.", at=given[1])
+        raise ProviderError(f"It cannot be set together with {given[0]}.", "Remove one of them.", at=given[1])
 
 
 def both_or_neither(model: Model, one: str, other: str) -> None:
     missing = [name for name in (one, other) if is_blank(getattr(model, name))]
     if len(missing) == 1:
-        raise Problem("It is missing.", f"Set both {one} and {other}, or neither.", at=missing[0])
+        raise ProviderError("It is missing.", f"Set both {one} and {other}, or neither.", at=missing[0])
 
 
 def exactly_one(model: Model, *names: str) -> None:
     at_most_one(model, *names)
     if all(is_blank(getattr(model, name)) for name in names):
-        raise Problem(f"None of {', '.join(names)} is set.", "Set one of them.")
+        raise ProviderError(f"None of {', '.join(names)} is set.", "Set one of them.")

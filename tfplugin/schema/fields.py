@@ -1,4 +1,4 @@
-"""How a model declares its fields: `arg`, `block`, `output` and `rule`."""
+"""How a model declares its fields: `arg`, `block`, `output` and `config_validator`."""
 
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, TypedDict, TypeVar, Unpack, overload
@@ -8,22 +8,22 @@ MISSING: Any = object()
 
 
 class Common(TypedDict, total=False):
-    check: Callable[[Any], object]
+    validator: Callable[[Any], object]
     """Raises Problem for a bad value. Sees only known values that are not null."""
-    replace: bool
+    requires_replace: bool
     """A change needs a new object."""
-    replace_if: Callable[[Any, Any], bool]
+    requires_replace_if: Callable[[Any, Any], bool]
     """Given the old and the new value: does this change need a new object?"""
-    replace_when: str
+    replace_doc: str
     """For the docs, wherever `replace_if` or a `plan` hook decides: ends "A change replaces the resource ..."."""
-    same: Callable[[Any, Any], bool]
+    semantic_equals: Callable[[Any, Any], bool]
     """Given the stored and another value, neither null: do they mean the same?"""
     local: bool
     """Only steers the provider. A change is stored without a call to `update`."""
     unordered: bool
     """Declare a `list[...]` as a set. For models, which a Python set cannot hold."""
     unreadable: bool
-    """An import cannot learn it: its first value is recorded, and replaces nothing. For an `Importable` model."""
+    """An import cannot learn it: its first value is recorded, and replaces nothing. For an `ImportableModel` model."""
     key: str
     """The field by which a member of this list or set is told from the others, wherever it stands."""
 
@@ -31,22 +31,20 @@ class Common(TypedDict, total=False):
 class ArgOptions(Common, total=False):
     computed: bool
     """Optional; the service chooses when it is unset, and the choice stays."""
-    stable: bool
+    use_state_for_unknown: bool
     """False makes a computed, unset argument unknown in every update."""
-    implied: Any
+    null_means: Any
     """What null means to the service. The two then count as the same value."""
     sensitive: bool
     write_only: bool
     """A secret that no plan or state holds: only `plan.config` and `ctx.config` have it. Its change plans nothing."""
-    deprecated: str
-    """Warn when the argument is set; the text says what to use."""
     alias_of: str
     """An older spelling of that argument. Both are `computed`, and a handler uses only that one."""
     settable: bool
     """False for an output that is declared `computed` only because configurations of another provider name it."""
-    needed: bool
+    documented_required: bool
     """For the docs: optional in the schema, as another provider has it, but a rule demands it."""
-    echo: bool
+    may_hold_secrets: bool
     """Repeats other values, which may be secrets. Pulumi does not follow them here, so there it is sensitive."""
 
 
@@ -59,36 +57,35 @@ class BlockOptions(Common, total=False):
 
 class Field(NamedTuple):
     role: Literal["arg", "block", "output"]
-    doc: str
+    description: str
     default: Any = MISSING
-    check: Callable[[Any], object] | None = None
-    replace: bool = False
-    replace_if: Callable[[Any, Any], bool] | None = None
-    replace_when: str = ""
-    same: Callable[[Any, Any], bool] | None = None
+    validator: Callable[[Any], object] | None = None
+    requires_replace: bool = False
+    requires_replace_if: Callable[[Any, Any], bool] | None = None
+    replace_doc: str = ""
+    semantic_equals: Callable[[Any, Any], bool] | None = None
     local: bool = False
     unordered: bool = False
     unreadable: bool = False
     key: str = ""
     computed: bool = False
-    stable: bool = True
-    implied: Any = None
+    use_state_for_unknown: bool = True
+    null_means: Any = None
     sensitive: bool = False
     masked: bool = True
     write_only: bool = False
-    deprecated: str = ""
     alias_of: str = ""
     settable: bool = True
-    needed: bool = False
-    echo: bool = False
+    documented_required: bool = False
+    may_hold_secrets: bool = False
     as_list: bool = False
     min_items: int = 0
     max_items: int = 0
 
     @property
-    def replacement(self) -> str:
+    def replace_sentence(self) -> str:
         """`replace_when`, as a sentence."""
-        return self.replace_when and f"A change replaces the resource {self.replace_when}."
+        return self.replace_doc and f"A change replaces the resource {self.replace_doc}."
 
 
 @overload
@@ -113,7 +110,7 @@ def block(doc: str, *, default: Any = None, **options: Unpack[BlockOptions]) -> 
 def output(
     doc: str,
     *,
-    stable: bool = False,
+    use_state_for_unknown: bool = False,
     sensitive: bool = False,
     masked: bool = True,
     as_list: bool = False,
@@ -124,10 +121,18 @@ def output(
 
     A `sensitive` value that is not `masked` is hidden in plans, but an error may quote it, as it does a job's log.
     """
-    return Field("output", doc, stable=stable, sensitive=sensitive, masked=masked, as_list=as_list, unordered=unordered)
+    return Field(
+        "output",
+        doc,
+        use_state_for_unknown=use_state_for_unknown,
+        sensitive=sensitive,
+        masked=masked,
+        as_list=as_list,
+        unordered=unordered,
+    )
 
 
-def rule(method: Callable[[T], None]) -> Callable[[T], None]:
+def config_validator(method: Callable[[T], None]) -> Callable[[T], None]:
     """Mark a model's method as a check across fields. It is skipped while they are unknown."""
-    vars(method)["is_rule"] = True
+    vars(method)["is_config_validator"] = True
     return method

@@ -48,7 +48,7 @@ def _field(shape: Shape, attribute: Attribute, hidden: bool) -> Iterator[str]:
         yield "sensitive, inside an output that is not"
     if field.alias_of and not (field.computed and getattr(shape.attributes.get(field.alias_of), "computed", False)):
         yield "an alias and what it stands for must both be computed"
-    if field.write_only and (attribute.computed or field.replace or field.replace_if):
+    if field.write_only and (attribute.computed or field.requires_replace or field.requires_replace_if):
         yield "write-only, so it has no default, is not computed and replaces nothing"
     if not field.settable and not field.computed:
         yield "not settable, so it must be computed"
@@ -58,7 +58,14 @@ def _field(shape: Shape, attribute: Attribute, hidden: bool) -> Iterator[str]:
 
 def _changes_in_place(attribute: Attribute) -> bool:
     field = attribute.field
-    if attribute.is_output or field.replace or field.local or field.alias_of or field.write_only or not field.settable:
+    if (
+        attribute.is_output
+        or field.requires_replace
+        or field.local
+        or field.alias_of
+        or field.write_only
+        or not field.settable
+    ):
         return False
     return attribute.nested is None or any(map(_changes_in_place, attribute.nested.attributes.values()))
 

@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, dataclass_transform
 
 from tfplugin.base.codec import number
-from tfplugin.base.errors import UnknownValue
+from tfplugin.base.errors import UnknownValueError
 from tfplugin.base.values import UNKNOWN, UNSET, Object, Unknown, Value, has_unknown, whole_text, without_unknowns
 from tfplugin.schema.fields import Field, arg, block, output
 from tfplugin.schema.shape import Attribute, Shape, shape_of
@@ -36,12 +36,12 @@ class Model:
         for base in reversed(cls.__bases__):
             cls.__fields__.update(getattr(base, "__fields__", {}))
         cls.__fields__.update(own)
-        cls.__fields__.update({name: cls.__fields__[name]._replace(doc=doc) for name, doc in docs.items()})
+        cls.__fields__.update({name: cls.__fields__[name]._replace(description=doc) for name, doc in docs.items()})
         for name in own:  # left on the class, it would be read in place of the value
             delattr(cls, name)
         for name, field in cls.__fields__.items() if in_place is not None else ():
             if field.role != "output" and field.settable and not field.local and name not in (in_place or ()):
-                cls.__fields__[name] = field._replace(replace=True)
+                cls.__fields__[name] = field._replace(requires_replace=True)
 
     def __init__(self, **values: Any) -> None:
         if extra := values.keys() - self.__fields__.keys():
@@ -57,19 +57,19 @@ class Model:
                 return None  # not kept, so that it stays unknown unless it is assigned
             try:
                 value = from_wire(shape_of(type(self)).attributes[name].shape, wire)
-            except UnknownValue:
-                raise UnknownValue(name) from None
+            except UnknownValueError:
+                raise UnknownValueError(name) from None
             vars(self)[name] = value
             return value
 
 
-class Importable(Model):
+class ImportableModel(Model):
     """The base of a model that has `unreadable` arguments."""
 
     unread_arguments: list[str] | None = output(
         "After an import: the arguments that could not be read. The first value of each is recorded, "
         "and replaces nothing.",
-        stable=True,
+        use_state_for_unknown=True,
     )
 
 
@@ -150,7 +150,7 @@ def from_wire(shape: Shape, value: Value) -> Any:
     if value is None or value is UNSET:
         return None
     if isinstance(value, Unknown) or (shape.kind == "dynamic" and has_unknown(value)):
-        raise UnknownValue
+        raise UnknownValueError
     if shape.choices:
         return next((each for each in shape.choices if each.lower() == value.lower()), value)
     if shape.kind == "number":

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from tfplugin.base.errors import Key, Path
-from tfplugin.base.secrets import hide
+from tfplugin.base.secrets import register_secret
 from tfplugin.base.values import UNSET, Object, Value
 from tfplugin.schema.model import absent
 from tfplugin.schema.shape import Attribute, Shape
@@ -110,10 +110,10 @@ def without_write_only(shape: Shape, value: Object) -> Object:
     return value | dict.fromkeys(shape.write_only) if shape.write_only else value
 
 
-def hide_sensitive(shape: Shape, value: Object | None) -> None:
+def register_sensitive(shape: Shape, value: Object | None) -> None:
     def visit(attribute: Attribute, item: Value) -> Value:
         if attribute.field.sensitive and attribute.field.masked and item != attribute.field.default:
-            hide(item)
+            register_secret(item)
         return item
 
     if value is not None and shape.has_secrets:

@@ -19,7 +19,7 @@ from tfplugin.handlers.context import Link
 from tfplugin.handlers.kinds import action_shape, handler_shape
 from tfplugin.handlers.provider import Provider
 from tfplugin.planning.validate import validate
-from tfplugin.schema.nested import hide_sensitive, with_blocks
+from tfplugin.schema.nested import register_sensitive, with_blocks
 from tfplugin.schema.shape import Shape, shape_of
 from tfplugin.testing import rules
 
@@ -55,8 +55,31 @@ class Outcome:
         """The attributes that the diagnostics point at."""
         return [show_path(each.path) for each in self.diagnostics if each.path]
 
+    @property
+    def error_codes(self) -> list[str]:
+        return [each.code for each in self.diagnostics if each.error]
+
+    @property
+    def warning_codes(self) -> list[str]:
+        return [each.code for each in self.diagnostics if not each.error]
+
+    def error(self, code: str, at: str | None = None) -> str:
+        """Assert that there is an error with this code, at this attribute if one is given. Return its text."""
+        return self._require(code, at, error=True)
+
+    def warning(self, code: str, at: str | None = None) -> str:
+        """The same as `error`, for a warning."""
+        return self._require(code, at, error=False)
+
     def __repr__(self) -> str:
-        return f"{self.action}\n{self.errors}\n{self.warnings}"
+        lines = (f"[{each.code} at {show_path(each.path)}] {each.summary} {each.detail}" for each in self.diagnostics)
+        return "\n".join((str(self.action), *lines))
+
+    def _require(self, code: str, at: str | None, *, error: bool) -> str:
+        coded = (each for each in self.diagnostics if (each.code, each.error) == (code, error))
+        matching = [each for each in coded if at in (None, show_path(each.path))]
+        assert matching, f"expected {code} at {at}, got: {self}"
+        return "\n".join(f"{each.summary}\n{each.detail}" for each in matching)
 
     def _text(self, *, error: bool) -> str:
         return "\n".join(f"{each.summary}\n{each.detail}" for each in self.diagnostics if each.error == error)
@@ -81,10 +104,10 @@ class Host:
     def manage(self, type_name: str) -> "Instance":
         return Instance(self, type_name)
 
-    def look_up(self, type_name: str, config: Object, *, fails: bool | None = False) -> Outcome:
+    def read_data_source(self, type_name: str, config: Object, *, fails: bool | None = False) -> Outcome:
         with self.command(fails) as outcome:
             shape = handler_shape(self.session.lookup_type(type_name))
-            answer = self.session.look_up(type_name, self.checked(shape, config), Link())
+            answer = self.session.read_data_source(type_name, self.checked(shape, config), Link())
             outcome.values = self.accept(shape, answer).state or {}
         return outcome
 
@@ -165,7 +188,7 @@ class Host:
 
     def sent(self, shape: Shape, values: Object) -> Object:
         config = with_blocks(shape, rules.as_sent(shape, values))
-        hide_sensitive(shape, config)
+        register_sensitive(shape, config)
         return config
 
     def checked(self, shape: Shape, values: Object) -> Object:
@@ -174,8 +197,8 @@ class Host:
 
     def receive(self, shape: Shape, answer: Answer) -> Answer:
         if not self._alive:
-            self.report([Diagnostic("The host has died.")])
-        hide_sensitive(shape, answer.state)
+            self.report([Diagnostic("cli_died", "The CLI has died.")])
+        register_sensitive(shape, answer.state)
         assert not any((answer.state or {}).get(name) for name in shape.write_only), "a write-only value came back"
         return answer._replace(state=rules.as_sent(shape, answer.state))
 
@@ -221,7 +244,7 @@ class Instance:
             located = self._call(lambda call: call.locate(wanted))
             found = self._call(lambda call: call.read(located.state or {}, located.private))
             if found.state is None:
-                self.host.report([Diagnostic("Cannot import a non-existent remote object.")])
+                self.host.report([Diagnostic("import_not_found", "Cannot import a non-existent remote object.")])
             self.state, self.private, self.tainted = found.state, found.private, False
         return outcome
 
@@ -282,7 +305,9 @@ class Instance:
 
     def _refresh(self, read: bool) -> None:
         if self.state is not None:
-            self.state = stored = self._upgrade(codec.to_json(self._shape.cty, self.state), self._handler.version)
+            self.state = stored = self._upgrade(
+                codec.to_json(self._shape.cty, self.state), self._handler.schema_version
+            )
             if read:
                 found = self._call(lambda call: call.read(stored, self.private))
                 assert not has_unknown(found.state), "a read gave an unknown value"

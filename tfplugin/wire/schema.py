@@ -30,9 +30,9 @@ def provider_schema(provider: Provider) -> bytes:
     ):
         for name, reference in table.items():
             handler = resolve(reference)
-            schemas[name].CopyFrom(schema_message(handler_shape(handler), handler.version))
+            schemas[name].CopyFrom(schema_message(handler_shape(handler), handler.schema_version))
     for name, reference in provider.resources.items():
-        if filters := resolve(reference).filters:
+        if filters := resolve(reference).list_config:
             message.list_resource_schemas[name].CopyFrom(_input_schema(shape_of(filters)))
     for name, reference in provider.actions.items():
         message.action_schemas[name].schema.CopyFrom(_input_schema(action_shape(resolve(reference))))
@@ -99,7 +99,7 @@ def _block(shape: Shape, description: str) -> pb.Schema.Block:
 
 
 def _description(attribute: Attribute) -> str:
-    return f"{attribute.field.doc} {attribute.field.replacement}".strip()
+    return f"{attribute.field.description} {attribute.field.replace_sentence}".strip()
 
 
 def _attribute(attribute: Attribute) -> pb.Schema.Attribute:
@@ -110,9 +110,8 @@ def _attribute(attribute: Attribute) -> pb.Schema.Attribute:
         required=attribute.required,
         optional=not attribute.required and not attribute.is_output,
         computed=attribute.computed,
-        sensitive=attribute.field.sensitive or (attribute.field.echo and Mode.pulumi),
+        sensitive=attribute.field.sensitive or (attribute.field.may_hold_secrets and Mode.pulumi),
         write_only=attribute.field.write_only,
-        deprecated=bool(attribute.field.deprecated),
     )
     if attribute.nested:
         inner = map(_attribute, attribute.nested.attributes.values())

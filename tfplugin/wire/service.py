@@ -138,7 +138,7 @@ class Service:
 
     def ReadDataSource(self, request: pb.ReadDataSource.Request, response: pb.ReadDataSource.Response) -> Found:
         shape = handler_shape(self._session.lookup_type(request.type_name))
-        answer = self._session.look_up(request.type_name, decode_config(shape, request.config), self._link)
+        answer = self._session.read_data_source(request.type_name, decode_config(shape, request.config), self._link)
         encode(shape, answer.state, response.state)
         return answer.diagnostics
 

@@ -32,7 +32,7 @@ class Stream:
             if isinstance(item, Diagnostic):
                 self._events.put(pb.ListResource.Event(diagnostic=encode_diagnostics([item])))
                 return
-            event = pb.ListResource.Event(display_name=shown(item.title))
+            event = pb.ListResource.Event(display_name=shown(item.display_name))
             encode_identity(call.handler, item.identity, event.identity)
             if item.state is not None:
                 encode(call.shape, item.state, event.resource_object)

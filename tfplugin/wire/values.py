@@ -7,7 +7,7 @@ from tfplugin.base import codec, secrets
 from tfplugin.base.errors import Diagnostic, Key, Path
 from tfplugin.base.logs import log
 from tfplugin.base.values import Object, whole_text
-from tfplugin.schema.nested import hide_sensitive, with_blocks
+from tfplugin.schema.nested import register_sensitive, with_blocks
 from tfplugin.schema.shape import Shape
 from tfplugin.wire._pb import tfplugin6_pb2 as pb
 
@@ -27,12 +27,12 @@ def decode(shape: Shape, message: pb.DynamicValue) -> Object | None:
         return None
     if not isinstance(value, dict):  # unknown as a whole
         value = dict.fromkeys(shape.attributes, value)
-    hide_sensitive(shape, value)
+    register_sensitive(shape, value)
     return with_blocks(shape, value)
 
 
 def encode(shape: Shape, value: Object | None, message: pb.DynamicValue) -> None:
-    hide_sensitive(shape, value)
+    register_sensitive(shape, value)
     message.msgpack = codec.to_msgpack(shape.cty, value)
 
 
@@ -64,6 +64,6 @@ def encode_diagnostics(found: Found) -> Iterable[pb.Diagnostic]:
         yield pb.Diagnostic(
             severity=pb.Diagnostic.ERROR if each.error else pb.Diagnostic.WARNING,
             summary=shown(each.summary),
-            detail=shown(each.detail),
+            detail=f"{shown(each.detail)}\n\nCode: {each.code}".lstrip("\n"),
             attribute=encode_path(each.path) if each.path else None,
         )

@@ -10,20 +10,20 @@ from resources.batch.definition import revisions
 from resources.batch.definition.model import DOCUMENTS, PLAIN, REVISED, Definition
 from resources.batch.definition.pod import Pod, forget_defaults, newly_root
 from resources.clients.aws import Service, batch
-from resources.common.aws import account_of, courtesy, in_account
-from resources.common.mapping import Json, camel, from_api, to_api
+from resources.common.aws.base import account_of, account_scope, best_effort
+from resources.common.aws.consistency import wait_until_created, wait_until_deleted
+from resources.common.aws.mapping import Json, camel, from_api, to_api
 from resources.common.untracked import warn_of_dropped
-from resources.common.writes import await_created, await_deleted
 from tfplugin import (
-    CallError,
+    ApiError,
     Context,
-    Gone,
-    NotFound,
-    Place,
+    GoneError,
+    NotFoundError,
     Plan,
-    Problem,
-    Unconfirmed,
-    UnknownValue,
+    ProviderError,
+    Scope,
+    UnconfirmedRequestError,
+    UnknownValueError,
     clone,
     known,
     make_unknown,
@@ -37,16 +37,16 @@ SUCCEEDS = "muster:succeeds"
 class DefinitionResource(BatchResource[Definition]):
     kind = batch.DEFINITION
     moves_from = ("aws_batch_job_definition",)
-    import_form = "ARN or NAME:REVISION"
-    filters = listing.DefinitionFilter
+    import_id_format = "ARN or NAME:REVISION"
+    list_config = listing.DefinitionFilter
 
     def everything(self, service: Service, where: listing.DefinitionFilter) -> Iterator[Json]:
         return listing.definitions(service, where)
 
-    def locate(self, state: Definition, import_id: str) -> None:
-        super().locate(state, import_id)
+    def import_state(self, state: Definition, import_id: str) -> None:
+        super().import_state(state, import_id)
         if not _names_revision(state.id) and not under_pulumi():
-            raise Problem(f"{state.id[:200]!r} names no revision.", "Add it, as in etl:3.")
+            raise ProviderError(f"{state.id[:200]!r} names no revision.", "Add it, as in etl:3.")
 
     def import_id(self, state: Definition) -> str:
         return self.key(state)
@@ -54,26 +54,26 @@ class DefinitionResource(BatchResource[Definition]):
     def key(self, state: Definition) -> str:
         return state.arn or state.id
 
-    def repeatable_name(self, new: Definition) -> str:
+    def non_unique_name(self, new: Definition) -> str:
         return new.name
 
-    def home(self, state: Definition) -> Place:
-        return in_account(account_of(self.key(state) or state.superseded_arn))
+    def stored_scope(self, state: Definition) -> Scope:
+        return account_scope(account_of(self.key(state) or state.superseded_arn))
 
-    def plan(self, ctx: Context[Definition], plan: Plan[Definition]) -> None:
-        super().plan(ctx, plan)
+    def modify_plan(self, ctx: Context[Definition], plan: Plan[Definition]) -> None:
+        super().modify_plan(ctx, plan)
         plan.new.superseded_arn = None
         properties.review_documents(ctx, plan, DOCUMENTS)
         if plan.old is None:
             return
-        with contextlib.suppress(UnknownValue):
+        with contextlib.suppress(UnknownValueError):
             if (pod := _pod(plan.new)) and (written := _pod(plan.config)):
                 forget_defaults(pod, written)
                 self._recover_root(ctx, plan.old, pod)
         revised = False
         for name in REVISED if plan.changed(*REVISED) else ():
             if known(plan.config, name) and revisions.of_model(plan.old, name) == revisions.of_model(plan.new, name):
-                plan.keep(name)
+                plan.keep_prior(name)
             else:
                 revised = True
         if revised and not self._is_registered(ctx, plan.old, plan):
@@ -81,10 +81,10 @@ class DefinitionResource(BatchResource[Definition]):
             if under_pulumi():
                 plan.new.id = plan.old.arn_prefix
 
-    def review(self, ctx: Context[Definition], plan: Plan[Definition]) -> None:
+    def validate_plan(self, ctx: Context[Definition], plan: Plan[Definition]) -> None:
         """Of a revision that someone else registered, neither the state nor the configuration need have all."""
-        if plan.old and not ctx.born and (plan.replacing or not known(plan.new, "arn")):
-            with courtesy("read the revision"):
+        if plan.old and not ctx.created_at and (plan.replace_attributes or not known(plan.new, "arn")):
+            with best_effort("read the revision"):
                 lost = revisions.dropped(self.refresh(ctx, plan.old), plan.new)
                 warn_of_dropped(ctx, f"The revision that follows {plan.old.name}:{plan.old.revision}", lost)
 
@@ -110,7 +110,7 @@ class DefinitionResource(BatchResource[Definition]):
 
     def update(self, ctx: Context[Definition], old: Definition, new: Definition) -> None:
         if not old.arn:
-            raise Problem("The last update got no answer, so its outcome is unknown.", "Apply with a refresh.")
+            raise ProviderError("The last update got no answer, so its outcome is unknown.", "Apply with a refresh.")
         self.find(ctx, old)
         if old.superseded_arn:
             self._deregister(ctx, old, old.superseded_arn)
@@ -126,21 +126,21 @@ class DefinitionResource(BatchResource[Definition]):
 
     def delete(self, ctx: Context[Definition], old: Definition) -> None:
         if old.arn:
-            with contextlib.suppress(Gone):
+            with contextlib.suppress(GoneError):
                 self.find(ctx, old)
         else:
             self.read(ctx, old)
         for arn in filter(None, (old.superseded_arn, old.arn)):
             self._deregister(ctx, old, arn)
 
-    def abandon(self, ctx: Context[Definition], made: Definition, old: Definition | None) -> bool:
+    def rollback(self, ctx: Context[Definition], made: Definition, old: Definition | None) -> bool:
         """Jobs must not be left with no revision: once the old one has gone the new one stays, for the next read."""
         if not made.arn or (old and made.arn == old.arn):
             return False
         try:
             if old:
                 self.find(ctx, old)
-        except Gone:
+        except GoneError:
             self.service(ctx, made).call("tag_resource", resourceArn=made.arn, tags={SUCCEEDS: old and old.arn})
             return False
         self._deregister(ctx, made, made.arn)
@@ -148,9 +148,9 @@ class DefinitionResource(BatchResource[Definition]):
 
     def _is_registered(self, ctx: Context[Definition], old: Definition, plan: Plan[Definition]) -> bool:
         """Whether the configuration only catches up with a revision that someone else registered."""
-        if ctx.born or not old.arn or not known(plan.config, *REVISED):
+        if ctx.created_at or not old.arn or not known(plan.config, *REVISED):
             return False
-        with contextlib.suppress(UnknownValue, NotFound):
+        with contextlib.suppress(UnknownValueError, NotFoundError):
             return revisions.of_answer(self.refresh(ctx, old)) == revisions.of_model(plan.new, *REVISED)
         return False
 
@@ -169,15 +169,15 @@ class DefinitionResource(BatchResource[Definition]):
                 return found
             if state.superseded_arn:
                 return batch.find(self.service(ctx, state), self.kind, state.superseded_arn)
-            raise NotFound(f"The job definition {state.name} was never registered.")
+            raise NotFoundError(f"The job definition {state.name} was never registered.")
         if not _names_revision(key):  # Pulumi's id
             state.name = key.rpartition("/")[2]
             if not (active := self._active(ctx, state)):
-                raise NotFound(f"The job definition {state.name} has no active revision.")
+                raise NotFoundError(f"The job definition {state.name} has no active revision.")
             return self.own(ctx, state, active[-1])
         try:
             return self.refresh(ctx, state)
-        except Gone:
+        except GoneError:
             active = self._active(ctx, state) if state.arn else []
             if successor := next((each for each in active if each.get("tags", {}).get(SUCCEEDS) == state.arn), None):
                 return successor
@@ -193,14 +193,14 @@ class DefinitionResource(BatchResource[Definition]):
         pending.revision = 1 + max((each["revision"] for each in self._active(ctx, new)), default=0)
         service = self.service(ctx, new)
         try:
-            made = ctx.once(
+            made = ctx.send_once(
                 pending,
                 send=lambda: service.once("register_job_definition", **request),
                 find=lambda: self._registered(ctx, pending),
             )
-        except Unconfirmed as error:
+        except UnconfirmedRequestError as error:
             if error.absent:  # content is too weak a proof to be taken for whatever is registered later
-                ctx.unsave()
+                ctx.discard_saved()
             else:
                 error.detail += (
                     f" Revision {pending.revision} or a later one may be registered. The next refresh looks for it. "
@@ -209,7 +209,7 @@ class DefinitionResource(BatchResource[Definition]):
             raise
         _identify(new, made)
         if new.revision > 1:  # a job that names the definition could get the revision before it
-            await_created(ctx, lambda: self.describe(ctx, new))
+            wait_until_created(ctx, lambda: self.describe(ctx, new))
 
     def _active(self, ctx: Context[Definition], state: Definition) -> list[Json]:
         """Oldest first."""
@@ -222,7 +222,7 @@ class DefinitionResource(BatchResource[Definition]):
             alike = revisions.of_answer(each) == wanted
             same_tags = self.tags.visible(each.get("tags")) == self.tags.visible(pending.tags_all)
             if each["revision"] >= pending.revision and alike and same_tags:
-                self.require_own(pending, place=account_of(each["jobDefinitionArn"]))
+                self.verify_ownership(pending, place=account_of(each["jobDefinitionArn"]))
                 return each
         return None
 
@@ -230,15 +230,15 @@ class DefinitionResource(BatchResource[Definition]):
         service = self.service(ctx, state)
         try:
             service.call("deregister_job_definition", jobDefinition=arn)
-        except CallError as error:
+        except ApiError as error:
             try:
                 batch.find(service, self.kind, arn)
-            except NotFound:
+            except NotFoundError:
                 return
-            except CallError:
+            except ApiError:
                 pass
-            raise Problem(error.summary, f"The revision {arn} is still active. {error.detail}".strip()) from error
-        await_deleted(ctx, lambda: batch.find(service, self.kind, arn))
+            raise ProviderError(error.summary, f"The revision {arn} is still active. {error.detail}".strip()) from error
+        wait_until_deleted(ctx, lambda: batch.find(service, self.kind, arn))
 
 
 def _names_revision(key: str) -> bool:

@@ -9,9 +9,9 @@ from resources.batch.definition.model import Definition
 from resources.batch.definition.records import Eks, Nodes
 from resources.batch.lookups import Found, Lookup
 from resources.clients.aws import batch
-from resources.common.aws import region_of
-from resources.common.mapping import Names
-from tfplugin import Context, NotFound, arg, at_most_one, between, exactly_one, matches, output, rule
+from resources.common.aws.base import region_of
+from resources.common.aws.mapping import Names
+from tfplugin import Context, NotFoundError, arg, at_most_one, between, config_validator, exactly_one, matches, output
 
 
 class FoundDefinition(
@@ -28,10 +28,10 @@ class FoundDefinition(
     arn: str = arg(
         "The revision's ARN; without the `:REVISION`, it finds the latest. Set this or `name`.",
         computed=True,
-        check=matches(r"arn:\S+:job-definition/[\w-]+(:\d+)?", "a job definition's ARN"),
+        validator=matches(r"arn:\S+:job-definition/[\w-]+(:\d+)?", "a job definition's ARN"),
     )
-    name: str = arg("The definition's name. Set this or `arn`.", computed=True, check=NAME)
-    revision: int = arg("With `name`, the revision. Default: the latest.", computed=True, check=between(1))
+    name: str = arg("The definition's name. Set this or `arn`.", computed=True, validator=NAME)
+    revision: int = arg("With `name`, the revision. Default: the latest.", computed=True, validator=between(1))
     status: Literal["ACTIVE", "INACTIVE"] = arg(
         "The status that the revision must have. Default: `ACTIVE` for the latest, else any.", computed=True
     )
@@ -50,7 +50,7 @@ class FoundDefinition(
     scheduling_priority: int | None = output("Orders the jobs of one share.")
     timeout: AttemptTimeout | None = output("How long a job may run.", as_list=True)
 
-    @rule
+    @config_validator
     def one_key(self) -> None:
         exactly_one(self, "arn", "name")
         at_most_one(self, "arn", "revision")
@@ -71,15 +71,17 @@ class DefinitionLookup(Lookup[FoundDefinition]):
         fits = [e for e in revisions if state.revision in (None, e["revision"]) and status in (None, e.get("status"))]
         if not fits:
             which = " ".join(str(part) for part in (status, "revision", number or state.revision) if part)
-            raise NotFound(f"The job definition {name} has no {which}.", "Check its name, the region and the account.")
+            raise NotFoundError(
+                f"The job definition {name} has no {which}.", "Check its name, the region and the account."
+            )
         found = max(fits, key=lambda each: each["revision"])
         if status == "ACTIVE" and not (number or state.revision):
-            for made in ctx.recent(Definition):
+            for made in ctx.recently_written(Definition):
                 if (
                     made.arn_prefix == found["jobDefinitionArn"].rpartition(":")[0]
                     and made.revision > found["revision"]
                 ):
-                    raise NotFound(f"Batch does not show {made.arn}, which this apply has registered.")
+                    raise NotFoundError(f"Batch does not show {made.arn}, which this apply has registered.")
         self.assign(state, found, batch.DEFINITION)
         state.arn, state.arn_prefix = state.arn or state.id, state.id.rpartition(":")[0]
         container = found.get("containerProperties")

@@ -7,9 +7,9 @@ from resources.batch.base import NAME
 from resources.batch.consumables import Needs
 from resources.batch.definition.pod import EksProperties
 from resources.batch.properties import document
-from resources.common.aws import AwsObject
-from resources.common.mapping import Names
-from tfplugin import Problem, arg, between, block, exactly_one, output, rule
+from resources.common.aws.base import AwsModel
+from resources.common.aws.mapping import Names
+from tfplugin import ProviderError, arg, between, block, config_validator, exactly_one, output
 
 DOCUMENTS = {
     "container_properties": "ContainerProperties",
@@ -32,7 +32,7 @@ REVISED = (*PLAIN, *DOCUMENTS)
 
 
 class Definition(
-    AwsObject, docs={"id": "The revision's ARN. Under Pulumi, whose ids cannot change, it is `arn_prefix`."}
+    AwsModel, docs={"id": "The revision's ARN. Under Pulumi, whose ids cannot change, it is `arn_prefix`."}
 ):
     """Says how to run a job. A change of anything but tags registers a new revision.
 
@@ -42,7 +42,7 @@ class Definition(
 
     API_NAMES: ClassVar[Names] = {"name": "jobDefinitionName"}
 
-    name: str = arg("The definition's name.", replace=True, check=NAME)
+    name: str = arg("The definition's name.", requires_replace=True, validator=NAME)
     type: Literal["container", "multinode"] = arg(
         "The kind of job. `multinode` is for parallel jobs on several instances."
     )
@@ -56,7 +56,7 @@ class Definition(
     )
     propagate_tags: bool = arg("Copy the tags of the definition and the job to the ECS task.", default=False)
     scheduling_priority: int | None = arg(
-        "Orders the jobs of one share in a fair-share queue, highest first.", default=None, check=between(0, 9999)
+        "Orders the jobs of one share in a fair-share queue, highest first.", default=None, validator=between(0, 9999)
     )
     retry_strategy: Retries | None = block("When to try a failed job again.", as_list=True)
     timeout: AttemptTimeout | None = block("How long a job may run.", as_list=True)
@@ -69,23 +69,28 @@ class Definition(
     )
     arn: str = output(
         "The revision's ARN.",
-        stable=True,
+        use_state_for_unknown=True,
     )
-    arn_prefix: str = output("The ARN without the revision, which stands for the latest active one.", stable=True)
-    revision: int = output("The revision's number.", stable=True)
+    arn_prefix: str = output(
+        "The ARN without the revision, which stands for the latest active one.", use_state_for_unknown=True
+    )
+    revision: int = output("The revision's number.", use_state_for_unknown=True)
     superseded_arn: str | None = output(
-        "Null, unless an update failed halfway: then the previous revision, for the next apply.", stable=True
+        "Null, unless an update failed halfway: then the previous revision, for the next apply.",
+        use_state_for_unknown=True,
     )
 
-    @rule
+    @config_validator
     def properties_fit_type(self) -> None:
         single = ("container_properties", "ecs_properties", "eks_properties")
         for name in single if self.type == "multinode" else ("node_properties",):
             if getattr(self, name):
-                raise Problem(f"It does not apply to the type {self.type}.", "Remove it, or change the type.", at=name)
+                raise ProviderError(
+                    f"It does not apply to the type {self.type}.", "Remove it, or change the type.", at=name
+                )
         exactly_one(self, *(("node_properties",) if self.type == "multinode" else single))
 
-    @rule
+    @config_validator
     def nodes_are_instances(self) -> None:
         if self.type == "multinode" and "FARGATE" in self.platform_capabilities:
-            raise Problem("Multi-node jobs do not run on Fargate.", "Use EC2.", at="platform_capabilities")
+            raise ProviderError("Multi-node jobs do not run on Fargate.", "Use EC2.", at="platform_capabilities")

@@ -3,9 +3,20 @@
 from typing import ClassVar, Literal
 
 from resources.batch.base import check_namespace
-from resources.common.kube_names import valid_annotations
-from resources.common.mapping import Names
-from tfplugin import Model, Problem, arg, between, block, known, known_part, length, make_unknown, rule
+from resources.common.aws.mapping import Names
+from resources.common.kube.names import valid_annotations
+from tfplugin import (
+    Model,
+    ProviderError,
+    arg,
+    between,
+    block,
+    config_validator,
+    known,
+    known_part,
+    length,
+    make_unknown,
+)
 
 _ID = between(0, 2**31 - 1)
 
@@ -24,16 +35,16 @@ class Seccomp(Model):
     type: Literal["RuntimeDefault", "Localhost", "Unconfined"] = arg("The runtime's profile, one of the node, or none.")
     localhost_profile: str = arg("For `Localhost`: its path in the node's folder of profiles.", default="")
 
-    @rule
+    @config_validator
     def path_fits_type(self) -> None:
         if (self.type == "Localhost") != bool(self.localhost_profile):
-            cure = "Set it for the type Localhost, and for no other."
-            raise Problem(f"It does not fit the type {self.type}.", cure, at="localhost_profile")
+            hint = "Set it for the type Localhost, and for no other."
+            raise ProviderError(f"It does not fit the type {self.type}.", hint, at="localhost_profile")
 
 
 class Capabilities(Model):
-    add: list[str] = arg("Those to add to the usual ones, without `CAP_`.", default=[], check=length(0, 64))
-    drop: list[str] = arg("Those to take away, or `ALL`.", default=[], check=length(0, 64))
+    add: list[str] = arg("Those to add to the usual ones, without `CAP_`.", default=[], validator=length(0, 64))
+    drop: list[str] = arg("Those to take away, or `ALL`.", default=[], validator=length(0, 64))
 
 
 class Security(Model):
@@ -42,18 +53,18 @@ class Security(Model):
     allow_privilege_escalation: bool = arg("Let a process gain more privileges than its parent.", default=False)
     privileged: bool = arg("Give the container root's rights on the host.", default=False)
     read_only_root_file_system: bool = arg("Mount the root file system read-only.", default=False)
-    run_as_group: int | None = arg("A group id. Default: the image's.", default=None, check=between(0))
+    run_as_group: int | None = arg("A group id. Default: the image's.", default=None, validator=between(0))
     run_as_non_root: bool = arg("Refuse to run as user 0.", default=False)
-    run_as_user: int | None = arg("A user id. Default: the image's.", default=None, check=between(0))
+    run_as_user: int | None = arg("A user id. Default: the image's.", default=None, validator=between(0))
     capabilities: Capabilities | None = block("Linux capabilities.", as_list=True)
     seccomp_profile: Seccomp | None = block("Limits system calls.", as_list=True)
 
 
 class PodSecurity(Model):
-    fs_group: int | None = arg("A further group, which also owns the volumes.", default=None, check=_ID)
-    run_as_group: int | None = arg("A group id. Default: the image's.", default=None, check=_ID)
+    fs_group: int | None = arg("A further group, which also owns the volumes.", default=None, validator=_ID)
+    run_as_group: int | None = arg("A group id. Default: the image's.", default=None, validator=_ID)
     run_as_non_root: bool = arg("Refuse to run as user 0.", default=False)
-    run_as_user: int | None = arg("A user id. Default: the image's.", default=None, check=_ID)
+    run_as_user: int | None = arg("A user id. Default: the image's.", default=None, validator=_ID)
     seccomp_profile: Seccomp | None = block("Limits system calls.", as_list=True)
 
 
@@ -86,9 +97,9 @@ class PullSecret(Model):
 
 class Metadata(Model):
     labels: dict[str, str] = arg("Labels for the pod.", default={})
-    annotations: dict[str, str] = arg("Annotations for the pod.", default={}, check=valid_annotations)
+    annotations: dict[str, str] = arg("Annotations for the pod.", default={}, validator=valid_annotations)
     namespace: str | None = arg(
-        "The pod's namespace. Default: the compute environment's.", default=None, check=check_namespace
+        "The pod's namespace. Default: the compute environment's.", default=None, validator=check_namespace
     )
 
 

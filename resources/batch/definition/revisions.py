@@ -5,7 +5,7 @@ from typing import Any
 
 from resources.batch import properties
 from resources.batch.definition.model import DOCUMENTS, PLAIN, REVISED, Definition
-from resources.common.mapping import UNKNOWN, Json, camel, outline, to_api
+from resources.common.aws.mapping import UNKNOWN, Json, camel, outline, to_api
 from tfplugin import known
 
 

@@ -6,8 +6,8 @@ from resources.batch.environment.compute import INSTANCE_FIELDS, Compute
 from resources.batch.environment.managed import FIXED
 from resources.batch.environment.model import Environment
 from resources.common import untracked
-from resources.common.mapping import to_api
-from tfplugin import UnknownValue, clone, differs, known
+from resources.common.aws.mapping import to_api
+from tfplugin import UnknownValueError, clone, differs, known
 
 
 def compared(
@@ -16,10 +16,10 @@ def compared(
     """The two sides of a change. To spell out what Batch already has, though the state does not, is none."""
     old, new = clone(old), clone(new)
     untracked.complete(old, new, live)
-    with contextlib.suppress(UnknownValue):
+    with contextlib.suppress(UnknownValueError):
         before, after, held = old.compute_resources, new.compute_resources, live.compute_resources
         if before and after and held and written.compute_resources:
-            with contextlib.suppress(UnknownValue):
+            with contextlib.suppress(UnknownValueError):
                 _align_images(before, after, written.compute_resources, held)
             _align_types(before, after, held)
     return old, new
@@ -58,7 +58,7 @@ def replacement_cause(old: Environment, new: Environment) -> str | None:
         return None
     try:
         after = new.compute_resources
-    except UnknownValue:
+    except UnknownValueError:
         reason = before.is_ec2 and obstacle(old.service_role, before)
         return f"It is not known yet, and Batch cannot change it in place, because {reason}." if reason else None
     if not after:
@@ -80,7 +80,7 @@ def assumed(old: Environment, new: Environment) -> list[str]:
     names = [] if known(new, "service_role") else ["service_role"]
     try:
         after = new.compute_resources
-    except UnknownValue:
+    except UnknownValueError:
         return [*names, "compute_resources"]
     deciding = ("type", "allocation_strategy", "spot_iam_fleet_role")
     return names + [name for name in deciding if old.compute_resources and after and not known(after, name)]
@@ -91,7 +91,7 @@ def wants_newest_image(old: Compute, new: Compute) -> bool:
 
 
 def _fixed_for_ecs(old: Compute, new: Compute) -> str | None:
-    with contextlib.suppress(UnknownValue):
+    with contextlib.suppress(UnknownValueError):
         if (before := old.managed_instances_provider) and (after := new.managed_instances_provider):
             was, will = before.instance_launch_template, after.instance_launch_template
             for name in FIXED:

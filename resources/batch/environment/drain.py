@@ -6,9 +6,9 @@ from resources.batch.environment.model import Environment, UpdatePolicy
 from resources.batch.environment.running import RunningJobs
 from resources.batch.staleness import STALE_SECONDS
 from resources.clients.aws import Service, batch
-from resources.common.aws import CheckDenied, courtesy
-from resources.common.mapping import Json
-from tfplugin import Operation, Problem, TimedOut, differs
+from resources.common.aws.base import CheckDeniedError, best_effort
+from resources.common.aws.mapping import Json
+from tfplugin import Operation, OperationTimeoutError, ProviderError, differs
 
 SET_A_POLICY = "add an update_policy block, which says how long running jobs may go on"
 UPDATE_ADVICE = (
@@ -31,11 +31,11 @@ def wait_for_jobs(service: Service, environment: Json) -> None:
         return None if jobs else True
 
     try:
-        service.ctx.until(f"the jobs of the compute environment {name}", idle)
-    except TimedOut as late:
+        service.ctx.wait_until(f"the jobs of the compute environment {name}", idle)
+    except OperationTimeoutError as late:
         if not jobs:
             raise
-        raise Problem(
+        raise ProviderError(
             f"The compute environment {name} still runs these jobs: {batch.name_jobs(jobs)}.",
             "It was not deleted, and the jobs go on. Try again once they have finished or you have terminated them. "
             "To wait longer, raise `delete` in `timeouts`. To have them terminated, apply force_destroy = true first.",
@@ -45,10 +45,10 @@ def wait_for_jobs(service: Service, environment: Json) -> None:
 def terminate_jobs(service: Service, environment: Json) -> None:
     """For force_destroy. Batch does not delete Fargate capacity under a job: the environment would turn INVALID."""
     running = RunningJobs(service, environment)
-    with contextlib.suppress(CheckDenied), courtesy("terminate the environment's jobs"):
+    with contextlib.suppress(CheckDeniedError), best_effort("terminate the environment's jobs"):
         for job in (jobs := running.find(certain=True)):
             service.call("terminate_job", jobId=job["jobId"], reason="Its compute environment is being deleted.")
-        service.ctx.until("the terminated jobs to stop", lambda: not running.remaining(jobs) or None)
+        service.ctx.wait_until("the terminated jobs to stop", lambda: not running.remaining(jobs) or None)
 
 
 def protects_jobs(new: Environment, written: Environment) -> bool:
@@ -59,14 +59,14 @@ def protects_jobs(new: Environment, written: Environment) -> bool:
 
 def require_idle(ctx: Operation, running: RunningJobs, name: str) -> None:
     """Before an infrastructure update. Disabling the environment to drain it would stall its queues."""
-    caught_up = ctx.timer(min(STALE_SECONDS, ctx.remaining / 4))
+    caught_up = ctx.grace_period(min(STALE_SECONDS, ctx.remaining / 4))
     jobs = running.find()
 
     def idle() -> bool | None:
         left = running.remaining(jobs)
         if left and caught_up():
             summary = f"The compute environment {name} was not updated, since it runs these jobs: "
-            raise Problem(f"{summary}{batch.name_jobs(left)}.", UPDATE_ADVICE, at="update_policy")
+            raise ProviderError(f"{summary}{batch.name_jobs(left)}.", UPDATE_ADVICE, at="update_policy")
         return None if left else True
 
-    ctx.until(f"the jobs of the compute environment {name}", idle)
+    ctx.wait_until(f"the jobs of the compute environment {name}", idle)

@@ -9,10 +9,10 @@ from resources.batch.environment import changes, drain, requests, review
 from resources.batch.environment.model import Environment
 from resources.batch.environment.running import RunningJobs
 from resources.clients.aws import batch
-from resources.common import generated
-from resources.common.aws import courtesy
-from resources.common.mapping import Json, camel
-from tfplugin import Context, Ids, NotFound, Plan, Timeouts, UnknownValue, differs, make_unknown
+from resources.common import name_prefix
+from resources.common.aws.base import best_effort
+from resources.common.aws.mapping import Json, camel
+from tfplugin import Context, NotFoundError, Plan, Timeouts, UniqueIds, UnknownValueError, differs, make_unknown
 
 _PREFIX = "terraform-"
 _UNDER_A_QUEUE = (
@@ -26,44 +26,44 @@ class EnvironmentResource(BatchResource[Environment]):
     kind = batch.ENVIRONMENT
     timeouts = Timeouts(create="20m", update="1h", delete="20m")
     moves_from = ("aws_batch_compute_environment",)
-    import_form = "NAME or ARN"
+    import_id_format = "NAME or ARN"
     _found: Json | None = None
 
     @classmethod
-    def move(cls, stored: dict[str, Any], source_type: str, version: int) -> None:
+    def move_state(cls, stored: dict[str, Any], source_type: str, version: int) -> None:
         stored["name"] = stored.get("name") or stored.get("id")
         stored.setdefault("name_prefix", stored.get("compute_environment_name_prefix"))
         stored["ecs_cluster_arn"] = None  # no proof: that provider stores whichever has the name
-        super().move(stored, source_type, version)
+        super().move_state(stored, source_type, version)
         for compute in stored.get("compute_resources") or []:
             if not _names_its_image(compute):
                 compute["ec2_configuration"] = []
 
     @classmethod
-    def generate(cls, config: Environment) -> None:
+    def generate_config(cls, config: Environment) -> None:
         """A replacement would start with whatever Batch has scaled to at this moment, and bill for it."""
         if config.compute_resources:
             setattr(config.compute_resources, "desired_vcpus", None)  # noqa: B010
 
-    def plan(self, ctx: Context[Environment], plan: Plan[Environment]) -> None:
-        super().plan(ctx, plan)
+    def modify_plan(self, ctx: Context[Environment], plan: Plan[Environment]) -> None:
+        super().modify_plan(ctx, plan)
         if (old := plan.old) is None:
             return
         if not old.name_prefix:
-            generated.plan_prefix(plan, "name_prefix", old.name)
-        plan.replace("service_role", changes.role_replaces(old, plan.new))
+            name_prefix.plan_prefix(plan, "name_prefix", old.name)
+        plan.requires_replace("service_role", changes.role_replaces(old, plan.new))
         if plan.changed("compute_resources"):
             _plan_template_version(old, plan.new, plan.config)
             sides = changes.compared(old, plan.new, plan.config, self._live(ctx, old))
-            plan.replace("compute_resources", changes.replacement_cause(*sides) is not None)
+            plan.requires_replace("compute_resources", changes.replacement_cause(*sides) is not None)
 
-    def review(self, ctx: Context[Environment], plan: Plan[Environment]) -> None:
+    def validate_plan(self, ctx: Context[Environment], plan: Plan[Environment]) -> None:
         self.require_free_name(ctx, plan)
         old, new, written = plan.old, plan.new, plan.config
         steps: list[Callable[[], None]] = [lambda: review.order(ctx, new)]
         if plan.changed("update_policy"):
             steps.append(lambda: review.idle_policy(ctx, new))
-        if ended := plan.replaces:
+        if ended := plan.replaced:
             steps += [
                 lambda: self._review_replacement(ctx, ended, plan),
                 lambda: review.replacement(ctx, ended, written, self._live(ctx, ended), self._found or {}),
@@ -76,27 +76,27 @@ class EnvironmentResource(BatchResource[Environment]):
                 lambda: self._review_running_jobs(ctx, old, plan),
             ]
         for step in steps:
-            with courtesy("finish a check of the plan"):
+            with best_effort("finish a check of the plan"):
                 step()
 
-    def takes_place_of(self, stored: Environment, new: Environment) -> bool:
+    def is_replacement_for(self, stored: Environment, new: Environment) -> bool:
         return not differs(stored, new, "name", "region")
 
-    def review_destroy(self, ctx: Context[Environment], old: Environment) -> None:
+    def validate_destroy(self, ctx: Context[Environment], old: Environment) -> None:
         fate = f"The compute environment {old.name} will be {'replaced' if ctx.replacing else 'destroyed'}"
         if old.force_destroy:
             ctx.warn(f"{fate}, and jobs that run on it will be terminated.", "force_destroy allows that.")
             return
-        with courtesy("list the environment's jobs"):
+        with best_effort("list the environment's jobs"):
             if jobs := RunningJobs(self.service(ctx, old), self._describe_once(ctx, old)).find():
                 detail = "The apply disables it and waits for them. It fails if they outlast the delete timeout."
                 ctx.warn(f"{fate}, but it runs these jobs: {batch.name_jobs(jobs)}.", detail)
 
-    def repeatable_name(self, new: Environment) -> str | None:
+    def non_unique_name(self, new: Environment) -> str | None:
         return None if new.name else f"{new.name_prefix or _PREFIX}*"
 
     def create(self, ctx: Context[Environment], new: Environment) -> None:
-        new.id = new.name = new.name or generated.generate(ctx, new.name_prefix or _PREFIX)
+        new.id = new.name = new.name or name_prefix.generate(ctx, new.name_prefix or _PREFIX)
         new.arn = self.create_named(ctx, new, "create_compute_environment", requests.for_create(new))
         ctx.save(new)
         found = self.settle(ctx, new)
@@ -128,20 +128,20 @@ class EnvironmentResource(BatchResource[Environment]):
     def delete(self, ctx: Context[Environment], old: Environment) -> None:
         self._delete(ctx, old, had_jobs=True)
 
-    def abandon(self, ctx: Context[Environment], made: Environment, old: Environment | None) -> bool:
+    def rollback(self, ctx: Context[Environment], made: Environment, old: Environment | None) -> bool:
         if old is not None or ctx.config.name:
             return False
         self._delete(ctx, made, had_jobs=False)
         return True
 
-    def ids(self, state: Environment) -> Ids:
+    def unique_ids(self, state: Environment) -> UniqueIds:
         return state.ecs_cluster_arn, state.uuid
 
-    def ids_of(self, found: Json) -> Ids:
+    def ids_of(self, found: Json) -> UniqueIds:
         return found.get("ecsClusterArn"), found.get("uuid")
 
     def is_generated(self, state: Environment) -> bool:
-        return generated.is_generated(state.name, state.name_prefix or _PREFIX)
+        return name_prefix.is_generated(state.name, state.name_prefix or _PREFIX)
 
     def _delete(self, ctx: Context[Environment], old: Environment, *, had_jobs: bool) -> None:
         found, address = self.settle(ctx, old), {"computeEnvironment": old.id}
@@ -170,7 +170,7 @@ class EnvironmentResource(BatchResource[Environment]):
 
     def _live(self, ctx: Context[Environment], old: Environment) -> Environment:
         """For a plan, which asks once. It goes by the state while the provider's settings are unknown."""
-        with contextlib.suppress(UnknownValue, NotFound):
+        with contextlib.suppress(UnknownValueError, NotFoundError):
             self._describe_once(ctx, old)
         return requests.as_answered(old, self._found) if self._found else old
 
@@ -188,7 +188,7 @@ class EnvironmentResource(BatchResource[Environment]):
             ctx.warn(f"{summary}: {batch.name_jobs(jobs)}.", drain.UPDATE_ADVICE, at="update_policy")
 
     def _review_replacement(self, ctx: Context[Environment], old: Environment, plan: Plan[Environment]) -> None:
-        if "compute_resources" in plan.replacing:
+        if "compute_resources" in plan.replace_attributes:
             cause = changes.replacement_cause(*changes.compared(old, plan.new, plan.config, self._live(ctx, old)))
             summary = f"The compute environment {old.name} cannot be updated in place."
             ctx.warn(summary, cause or "", at="compute_resources")
@@ -217,7 +217,7 @@ def _uses(arn: str) -> Callable[[Json], bool]:
 
 def _plan_template_version(*sides: Environment) -> None:
     """A version that Batch chose for one template means nothing for another."""
-    with contextlib.suppress(UnknownValue):
+    with contextlib.suppress(UnknownValueError):
         old, new, written = (each.compute_resources and each.compute_resources.launch_template for each in sides)
         unset = written and written.version is None
         if old and new and unset and differs(old, new, "launch_template_id", "launch_template_name"):

@@ -2,7 +2,7 @@
 
 from typing import ClassVar, Literal
 
-from resources.common.mapping import Names
+from resources.common.aws.mapping import Names
 from tfplugin import Model, arg, between, block, length
 
 FIXED = ("capacity_option_type", "fips_enabled")
@@ -10,8 +10,8 @@ FIXED = ("capacity_option_type", "fips_enabled")
 
 
 class Network(Model):
-    subnets: set[str] = arg("Subnet ids. The instances need a way out to the internet.", check=length(1))
-    security_groups: set[str] = arg("Security group ids.", check=length(1))
+    subnets: set[str] = arg("Subnet ids. The instances need a way out to the internet.", validator=length(1))
+    security_groups: set[str] = arg("Security group ids.", validator=length(1))
 
 
 class Requirements(Model):
@@ -21,7 +21,7 @@ class Requirements(Model):
 class Storage(Model):
     API_NAMES: ClassVar[Names] = {"storage_size_gib": "storageSizeGiB"}
 
-    storage_size_gib: int = arg("The root volume's size in GiB.", check=between(1))
+    storage_size_gib: int = arg("The root volume's size in GiB.", validator=between(1))
 
 
 class Reservations(Model):
@@ -45,9 +45,9 @@ class InstanceTemplate(Model):
 
     ec2_instance_profile_arn: str = arg("The instances' profile.")
     capacity_option_type: Literal["ON_DEMAND", "SPOT"] = arg(
-        "How the instances are paid for.", default="ON_DEMAND", replace=True
+        "How the instances are paid for.", default="ON_DEMAND", requires_replace=True
     )
-    fips_enabled: bool = arg("Use FIPS 140-2 modules. Default: the region's.", computed=True, replace=True)
+    fips_enabled: bool = arg("Use FIPS 140-2 modules. Default: the region's.", computed=True, requires_replace=True)
     monitoring: Literal["BASIC", "DETAILED"] = arg("How often CloudWatch gets their metrics.", computed=True)
     instance_metadata_tags_propagation: bool = arg("Show an instance's tags in its metadata.", default=False)
     network_configuration: Network = block("Where they run.", as_list=True)
@@ -58,7 +58,9 @@ class InstanceTemplate(Model):
 
 
 class Optimization(Model):
-    scale_in_after: int = arg("The idle seconds after which an instance ends, or -1: never.", check=between(-1, 3600))
+    scale_in_after: int = arg(
+        "The idle seconds after which an instance ends, or -1: never.", validator=between(-1, 3600)
+    )
 
 
 class ManagedInstances(Model):

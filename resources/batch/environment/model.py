@@ -4,9 +4,9 @@ from typing import ClassVar, Literal
 
 from resources.batch.base import NAME, check_namespace, same_object
 from resources.batch.environment.compute import Compute
-from resources.common.aws import AwsObject
-from resources.common.mapping import Names
-from tfplugin import Model, Problem, arg, at_most_one, between, block, matches, output, rule
+from resources.common.aws.base import AwsModel
+from resources.common.aws.mapping import Names
+from tfplugin import Model, ProviderError, arg, at_most_one, between, block, config_validator, matches, output
 
 _PREFIX = matches(r"[\w-]{1,102}", "up to 102 letters, digits, hyphens and underscores")
 
@@ -21,8 +21,10 @@ class AccessEntry(Model):
 class Eks(Model):
     UNTRACKED: ClassVar[tuple[str, ...]] = ("access_entry",)
 
-    eks_cluster_arn: str = arg("The EKS cluster's ARN.", replace=True)
-    kubernetes_namespace: str = arg("The namespace that Batch runs pods in.", replace=True, check=check_namespace)
+    eks_cluster_arn: str = arg("The EKS cluster's ARN.", requires_replace=True)
+    kubernetes_namespace: str = arg(
+        "The namespace that Batch runs pods in.", requires_replace=True, validator=check_namespace
+    )
     access_entry: AccessEntry | None = block("Whether Batch keeps an EKS access entry for itself.", as_list=True)
 
 
@@ -34,12 +36,12 @@ class Ecs(Model):
 
 class UpdatePolicy(Model):
     job_execution_timeout_minutes: int = arg(
-        "For how many minutes running jobs may go on.", default=30, check=between(1, 7200)
+        "For how many minutes running jobs may go on.", default=30, validator=between(1, 7200)
     )
     terminate_jobs_on_update: bool = arg("Whether running jobs are terminated at once.", default=False)
 
 
-class Environment(AwsObject, docs={"id": "The environment's name."}):
+class Environment(AwsModel, docs={"id": "The environment's name."}):
     """The instances or Fargate capacity that the jobs of a queue run on.
 
     Changing what the instances are like is an infrastructure update: Batch replaces the instances and
@@ -60,34 +62,36 @@ class Environment(AwsObject, docs={"id": "The environment's name."}):
     }
     UNTRACKED: ClassVar[tuple[str, ...]] = ("update_policy", "ecs_settings")
 
-    name: str = arg("The environment's name. Default: a generated one.", computed=True, replace=True, check=NAME)
+    name: str = arg(
+        "The environment's name. Default: a generated one.", computed=True, requires_replace=True, validator=NAME
+    )
     name_prefix: str = arg(
         "Starts a generated name, in place of `name`. With `create_before_destroy`, a new environment can then take "
         "over under a queue.",
         computed=True,
-        replace=True,
-        check=_PREFIX,
-        replace_when="unless it had no prefix, and its name starts with the new one",
+        requires_replace=True,
+        validator=_PREFIX,
+        replace_doc="unless it had no prefix, and its name starts with the new one",
     )
     compute_environment_name: str = arg(
-        "The older spelling of `name`, which may stand in its place.", computed=True, check=NAME, alias_of="name"
+        "The older spelling of `name`, which may stand in its place.", computed=True, validator=NAME, alias_of="name"
     )
     compute_environment_name_prefix: str = arg(
         "The older spelling of `name_prefix`, which may stand in its place.",
         computed=True,
-        check=_PREFIX,
+        validator=_PREFIX,
         alias_of="name_prefix",
     )
-    type: Literal["MANAGED", "UNMANAGED"] = arg("Whether Batch provides the compute, or you do.", replace=True)
+    type: Literal["MANAGED", "UNMANAGED"] = arg("Whether Batch provides the compute, or you do.", requires_replace=True)
     state: Literal["ENABLED", "DISABLED"] = arg("Whether the environment starts jobs.", default="ENABLED")
     service_role: str = arg(
         "The role that Batch acts as. Default: its service-linked role.",
         computed=True,
-        same=same_object,
-        replace_when="if it is between the service-linked role and one of your own",
+        semantic_equals=same_object,
+        replace_doc="if it is between the service-linked role and one of your own",
     )
     unmanaged_vcpus: int = arg(
-        "An unmanaged environment's size in vCPUs, for fair shares.", computed=True, check=between(0)
+        "An unmanaged environment's size in vCPUs, for fair shares.", computed=True, validator=between(0)
     )
     force_destroy: bool = arg(
         "Let a destroy, a replacement or an infrastructure update terminate the jobs that run on the environment, "
@@ -105,8 +109,8 @@ class Environment(AwsObject, docs={"id": "The environment's name."}):
         "while jobs run. Removing it restores Batch's defaults.",
         as_list=True,
     )
-    arn: str = output("The environment's ARN.", stable=True)
-    ecs_cluster_arn: str | None = output("The ECS cluster behind it.", stable=True)
+    arn: str = output("The environment's ARN.", use_state_for_unknown=True)
+    ecs_cluster_arn: str | None = output("The ECS cluster behind it.", use_state_for_unknown=True)
     uuid: str | None = output("Batch's own identifier for it.")
     status: str = output("Its status: `VALID` or `INVALID`, once it is at rest.")
     status_reason: str | None = output("Why it has that status.")
@@ -115,21 +119,21 @@ class Environment(AwsObject, docs={"id": "The environment's name."}):
     def is_ec2(self) -> bool:
         return bool(self.compute_resources and self.compute_resources.is_ec2)
 
-    @rule
+    @config_validator
     def one_name(self) -> None:
         at_most_one(self, "name", "name_prefix")
 
-    @rule
+    @config_validator
     def resources_fit_type(self) -> None:
         if self.type == "MANAGED" and self.compute_resources is None:
-            raise Problem("A MANAGED environment needs this block.", "Add it.", at="compute_resources")
+            raise ProviderError("A MANAGED environment needs this block.", "Add it.", at="compute_resources")
         for name, kind in (("compute_resources", "MANAGED"), ("unmanaged_vcpus", "UNMANAGED")):
             if self.type != kind and getattr(self, name) is not None:
-                raise Problem(f"It is only for the type {kind}.", "Remove it.", at=name)
+                raise ProviderError(f"It is only for the type {kind}.", "Remove it.", at=name)
 
-    @rule
+    @config_validator
     def eks_has_a_strategy(self) -> None:
         compute = self.compute_resources
         if self.eks_configuration and compute and compute.is_ec2 and not compute.allocation_strategy:
             at = ("compute_resources", 0, "allocation_strategy")
-            raise Problem("An environment on EKS needs it.", "Set it, as to BEST_FIT_PROGRESSIVE.", at=at)
+            raise ProviderError("An environment on EKS needs it.", "Set it, as to BEST_FIT_PROGRESSIVE.", at=at)

@@ -5,7 +5,7 @@ from resources.batch.environment.compute import ORDERED, Compute, TemplateRefere
 from resources.batch.environment.managed import FIXED, ManagedInstances
 from resources.batch.environment.model import Environment
 from resources.common import untracked
-from resources.common.mapping import Json, camel, from_api, to_api
+from resources.common.aws.mapping import Json, camel, from_api, to_api
 from tfplugin import clone, differs
 
 DEFAULT_IMAGES = [[{"imageType": f"{kind}_{linux}"}] for kind in ("ECS", "EKS") for linux in ("AL2", "AL2023")]

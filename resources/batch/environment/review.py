@@ -6,7 +6,7 @@ from resources.batch.environment import changes, drain
 from resources.batch.environment.compute import ORDERED, Compute
 from resources.batch.environment.model import Environment, UpdatePolicy
 from resources.common import untracked
-from resources.common.mapping import Json
+from resources.common.aws.mapping import Json
 from tfplugin import Operation, known
 
 _NEVER_UNSET = ("storage_configuration", "capacity_reservations", "infrastructure_optimization")

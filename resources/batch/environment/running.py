@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from typing import Literal
 
 from resources.clients.aws import Service, batch
-from resources.common.aws import safety_check
-from resources.common.mapping import Json
-from tfplugin import CallError
+from resources.common.aws.base import safety_check
+from resources.common.aws.mapping import Json
+from tfplugin import ApiError
 
 Verdict = Literal["yes", "no", "perhaps"]
 _PERMISSIONS = "batch:DescribeJobQueues, batch:ListJobs and batch:DescribeJobs"
@@ -51,7 +51,7 @@ class RunningJobs:
         try:
             for status in statuses:
                 yield from self._service.each("list_jobs", "jobSummaryList", **within, jobStatus=status)
-        except CallError as error:
+        except ApiError as error:
             if not batch.is_missing(error):
                 raise
 

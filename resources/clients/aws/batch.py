@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from resources.clients import Clients
 from resources.clients.aws import Service
-from tfplugin import CallError, Gone, NotFound, Problem, Transient, log
+from tfplugin import ApiError, GoneError, NotFoundError, ProviderError, RetryableError, log
 
 Json = dict[str, Any]
 
@@ -88,13 +88,13 @@ def is_ending(job: Json) -> bool:
     return bool(job.get("isTerminated") or job.get("isCancelled"))
 
 
-def is_missing(error: CallError) -> bool:
-    return error.code == "ClientException" and says(error, "does not exist", "not found")
+def is_missing(error: ApiError) -> bool:
+    return error.api_code == "ClientException" and says(error, "does not exist", "not found")
 
 
-def says(error: CallError, *phrases: str) -> bool:
+def says(error: ApiError, *phrases: str) -> bool:
     """Batch has one code for every refusal, and tells them apart by their text."""
-    return any(phrase in error.message.lower() for phrase in phrases)
+    return any(phrase in error.api_message.lower() for phrase in phrases)
 
 
 class Readers:
@@ -120,7 +120,7 @@ class _Round:
 
     def __init__(self) -> None:
         self.keys: set[str] = set()
-        self.outcome: dict[str, Json] | Problem | None = None
+        self.outcome: dict[str, Json] | ProviderError | None = None
 
 
 class _Reader:
@@ -149,12 +149,12 @@ class _Reader:
                 self._next = _Round()
             mine = self._next
             mine.keys.add(key)
-        with service.ctx.holding(self._turn, f"Batch to describe the {self._kind.noun} {key}"):
+        with service.ctx.locked(self._turn, f"Batch to describe the {self._kind.noun} {key}"):
             if mine.outcome is None:
                 mine.outcome = self._run(service, mine)
-        if not isinstance(mine.outcome, Problem):
+        if not isinstance(mine.outcome, ProviderError):
             return mine.outcome.get(key)
-        if isinstance(mine.outcome, Transient) or len(mine.keys) == 1:
+        if isinstance(mine.outcome, RetryableError) or len(mine.keys) == 1:
             raise mine.outcome
         return _named(service, self._kind, [key]).get(key)  # the refusal may be of another's key
 
@@ -164,7 +164,7 @@ class _Reader:
             for key, item in _index(self._kind, items).items():
                 self._ahead[key] = expires, item
 
-    def _run(self, service: Service, reads: _Round) -> dict[str, Json] | Problem:
+    def _run(self, service: Service, reads: _Round) -> dict[str, Json] | ProviderError:
         self._read_ahead(service)
         with self._lock:
             if self._next is reads:
@@ -175,7 +175,7 @@ class _Reader:
         self._calls += 1
         try:
             return found | _named(service, self._kind, missing)
-        except Problem as problem:
+        except ProviderError as problem:
             return problem
 
     def _read_ahead(self, service: Service) -> None:
@@ -184,7 +184,7 @@ class _Reader:
         self._pages += 1
         try:
             answer = service.once(self._kind.describe, **self._listing)
-        except Problem as problem:
+        except ProviderError as problem:
             log.info("not reading ahead: %s", problem.summary)
             self._listing = None
             return
@@ -213,7 +213,7 @@ def _index(kind: Kind, items: Iterable[Json]) -> dict[str, Json]:
 
 def _live(kind: Kind, key: str, item: Json | None) -> Json:
     if item is None:
-        raise NotFound(f"The {kind.noun} {key} does not exist.", "Check its name, the region and the account.")
+        raise NotFoundError(f"The {kind.noun} {key} does not exist.", "Check its name, the region and the account.")
     if item.get("status") == "INACTIVE":
-        raise Gone(f"The {kind.noun} {key} is deregistered.")
+        raise GoneError(f"The {kind.noun} {key} is deregistered.")
     return item

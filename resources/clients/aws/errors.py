@@ -7,7 +7,15 @@ from typing import Any, TypeVar
 
 from resources.clients import clock, trust
 from resources.clients.failures import failed, kind_of, not_an_answer
-from tfplugin import CallError, Problem, SignInFailed, Throttled, Transient, UnknownValue, Unsure
+from tfplugin import (
+    ApiError,
+    CredentialsError,
+    OutcomeUnknownError,
+    ProviderError,
+    RetryableError,
+    ThrottlingError,
+    UnknownValueError,
+)
 
 T = TypeVar("T")
 
@@ -25,59 +33,63 @@ _TRUST = f"{trust.CURE} AWS_CA_BUNDLE, or else the profile's ca_bundle, takes th
 _PROXY = "Check HTTPS_PROXY and NO_PROXY. A proxy is http://HOST:PORT or http://USER:PASSWORD@HOST:PORT, URL-encoded."
 
 
-def translate(doing: str, error: Exception, *, sent: bool) -> BaseException:
+def translate(operation: str, error: Exception, *, sent: bool) -> BaseException:
     """Unless the request was `sent`, what failed is the sign-in that comes before it."""
-    if isinstance(error, Problem | UnknownValue):
+    if isinstance(error, ProviderError | UnknownValueError):
         return error
     from botocore import exceptions
     from botocore.parsers import ResponseParserError
     from urllib3.exceptions import LocationValueError
 
     code, message, status, wait = type(error).__name__, str(error), 0, None
-    kind: type[CallError] = CallError
-    cure, skew, cause = "", "", getattr(error, "kwargs", {}).get("error")
+    kind: type[ApiError] = ApiError
+    hint, skew, cause = "", "", getattr(error, "kwargs", {}).get("error")
     if isinstance(error, exceptions.ClientError):
         code, message = (str(error.response.get("Error", {}).get(key) or "") for key in ("Code", "Message"))
         about = error.response.get("ResponseMetadata", {})
         status, wait = about.get("HTTPStatusCode", 0), about.get("HTTPHeaders", {}).get("retry-after")
-        kind = Throttled if any(word in code for word in _THROTTLED) else kind_of(status)
+        kind = ThrottlingError if any(word in code for word in _THROTTLED) else kind_of(status)
         message = "the answer is a page" if message.lstrip().startswith("<") else message
         if code in (*_BAD_SIGNATURE, "RequestTimeTooSkewed"):
             skew = clock.skew(about.get("HTTPHeaders", {}).get("date"))
     elif isinstance(error, exceptions.SSLError | exceptions.ProxyConnectionError) and re.search(_UNTRUSTED, str(cause)):
         message = f"{message.partition('?')[0].removesuffix(str(cause)).strip()}: {cause}"
-        cure = clock.certificate_dates(cause) or _TRUST
+        hint = clock.certificate_dates(cause) or _TRUST
     elif isinstance(cause, LocationValueError):  # its text quotes a part of the address, perhaps of the password
-        message, cure = "the proxy's address cannot be read", _PROXY
+        message, hint = "the proxy's address cannot be read", _PROXY
     elif isinstance(error, exceptions.ProxyConnectionError):
-        kind, message, cure = Unsure, f"no way through the proxy: {getattr(cause, 'original_error', '')}", _PROXY
+        kind, message, hint = (
+            OutcomeUnknownError,
+            f"no way through the proxy: {getattr(cause, 'original_error', '')}",
+            _PROXY,
+        )
     elif isinstance(error, exceptions.EndpointConnectionError | exceptions.ConnectTimeoutError):
-        kind = Transient
+        kind = RetryableError
     elif isinstance(error, exceptions.ConnectionError | exceptions.HTTPClientError | exceptions.IncompleteReadError):
-        kind = Unsure
+        kind = OutcomeUnknownError
     elif isinstance(error, ResponseParserError):
-        kind, message = Unsure, "the answer cannot be read"
+        kind, message = OutcomeUnknownError, "the answer cannot be read"
     elif isinstance(error, exceptions.ParamValidationError):
-        return failed(kind, doing, code, message)
+        return failed(kind, operation, code, message)
     elif sent and not isinstance(error, exceptions.BotoCoreError):
         return error
-    if not sent and kind is not Throttled:
-        kind = SignInFailed if kind is CallError else Transient
-    failure = failed(kind, doing, code, message, status, cure or _CURES.get(code, ""), wait)
+    if not sent and kind is not ThrottlingError:
+        kind = CredentialsError if kind is ApiError else RetryableError
+    failure = failed(kind, operation, code, message, status, hint or _CURES.get(code, ""), wait)
     if skew:  # in the summary, which is all that the CML CLI shows. It then no longer ends as one of BAD_KEYS
         failure.summary, failure.detail = f"{failure.summary}. {skew}", ""
     if not sent:  # a handler would take STS's or SSO's words for those of its own service
-        failure.code, failure.message, failure.status = "", "", 0
+        failure.api_code, failure.api_message, failure.status = "", "", 0
     return failure
 
 
-def signing_in(doing: str, step: Callable[[], T]) -> T:
+def signing_in(operation: str, step: Callable[[], T]) -> T:
     try:
         return step()
-    except (Problem, UnknownValue):
+    except (ProviderError, UnknownValueError):
         raise
     except Exception as error:
-        raise translate(doing, error, sent=False) from error
+        raise translate(operation, error, sent=False) from error
 
 
 def require_answer(operation_model: Any, response_dict: dict[str, Any], **_: object) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 from resources.clients.variables import clean
 from resources.settings.aws import ParallelClusterSettings
 from resources.settings.aws_roles import AssumeRole, RoleSession, WebIdentity
-from tfplugin import Problem, seconds
+from tfplugin import ProviderError, seconds
 
 API_SESSION = "pcluster-terraform-automation"
 """The session name of `role_arn` and `use_user_role`."""
@@ -17,13 +17,13 @@ class Role:
     """It is assumed with the keys of `parent`, or with no parent those of the standard chain."""
 
     operation, token_file = "assume_role", ""
-    cure = "Check that the role exists, and that its trust policy admits the caller and these arguments."
+    hint = "Check that the role exists, and that its trust policy admits the caller and these arguments."
 
     def __init__(self, parent: "Role | None", request: dict[str, Any]) -> None:
         self.parent, self.request = parent, {name: value for name, value in request.items() if value}
 
     @property
-    def doing(self) -> str:
+    def description(self) -> str:
         return f"Assuming the role {self.request['RoleArn']} (sts:{self.operation.title().replace('_', '')})"
 
 
@@ -55,17 +55,19 @@ def _web_identity(block: WebIdentity) -> Role:
         "WebIdentityToken": _text(block.web_identity_token),
     }
     role = Role(ANONYMOUS, request)
-    role.operation, role.cure = (
+    role.operation, role.hint = (
         "assume_role_with_web_identity",
         "Check that the token is current, and the trust policy.",
     )
     if not request["WebIdentityToken"]:
         role.token_file = _text(block.web_identity_token_file, "AWS_WEB_IDENTITY_TOKEN_FILE")
         if not role.token_file:
-            cure = "Set its web_identity_token or web_identity_token_file, or AWS_WEB_IDENTITY_TOKEN_FILE."
-            raise Problem("The provider's assume_role_with_web_identity has no token.", cure)
+            hint = "Set its web_identity_token or web_identity_token_file, or AWS_WEB_IDENTITY_TOKEN_FILE."
+            raise ProviderError("The provider's assume_role_with_web_identity has no token.", hint)
     if not request["RoleArn"]:
-        raise Problem("The provider's assume_role_with_web_identity has no role.", "Set its role_arn, or AWS_ROLE_ARN.")
+        raise ProviderError(
+            "The provider's assume_role_with_web_identity has no role.", "Set its role_arn, or AWS_ROLE_ARN."
+        )
     return role
 
 

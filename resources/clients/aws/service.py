@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from resources.clients.aws.session import Aws
-from tfplugin import Operation, Pace, Throttled, log
+from tfplugin import Operation, RateLimiter, ThrottlingError, log
 
 _READS = ("describe_", "list_", "get_")
 _TOKENS = ("nextToken", "NextToken", "position")
@@ -20,9 +20,9 @@ class Service:
     @property
     def meta(self) -> Any:
         """botocore's client metadata, such as `partition` and `endpoint_url`."""
-        aws, key, doing = self._aws, self._key, "Getting AWS credentials"
+        aws, key, description = self._aws, self._key, "Getting AWS credentials"
         if not aws.has_client(key):
-            self.ctx.retry(lambda: self.ctx.send(doing, lambda _: aws.client(key), Pace(), writes=False))
+            self.ctx.retry(lambda: self.ctx.send(description, lambda _: aws.client(key), RateLimiter(), writes=False))
         return aws.client(key).meta
 
     def call(self, operation: str, **parameters: Any) -> dict[str, Any]:
@@ -31,7 +31,7 @@ class Service:
 
     def once(self, operation: str, **parameters: Any) -> dict[str, Any]:
         """Repeated only while it is throttled. For the `send` of `ctx.once`, and for a look that may fail."""
-        return self.ctx.retry(lambda: self._send(operation, parameters), on=Throttled)
+        return self.ctx.retry(lambda: self._send(operation, parameters), on=ThrottlingError)
 
     def pages(self, operation: str, key: str, **parameters: Any) -> list[Any]:
         """The items under `key` of every page."""
@@ -58,11 +58,11 @@ class Service:
         return self._aws.accounts[role]
 
     def _send(self, operation: str, parameters: dict[str, Any]) -> dict[str, Any]:
-        doing = f"{self._key[0]}:{operation.title().replace('_', '')}"
-        log.debug("calling %s", doing)
+        description = f"{self._key[0]}:{operation.title().replace('_', '')}"
+        log.debug("calling %s", description)
         return self.ctx.send(
-            doing,
-            lambda sending: self._aws.attempt(doing, self._key, operation, parameters, sending),
+            description,
+            lambda sending: self._aws.attempt(description, self._key, operation, parameters, sending),
             self._aws.pace(self._key),
             writes=not operation.startswith(_READS),
         )

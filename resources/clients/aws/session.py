@@ -11,7 +11,16 @@ from resources.clients import Clients
 from resources.clients.aws import roles, secrets
 from resources.clients.aws.errors import BAD_KEYS, NO_REGION, signing_in, translate
 from resources.clients.aws.roles import ANONYMOUS, Role
-from tfplugin import CallError, Pace, Problem, Sending, SignInFailed, Transient, UnknownValue, Unsure
+from tfplugin import (
+    ApiError,
+    BeforeSend,
+    CredentialsError,
+    OutcomeUnknownError,
+    ProviderError,
+    RateLimiter,
+    RetryableError,
+    UnknownValueError,
+)
 
 if TYPE_CHECKING:
     from botocore.credentials import ReadOnlyCredentials
@@ -36,7 +45,7 @@ class Aws:
         self._sessions: dict[Role | None, sdk.Session] = {}
         self._on_top: dict[str, Role] = {}
         self._clients: dict[Key, Any] = {}
-        self._paces: dict[Hashable, Pace] = {}
+        self._paces: dict[Hashable, RateLimiter] = {}
         self.accounts: dict[Role | None, str] = {}
 
     @property
@@ -49,7 +58,7 @@ class Aws:
     def region(self) -> str:
         """The provider's region."""
         if not (region := self.any_region):
-            raise Problem("No AWS region is set.", NO_REGION)
+            raise ProviderError("No AWS region is set.", NO_REGION)
         return region
 
     @property
@@ -73,12 +82,12 @@ class Aws:
                 return self._configured
             return self._on_top.setdefault(arn, roles.on_top(self._configured, arn))
 
-    def pace(self, service: Hashable) -> Pace:
+    def pace(self, service: Hashable) -> RateLimiter:
         if service not in self._paces:
             retries = None
-            with contextlib.suppress(UnknownValue):  # no read waits for it
+            with contextlib.suppress(UnknownValueError):  # no read waits for it
                 retries = self._settings.max_retries
-            self._paces.setdefault(service, Pace(retries))
+            self._paces.setdefault(service, RateLimiter(retries))
         return self._paces[service]
 
     def keys(self, role: Role | None, region: str) -> "ReadOnlyCredentials":
@@ -109,7 +118,7 @@ class Aws:
         return self._clients[key]
 
     def attempt(
-        self, doing: str, key: Key, operation: str, parameters: dict[str, Any], sending: Sending | None
+        self, description: str, key: Key, operation: str, parameters: dict[str, Any], sending: BeforeSend | None
     ) -> dict[str, Any]:
         """Without `sending`, the call is part of another's sign-in."""
         sent, outer, (_, region, role) = False, getattr(_thread, "sending", None), key
@@ -126,11 +135,11 @@ class Aws:
         try:
             answer: dict[str, Any] = getattr(self.client(key), operation)(**parameters)
         except Exception as error:
-            if (failure := translate(doing, error, sent=sent)) is error:
-                if isinstance(error, Unsure) and not sent:  # a page in the place of STS's answer
-                    raise Transient(error.summary, error.detail) from error
+            if (failure := translate(description, error, sent=sent)) is error:
+                if isinstance(error, OutcomeUnknownError) and not sent:  # a page in the place of STS's answer
+                    raise RetryableError(error.summary, error.detail) from error
                 raise
-            if isinstance(failure, CallError) and failure.summary.endswith(BAD_KEYS) and role is not ANONYMOUS:
+            if isinstance(failure, ApiError) and failure.summary.endswith(BAD_KEYS) and role is not ANONYMOUS:
                 failure.detail = f"{failure.detail} {self.source(role)}".strip()
             raise failure from error
         finally:
@@ -157,18 +166,18 @@ class Aws:
             return
         with self._asking:
             if role not in self.accounts:
-                doing, sts = "Checking the AWS account (sts:GetCallerIdentity)", ("sts", self._home(region), role)
-                self.accounts[role] = self.attempt(doing, sts, "get_caller_identity", {}, None)["Account"]
+                description, sts = "Checking the AWS account (sts:GetCallerIdentity)", ("sts", self._home(region), role)
+                self.accounts[role] = self.attempt(description, sts, "get_caller_identity", {}, None)["Account"]
         if (account := self.accounts[role]) in forbidden or (allowed and account not in allowed):
             listed = "forbidden_account_ids names" if account in forbidden else "allowed_account_ids does not name"
-            raise Problem(
+            raise ProviderError(
                 f"The credentials are for the AWS account {account}, which the provider's {listed}.",
                 "Nothing was sent there. Use the credentials of another account, or correct the list.",
             )
 
     def _home(self, region: str) -> str:
         """Where STS is asked: in the provider's region, or with none in that of the call."""
-        with contextlib.suppress(Problem, UnknownValue):
+        with contextlib.suppress(ProviderError, UnknownValueError):
             return self.named_region or region
         return region
 
@@ -177,7 +186,9 @@ class Aws:
         try:
             client = session.client(name, region, signed=role is not ANONYMOUS)
         except ValueError as error:
-            raise Problem(f"Cannot reach {name} in {region!r}: {error}", "Correct the region or endpoint.") from error
+            raise ProviderError(
+                f"Cannot reach {name} in {region!r}: {error}", "Correct the region or endpoint."
+            ) from error
         client.meta.events.register("before-send", lambda **_: _thread.sending())
         return client
 
@@ -210,10 +221,12 @@ class Aws:
                 request["WebIdentityToken"] = secrets.read_token(role.token_file)
             except (OSError, ValueError) as error:
                 reason = getattr(error, "strerror", "it is not text")
-                cure = "Correct web_identity_token_file or AWS_WEB_IDENTITY_TOKEN_FILE."
-                raise SignInFailed(f"{role.doing} failed: cannot read {role.token_file}: {reason}", cure) from None
+                hint = "Correct web_identity_token_file or AWS_WEB_IDENTITY_TOKEN_FILE."
+                raise CredentialsError(
+                    f"{role.description} failed: cannot read {role.token_file}: {reason}", hint
+                ) from None
         try:
-            return self.attempt(role.doing, ("sts", region, role.parent), role.operation, request, None)
-        except SignInFailed as error:
-            error.detail = error.detail or role.cure
+            return self.attempt(role.description, ("sts", region, role.parent), role.operation, request, None)
+        except CredentialsError as error:
+            error.detail = error.detail or role.hint
             raise

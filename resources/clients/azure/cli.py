@@ -12,12 +12,12 @@ from azure.identity import AzureCliCredential
 from resources.clients.azure import environment
 from resources.clients.tokens import words
 from resources.clients.variables import value
-from tfplugin import Problem, SignInFailed
+from tfplugin import CredentialsError, ProviderError
 
 NAME, SECONDS = "the Azure CLI", 120
 
 
-class Absent(SignInFailed):
+class Absent(CredentialsError):
     """The source has no identity to offer, which is other than having one that fails."""
 
 
@@ -45,25 +45,27 @@ def default_subscription() -> str:
         account: dict[str, Any] = json.loads(done.stdout)
         found, tenant, cloud = (str(account[key]) for key in ("id", "tenantId", "environmentName"))
     except (OSError, subprocess.SubprocessError, ValueError, LookupError, TypeError) as error:
-        raise Problem(
+        raise ProviderError(
             f"`az account show` gave no subscription: {_failure(error).summary}", environment.SET_SUBSCRIPTION
         ) from None
     wanted = value("ARM_TENANT_ID").lower()
     if found == tenant:  # after `az login --allow-no-subscriptions`
-        raise Problem("The Azure CLI is signed in without a subscription.", environment.SET_SUBSCRIPTION)
+        raise ProviderError("The Azure CLI is signed in without a subscription.", environment.SET_SUBSCRIPTION)
     if wanted and wanted not in (tenant.lower(), str(account.get("tenantDefaultDomain")).lower()):
-        raise Problem("The Azure CLI's subscription is not in the tenant ARM_TENANT_ID.", environment.SET_SUBSCRIPTION)
+        raise ProviderError(
+            "The Azure CLI's subscription is not in the tenant ARM_TENANT_ID.", environment.SET_SUBSCRIPTION
+        )
     if not value("ARM_RESOURCE_MANAGER_ENDPOINT") and cloud != environment.cloud().name:
-        raise Problem(f"The Azure CLI's subscription is in {cloud}.", "Name that cloud in ARM_ENVIRONMENT.")
+        raise ProviderError(f"The Azure CLI's subscription is in {cloud}.", "Name that cloud in ARM_ENVIRONMENT.")
     return found.lower()
 
 
-def _failure(error: BaseException) -> SignInFailed:
+def _failure(error: BaseException) -> CredentialsError:
     """With the program's own words, which azure-identity replaces."""
     if not shutil.which("az"):
         return Absent("`az` is not on PATH.")
     if isinstance(error, subprocess.TimeoutExpired):
-        return SignInFailed(f"`az` gave no answer in {SECONDS} seconds.")
+        return CredentialsError(f"`az` gave no answer in {SECONDS} seconds.")
     said = getattr(error, "stderr", None) or error
     said = words(said.decode(errors="replace") if isinstance(said, bytes) else said)
-    return (Absent if "run 'az login' to setup account" in said else SignInFailed)(said)
+    return (Absent if "run 'az login' to setup account" in said else CredentialsError)(said)

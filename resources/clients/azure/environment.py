@@ -8,7 +8,7 @@ import re
 from typing import NamedTuple
 
 from resources.clients.variables import file_text, first, flag, value
-from tfplugin import Problem, SignInFailed, hide
+from tfplugin import CredentialsError, ProviderError, register_secret
 
 SUBSCRIPTION_VARIABLES = ("AZURE_SUBSCRIPTION_ID", "ARM_SUBSCRIPTION_ID")
 SET_SUBSCRIPTION = "Set AZURE_SUBSCRIPTION_ID or ARM_SUBSCRIPTION_ID to what `az account show --query id` prints."
@@ -54,9 +54,11 @@ def cloud() -> Cloud:
         return PUBLIC
     own = "set ARM_RESOURCE_MANAGER_ENDPOINT and AZURE_AUTHORITY_HOST to the cloud's addresses"
     if value("ARM_METADATA_HOSTNAME"):
-        raise Problem("muster does not look a cloud up at ARM_METADATA_HOSTNAME.", f"Also {own}.")
+        raise ProviderError("muster does not look a cloud up at ARM_METADATA_HOSTNAME.", f"Also {own}.")
     if not (found := CLOUDS.get(value("ARM_ENVIRONMENT").lower())):
-        raise Problem("ARM_ENVIRONMENT names no cloud of Azure's.", f"Use public, usgovernment or china, or {own}.")
+        raise ProviderError(
+            "ARM_ENVIRONMENT names no cloud of Azure's.", f"Use public, usgovernment or china, or {own}."
+        )
     return found
 
 
@@ -74,11 +76,13 @@ def named_subscription() -> str:
     if not (name := first(*SUBSCRIPTION_VARIABLES)):
         return ""
     if not re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", found := value(name).lower()):
-        raise Problem(f"{name} is not a subscription's id.", "Set it to what `az account show --query id` prints.")
+        raise ProviderError(
+            f"{name} is not a subscription's id.", "Set it to what `az account show --query id` prints."
+        )
     if name == "ARM_SUBSCRIPTION_ID" and (proof := azure_proof()):
         own = value("AZURE_CLIENT_ID").lower()
         if (text_or_file("ARM_CLIENT_ID").lower() or own) != own:
-            raise Problem(
+            raise ProviderError(
                 f"ARM_SUBSCRIPTION_ID goes with ARM_CLIENT_ID, but {proof} signs in as another client.",
                 f"Set AZURE_SUBSCRIPTION_ID to use that client, or unset {proof} to use the ARM_* variables.",
             )
@@ -115,7 +119,7 @@ def arm_principal() -> tuple[str, str]:
     for name, given in (("TENANT_ID", value("ARM_TENANT_ID")), ("CLIENT_ID", text_or_file("ARM_CLIENT_ID"))):
         of_pod = value(f"AZURE_{name}") if flag(AKS) else ""
         if given and of_pod and given.lower() != of_pod.lower():
-            raise SignInFailed(f"ARM_{name} differs from the pod's AZURE_{name}.", f"Unset ARM_{name}, or {AKS}.")
+            raise CredentialsError(f"ARM_{name} differs from the pod's AZURE_{name}.", f"Unset ARM_{name}, or {AKS}.")
         ids.append(given or of_pod)
     return ids[0], ids[1]
 
@@ -125,9 +129,9 @@ def text_or_file(name: str) -> str:
     text, path = value(name), f"{name}_FILE_PATH"
     held = file_text(path) if value(path) else text
     if name != "ARM_CLIENT_ID":
-        hide([text, held])
+        register_secret([text, held])
     if text and text != held:
-        raise SignInFailed(f"{name} differs from the file that {path} names.", "Unset one of them.")
+        raise CredentialsError(f"{name} differs from the file that {path} names.", "Unset one of them.")
     return held
 
 
@@ -135,4 +139,4 @@ def hide_secrets() -> None:
     own = ("CLIENT_SECRET", "CLIENT_CERTIFICATE_PASSWORD")
     names = [f"{family}_{name}" for family in ("AZURE", "ARM") for name in own]
     names += ["AZURE_PASSWORD", "ARM_CLIENT_CERTIFICATE", "ARM_OIDC_TOKEN", "IDENTITY_HEADER", "MSI_SECRET"]
-    hide([value(name) for name in (*names, *REQUEST_TOKEN)])
+    register_secret([value(name) for name in (*names, *REQUEST_TOKEN)])

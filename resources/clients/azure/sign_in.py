@@ -12,7 +12,7 @@ from resources.clients.azure.sources import CURE, MANAGED, Source, Sources
 from resources.clients.failures import failed
 from resources.clients.tokens import TokenSession, words
 from resources.clients.variables import first, flag, value
-from tfplugin import CallError, Problem, SignInFailed, Transient, log
+from tfplugin import ApiError, CredentialsError, ProviderError, RetryableError, log
 
 DOING = "Signing in to Azure"
 
@@ -27,7 +27,7 @@ class SignIn:
 
     def token(self) -> AccessToken:
         environment.hide_secrets()
-        failures: list[tuple[Source, CallError]] = []
+        failures: list[tuple[Source, ApiError]] = []
         for source in self._sources(failures):
             if self.source and not failures and source.name != self.source:
                 continue
@@ -35,9 +35,9 @@ class SignIn:
                 continue
             try:
                 token = self._ask(source)
-            except CallError as error:
+            except ApiError as error:
                 failures.append((source, error))
-                if source.named or isinstance(error, Transient):
+                if source.named or isinstance(error, RetryableError):
                     break
             else:
                 self.source = source.name
@@ -47,12 +47,12 @@ class SignIn:
 
     def default_subscription(self) -> str:
         if self.source != cli.NAME:
-            raise Problem(
+            raise ProviderError(
                 f"No Azure subscription is set, and {self.source} implies none.", environment.SET_SUBSCRIPTION
             )
         return cli.default_subscription()
 
-    def _sources(self, failures: list[tuple[Source, CallError]]) -> Iterator[Source]:
+    def _sources(self, failures: list[tuple[Source, ApiError]]) -> Iterator[Source]:
         sources = Sources(self._session)
         if environment.arm_leads():
             if source := sources.of_arm():
@@ -64,8 +64,8 @@ class SignIn:
         try:
             chain = list(sources.of_azure())
         except Exception as error:  # the chain reads its variables and its certificate as it is made
-            doing = f"{DOING} with {environment.azure_proof() or 'the AZURE_* variables'}"
-            raise failed(SignInFailed, doing, "", words(error), cure=f"Correct the variables. {CURE}") from None
+            operation = f"{DOING} with {environment.azure_proof() or 'the AZURE_* variables'}"
+            raise failed(CredentialsError, operation, "", words(error), hint=f"Correct the variables. {CURE}") from None
         names = [source.name for source in chain]
         yield from chain
         elsewhere = environment.CLOUDS.get(value("ARM_ENVIRONMENT").lower()) is not environment.PUBLIC
@@ -74,7 +74,7 @@ class SignIn:
             yield source
 
     def _ask(self, source: Source) -> AccessToken:
-        doing, session = f"{DOING} with {source.name}", self._session
+        operation, session = f"{DOING} with {source.name}", self._session
         session.forget()
         scope = f"{environment.endpoint()}/.default"
         try:
@@ -82,16 +82,16 @@ class SignIn:
         except Exception as error:  # besides its own, the SDK lets out whatever a bad file or answer causes
             status = session.answer.status_code if session.answer is not None else 0
             if source.name.startswith(MANAGED) and status == 410:
-                raise failed(Transient, doing, "", "the metadata service is being updated", status) from None
+                raise failed(RetryableError, operation, "", "the metadata service is being updated", status) from None
             minor = source.name not in (cli.NAME, MANAGED)  # the default chain passes over any failure of these
             unavailable = not source.named and (minor or isinstance(error, Absent | CredentialUnavailableError))
             absent = unavailable and not self.source and status != 429
-            if not absent and (trouble := session.trouble(doing)):
+            if not absent and (trouble := session.trouble(operation)):
                 raise trouble from None
-            own = error if isinstance(error, SignInFailed) else SignInFailed("")
+            own = error if isinstance(error, CredentialsError) else CredentialsError("")
             said = words(own.summary or error).partition(" To mitigate this issue")[0]
-            kind = Absent if absent else SignInFailed
-            raise failed(kind, doing, "", said, own.status, own.detail or source.cure) from None
+            kind = Absent if absent else CredentialsError
+            raise failed(kind, operation, "", said, own.status, own.detail or source.hint) from None
         return token
 
 
@@ -106,13 +106,13 @@ def client_secret() -> tuple[str, str, str] | None:
     return value("AZURE_TENANT_ID"), value("AZURE_CLIENT_ID"), value("AZURE_CLIENT_SECRET")
 
 
-def _explained(failures: list[tuple[Source, CallError]]) -> CallError:
+def _explained(failures: list[tuple[Source, ApiError]]) -> ApiError:
     """The failure of a source that has an identity comes first; those that have none are only listed."""
     real = [error for _, error in failures if not isinstance(error, Absent)]
-    if real and isinstance(real[-1], Transient):
+    if real and isinstance(real[-1], RetryableError):
         return real[-1]
-    error = real[-1] if real else SignInFailed("No Azure credentials were found.", CURE)
-    others = [f"- {source.name}: {each.message}" for source, each in failures if each is not error]
+    error = real[-1] if real else CredentialsError("No Azure credentials were found.", CURE)
+    others = [f"- {source.name}: {each.api_message}" for source, each in failures if each is not error]
     error.detail = "\n".join([f"{error.detail} {_unused()}".strip(), *(["Tried:", *others] if others else [])])
     return error
 

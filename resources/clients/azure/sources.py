@@ -15,7 +15,7 @@ from resources.clients.azure.environment import AKS, ARM_CERTIFICATE, ARM_SECRET
 from resources.clients.http import CONNECT_SECONDS, READ_SECONDS
 from resources.clients.tokens import TokenSession
 from resources.clients.variables import file_bytes, file_text, first, flag, value
-from tfplugin import SignInFailed
+from tfplugin import CredentialsError
 
 CURE = (
     "Run `az login`; or set ARM_TENANT_ID, ARM_CLIENT_ID and ARM_CLIENT_SECRET, or the same with AZURE_; "
@@ -38,7 +38,7 @@ class Source(NamedTuple):
     name: str
     make: Callable[[], Any]
     """Gives something with azure-identity's `get_token`."""
-    cure: str = CURE
+    hint: str = CURE
     named: bool = True
     """The user asked for it, so that no other is tried if it fails."""
     secret: Callable[[], tuple[str, str, str]] | None = None
@@ -135,7 +135,7 @@ class Sources:
             timeout=(CONNECT_SECONDS, READ_SECONDS),
         )
         if not answer.ok:
-            raise SignInFailed(
+            raise CredentialsError(
                 f"the server in {url} refused {token}: {answer.text if '<' not in answer.text else ''}",
                 "On GitHub, give the job the permission `id-token: write`. On Azure DevOps, pass System.AccessToken "
                 "to the step, and let the pipeline use the service connection.",
@@ -178,7 +178,7 @@ class _IdentityAt:
             timeout=(CONNECT_SECONDS, READ_SECONDS),
         )
         if not answer.ok:
-            raise SignInFailed(answer.text if "<" not in answer.text else "", status=answer.status_code)
+            raise CredentialsError(answer.text if "<" not in answer.text else "", status=answer.status_code)
         token = answer.json()
         ends = time.time() + int(token["expires_in"]) if "expires_in" in token else token["expires_on"]
         return AccessToken(token["access_token"], int(ends))

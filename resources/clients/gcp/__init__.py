@@ -10,7 +10,7 @@ from resources.clients import Clients
 from resources.clients.failures import failed
 from resources.clients.gcp.environment import endpoint
 from resources.clients.http import Http, Reply, call_as
-from tfplugin import CallError, Operation, Pace, Sending, Throttled, Transient
+from tfplugin import ApiError, BeforeSend, Operation, RateLimiter, RetryableError, ThrottlingError
 
 if TYPE_CHECKING:
     from resources.clients.gcp.sign_in import SignIn
@@ -18,7 +18,11 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 BUSY_SECONDS = 120
 
-_KINDS = {"rateLimitExceeded": Throttled, "userRateLimitExceeded": Throttled, "resourceNotReady": Transient}
+_KINDS = {
+    "rateLimitExceeded": ThrottlingError,
+    "userRateLimitExceeded": ThrottlingError,
+    "resourceNotReady": RetryableError,
+}
 _CURES = {
     "accessNotConfigured": "Enable the API once: `gcloud services enable compute.googleapis.com iam.googleapis.com`.",
     "authError": "Renew the Google Cloud credentials and run the command again.",
@@ -27,20 +31,21 @@ _CURES = {
 
 
 class Started(NamedTuple):
-    doing: str
+    description: str
     path: str
 
 
-def is_missing(error: CallError, path: str) -> bool:
+def is_missing(error: ApiError, path: str) -> bool:
     """Not for every 404: a wrong project gives one too."""
     return (
-        error.code in ("notFound", "RESOURCE_NOT_FOUND", "NOT_FOUND") and f"'{_project_of(path)}'" not in error.message
+        error.api_code in ("notFound", "RESOURCE_NOT_FOUND", "NOT_FOUND")
+        and f"'{_project_of(path)}'" not in error.api_message
     )
 
 
-def is_forbidden(error: CallError) -> bool:
+def is_forbidden(error: ApiError) -> bool:
     """Not for every 403: a rate limit gives one too."""
-    return error.status == 403 and not isinstance(error, Transient)
+    return error.status == 403 and not isinstance(error, RetryableError)
 
 
 def own_key() -> dict[str, Any]:
@@ -65,86 +70,90 @@ class Gcp:
             sign_in.headers()  # the operation takes a call that succeeds for proof that the credentials once worked
             return sign_in.project
 
-        doing, caller = "Signing in to Google Cloud", self._caller
-        return self._ctx.retry(lambda: self._ctx.send(doing, lambda _: caller.ask(ask), Pace(), writes=False))
+        description, caller = "Signing in to Google Cloud", self._caller
+        return self._ctx.retry(
+            lambda: self._ctx.send(description, lambda _: caller.ask(ask), RateLimiter(), writes=False)
+        )
 
-    def get(self, doing: str, path: str, **query: str) -> dict[str, Any]:
-        return self._ctx.retry(lambda: self.once(doing, path, **query))
+    def get(self, description: str, path: str, **query: str) -> dict[str, Any]:
+        return self._ctx.retry(lambda: self.once(description, path, **query))
 
-    def once(self, doing: str, path: str, **query: str) -> dict[str, Any]:
-        return self._send(doing, "GET", path, None, query)
+    def once(self, description: str, path: str, **query: str) -> dict[str, Any]:
+        return self._send(description, "GET", path, None, query)
 
-    def find(self, doing: str, path: str) -> dict[str, Any] | None:
+    def find(self, description: str, path: str) -> dict[str, Any] | None:
         try:
-            return self.get(doing, path)
-        except CallError as error:
+            return self.get(description, path)
+        except ApiError as error:
             if is_missing(error, path):
                 return None
             raise
 
-    def pages(self, doing: str, path: str, **query: str) -> Iterator[dict[str, Any]]:
+    def pages(self, description: str, path: str, **query: str) -> Iterator[dict[str, Any]]:
         while True:
-            yield (page := self.get(doing, path, **query))
+            yield (page := self.get(description, path, **query))
             if not page.get("nextPageToken"):
                 return
             query["pageToken"] = page["nextPageToken"]
 
-    def post(self, doing: str, path: str, body: object) -> dict[str, Any]:
+    def post(self, description: str, path: str, body: object) -> dict[str, Any]:
         """For a call that is no operation, and does no harm if it is repeated."""
-        return self._ctx.retry(lambda: self._send(doing, "POST", path, body, {}))
+        return self._ctx.retry(lambda: self._send(description, "POST", path, body, {}))
 
-    def starter(self, doing: str, method: str, path: str, body: object = None) -> Callable[[], Started]:
+    def starter(self, description: str, method: str, path: str, body: object = None) -> Callable[[], Started]:
         """What sends the request for an operation. Its id makes a repeat harmless."""
         query = {"requestId": str(uuid.uuid4())}
 
         def send() -> Started:
-            operation = self._send(doing, method, path, body, query)
+            operation = self._send(description, method, path, body, query)
             zone = operation.get("zone", "").rpartition("/")[2]
             scope = f"zones/{zone}" if zone else "global"
-            return Started(doing, f"{_project_of(path)}/{scope}/operations/{operation['name']}")
+            return Started(description, f"{_project_of(path)}/{scope}/operations/{operation['name']}")
 
         return send
 
-    def run(self, doing: str, method: str, path: str, body: object = None) -> None:
-        self.finish(self._ctx.retry(self.starter(doing, method, path, body), seconds=BUSY_SECONDS))
+    def run(self, description: str, method: str, path: str, body: object = None) -> None:
+        self.finish(self._ctx.retry(self.starter(description, method, path, body), seconds=BUSY_SECONDS))
 
     def finish(self, started: Started) -> None:
         """Wait for an operation, and raise its failure."""
-        doing = started.doing
+        description = started.description
 
         def look() -> dict[str, Any] | None:
-            now = self.once(doing, started.path)
+            now = self.once(description, started.path)
             return now if now["status"] == "DONE" else None
 
-        ended = self._ctx.until(f"Google Cloud to finish {doing[:1].lower()}{doing[1:]}", look)
+        ended = self._ctx.wait_until(f"Google Cloud to finish {description[:1].lower()}{description[1:]}", look)
         if errors := ended.get("error", {}).get("errors"):
             code, message = errors[0].get("code", ""), " ".join(each.get("message", "") for each in errors)
-            raise failed(CallError, doing, code, message, ended.get("httpErrorStatusCode", 0), _CURES.get(code, ""))
+            raise failed(
+                ApiError, description, code, message, ended.get("httpErrorStatusCode", 0), _CURES.get(code, "")
+            )
 
-    def _send(self, doing: str, method: str, path: str, body: object, query: dict[str, str]) -> dict[str, Any]:
+    def _send(self, description: str, method: str, path: str, body: object, query: dict[str, str]) -> dict[str, Any]:
         url = f"{self._root}/{path}"
-        call = functools.partial(self._http.call, doing, method, url, query=query, body=body, error=_failure)
+        call = functools.partial(self._http.call, description, method, url, query=query, body=body, error=_failure)
 
-        def attempt(sending: Sending) -> dict[str, Any]:
+        def attempt(sending: BeforeSend) -> dict[str, Any]:
             return call_as(self._caller, sending, call).document()
 
         pace, writes = self._caller.pace, method != "GET"
-        return self._ctx.retry(lambda: self._ctx.send(doing, attempt, pace, writes=writes), on=Throttled)
+        return self._ctx.retry(lambda: self._ctx.send(description, attempt, pace, writes=writes), on=ThrottlingError)
 
 
 class _Caller:
     go_order = False
 
     def __init__(self, _: Clients) -> None:
-        self.pace, self._lock = Pace(), threading.Lock()
+        self.pace, self._lock = RateLimiter(), threading.Lock()
         self._sign_in: SignIn | None = None
         self.who = ""
 
     def forget(self) -> None:
         self._sign_in = None
 
-    def is_refused(self, error: CallError) -> bool:
-        return error.status in (401, 403) and not isinstance(error, Transient)
+    def is_refused(self, error: ApiError) -> bool:
+        return error.status in (401, 403) and not isinstance(error, RetryableError)
 
     def headers(self) -> dict[str, str]:
         return self.ask(lambda sign_in: sign_in.headers())
@@ -166,11 +175,11 @@ def _project_of(path: str) -> str:
     return "/".join(path.split("/")[:2])
 
 
-def _failure(reply: Reply) -> CallError:
+def _failure(reply: Reply) -> ApiError:
     try:
         error = reply.json["error"]
         code = (error.get("errors") or [{}])[0].get("reason") or error.get("status", "")
         message = error.get("message", "")
-    except (CallError, AttributeError, KeyError, TypeError):
+    except (ApiError, AttributeError, KeyError, TypeError):
         code = message = ""
     return reply.error(code, message, _CURES.get(code, ""), _KINDS.get(code))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from resources.clients.variables import file_text, first, flag, value
-from tfplugin import Problem, SignInFailed, hide
+from tfplugin import CredentialsError, ProviderError, register_secret
 
 KEY_VARIABLE, FILE_VARIABLE = "GOOGLE_APPLICATION_CREDENTIALS_DATA", "GOOGLE_APPLICATION_CREDENTIALS"
 PROVIDER_VARIABLES = (
@@ -80,7 +80,7 @@ def after_the_machine() -> Source:
         text = file_text(name)
     if "_TOKEN" not in name:
         return _keyed(name, kind, text)
-    hide(text)
+    register_secret(text)
     return Source(name, kind, token=text)
 
 
@@ -92,7 +92,7 @@ def impersonation(source: Source) -> list[str]:
     name = first("GOOGLE_IMPERSONATE_SERVICE_ACCOUNT", *own)
     chain = [each.strip() for each in value(name).split(",")] if name else []
     if not all(re.fullmatch(r"[-\w.]+@[-\w.]+|\d+", each) for each in chain):
-        raise SignInFailed(
+        raise CredentialsError(
             f"{name} is not the address of a service account.", "Use NAME@PROJECT.iam.gserviceaccount.com."
         )
     return chain
@@ -117,9 +117,9 @@ def named_project(source: Source, *, go_order: bool) -> str:
 
 def checked_project(project: str) -> str:
     if not project:
-        raise Problem("No Google Cloud project is set.", "Set GOOGLE_CLOUD_PROJECT.")
+        raise ProviderError("No Google Cloud project is set.", "Set GOOGLE_CLOUD_PROJECT.")
     if not re.fullmatch(r"[a-z0-9][-a-z0-9.:]*", project):
-        raise Problem(f"{project[:80]!r} is not the id of a Google Cloud project.", "Use its id, not its name.")
+        raise ProviderError(f"{project[:80]!r} is not the id of a Google Cloud project.", "Use its id, not its name.")
     return project
 
 
@@ -129,10 +129,10 @@ def _keyed(name: str, kind: Any, text: str) -> Source:
     except (ValueError, RecursionError):
         key = None
     if not isinstance(key, dict):
-        raise SignInFailed(
+        raise CredentialsError(
             f"{name} does not give a JSON object.", "Give it a key or a configuration as Google made it."
         )
     for part in (key, key.get("source_credentials")):
         if isinstance(part, dict):
-            hide([part.get(each) for each in ("private_key", "client_secret", "refresh_token", "token")])
+            register_secret([part.get(each) for each in ("private_key", "client_secret", "refresh_token", "token")])
     return Source(name, kind, key)

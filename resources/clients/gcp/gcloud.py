@@ -5,7 +5,7 @@ import json
 import subprocess
 
 from resources.clients.gcp.environment import gcloud_folder
-from tfplugin import SignInFailed, hide
+from tfplugin import CredentialsError, register_secret
 
 SECONDS = 120
 
@@ -13,7 +13,7 @@ SECONDS = 120
 def token(*_: object, **__: object) -> tuple[str, datetime.datetime]:
     """A `refresh_handler` for google-auth, which wants the expiry in UTC without a zone."""
     credential = json.loads(_run("config", "config-helper", "--format=json", "--min-expiry=10m"))["credential"]
-    hide([credential["access_token"], credential.get("id_token")])
+    register_secret([credential["access_token"], credential.get("id_token")])
     soon = datetime.datetime.now(datetime.UTC) + datetime.timedelta(minutes=10)
     ends = datetime.datetime.fromisoformat(credential.get("token_expiry") or soon.isoformat())
     return credential["access_token"], ends.replace(tzinfo=None)
@@ -22,7 +22,7 @@ def token(*_: object, **__: object) -> tuple[str, datetime.datetime]:
 def project() -> str:
     try:
         return _run("config", "get", "project").strip() if gcloud_folder().is_dir() else ""
-    except (SignInFailed, OSError):
+    except (CredentialsError, OSError):
         return ""
 
 
@@ -37,9 +37,9 @@ def _run(*arguments: str) -> str:
             errors="replace",
         )
     except OSError as error:
-        raise SignInFailed(f"`gcloud` cannot be run: {error.strerror}.", "Put it on PATH.") from None
+        raise CredentialsError(f"`gcloud` cannot be run: {error.strerror}.", "Put it on PATH.") from None
     except subprocess.TimeoutExpired:
-        raise SignInFailed(f"`gcloud` gave no answer in {SECONDS} seconds.") from None
+        raise CredentialsError(f"`gcloud` gave no answer in {SECONDS} seconds.") from None
     if done.returncode:
-        raise SignInFailed(done.stderr)
+        raise CredentialsError(done.stderr)
     return done.stdout

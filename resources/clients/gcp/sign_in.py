@@ -19,7 +19,7 @@ from resources.clients.gcp.environment import CURE, Source
 from resources.clients.http import CONNECT_SECONDS, READ_SECONDS
 from resources.clients.tokens import TokenSession, words
 from resources.clients.variables import value
-from tfplugin import Problem, SignInFailed, Transient, hide, log
+from tfplugin import CredentialsError, ProviderError, RetryableError, log, register_secret
 
 PLATFORM = "https://www.googleapis.com/auth/cloud-platform"
 MACHINE = Source("the service account of this machine", "machine")
@@ -54,7 +54,7 @@ class SignIn:
             if not self._credentials.valid:
                 self._credentials.refresh(self._ask)
                 log.debug("Signed in to Google Cloud with %s", self.source.name)
-            hide(self._credentials.token)
+            register_secret(self._credentials.token)
             self._credentials.apply(headers)
         return headers | ({"x-goog-user-project": self._quota} if self._quota else {})
 
@@ -99,7 +99,7 @@ class SignIn:
             except DefaultCredentialsError:
                 raise _NoSource("No Google Cloud credentials were found.", CURE) from None
             return own
-        hide([value("AWS_SECRET_ACCESS_KEY"), value("AWS_SESSION_TOKEN")])  # federation from AWS reads them
+        register_secret([value("AWS_SECRET_ACCESS_KEY"), value("AWS_SESSION_TOKEN")])  # federation from AWS reads them
         # With no scopes given, nothing is sent yet, and a user keeps those of the login: no others would be granted.
         own, self._inferred = _auth.load_credentials_from_dict(source.key, request=self._ask)
         if source.key["type"] == "authorized_user" and source.key.get("token_uri"):
@@ -131,26 +131,26 @@ class SignIn:
         self._session.forget()
         try:
             yield
-        except (Transient, _NoSource):
+        except (RetryableError, _NoSource):
             raise
         except Exception as error:  # besides its own, the SDK lets out whatever a bad file or answer causes
             raise self._session.trouble(self._doing) or self._refused_impersonation() or self._refused(error) from None
 
-    def _refused(self, error: Exception) -> Problem:
+    def _refused(self, error: Exception) -> ProviderError:
         key = self.source.key or {}
         origin = key["source_credentials"] if isinstance(key.get("source_credentials"), dict) else key
-        cure = "Run `gcloud auth login`." if self.source.kind == "login" else _CURES.get(str(origin.get("type")), CURE)
-        if isinstance(error, Problem):
-            return failed(SignInFailed, self._doing, "", words(error.summary), cure=error.detail or cure)
+        hint = "Run `gcloud auth login`." if self.source.kind == "login" else _CURES.get(str(origin.get("type")), CURE)
+        if isinstance(error, ProviderError):
+            return failed(CredentialsError, self._doing, "", words(error.summary), hint=error.detail or hint)
         said = words(f"{error} is missing" if isinstance(error, KeyError) else error.args[0] if error.args else error)
         said = said.replace("The file dict object", "It").replace(" from dict object", "")
         if "_own" not in vars(self):
-            return SignInFailed(f"No usable Google Cloud credentials in {self.source.name}: {said}", CURE)
+            return CredentialsError(f"No usable Google Cloud credentials in {self.source.name}: {said}", CURE)
         return failed(
-            Transient if getattr(error, "retryable", False) else SignInFailed, self._doing, "", said, cure=cure
+            RetryableError if getattr(error, "retryable", False) else CredentialsError, self._doing, "", said, hint=hint
         )
 
-    def _refused_impersonation(self) -> Problem | None:
+    def _refused_impersonation(self) -> ProviderError | None:
         answer = self._session.answer
         if answer is None or answer.ok or not (asked := re.search(r"([^/]+):generateAccessToken", answer.url)):
             return None
@@ -161,18 +161,18 @@ class SignIn:
         federated = (self.source.key or {}).get("type") == "external_account" and asked[1] not in self.acts_as
         role = "roles/iam.workloadIdentityUser" if federated else "roles/iam.serviceAccountTokenCreator"
         if "SERVICE_DISABLED" in answer.text:
-            cure = "Enable the API once: `gcloud services enable iamcredentials.googleapis.com`."
+            hint = "Enable the API once: `gcloud services enable iamcredentials.googleapis.com`."
         elif answer.status_code == 401:
-            cure = f"Renew the credentials in {self.source.name}."
+            hint = f"Renew the credentials in {self.source.name}."
         elif "ACCESS_TOKEN_SCOPE_INSUFFICIENT" in answer.text:
-            cure = f"Give {self.source.name} the scope cloud-platform."
+            hint = f"Give {self.source.name} the scope cloud-platform."
         else:
-            cure = f"Check that the account exists, and grant the caller {role} on it. A grant can take minutes."
-        doing = f"Impersonating {asked[1]} with {self.source.name}"
-        return failed(SignInFailed, doing, code, words(said), answer.status_code, cure)
+            hint = f"Check that the account exists, and grant the caller {role} on it. A grant can take minutes."
+        operation = f"Impersonating {asked[1]} with {self.source.name}"
+        return failed(CredentialsError, operation, code, words(said), answer.status_code, hint)
 
 
-class _NoSource(SignInFailed):
+class _NoSource(CredentialsError):
     pass
 
 

@@ -7,7 +7,7 @@ import os
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit
 
-from tfplugin import Problem, hide
+from tfplugin import ProviderError, register_secret
 
 _PORTS = {"http": 80, "https": 443, "socks5": 1080, "socks5h": 1080}
 
@@ -29,18 +29,18 @@ def address(text: str, what: str, schemes: tuple[str, ...] = ("http", "https")) 
         cut = "@" in parts.query + parts.fragment or ("@" in parts.path and "socks5" in schemes)
         if parts.scheme in schemes and parts.hostname and not cut:
             password = unquote(parts.password or "")
-            hide([parts.password, password])
+            register_secret([parts.password, password])
             login = (unquote(parts.username), password) if parts.username else None
             url = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
             return Address(url, parts.scheme, parts.hostname, parts.port or _PORTS[parts.scheme], login)
-    cure = f"Write SCHEME://HOST:PORT, with one of {', '.join(schemes)}. Percent-encode any password in it."
-    raise Problem(f"{what} is not a usable address.", cure)
+    hint = f"Write SCHEME://HOST:PORT, with one of {', '.join(schemes)}. Percent-encode any password in it."
+    raise ProviderError(f"{what} is not a usable address.", hint)
 
 
 def basic(name: str, password: str) -> str:
     """The value of an Authorization header."""
     encoded = base64.b64encode(f"{name}:{password}".encode(errors="replace")).decode()
-    hide([password, encoded])
+    register_secret([password, encoded])
     return f"Basic {encoded}"
 
 

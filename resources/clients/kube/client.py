@@ -8,7 +8,17 @@ from urllib.parse import urlencode
 from resources.clients.kube.cluster import Cluster, Identity
 from resources.clients.kube.errors import NOT_A_SERVER, KubeNotFound, NoSuchKind, document, failure, is_of_the_api
 from resources.clients.kube.kinds import POD, Kind, Object
-from tfplugin import CallError, NotFound, Operation, Problem, Sending, Throttled, Transient, Unsure, log
+from tfplugin import (
+    ApiError,
+    BeforeSend,
+    NotFoundError,
+    Operation,
+    OutcomeUnknownError,
+    ProviderError,
+    RetryableError,
+    ThrottlingError,
+    log,
+)
 
 T = TypeVar("T")
 
@@ -40,10 +50,10 @@ def _selectors(labels: Mapping[str, str] | None, fields: Mapping[str, str] | Non
 
 
 class Kube:
-    """Every call but a create is repeated after a passing failure; none is, for a look that is only a `courtesy`."""
+    """Every call but a create is repeated after a passing failure; none is, for a look that is only a `best_effort`."""
 
-    def __init__(self, cluster: Cluster, ctx: Operation, *, courtesy: bool = False) -> None:
-        self._cluster, self._ctx, self._courtesy = cluster, ctx, courtesy
+    def __init__(self, cluster: Cluster, ctx: Operation, *, best_effort: bool = False) -> None:
+        self._cluster, self._ctx, self._courtesy = cluster, ctx, best_effort
 
     @property
     def namespace(self) -> str:
@@ -59,7 +69,7 @@ class Kube:
         if self._cluster.uid is None:
             try:
                 self._cluster.uid = self.get(_NAMESPACE, None, "kube-system")["metadata"]["uid"]
-            except CallError as error:
+            except ApiError as error:
                 if error.status not in (403, 404):
                     raise
                 self._cluster.uid = ""
@@ -84,9 +94,11 @@ class Kube:
         except NoSuchKind as error:
             if versions := self._versions(kind):
                 summary = f"The cluster serves {kind.name} in {', '.join(versions)}, but answered 404 for {name}."
-                raise Problem(summary, f"The provider needs {kind.api_version}. Check any proxy on the way.") from error
-            self._ctx.warn(f"{kind.label(namespace, name)} counts as gone: {error.message}", error.detail)
-            raise NotFound(error.summary) from error
+                raise ProviderError(
+                    summary, f"The provider needs {kind.api_version}. Check any proxy on the way."
+                ) from error
+            self._ctx.warn(f"{kind.label(namespace, name)} counts as gone: {error.api_message}", error.detail)
+            raise NotFoundError(error.summary) from error
 
     def get(self, kind: Kind, namespace: str | None, name: str) -> Object:
         return self._json("GET", kind, namespace, name)
@@ -156,8 +168,8 @@ class Kube:
     def log(self, namespace: str, pod: str, container: str | None = None, *, lines: int | None = 200) -> str:
         """The end of a container's log. One that has not started gives "" or a CallError of status 400."""
         query = {"container": container, "tailLines": lines, "limitBytes": 4 << 20}
-        doing, path = f"Reading the log of {POD.label(namespace, pod)}", f"{POD.path(namespace, pod)}/log"
-        data: bytes = self._call(doing, "GET", path, query, None, (POD, pod), lambda data: data)
+        operation, path = f"Reading the log of {POD.label(namespace, pod)}", f"{POD.path(namespace, pod)}/log"
+        data: bytes = self._call(operation, "GET", path, query, None, (POD, pod), lambda data: data)
         return data.decode(errors="replace")
 
     def _versions(self, kind: Kind) -> Sequence[str]:
@@ -197,18 +209,18 @@ class Kube:
         body: Object | None = None,
     ) -> Object:
         verb = {"GET": "Reading", "POST": "Creating", "DELETE": "Deleting"}.get(method, "Updating")
-        doing = f"{verb} {kind.label(namespace, name or (body or {}).get('metadata', {}).get('name'))}"
+        operation = f"{verb} {kind.label(namespace, name or (body or {}).get('metadata', {}).get('name'))}"
 
         def call(served: Kind) -> Object:
             path = served.path(namespace, name)
-            answer: Object = self._call(doing, method, path, query or {}, body, (served, name), document)
+            answer: Object = self._call(operation, method, path, query or {}, body, (served, name), document)
             return answer
 
         return in_any_version(kind, call)
 
     def _call(
         self,
-        doing: str,
+        operation: str,
         method: str,
         path: str,
         query: Object,
@@ -220,28 +232,30 @@ class Kube:
         target, writes = path + (f"?{given}" if given else ""), method != "GET" and not query.get("dryRun")
         warnings: list[tuple[str, str]] = []
 
-        def attempt(sending: Sending) -> Any:
+        def attempt(sending: BeforeSend) -> Any:
             log.debug("calling %s %s", method, target)
             session = self._cluster.connect()
             warnings.extend(session.warnings)
             sending()
-            status, data, wait, said = session.send(doing, method, target, body)
+            status, data, wait, said = session.send(operation, method, target, body)
             if status == 401:  # a token file or a plugin may have a newer token
                 session = self._cluster.connect(refused=session)
                 warnings.extend(session.warnings)
-                status, data, wait, said = session.send(doing, method, target, body)
-            warnings.extend((f"Kubernetes warns: {text}", f"The server's answer to: {doing}.") for text in said)
+                status, data, wait, said = session.send(operation, method, target, body)
+            warnings.extend((f"Kubernetes warns: {text}", f"The server's answer to: {operation}.") for text in said)
             if not 200 <= status < 300:
-                raise failure(doing, *about, status, data, wait, session.stranger)
+                raise failure(operation, *about, status, data, wait, session.stranger)
             answer = parse(data)
             if not isinstance(answer, bytes) and not is_of_the_api(answer):
-                raise Unsure(f"{doing} failed: the answer is not JSON of the API.", NOT_A_SERVER, status=status)
+                raise OutcomeUnknownError(
+                    f"{operation} failed: the answer is not JSON of the API.", NOT_A_SERVER, status=status
+                )
             return answer
 
-        passing = Throttled if self._courtesy or (writes and method == "POST") else Transient
+        passing = ThrottlingError if self._courtesy or (writes and method == "POST") else RetryableError
         try:
             return self._ctx.retry(
-                lambda: self._ctx.send(doing, attempt, self._cluster.pace, writes=writes), on=passing
+                lambda: self._ctx.send(operation, attempt, self._cluster.pace, writes=writes), on=passing
             )
         finally:
             for summary, detail in warnings:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from resources.clients import Clients
 from resources.clients.kube import config
 from resources.clients.kube.kubeconfig import material
-from tfplugin import Pace, Problem
+from tfplugin import ProviderError, RateLimiter
 
 if TYPE_CHECKING:
     from resources.clients.kube.session import Session
@@ -45,11 +45,11 @@ class Cluster:
     def __init__(self, clients: Clients, locate: Callable[[], config.Target] | None = None) -> None:
         # Read once, so that a `kubectl config use-context` during an apply does not move it to another cluster.
         self.target = functools.cache(locate or (lambda: config.from_settings(clients.settings.kubernetes)))
-        self.pace, self._lock = Pace(), threading.Lock()
+        self.pace, self._lock = RateLimiter(), threading.Lock()
         self.uid: str | None = None
         """Once it has been asked for. Empty if the caller may not read it."""
         self._session: Session | None = None
-        self._last_failure: Problem | None = None
+        self._last_failure: ProviderError | None = None
         self._warned: dict[str, object] = {}
 
     @classmethod
@@ -63,7 +63,7 @@ class Cluster:
         import hashlib
 
         entry, authority = self.target().cluster, b""
-        with contextlib.suppress(Problem):  # connecting reports it
+        with contextlib.suppress(ProviderError):  # connecting reports it
             authority = material(entry, "certificate-authority")
         address = re.sub(r"//[^/]*@", "//", str(entry.get("server", ""))).strip().rstrip("/").removesuffix(":443")
         return Identity(address, hashlib.sha256(b"".join(authority.split())).hexdigest()[:16] if authority else "")
@@ -86,7 +86,7 @@ class Cluster:
 
                 try:
                     self._session = Session(target)
-                except Problem as problem:
+                except ProviderError as problem:
                     self._last_failure = problem
                     raise
             return self._session

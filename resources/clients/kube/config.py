@@ -8,7 +8,7 @@ from typing import NamedTuple
 from resources.clients.kube.kubeconfig import Entry, Found, Kubeconfig, contents, given, parse
 from resources.clients.variables import clean
 from resources.settings.kubernetes import KubernetesSettings
-from tfplugin import Problem, clone, hide
+from tfplugin import ProviderError, clone, register_secret
 
 SERVICE_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 IMPERSONATION = ("as", "as-uid", "as-groups", "as-user-extra")
@@ -60,11 +60,11 @@ def from_settings(block: KubernetesSettings | None) -> Target:
     elif not listed and (last := _from_variables(block)):
         return last
     else:
-        raise Problem(
+        raise ProviderError(
             f"No Kubernetes cluster is configured: there is no file {', '.join(paths)}.",
             "Set KUBECONFIG to a kubeconfig file, or add a `kubernetes` block to the provider.",
         )
-    with contextlib.suppress(Problem):
+    with contextlib.suppress(ProviderError):
         if not listed and (other := _from_variables(block)) and other.url != target.url:
             summary = f"The KUBE_* variables name another cluster than that of {target.source}, which is used."
             return target._replace(warning=(summary, f"Choose with KUBECONFIG, or with config_path in {_BLOCK}."))
@@ -81,7 +81,7 @@ def _from_variables(block: KubernetesSettings) -> Target | None:
     block = clone(block)
     for name, variable in _VARIABLES.items():
         setattr(block, name, clean(getattr(block, name)) or clean(os.environ.get(variable)))
-    hide([block.token, block.password, block.client_key])
+    register_secret([block.token, block.password, block.client_key])
     block.config_paths = os.environ.get("KUBE_CONFIG_PATHS", "").split(os.pathsep)
     if block.insecure is None and clean(os.environ.get("KUBE_INSECURE")).lower() in ("1", "t", "true"):
         block.insecure = not block.cluster_ca_certificate
@@ -92,7 +92,7 @@ def _named(block: KubernetesSettings, source: str) -> Target:
     if not (paths := _paths(block)):
         return _overridden(Target("", {}, {}, "default", source), block, source)
     if any("\n" in each for each in paths):
-        raise Problem("config_path holds text, and not a path.", "Give the path of the kubeconfig file.")
+        raise ProviderError("config_path holds text, and not a path.", "Give the path of the kubeconfig file.")
     return _target(Kubeconfig.of_files(_present(paths) or paths), block, source)
 
 
@@ -115,7 +115,9 @@ def _target(files: Kubeconfig, block: KubernetesSettings, source: str) -> Target
     context = files.get("context", name).entry if name else {}
     cluster_name = clean(block.config_context_cluster) or context.get("cluster", "")
     if not (name or cluster_name or host):
-        raise Problem(f"The kubeconfig in {files.source} has no current context.", "Run `kubectl config use-context`.")
+        raise ProviderError(
+            f"The kubeconfig in {files.source} has no current context.", "Run `kubectl config use-context`."
+        )
     cluster = files.get("cluster", cluster_name).entry if cluster_name or not host else {}
     user_name, user = clean(block.config_context_auth_info) or context.get("user", ""), None
     if user_name and not _identity(block):
@@ -141,7 +143,7 @@ def _overridden(base: Target, block: KubernetesSettings, source: str) -> Target:
         cluster["insecure-skip-tls-verify"] = bool(block.insecure)
     elif "insecure-skip-tls-verify" in cluster and _AUTHORITY & cluster.keys():
         summary = f"The cluster of {base.source} has both a certificate authority and insecure-skip-tls-verify."
-        raise Problem(summary, "Remove one: kubectl refuses this too.")
+        raise ProviderError(summary, "Remove one: kubectl refuses this too.")
     if own := _identity(block):
         base = base._replace(user=own, source=source)
     url = _url(cluster, base)
@@ -153,7 +155,7 @@ def _overridden(base: Target, block: KubernetesSettings, source: str) -> Target:
 def _url(cluster: Entry, base: Target) -> str:
     """With no scheme kubectl speaks plain HTTP, which cannot be meant where there is an authority or a credential."""
     if not (server := clean(cluster.get("server"))):
-        raise Problem(f"The cluster of {base.source} has no address.", "Set its `server`.")
+        raise ProviderError(f"The cluster of {base.source} has no address.", "Set its `server`.")
     scheme, _, rest = server.partition("://") if "://" in server else ("", "", server)
     secure = base.user.keys() - IMPERSONATION or _AUTHORITY & cluster.keys() or cluster.get("insecure-skip-tls-verify")
     return f"{scheme.lower() or ('https' if secure else 'http')}://{rest.rstrip('/')}"

@@ -11,7 +11,7 @@ from resources.clients.kube.addresses import basic
 from resources.clients.kube.config import IMPERSONATION, Target
 from resources.clients.kube.kubeconfig import Entry, contents, material
 from resources.clients.variables import clean
-from tfplugin import Problem, hide
+from tfplugin import ProviderError, register_secret
 
 FILE_SECONDS = 50
 """For how long what a file held is used. Tokens and certificates in files are rotated."""
@@ -47,7 +47,9 @@ def credentials(target: Target) -> Credentials:
         return found._replace(kind="password", authorization=basic(user.get("username", ""), user.get("password", "")))
     if "auth-provider" in user:
         if (name := user["auth-provider"].get("name")) != "oidc":
-            raise Problem(f"kubectl has no auth-provider {name!r} any more.", _REMOVED.get(name, "Use an exec plugin."))
+            raise ProviderError(
+                f"kubectl has no auth-provider {name!r} any more.", _REMOVED.get(name, "Use an exec plugin.")
+            )
         token, expiry, warning = oidc.id_token(target)
         return Credentials("OIDC token", _bearer(token), pair, min(expiry, found.expiry), warning)
     if "exec" in user and not pair:
@@ -68,19 +70,21 @@ def _refuse_conflicts(user: Entry) -> None:
     """Those of kubectl's refusals where a guess could act as someone who was not meant."""
     has = user.keys()
     if has & IMPERSONATION and "as" not in has:
-        raise Problem("as-uid, as-groups and as-user-extra need `as`.", "Name the user to act as, or remove them.")
+        raise ProviderError(
+            "as-uid, as-groups and as-user-extra need `as`.", "Name the user to act as, or remove them."
+        )
     if has & {"token", "tokenFile"} and has & {"username", "password"}:
-        raise Problem("it has both a token and a username or password.", "Remove one.")
+        raise ProviderError("it has both a token and a username or password.", "Remove one.")
     if has >= {"exec", "auth-provider"}:
-        raise Problem("it has both exec and auth-provider.", "Remove one.")
+        raise ProviderError("it has both exec and auth-provider.", "Remove one.")
 
 
 def _pair(user: Entry) -> bytes:
     if not (certificate := material(user, "client-certificate")):
         return b""
     if not (key := material(user, "client-key")):
-        raise Problem("its client certificate has no key.", "Set client-key or client-key-data.")
-    hide(key.decode(errors="replace"))
+        raise ProviderError("its client certificate has no key.", "Set client-key or client-key-data.")
+    register_secret(key.decode(errors="replace"))
     return b"\n".join(each.removeprefix(codecs.BOM_UTF8) for each in (certificate, key))
 
 
@@ -88,16 +92,18 @@ def _read(user: Entry) -> str:
     """The last token serves while the file is missing or empty, as it may be when it is rotated."""
     try:
         if not (token := clean(contents(user["tokenFile"], "the token file").decode(errors="replace"))):
-            raise Problem(f"the token file {user['tokenFile']} is empty.", "Put a token in it.")
+            raise ProviderError(f"the token file {user['tokenFile']} is empty.", "Put a token in it.")
         user["token"] = token
-    except Problem:
+    except ProviderError:
         if "token" not in user:
             raise
     return str(user["token"])
 
 
 def _bearer(token: str) -> str:
-    hide(token := clean(token))
+    register_secret(token := clean(token))
     if not token.isprintable():
-        raise Problem("its token holds a line break or a control character.", "Give the token alone, on one line.")
+        raise ProviderError(
+            "its token holds a line break or a control character.", "Give the token alone, on one line."
+        )
     return f"Bearer {token}"

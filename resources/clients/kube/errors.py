@@ -4,20 +4,20 @@ import json
 
 from resources.clients.failures import kind_of, waiting
 from resources.clients.kube.kinds import Kind, Object
-from tfplugin import CallError, NotFound, mask
+from tfplugin import ApiError, NotFoundError, mask
 
 NOT_A_SERVER = "Check that the address is a Kubernetes API server."
 
 
-class KubeNotFound(CallError, NotFound):
+class KubeNotFound(ApiError, NotFoundError):
     """The server knows the kind, and has no such object."""
 
 
-class NoSuchKind(CallError):
+class NoSuchKind(ApiError):
     """Nothing is served at this kind's address, as when its CRD is missing."""
 
 
-class Conflict(CallError):
+class Conflict(ApiError):
     """The name is taken (`code` is AlreadyExists), or the object has changed since it was read."""
 
 
@@ -36,34 +36,36 @@ def is_of_the_api(answer: Object | None) -> bool:
 
 
 def failure(
-    doing: str,
+    operation: str,
     kind: Kind | None,
     name: str | None,
     status: int,
     data: bytes,
     wait: str | None,
     stranger: tuple[str, str],
-) -> CallError:
+) -> ApiError:
     """`stranger` is the cause and the cure if the server does not know who calls."""
     answer = document(data) or {}
     text = mask(data.decode(errors="replace"))[:300].strip()  # a secret that is cut would no longer be masked
     message, reason = str(answer.get("message") or f"HTTP {status} {text}")[:3000], str(answer.get("reason", ""))
-    raised, cure = kind_of(status), ""
+    raised, hint = kind_of(status), ""
     if status == 404:
         missing = (answer.get("details") or {}).get("name")
         if name and missing == name:
             raised = KubeNotFound
         elif missing and not name:
-            cure = "Create the namespace first."
+            hint = "Create the namespace first."
         elif kind and "." in kind.api_version and (answer.get("kind") == "Status" or text == "404 page not found"):
             raised, message = NoSuchKind, f"the cluster does not serve {kind.name} in {kind.api_version}."
-            cure = f"Install the CustomResourceDefinition {kind.plural}.{kind.api_version.partition('/')[0]}."
+            hint = f"Install the CustomResourceDefinition {kind.plural}.{kind.api_version.partition('/')[0]}."
         else:
-            cure = NOT_A_SERVER
+            hint = NOT_A_SERVER
     elif status == 401 or (status == 403 and 'User "system:anonymous"' in message):
-        message, cure = f"{message}. {stranger[0]}", stranger[1]
+        message, hint = f"{message}. {stranger[0]}", stranger[1]
     elif status == 409:
         raised = Conflict
     elif status in (400, 422) and "of type string" in message:
-        cure = "A bare number, yes or no is not text: put it in quotes."
-    return waiting(raised(f"{doing} failed: {message}", cure, code=reason, message=message, status=status), wait)
+        hint = "A bare number, yes or no is not text: put it in quotes."
+    return waiting(
+        raised(f"{operation} failed: {message}", hint, api_code=reason, api_message=message, status=status), wait
+    )

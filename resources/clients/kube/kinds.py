@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 from urllib.parse import quote
 
-from tfplugin import Problem
+from tfplugin import ProviderError
 
 Object = dict[str, Any]
 
@@ -60,5 +60,5 @@ def why(holder: Object) -> str:
 
 def _segment(text: str) -> str:
     if not text.strip("."):
-        raise Problem(f"{text!r} is not the name of a Kubernetes object or namespace.")
+        raise ProviderError(f"{text!r} is not the name of a Kubernetes object or namespace.")
     return quote(text, safe="")

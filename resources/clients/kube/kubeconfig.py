@@ -4,7 +4,7 @@ import base64
 import os
 from typing import Any, NamedTuple
 
-from tfplugin import Problem, hide, suggest
+from tfplugin import ProviderError, register_secret, suggest
 
 Entry = dict[str, Any]
 """A cluster, user or context. It has no empty value, and its paths are absolute."""
@@ -49,7 +49,7 @@ class Kubeconfig:
             bodies = [item.get(section) or {} for item in _items(document, section) if item.get("name") == name]
             lead = f"The {section} {name!r} in {path or self.source}"
             if any(each != bodies[0] for each in bodies):
-                raise Problem(f"{lead} is there twice.", "Remove or rename one: kubectl refuses this too.")
+                raise ProviderError(f"{lead} is there twice.", "Remove or rename one: kubectl refuses this too.")
             if bodies:
                 return Found(_anchored(_checked(bodies[0], lead), os.path.dirname(path) or os.getcwd()), path)
         return None
@@ -59,7 +59,7 @@ class Kubeconfig:
             return found
         names = (str(item.get("name")) for each in self._documents.values() for item in _items(each, section))
         hint = suggest(name, names) or "Check it with `kubectl config view`."
-        raise Problem(f"The kubeconfig in {self.source} has no {section} {name!r}.", hint)
+        raise ProviderError(f"The kubeconfig in {self.source} has no {section} {name!r}.", hint)
 
 
 def parse(text: str | bytes, source: str) -> Entry:
@@ -72,9 +72,11 @@ def parse(text: str | bytes, source: str) -> Entry:
     except (yaml.YAMLError, ValueError, RecursionError) as error:  # its message would quote a line, and so a token
         mark = getattr(error, "problem_mark", None)
         where = f" (line {mark.line + 1})" if mark else ""
-        raise Problem(f"The kubeconfig in {source} is not valid YAML{where}.", "Correct it.") from None
+        raise ProviderError(f"The kubeconfig in {source} is not valid YAML{where}.", "Correct it.") from None
     if not isinstance(document, dict):
-        raise Problem(f"{source} does not hold a kubeconfig.", "Put the output of `kubectl config view --raw` there.")
+        raise ProviderError(
+            f"{source} does not hold a kubeconfig.", "Put the output of `kubectl config view --raw` there."
+        )
     return document
 
 
@@ -84,7 +86,7 @@ def contents(path: str, what: str) -> bytes:
             return file.read()
     except (OSError, ValueError) as error:
         reason = getattr(error, "strerror", error)
-        raise Problem(f"Cannot read {what} {path[:200]}: {reason}.", "Check the Kubernetes settings.") from None
+        raise ProviderError(f"Cannot read {what} {path[:200]}: {reason}.", "Check the Kubernetes settings.") from None
 
 
 def material(entry: Entry, key: str) -> bytes:
@@ -94,7 +96,7 @@ def material(entry: Entry, key: str) -> bytes:
     try:
         return base64.b64decode(data)
     except ValueError:
-        raise Problem(f"The kubeconfig's {key}-data is not base64.", "Encode the whole PEM text.") from None
+        raise ProviderError(f"The kubeconfig's {key}-data is not base64.", "Encode the whole PEM text.") from None
 
 
 def given(values: Entry) -> Entry:
@@ -122,13 +124,13 @@ def _as_typed(node: Any, seen: set[int]) -> Any:
 
 
 def _checked(body: object, lead: str) -> Entry:
-    cure = "Correct it: `kubectl config view` says more."
+    hint = "Correct it: `kubectl config view` says more."
     if not isinstance(body, dict):
-        raise Problem(f"{lead} is not a map.", cure)
-    hide([body.get(key) for key in ("token", "password", "client-key-data")])
+        raise ProviderError(f"{lead} is not a map.", hint)
+    register_secret([body.get(key) for key in ("token", "password", "client-key-data")])
     for key, value in (entry := given(body)).items():
         if not _fits(value, _SHAPES.get(key)):
-            raise Problem(f"{lead} has a value of the wrong type in `{key}`.", cure)
+            raise ProviderError(f"{lead} has a value of the wrong type in `{key}`.", hint)
     return entry
 
 

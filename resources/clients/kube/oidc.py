@@ -12,7 +12,7 @@ from resources.clients.kube.config import Target
 from resources.clients.kube.errors import document
 from resources.clients.kube.kubeconfig import Entry, Kubeconfig, given
 from resources.clients.kube.transport import Transport
-from tfplugin import Problem, hide
+from tfplugin import ProviderError, register_secret
 
 EARLY_SECONDS, REDIRECTS = 10, 10
 _LOG_IN = "Log in again, and put the new tokens in the kubeconfig."
@@ -43,7 +43,7 @@ def id_token(target: Target) -> tuple[str, float, tuple[str, str] | None]:
 
 def _config(user: Entry) -> Entry:
     config = given(user.get("auth-provider", {}).get("config") or {})
-    hide([config.get(key) for key in (*_TOKENS, "client-secret")])
+    register_secret([config.get(key) for key in (*_TOKENS, "client-secret")])
     return config
 
 
@@ -53,7 +53,7 @@ def _tokens(config: Entry) -> Entry:
 
 def _stored(path: str, name: str, config: Entry) -> Entry:
     """The tokens that the file has now, if they are still for this issuer and client."""
-    with contextlib.suppress(Problem):
+    with contextlib.suppress(ProviderError):
         now = _config(Kubeconfig.of_files([path]).get("user", name).entry) if path else {}
         if all(now.get(key) == config.get(key) for key in ("idp-issuer-url", "client-id")):
             return _tokens(now)
@@ -71,23 +71,27 @@ def _expiry(config: Entry) -> float:
 
 def _refresh(config: Entry) -> Entry:
     if missing := [key for key in ("refresh-token", "idp-issuer-url", "client-id") if key not in config]:
-        raise Problem(f"it has no OIDC id-token that is still valid, and no {missing[0]} to get one with.", _LOG_IN)
+        raise ProviderError(
+            f"it has no OIDC id-token that is still valid, and no {missing[0]} to get one with.", _LOG_IN
+        )
     issuer, client, secret = config["idp-issuer-url"].rstrip("/"), config["client-id"], config.get("client-secret", "")
     status, found = _ask(config, f"{issuer}/.well-known/openid-configuration")
     if status != 200 or not isinstance(endpoint := found.get("token_endpoint"), str):
-        raise Problem(f"the OIDC issuer {issuer} named no token endpoint (HTTP {status}).", "Check idp-issuer-url.")
+        raise ProviderError(
+            f"the OIDC issuer {issuer} named no token endpoint (HTTP {status}).", "Check idp-issuer-url."
+        )
     form = {"grant_type": "refresh_token", "refresh_token": config["refresh-token"]}
     status, found = _ask(config, endpoint, form, basic(quote_plus(client), quote_plus(secret)))
     if 400 <= status < 500:  # some issuers take the client only from the form; kubectl tries both, too
         second = _ask(config, endpoint, form | given({"client_id": client, "client_secret": secret}))
         if second[0] == 200 or found.get("error") != "invalid_grant":
             status, found = second
-    hide([found.get(key) for key in ("id_token", "refresh_token", "access_token")])
+    register_secret([found.get(key) for key in ("id_token", "refresh_token", "access_token")])
     if status != 200 or "error" in found:
         said = ": ".join(str(found[key]) for key in ("error", "error_description") if key in found) or f"HTTP {status}"
-        raise Problem(f"the OIDC issuer {issuer} did not refresh the token ({said}).", _LOG_IN)
+        raise ProviderError(f"the OIDC issuer {issuer} did not refresh the token ({said}).", _LOG_IN)
     if not found.get("id_token"):
-        raise Problem(f"the OIDC issuer {issuer} gave no id_token.", "Log in again, with the scope `openid`.")
+        raise ProviderError(f"the OIDC issuer {issuer} gave no id_token.", "Log in again, with the scope `openid`.")
     return {
         "id-token": str(found["id_token"]),
         "refresh-token": str(found.get("refresh_token") or form["refresh_token"]),

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from tfplugin import Problem
+from tfplugin import ProviderError
 
 LOCK_SECONDS = 5
 
@@ -34,7 +34,9 @@ def require_unlocked(path: str) -> None:
     end = time.monotonic() + LOCK_SECONDS
     while path and os.path.lexists(f"{path}.lock"):
         if time.monotonic() > end:
-            raise Problem(f"{path}.lock keeps new tokens from being saved.", "If no kubectl is running, remove it.")
+            raise ProviderError(
+                f"{path}.lock keeps new tokens from being saved.", "If no kubectl is running, remove it."
+            )
         time.sleep(0.05)
 
 
@@ -54,7 +56,7 @@ def save(path: str, user: str, tokens: dict[str, str]) -> str:
             lock.unlink()
     except OSError as error:
         return str(error.strerror)
-    except (Problem, yaml.YAMLError, LookupError):
+    except (ProviderError, yaml.YAMLError, LookupError):
         return "another program is changing the file"
     return ""
 

@@ -10,7 +10,7 @@ from resources.clients.kube.config import Target
 from resources.clients.kube.credentials import credentials, impersonation
 from resources.clients.kube.kubeconfig import given
 from resources.clients.kube.transport import Transport
-from tfplugin import Problem, SignInFailed
+from tfplugin import CredentialsError, ProviderError
 
 _DISTRUST = (
     "Check the cluster's address, certificate authority and tls-server-name, and any client certificate, in the "
@@ -41,16 +41,16 @@ class Session:
         try:
             found = credentials(target)
             self._transport = Transport(server, proxy, target.cluster, _DISTRUST, found.pair)
-        except Problem as problem:
+        except ProviderError as problem:
             cause = problem.summary[:1].lower() + problem.summary[1:]
-            raise SignInFailed(f"{lead}: {cause}", problem.detail) from None
+            raise CredentialsError(f"{lead}: {cause}", problem.detail) from None
         authorization = basic(*server.login) if server.login else found.authorization
         headers = given({"Accept": "application/json, */*", "Authorization": authorization})
         self._headers, self._expiry = [*headers.items(), *impersonation(target.user)], found.expiry
         self.warnings = list(filter(None, (target.warning, found.warning)))
         if kind := "password in the server's address" if server.login else found.kind:
-            cure = "Renew the Kubernetes credentials and run the command again."
-            self.stranger = f"The server refused the {kind} of {target.source}.", cure
+            hint = "Renew the Kubernetes credentials and run the command again."
+            self.stranger = f"The server refused the {kind} of {target.source}.", hint
         elif server.scheme == "http":
             self.stranger = "A kubeconfig's credentials are not sent to an http:// address.", "Use https://."
         else:
@@ -60,10 +60,10 @@ class Session:
     def expired(self) -> bool:
         return self._expiry <= time.time()
 
-    def send(self, doing: str, method: str, target: str, body: object) -> Answer:
+    def send(self, operation: str, method: str, target: str, body: object) -> Answer:
         content = "application/merge-patch+json" if method == "PATCH" else "application/json"
         headers = [*self._headers, ("Content-Type", content)]
-        answer = self._transport.send(doing, method, target, headers, None if body is None else json.dumps(body))
+        answer = self._transport.send(operation, method, target, headers, None if body is None else json.dumps(body))
         said = _WARNING.findall(answer.headers.get("Warning", "").encode("latin-1").decode(errors="replace"))
         warnings = [re.sub(r"\\(.)", r"\1", text) for code, text in said if code == "299" and text]
         return Answer(answer.status, answer.data, answer.headers.get("Retry-After"), warnings)

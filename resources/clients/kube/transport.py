@@ -15,7 +15,7 @@ from resources import __version__
 from resources.clients import clock, trust
 from resources.clients.kube.addresses import Address, basic
 from resources.clients.kube.kubeconfig import Entry, material
-from tfplugin import CallError, Problem, Transient, Unsure, private_folder
+from tfplugin import ApiError, OutcomeUnknownError, ProviderError, RetryableError, private_folder
 
 CONNECT_SECONDS, READ_SECONDS = 5, 30
 _PROXY_CURE = "Check the proxy's address, user and password, in proxy-url or HTTPS_PROXY, and check NO_PROXY."
@@ -53,13 +53,15 @@ class Transport:
         self._forwarded = isinstance(manager, urllib3.ProxyManager) and server.scheme == "http"
 
     def send(
-        self, doing: str, method: str, path: str, headers: Iterable[tuple[str, str]], body: str | None = None
+        self, operation: str, method: str, path: str, headers: Iterable[tuple[str, str]], body: str | None = None
     ) -> urllib3.BaseHTTPResponse:
         """One try. `path` is added to the server's address."""
         url, lines = self._server.url + path, urllib3.HTTPHeaderDict({"User-Agent": f"muster/{__version__}"})
         for name, value in headers:
             if re.search(r"[\0-\x08\n-\x1f\x7f]", value):
-                raise Problem(f"{doing} failed: the value for {name} holds a line break or a control character.")
+                raise ProviderError(
+                    f"{operation} failed: the value for {name} holds a line break or a control character."
+                )
             lines.add(name, value.encode(errors="replace").decode("latin-1"))  # so that UTF-8 is sent
         try:  # through the pool, since a proxy's manager would join a repeated header into one line
             return self._manager.connection_from_url(url).urlopen(
@@ -73,24 +75,24 @@ class Transport:
                 timeout=urllib3.Timeout(connect=CONNECT_SECONDS, read=READ_SECONDS),
             )
         except (HTTPError, ValueError) as error:
-            raise self._failure(doing, error) from None
+            raise self._failure(operation, error) from None
 
-    def _failure(self, doing: str, error: Exception) -> CallError:
+    def _failure(self, operation: str, error: Exception) -> ApiError:
         """urllib3 blames the proxy for a lost answer too, so only the cause shows that nothing was sent."""
         cause = error.original_error if isinstance(error, ProxyError) else error
         where = self._server.url + (f" through the proxy {self._proxy.url}" if self._proxy else "")
-        said, cure = str(cause.__cause__ or cause), _PROXY_CURE if self._proxy else ""
-        silence = f"{doing} failed: no answer from {where}: {said}"
+        said, hint = str(cause.__cause__ or cause), _PROXY_CURE if self._proxy else ""
+        silence = f"{operation} failed: no answer from {where}: {said}"
         if isinstance(cause, SSLError) and re.search("CERTIFICATE|WRONG_VERSION|RECORD_LAYER_F|UNKNOWN_CA|match", said):
             fix = clock.certificate_dates(said) or self._distrust
-            return CallError(f"No trusted connection to {where}: {said}", fix)
+            return ApiError(f"No trusted connection to {where}: {said}", fix)
         if isinstance(cause, ValueError):
-            return CallError(f"Cannot call {where}: {said}", "Check the address.")
+            return ApiError(f"Cannot call {where}: {said}", "Check the address.")
         if re.search(r"Tunnel connection failed: 40[1357]|SOCKS5 authentication", said):
-            return CallError(f"{doing} failed: no way to {where}: {said}", cure)
+            return ApiError(f"{operation} failed: no way to {where}: {said}", hint)
         if isinstance(cause, ConnectTimeoutError) or "Tunnel connection failed" in said:  # a refusal is one, too
-            return Transient(silence, cure)
-        return Unsure(silence, cure)
+            return RetryableError(silence, hint)
+        return OutcomeUnknownError(silence, hint)
 
 
 def _tls(cluster: Entry, pair: bytes, *, with_machine: bool = False) -> ssl.SSLContext:
@@ -108,9 +110,9 @@ def _tls(cluster: Entry, pair: bytes, *, with_machine: bool = False) -> ssl.SSLC
             with _loading("one of this machine's authorities is damaged.", "Check SSL_CERT_FILE and SSL_CERT_DIR."):
                 context.load_verify_locations(trust.of_machine())
     if pair:
-        cure = "They must be PEM text and belong together, and the key must have no passphrase."
+        hint = "They must be PEM text and belong together, and the key must have no passphrase."
         with (
-            _loading("its client certificate and key cannot be loaded.", cure),
+            _loading("its client certificate and key cannot be loaded.", hint),
             tempfile.TemporaryDirectory(dir=private_folder()) as folder,  # OpenSSL takes a key only from a file
         ):
             Path(folder, "pair").write_bytes(pair)
@@ -119,8 +121,8 @@ def _tls(cluster: Entry, pair: bytes, *, with_machine: bool = False) -> ssl.SSLC
 
 
 @contextlib.contextmanager
-def _loading(summary: str, cure: str) -> Iterator[None]:
+def _loading(summary: str, hint: str) -> Iterator[None]:
     try:
         yield
     except (ssl.SSLError, ValueError):
-        raise Problem(summary, cure) from None
+        raise ProviderError(summary, hint) from None

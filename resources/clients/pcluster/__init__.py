@@ -10,7 +10,17 @@ from resources.clients.pcluster.api import ApiTransport, Web
 from resources.clients.pcluster.cli import CliTransport
 from resources.clients.pcluster.discovery import CHOOSE_ONE, Target
 from resources.clients.pcluster.operations import Json, Refused, findings
-from tfplugin import CallError, Operation, Pace, Problem, Sending, Throttled, Transient, hide, log
+from tfplugin import (
+    ApiError,
+    BeforeSend,
+    Operation,
+    ProviderError,
+    RateLimiter,
+    RetryableError,
+    ThrottlingError,
+    log,
+    register_secret,
+)
 
 __all__ = ["Json", "Pcluster", "Refused", "findings"]
 
@@ -34,12 +44,12 @@ class Pcluster:
         """Before a create: the API decides the new object's version, for good."""
         try:
             target = self.target
-        except Problem:
+        except ProviderError:
             if if_reachable:
                 return
             raise
         if target and target.ambiguity:
-            raise Problem(f"Refusing to create anything: {target.ambiguity}", CHOOSE_ONE)
+            raise ProviderError(f"Refusing to create anything: {target.ambiguity}", CHOOSE_ONE)
 
     def aws(self, service: str) -> Service:
         """Another service, in this region."""
@@ -51,7 +61,7 @@ class Pcluster:
         log.debug("calling ParallelCluster: %s", operation)
         clients = self._clients
         transport = clients.get(CliTransport) if clients.settings.pcluster_cli else clients.get(ApiTransport)
-        return self.ctx.retry(lambda: transport.send(self.ctx, operation, given), on=Throttled)
+        return self.ctx.retry(lambda: transport.send(self.ctx, operation, given), on=ThrottlingError)
 
     def call(self, operation: str, **parameters: Any) -> Json:
         return self.ctx.retry(lambda: self.once(operation, **parameters))
@@ -69,19 +79,21 @@ class Pcluster:
         """The configuration behind a presigned address, which no message may repeat."""
         url = str((link or {}).get("url", ""))
         if not url.startswith(("https://", "http://")):
-            raise Problem("ParallelCluster says that it is not available.")
-        hide(url.partition("?")[2])
+            raise ProviderError("ParallelCluster says that it is not available.")
+        register_secret(url.partition("?")[2])
 
-        def fetch(_: Sending) -> str:
+        def fetch(_: BeforeSend) -> str:
             web = self._clients.get(Web)
             try:
                 status, content, _wait = web.send("The request", web.requests.request("GET", url))
-            except CallError as error:
-                raise Transient(f"S3 did not answer ({error.code}).", error.detail) from None
+            except ApiError as error:
+                raise RetryableError(f"S3 did not answer ({error.api_code}).", error.detail) from None
             if status != 200:
-                raise (Transient if status >= 500 or status == 429 else Problem)(f"S3 answered with status {status}.")
+                raise (RetryableError if status >= 500 or status == 429 else ProviderError)(
+                    f"S3 answered with status {status}."
+                )
             if not re.match(r"\s*(<<|[^<\s])", text := content.decode(errors="replace")):
-                raise Transient("The answer is not a configuration.")
+                raise RetryableError("The answer is not a configuration.")
             return text
 
-        return self.ctx.retry(lambda: self.ctx.send("Reading from S3", fetch, Pace(), writes=False), seconds=5)
+        return self.ctx.retry(lambda: self.ctx.send("Reading from S3", fetch, RateLimiter(), writes=False), seconds=5)

@@ -12,7 +12,7 @@ from resources.clients.aws.errors import translate
 from resources.clients.failures import NO_ANSWER
 from resources.clients.pcluster.discovery import Target, discover
 from resources.clients.pcluster.operations import ROUTES, BadKeys, Json, interpret, writes
-from tfplugin import Operation, Sending, Unsure
+from tfplugin import BeforeSend, Operation, OutcomeUnknownError
 
 if TYPE_CHECKING:
     from resources.clients.aws import sdk
@@ -33,12 +33,12 @@ class Web:
 
         return sdk.Web(self._aws.setting("ca_bundle"), CONNECT_SECONDS, READ_SECONDS)
 
-    def send(self, doing: str, request: Any) -> tuple[int, bytes, str | None]:
+    def send(self, description: str, request: Any) -> tuple[int, bytes, str | None]:
         """The status, the body and the header Retry-After."""
         try:
             return self.requests.send(request)
         except Exception as error:
-            raise translate(doing, error, sent=True) from error
+            raise translate(description, error, sent=True) from error
 
 
 class ApiTransport:
@@ -48,7 +48,7 @@ class ApiTransport:
         self._target: Target | None = None
 
     def target(self, ctx: Operation) -> Target:
-        with ctx.holding(self._lock, "the address of the ParallelCluster API"):
+        with ctx.locked(self._lock, "the address of the ParallelCluster API"):
             self._target = self._target or discover(self._settings, self._aws, ctx)
             return self._target
 
@@ -62,20 +62,20 @@ class ApiTransport:
         }
         url = f"{target.url}/v3{route.path.format(**in_path)}?{urlencode(query, doseq=True, quote_via=quote)}"
         body = json.dumps({name: parameters[name] for name in route.body}).encode() if route.body else None
-        doing = "The call of the ParallelCluster API"
+        description = "The call of the ParallelCluster API"
 
-        def attempt(sending: Sending) -> Json:
+        def attempt(sending: BeforeSend) -> Json:
             requests, region = self._web.requests, target.region or self._aws.region
             request = requests.request(route.method, url.removesuffix("?"), body)
             requests.sign(request, self._aws.keys(target.role, region), "execute-api", region)
             sending()
             try:
-                return _answer(*self._web.send(doing, request))
+                return _answer(*self._web.send(description, request))
             except BadKeys as error:
                 error.detail = f"{error.detail} {self._aws.source(target.role)}".strip()
                 raise
 
-        return ctx.send(doing, attempt, self._aws.pace("pcluster"), writes=writes(operation, parameters))
+        return ctx.send(description, attempt, self._aws.pace("pcluster"), writes=writes(operation, parameters))
 
 
 def _answer(status: int, content: bytes, wait: str | None) -> Json:
@@ -87,5 +87,5 @@ def _answer(status: int, content: bytes, wait: str | None) -> Json:
         return answer
     foreign = f"the answer ({status}) is not the API's JSON; check the provider's endpoint."
     if status < 300:
-        raise Unsure(f"The ParallelCluster API did not answer: {foreign}", NO_ANSWER, status=status)
+        raise OutcomeUnknownError(f"The ParallelCluster API did not answer: {foreign}", NO_ANSWER, status=status)
     return interpret(answer or {"message": foreign}, status, wait)

@@ -12,7 +12,7 @@ from pathlib import Path
 from resources.clients import Clients
 from resources.clients.aws import Aws
 from resources.clients.pcluster.operations import Json, interpret, writes
-from tfplugin import Cancelled, Operation, Pace, Problem, TimedOut, Unsure
+from tfplugin import Cancelled, Operation, OperationTimeoutError, OutcomeUnknownError, ProviderError, RateLimiter
 
 
 class CliTransport:
@@ -23,12 +23,12 @@ class CliTransport:
     def send(self, ctx: Operation, operation: str, parameters: Json) -> Json:
         with tempfile.TemporaryDirectory(prefix="muster-pcluster-") as name:
             folder = Path(name)
-            env = ctx.send("Getting AWS credentials", lambda _: self._environment(), Pace(), writes=False)
+            env = ctx.send("Getting AWS credentials", lambda _: self._environment(), RateLimiter(), writes=False)
             try:
                 code = self._run(ctx, [self._program, operation, *_flags(parameters, folder)], folder, env)
-            except (Cancelled, TimedOut) as error:
+            except (Cancelled, OperationTimeoutError) as error:
                 if writes(operation, parameters):
-                    raise Unsure(f"`pcluster {operation}` was ended before it answered.") from error
+                    raise OutcomeUnknownError(f"`pcluster {operation}` was ended before it answered.") from error
                 raise
             stdout, stderr = ((folder / each).read_text("utf-8", "replace") for each in ("stdout", "stderr"))
         try:  # Node and the CDK may print warnings first
@@ -36,7 +36,7 @@ class CliTransport:
         except (ValueError, TypeError):
             said = (stderr.strip() or stdout.strip())[-500:].splitlines() or ["it printed nothing"]
             killed_midway = code < 0 and writes(operation, parameters)
-            raise (Unsure if killed_midway else Problem)(
+            raise (OutcomeUnknownError if killed_midway else ProviderError)(
                 f"`pcluster {operation}` ended with status {code}: {said[-1]}",
                 "Its log is ~/.parallelcluster/pcluster-cli.log. Creating and updating need Node.js on PATH.",
             ) from None
@@ -49,13 +49,13 @@ class CliTransport:
             try:  # in a session of its own, so that Ctrl-C reaches it only through us
                 process = subprocess.Popen(argv, env=env, stdout=stdout, stderr=stderr, start_new_session=True)
             except OSError as error:
-                cure = "Set the provider's pcluster_cli to the executable of aws-parallelcluster."
-                raise Problem(f"Cannot run {self._program}: {error.strerror}.", cure) from None
+                hint = "Set the provider's pcluster_cli to the executable of aws-parallelcluster."
+                raise ProviderError(f"Cannot run {self._program}: {error.strerror}.", hint) from None
         try:
             for _ in ctx.poll(f"`pcluster {argv[1]}`", longest=0.2, seconds=900):
                 if process.poll() is not None:
                     break
-        except (Cancelled, TimedOut):
+        except (Cancelled, OperationTimeoutError):
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from resources.clients.aws import Aws, Service
 from resources.clients.aws.roles import Role
 from resources.settings import Settings
-from tfplugin import CallError, Operation, Problem
+from tfplugin import ApiError, Operation, ProviderError
 
 URL_OUTPUT, ROLE_OUTPUT = "ParallelClusterApiInvokeUrl", "ParallelClusterApiUserRole"
 _CURE = "Set the provider's region and its endpoint, api_stack_name or api_name. With no API, set pcluster_cli."
@@ -40,7 +40,7 @@ def discover(settings: Settings, aws: Aws, ctx: Operation) -> Target:
     outputs, parameters = _read_stack(Service(aws, ctx, "cloudformation", assume=False), stack)
     for key in [*([] if url else [URL_OUTPUT]), *([ROLE_OUTPUT] if settings.use_user_role else [])]:
         if key not in outputs:
-            raise Problem(f"The stack {stack} has no output {key}.", "Set api_stack_name to the API's stack.")
+            raise ProviderError(f"The stack {stack} has no output {key}.", "Set api_stack_name to the API's stack.")
     role = aws.identity(outputs[ROLE_OUTPUT]) if settings.use_user_role else aws.role
     return Target(url or outputs[URL_OUTPUT].rstrip("/"), role, stack, parameters)
 
@@ -49,9 +49,9 @@ def _read_stack(stacks: Service, stack: str) -> tuple[dict[str, str], dict[str, 
     """Its outputs and its parameters."""
     try:
         found = stacks.call("describe_stacks", StackName=stack)["Stacks"][0]
-    except CallError as error:
-        if error.code == "ValidationError":
-            raise Problem(f"There is no ParallelCluster API stack {stack} in {stacks.region}.", _CURE) from error
+    except ApiError as error:
+        if error.api_code == "ValidationError":
+            raise ProviderError(f"There is no ParallelCluster API stack {stack} in {stacks.region}.", _CURE) from error
         raise
     return (
         {each["OutputKey"]: each["OutputValue"] for each in found.get("Outputs", [])},
@@ -62,7 +62,7 @@ def _read_stack(stacks: Service, stack: str) -> tuple[dict[str, str], dict[str, 
 def _by_name(gateway: Service, name: str, role: Role | None) -> Target:
     apis = [each["id"] for each in gateway.pages("get_rest_apis", "items") if each.get("name") == name]
     if not apis:
-        raise Problem(f"There is no API named {name} in {gateway.region}.", _CURE)
+        raise ProviderError(f"There is no API named {name} in {gateway.region}.", _CURE)
     ambiguity = None
     if len(apis) > 1:
         ambiguity = f"{len(apis)} APIs in {gateway.region} are named {name}: {', '.join(apis)}."

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from resources.clients.failures import waiting
-from tfplugin import CallError, NotFound, Problem, Throttled, Unsure
+from tfplugin import ApiError, NotFoundError, OutcomeUnknownError, ProviderError, ThrottlingError
 
 Json = dict[str, Any]
 
@@ -58,11 +58,11 @@ _PASSING = (
 """How the CLI words a lost connection or a server error, for which the API has a status."""
 
 
-class BadKeys(CallError):
+class BadKeys(ApiError):
     """API Gateway does not accept the keys, whatever they are allowed to do."""
 
 
-class Refused(Problem):
+class Refused(ProviderError):
     """The service understood the request, and said no."""
 
     def __init__(self, answer: Json) -> None:
@@ -107,38 +107,38 @@ def interpret(answer: Json, status: int | None, wait: str | None = None) -> Json
     if message.startswith("Request would have succeeded"):
         return answer
     if status in (404, None) and any(words in message for words in _ABSENT):
-        raise NotFound(message)
+        raise NotFoundError(message)
     if status == 429 or (status is None and "Rate exceeded" in message):
-        raise waiting(Throttled(f"ParallelCluster is throttling requests: {message}"), wait)
+        raise waiting(ThrottlingError(f"ParallelCluster is throttling requests: {message}"), wait)
     if status in (401, 403):
         raise _denial(status, message)
     if status == 404:
-        raise CallError(
+        raise ApiError(
             f"The ParallelCluster API has no such address (404): {message}", "Check the provider's endpoint."
         )
     if status is not None and status >= 500:
-        raise waiting(Unsure(f"The ParallelCluster API failed ({status}): {message}", status=status), wait)
+        raise waiting(OutcomeUnknownError(f"The ParallelCluster API failed ({status}): {message}", status=status), wait)
     if status is None and any(words in message for words in _PASSING):
-        raise Unsure(f"pcluster got no answer from AWS: {message}")
+        raise OutcomeUnknownError(f"pcluster got no answer from AWS: {message}")
     raise Refused(answer | {"message": message})
 
 
-def _denial(status: int, message: str) -> CallError:
+def _denial(status: int, message: str) -> ApiError:
     """API Gateway has one status for a wrong address, a wrong signature and a missing permission."""
     said = message.partition("\n")[0].strip()
     summary = f"The ParallelCluster API denied access ({status}): {said}"
     if said in ("Forbidden", "Missing Authentication Token"):
-        cure = (
+        hint = (
             "API Gateway says this of an address that it does not serve. Check the provider's endpoint: it ends "
             "with the stage, as in https://ID.execute-api.REGION.amazonaws.com/prod. A private API or a firewall "
             "also says it to callers from outside."
         )
     elif "valid region" in said:
-        cure = "The request was signed for another region than the API's. Set the provider's region to the API's."
+        hint = "The request was signed for another region than the API's. Set the provider's region to the API's."
     elif said.startswith(("Signature expired", "Signature not yet current")):
-        cure = "Correct this machine's clock."
+        hint = "Correct this machine's clock."
     elif "security token" in said or "signature we calculated" in said:
         return BadKeys(summary, "Check that the credentials are current and whole.")
     else:
-        cure = "An API stack admits only its own user role by default: set the provider's use_user_role or role_arn."
-    return CallError(summary, cure)
+        hint = "An API stack admits only its own user role by default: set the provider's use_user_role or role_arn."
+    return ApiError(summary, hint)

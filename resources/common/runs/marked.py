@@ -7,8 +7,8 @@ from typing import ClassVar, TypeVar
 
 from resources.clients import Clients
 from resources.common.runs.marks import KEEP_VARIABLE, STATE_VARIABLE, Mark, Marks, is_markable, kept_by_user
-from resources.common.runs.model import Progress, Run
-from tfplugin import CallError, Context, NotFound, Problem, Resource, UnknownValue, clone, log
+from resources.common.runs.model import Run, RunStatus
+from tfplugin import ApiError, Context, NotFoundError, ProviderError, Resource, UnknownValueError, clone, log
 
 R = TypeVar("R", bound=Run)
 
@@ -34,7 +34,7 @@ class MarkedResource(Resource[R, Clients]):
         """Add or remove the mark of a run that has been started. May raise NotFound."""
 
     @abstractmethod
-    def inspect(self, ctx: Context[R], state: R) -> Progress:
+    def read_marked(self, ctx: Context[R], state: R) -> RunStatus:
         """Read a run that is known by its mark alone. Raise NotFound if there is no such run."""
 
     @property
@@ -50,8 +50,8 @@ class MarkedResource(Resource[R, Clients]):
                 continue
             run, certain = _with(new, mark), self.marks.owner(mark["request_id"]) == "this state"
             try:
-                phase = self.inspect(ctx, run).phase
-            except NotFound:
+                phase = self.read_marked(ctx, run).phase
+            except NotFoundError:
                 phase = "failed"
             if phase == "failed":
                 self.unmark(ctx, run, required=False)
@@ -62,7 +62,9 @@ class MarkedResource(Resource[R, Clients]):
             elif phase == "succeeded":
                 self.marks.release(mark["request_id"])
                 summary = f"The run {run.id} has succeeded with the same inputs, but no apply recorded it."
-                raise Problem(summary, f"No run was started. {_whose(run)} To start a new one, change `triggers`.")
+                raise ProviderError(
+                    summary, f"No run was started. {_whose(run)} To start a new one, change `triggers`."
+                )
             else:
                 ctx.warn(f"The run {run.id} has the same inputs, and is still going.", _SECOND_RUN)
         return None
@@ -71,8 +73,8 @@ class MarkedResource(Resource[R, Clients]):
         """Return whether a create on another machine would find this run by its mark."""
         if self.marks.owner(run.request_id) != "this state":
             return False
-        with contextlib.suppress(Problem, UnknownValue):
-            self.inspect(ctx, clone(run))
+        with contextlib.suppress(ProviderError, UnknownValueError):
+            self.read_marked(ctx, clone(run))
             return self.has_mark(ctx, run)
         return False
 
@@ -84,20 +86,20 @@ class MarkedResource(Resource[R, Clients]):
         if not is_markable(state.request_id):
             return
         try:
-            with ctx.cleanup(UNMARK_SECONDS), contextlib.suppress(NotFound), self.explaining_denial():
+            with ctx.cleanup(UNMARK_SECONDS), contextlib.suppress(NotFoundError), self.explaining_denial():
                 self.set_mark(ctx, state, marked=False)
-        except Problem as error:
+        except ProviderError as error:
             if required and not state.skip_duplicate_check:
                 summary = f"Could not mark the run {state.id} as recorded: {error.summary}"
-                raise Problem(summary, error.detail) from error
+                raise ProviderError(summary, error.detail) from error
             log.info("the run %s keeps its mark: %s", state.id, error.summary)
 
     def unmark_imported(self, ctx: Context[R], old: R) -> None:
         """An import cannot write, so a run that was imported after a killed apply still has its mark."""
-        with contextlib.suppress(CallError, NotFound):
+        with contextlib.suppress(ApiError, NotFoundError):
             for run in (_with(old, mark) for mark in self.list_marks(ctx, old) if mark.get("id", old.id) == old.id):
-                with contextlib.suppress(NotFound):
-                    self.inspect(ctx, run)
+                with contextlib.suppress(NotFoundError):
+                    self.read_marked(ctx, run)
                 if run.id == old.id:
                     self.marks.claim(run.request_id)
                     self.unmark(ctx, run)
@@ -106,8 +108,8 @@ class MarkedResource(Resource[R, Clients]):
     def explaining_denial(self) -> Iterator[None]:
         try:
             yield
-        except CallError as error:
-            if error.code == "Forbidden" or "AccessDenied" in error.code:
+        except ApiError as error:
+            if error.api_code == "Forbidden" or "AccessDenied" in error.api_code:
                 error.detail = (
                     f"To start a run only once, even after a killed apply, muster needs {self.mark_permissions}. "
                     "Allow that, or set skip_duplicate_check = true."
@@ -115,8 +117,8 @@ class MarkedResource(Resource[R, Clients]):
             raise
 
     def _stays(self, ctx: Context[R], new: R, mark: Mark) -> bool:
-        over = ctx.timer(CONFIRM_SECONDS)
-        ctx.until("the mark of an earlier run to settle", lambda: over() or None)
+        over = ctx.grace_period(CONFIRM_SECONDS)
+        ctx.wait_until("the mark of an earlier run to settle", lambda: over() or None)
         return self.has_mark(ctx, _with(new, mark))
 
 

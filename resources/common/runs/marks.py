@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 from resources.clients import Clients
 from resources.common.runs.model import Run, inputs
-from tfplugin import Claims, Operation, is_blank, known_part, state_names
+from tfplugin import Operation, ProcessLocks, is_blank, known_part, state_names
 
 STATE_VARIABLE, KEEP_VARIABLE = "MUSTER_STATE_NAME", "MUSTER_KEEP_RUN"
 _PART = 20
@@ -69,7 +69,7 @@ class Marks:
         Each scope is searched once: the state is locked, so no other apply adds a mark of this state meanwhile.
         """
         key, wanted = (type(new).__name__, scope), _inputs_digest(new)
-        with ctx.holding(self._search_locks.setdefault(key, threading.Lock()), "the search for unrecorded runs"):
+        with ctx.locked(self._search_locks.setdefault(key, threading.Lock()), "the search for unrecorded runs"):
             if key not in self._found:
                 self._found[key] = search()
         alike = [mark for mark in self._found[key] if mark["request_id"][_PART : 2 * _PART] == wanted]
@@ -83,14 +83,14 @@ class Marks:
             if request_id in self._claimed:
                 return False
             self._claimed.add(request_id)
-            return self.owner(request_id) != "this state" or self._claims.take(request_id)
+            return self.owner(request_id) != "this state" or self._claims.acquire(request_id)
 
     def release(self, request_id: str) -> None:
         self._claimed.discard(request_id)
 
     @functools.cached_property
-    def _claims(self) -> Claims:
-        return Claims("runs")
+    def _claims(self) -> ProcessLocks:
+        return ProcessLocks("runs")
 
     @functools.cached_property
     def _states(self) -> list[str]:

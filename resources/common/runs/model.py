@@ -2,13 +2,13 @@
 
 from typing import Literal, NamedTuple
 
-from tfplugin import Importable, arg, fields, output
+from tfplugin import ImportableModel, arg, fields, output
 
 Phase = Literal["live", "ready", "stopping", "succeeded", "failed"]
 ENDED = ("succeeded", "failed")
 
 
-class Progress(NamedTuple):
+class RunStatus(NamedTuple):
     """`ready` is live, but ends the wait. `stopping` needs no cancelling. A cancelled run has `failed`."""
 
     phase: Phase
@@ -18,7 +18,7 @@ class Progress(NamedTuple):
     """More about a failure, such as the end of the log."""
 
 
-class Run(Importable):
+class Run(ImportableModel):
     """A subclass names what changes `in_place`. A change of any other argument starts a new run."""
 
     wait: bool = arg(
@@ -37,17 +37,18 @@ class Run(Importable):
         default=False,
         local=True,
     )
-    id: str = output("The run's id.", stable=True)
+    id: str = output("The run's id.", use_state_for_unknown=True)
     request_id: str | None = output(
-        "A unique value that marks the request which started the run. Null for an imported run.", stable=True
+        "A unique value that marks the request which started the run. Null for an imported run.",
+        use_state_for_unknown=True,
     )
     interrupted: bool | None = output(
-        "True if the apply that started the run ended without learning its outcome.", stable=True
+        "True if the apply that started the run ended without learning its outcome.", use_state_for_unknown=True
     )
 
 
 def inputs(run: Run) -> list[str]:
-    return [name for name, each in fields(run).items() if each.field.replace]
+    return [name for name, each in fields(run).items() if each.field.requires_replace]
 
 
 def outputs(run: Run) -> list[str]:

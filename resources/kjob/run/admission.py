@@ -5,8 +5,8 @@ import re
 from fractions import Fraction
 
 from resources.clients.kube import CLUSTER_QUEUE, LOCAL_QUEUE, Kube, Object, condition, why
-from resources.common import quantity
-from tfplugin import CallError, Problem
+from resources.common.kube import quantity
+from tfplugin import ApiError, ProviderError
 
 _NAME = r"([a-z0-9](?:[a-z0-9.-]*[a-z0-9])?)"
 _QUEUE = rf"(Local|Cluster)Queue {_NAME} (doesn't exist|not found|is terminating or missing|is inactive|is stopped)"
@@ -53,7 +53,7 @@ def confirmed(kube: Kube, namespace: str, message: str) -> str:
     kind, scope = (LOCAL_QUEUE, namespace) if named[1] == "Local" else (CLUSTER_QUEUE, None)
     try:
         queue = kube.find(kind, scope, named[2])
-    except CallError as error:
+    except ApiError as error:
         if error.status == 403 and named[3] != "is inactive":
             return message
         raise
@@ -75,7 +75,7 @@ def _too_large(pod_set: Object, amounts: str) -> bool:
     """Kueue may admit as few as `minCount` Pods, as for an array, but its message gives the request of all of them."""
     if not pod_set.get("minCount"):
         return True
-    with contextlib.suppress(Problem, ValueError):
+    with contextlib.suppress(ProviderError, ValueError):
         *others, wanted, most = (Fraction(quantity.parse(each)) for each in re.findall(r"\d[\w.]*", amounts))
         return bool(sum(others) + wanted * pod_set["minCount"] / pod_set["count"] > most)
     return False

@@ -11,7 +11,7 @@ from resources.kjob.run import sizes, values
 from resources.kjob.run.flags import MODES_OF, REPLICAS, Flags, check_mode, given
 from resources.kjob.run.slurm import objects
 from resources.kjob.run.slurm.allocation import Allocation
-from tfplugin import Problem, fields
+from tfplugin import ProviderError, fields
 
 PROFILE_LABEL = "kjobctl.x-k8s.io/profile"
 MODE_LABEL = "kjobctl.x-k8s.io/mode"
@@ -79,7 +79,7 @@ def build(
         metadata.get("labels", {}).pop(QUEUE_LABEL, None)
     for pod in _pods(root):
         if not pod.get("spec", {}).get("containers"):
-            raise Problem(f"The template {mode['template']} has a Pod with no container.", "Add one to it.")
+            raise ProviderError(f"The template {mode['template']} has a Pod with no container.", "Add one to it.")
         _furnish(pod, flags, launch, bundles)
 
     own = {PROFILE_LABEL: flags.profile, MODE_LABEL: flags.mode}
@@ -101,8 +101,8 @@ def build(
 def _supported(profile: Object, flags: Flags) -> Object:
     modes: dict[str, Object] = {each["name"]: each for each in profile.get("supportedModes", [])}
     if flags.mode not in modes:
-        cure = f"It supports: {', '.join(modes) or 'none'}."
-        raise Problem(f"The profile {flags.profile} does not support the mode {flags.mode}.", cure, at="mode")
+        hint = f"It supports: {', '.join(modes) or 'none'}."
+        raise ProviderError(f"The profile {flags.profile} does not support the mode {flags.mode}.", hint, at="mode")
     return modes[flags.mode]
 
 
@@ -111,10 +111,10 @@ def _check_required(required: list[str], flags: Flags, asked: Allocation | None)
         name = flag.replace("-", "_")
         if name not in fields(flags) or flags.mode not in MODES_OF.get(name, (flags.mode,)):
             cause = f"The profile {flags.profile} requires {flag}, which the mode {flags.mode} does not take."
-            raise Problem(cause, "Remove it from the profile's required flags.", at="profile")
+            raise ProviderError(cause, "Remove it from the profile's required flags.", at="profile")
         if not given(flags, name) and not (asked and {"localqueue": "partition"}.get(flag, flag) in asked.options):
-            cure = f"Set {name}{', or its #SBATCH directive if it has one' if asked else ''}."
-            raise Problem(f"The profile {flags.profile} requires {name} in the mode {flags.mode}.", cure, at=name)
+            hint = f"Set {name}{', or its #SBATCH directive if it has one' if asked else ''}."
+            raise ProviderError(f"The profile {flags.profile} requires {name} in the mode {flags.mode}.", hint, at=name)
 
 
 def _kueue_labels(flags: Flags, asked: Allocation | None) -> dict[str, str]:
@@ -185,6 +185,6 @@ def _override_ray(root: Object, flags: Flags) -> None:
     for flag, key in REPLICAS.items():
         for name, number in (getattr(flags, flag) or {}).items():
             if name not in groups:
-                cure = f"Its groups are: {', '.join(groups) or 'none'}."
-                raise Problem(f"The template has no worker group {name[:80]!r}.", cure, at=flag)
+                hint = f"Its groups are: {', '.join(groups) or 'none'}."
+                raise ProviderError(f"The template has no worker group {name[:80]!r}.", hint, at=flag)
             groups[name][key] = number

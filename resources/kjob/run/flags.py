@@ -5,10 +5,10 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from resources.common.documents import clean
-from resources.common.kube_names import valid_annotations, valid_labels
+from resources.common.kube.names import valid_annotations, valid_labels
 from resources.kjob.run import sizes, values
 from resources.kjob.run.slurm import directives, options
-from tfplugin import Model, Problem, arg, between, distinct, matches, seconds
+from tfplugin import Model, ProviderError, arg, between, distinct, matches, seconds
 
 Mode = Literal["Interactive", "Job", "RayJob", "RayCluster", "Slurm"]
 
@@ -34,16 +34,21 @@ MODES_OF: dict[str, tuple[Mode, ...]] = {
 
 def _parsed(doc: str, parse: Callable[[str], object]) -> Any:
     """Optional text whose spelling does not matter, so that tidying it starts no run."""
-    return arg(doc, default=None, check=lambda text: text and parse(text), same=lambda a, b: parse(a) == parse(b))
+    return arg(
+        doc,
+        default=None,
+        validator=lambda text: text and parse(text),
+        semantic_equals=lambda a, b: parse(a) == parse(b),
+    )
 
 
 def _size(doc: str) -> Any:
-    return arg(doc, default=None, check=lambda text: text and values.mebibytes(text), same=_same_size)
+    return arg(doc, default=None, validator=lambda text: text and values.mebibytes(text), semantic_equals=_same_size)
 
 
 def _same_size(first: str, second: str) -> bool:
     """Or the same as quantities: a stored "4G" may stand for a configured "4000M"."""
-    with contextlib.suppress(Problem):
+    with contextlib.suppress(ProviderError):
         if first[-1:].isalpha() and values.amount(first.upper()).value == values.amount(second.upper()).value:
             return True
     return values.mebibytes(first) == values.mebibytes(second)
@@ -56,7 +61,7 @@ def _node_labels(by_name: dict[str, dict[str, str]]) -> None:
 
 
 def _sizes(doc: str) -> Any:
-    return arg(doc, default=None, check=sizes.parse, same=lambda a, b: sizes.parse(a) == sizes.parse(b))
+    return arg(doc, default=None, validator=sizes.parse, semantic_equals=lambda a, b: sizes.parse(a) == sizes.parse(b))
 
 
 def _counts(groups: dict[str, int]) -> None:
@@ -65,7 +70,7 @@ def _counts(groups: dict[str, int]) -> None:
 
 
 class Flags(Model):
-    profile: str = arg("The application profile, in the run's namespace.", check=values.label_name)
+    profile: str = arg("The application profile, in the run's namespace.", validator=values.label_name)
     mode: Mode = arg("What to launch. The profile must support it.")
 
     localqueue: str | None = _parsed("The Kueue LocalQueue that admits the run.", values.label_name)
@@ -78,10 +83,10 @@ class Flags(Model):
     skip_localqueue_validation: bool = arg("Do not check that the queue exists.", default=False, local=True)
     skip_priority_validation: bool = arg("Do not check that the priority class exists.", default=False, local=True)
     pod_template_label: dict[str, str] | None = arg(
-        "Labels for the run's Pods, added to the template's.", default=None, check=valid_labels
+        "Labels for the run's Pods, added to the template's.", default=None, validator=valid_labels
     )
     pod_template_annotation: dict[str, str] | None = arg(
-        "Annotations for the run's Pods, added to the template's.", default=None, check=valid_annotations
+        "Annotations for the run's Pods, added to the template's.", default=None, validator=valid_annotations
     )
 
     cmd: list[str] | None = arg(
@@ -93,28 +98,34 @@ class Flags(Model):
         '`{ cpu = "500m", "nvidia.com/gpu" = "2" }`. For a device or huge pages it sets the limit too. Any other '
         "limit in the template is raised if it is below the request."
     )
-    parallelism: int | None = arg("Job: how many Pods run at once.", default=None, check=between(0, _INT32))
-    completions: int | None = arg("Job: how many Pods must succeed.", default=None, check=between(0, _INT32))
+    parallelism: int | None = arg("Job: how many Pods run at once.", default=None, validator=between(0, _INT32))
+    completions: int | None = arg("Job: how many Pods must succeed.", default=None, validator=between(0, _INT32))
 
-    replicas: dict[str, int] | None = arg("Ray modes: workers, by group name.", default=None, check=_counts)
-    min_replicas: dict[str, int] | None = arg("Ray modes: fewest workers, by group name.", default=None, check=_counts)
-    max_replicas: dict[str, int] | None = arg("Ray modes: most workers, by group name.", default=None, check=_counts)
+    replicas: dict[str, int] | None = arg("Ray modes: workers, by group name.", default=None, validator=_counts)
+    min_replicas: dict[str, int] | None = arg(
+        "Ray modes: fewest workers, by group name.", default=None, validator=_counts
+    )
+    max_replicas: dict[str, int] | None = arg(
+        "Ray modes: most workers, by group name.", default=None, validator=_counts
+    )
     raycluster: str | None = _parsed("RayJob: an existing RayCluster to run on.", values.label_name)
 
     script: str | None = arg(
         "Slurm: the text of an sbatch script, of up to 512 KiB. An argument overrides the directive of its name.",
         default=None,
-        check=directives.check_text,
-        same=lambda a, b: clean(a).lstrip("\n").rstrip() == clean(b).lstrip("\n").rstrip(),
+        validator=directives.check_text,
+        semantic_equals=lambda a, b: clean(a).lstrip("\n").rstrip() == clean(b).lstrip("\n").rstrip(),
     )
     array: str | None = _parsed(
         "Slurm: up to 10,000 indexes, such as `0,6,16-32` or `1-9:2`. All run at once, or N at a time with `%N`.",
         values.array,
     )
-    nodes: int | None = arg("Slurm: the number of Pods.", default=None, check=between(1, values.MAX_PODS))
-    ntasks: int | None = arg("Slurm: the number of tasks that srun starts.", default=None, check=between(1))
+    nodes: int | None = arg("Slurm: the number of Pods.", default=None, validator=between(1, values.MAX_PODS))
+    ntasks: int | None = arg("Slurm: the number of tasks that srun starts.", default=None, validator=between(1))
     ntasks_per_node: int | None = arg(
-        "Slurm: tasks in each Pod; with `ntasks`, the most.", default=None, check=between(1, values.MAX_TASKS_PER_NODE)
+        "Slurm: tasks in each Pod; with `ntasks`, the most.",
+        default=None,
+        validator=between(1, values.MAX_TASKS_PER_NODE),
     )
     cpus_per_task: str | None = _parsed("Slurm: each task's CPUs, such as `4` or `500m`. Default: 1.", values.cpus)
     gpus_per_task: str | None = _parsed(
@@ -129,7 +140,7 @@ class Flags(Model):
         "Slurm: for a GPU type or a feature of `--constraint`, the labels of the nodes that have it, as in "
         '`{ a100 = { "nvidia.com/gpu.product" = "NVIDIA-A100-SXM4-80GB" } }`.',
         default=None,
-        check=_node_labels,
+        validator=_node_labels,
     )
     node_resources: dict[str, str] | None = _sizes(
         "Slurm: what one node can give a Pod, for a script with `--exclusive` or `--mem=0`, as in "
@@ -156,16 +167,16 @@ class Flags(Model):
     init_image: str | None = arg(
         f"Slurm: the image of the init container, which needs a POSIX shell. Default: `{INIT_IMAGE}`.",
         default=None,
-        implied=INIT_IMAGE,
-        check=matches(r"\S*", "an image's name, with no spaces"),
+        null_means=INIT_IMAGE,
+        validator=matches(r"\S*", "an image's name, with no spaces"),
     )
-    first_node_ip: bool | None = arg("Slurm: set `SLURM_JOB_FIRST_NODE_IP`.", default=None, implied=False)
+    first_node_ip: bool | None = arg("Slurm: set `SLURM_JOB_FIRST_NODE_IP`.", default=None, null_means=False)
     first_node_ip_timeout: str | None = arg(
         "Slurm: how long a Pod waits for the first node's address. Default: `1m`.",
         default=None,
-        implied="1m",
-        check=seconds,
-        same=lambda a, b: seconds(a) == seconds(b),
+        null_means="1m",
+        validator=seconds,
+        semantic_equals=lambda a, b: seconds(a) == seconds(b),
     )
     ignore_unknown_flags: bool | None = arg(
         "Slurm: warn about a directive that sbatch does not have either, instead of refusing it.",
@@ -189,8 +200,8 @@ def given(flags: Flags, name: str) -> bool:
 def check_mode(flags: Flags) -> None:
     for name, modes in MODES_OF.items():
         if flags.mode not in modes and given(flags, name):
-            raise Problem(f"The mode {flags.mode} does not take it.", f"It is for {', '.join(modes)}.", at=name)
+            raise ProviderError(f"The mode {flags.mode} does not take it.", f"It is for {', '.join(modes)}.", at=name)
     for name in ("localqueue", *REPLICAS):
         if flags.raycluster and given(flags, name):
-            cure = "The existing cluster has its own queue and workers. Remove one of the two."
-            raise Problem("It cannot be set together with raycluster.", cure, at=name)
+            hint = "The existing cluster has its own queue and workers. Remove one of the two."
+            raise ProviderError("It cannot be set together with raycluster.", hint, at=name)

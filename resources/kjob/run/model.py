@@ -1,11 +1,11 @@
 """The arguments and outputs of muster_kjob_run."""
 
-from resources.common.kube_metadata import Namespaced
+from resources.common.kube.metadata import NamespacedModel
 from resources.common.runs.model import Run
 from resources.kjob.run import build
 from resources.kjob.run.flags import Flags, check_mode
 from resources.kjob.run.slurm.allocation import Allocation
-from tfplugin import Key, Problem, arg, output, rule, seconds
+from tfplugin import Key, ProviderError, arg, config_validator, output, seconds
 
 REQUEST_ANNOTATION = "muster/request-id"
 MARK_LABEL = "muster/unrecorded"
@@ -19,7 +19,7 @@ _NEVER_IMPORTED = {
 }
 
 
-class KjobRun(Run, Namespaced, Flags, in_place=IN_PLACE, docs=_NEVER_IMPORTED):
+class KjobRun(Run, NamespacedModel, Flags, in_place=IN_PLACE, docs=_NEVER_IMPORTED):
     """One launch from a kjob application profile, as `kjobctl create` makes it: an interactive Pod, a Job,
     a RayJob, a RayCluster or an sbatch script.
 
@@ -46,11 +46,11 @@ class KjobRun(Run, Namespaced, Flags, in_place=IN_PLACE, docs=_NEVER_IMPORTED):
         "be pulled, its Pods are refused or Kueue can never admit it. Waiting for quota, for a node or in a stopped "
         "queue does not count.",
         default="10m",
-        check=seconds,
+        validator=seconds,
         local=True,
     )
-    id: str = output("Its namespace and name, as `NAMESPACE/NAME`.", stable=True)
-    name: str = output("The name of the Pod, Job, RayJob or RayCluster.", stable=True)
+    id: str = output("Its namespace and name, as `NAMESPACE/NAME`.", use_state_for_unknown=True)
+    name: str = output("The name of the Pod, Job, RayJob or RayCluster.", use_state_for_unknown=True)
     status: str | None = output(
         "`Suspended` (as while Kueue holds it), `Pending`, `Running`, `Ready`, `Succeeded`, `Failed`, `Stopping`, "
         "or `Deleted` if it went before it was seen to end."
@@ -59,7 +59,9 @@ class KjobRun(Run, Namespaced, Flags, in_place=IN_PLACE, docs=_NEVER_IMPORTED):
     pending_reason: str | None = output(
         "Why the run, or a Pod of it, has not started: as Kueue, the scheduler or a controller says. Otherwise null."
     )
-    slurm_job_id: int | None = output("Slurm: `SLURM_JOB_ID`; for an array, `SLURM_ARRAY_JOB_ID`.", stable=True)
+    slurm_job_id: int | None = output(
+        "Slurm: `SLURM_JOB_ID`; for an array, `SLURM_ARRAY_JOB_ID`.", use_state_for_unknown=True
+    )
     logs: str | None = output(
         "The last 100 lines, and at most 16,000 characters, of one Pod's log, read when the run is first seen "
         "to be ready or to have ended. Null if there is none. Plans hide it; the error of a failed run shows it.",
@@ -67,17 +69,17 @@ class KjobRun(Run, Namespaced, Flags, in_place=IN_PLACE, docs=_NEVER_IMPORTED):
         masked=False,
     )
 
-    @rule
+    @config_validator
     def flags_fit_the_mode(self) -> None:
         check_mode(self)
 
-    @rule
+    @config_validator
     def slurm_request_is_sound(self) -> None:
         """With `ignore_unknown_flags`, a stored run may have any directive. A new one's are checked in its plan."""
         if self.mode == "Slurm" and not (self.ignore_unknown_flags and self.script):
             Allocation(self)
 
-    @rule
+    @config_validator
     def own_keys_are_left_alone(self) -> None:
         reserved = (
             ("labels", build.PROFILE_LABEL, "Set profile instead."),
@@ -88,6 +90,6 @@ class KjobRun(Run, Namespaced, Flags, in_place=IN_PLACE, docs=_NEVER_IMPORTED):
             ("labels", MARK_LABEL, "Remove it."),
             ("annotations", REQUEST_ANNOTATION, "Remove it."),
         )
-        for field, key, cure in reserved:
+        for field, key, hint in reserved:
             if key in (getattr(self, field) or {}):
-                raise Problem("The provider sets this key.", cure, at=(field, Key(key)))
+                raise ProviderError("The provider sets this key.", hint, at=(field, Key(key)))

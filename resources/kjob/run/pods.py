@@ -6,7 +6,7 @@ from resources.clients.kube import EVENT, POD, WORKLOAD, Kind, Kube, NoSuchKind,
 from resources.kjob.run import status
 from resources.kjob.run.model import KjobRun
 from resources.kjob.run.slurm.objects import SCRIPTS
-from tfplugin import CallError, Cancelled, Operation, Problem, log
+from tfplugin import ApiError, Cancelled, Operation, ProviderError, log
 
 LOG_LINES, LOG_CHARACTERS = 100, 16_000
 RETRY_SECONDS = 5
@@ -30,7 +30,7 @@ class Pods:
         self.kube, self._ctx, self._run = kube, ctx, run
         self.blind = False
         """A list has failed, so an empty one proves nothing."""
-        self.denied: dict[Kind, CallError] = {}
+        self.denied: dict[Kind, ApiError] = {}
 
     def of(self, root: Object, *, sample: bool = False) -> list[Object]:
         """For a RayJob, those of the Job that submits it, which carry the driver's output."""
@@ -83,7 +83,7 @@ class Pods:
             return self._ctx.retry(
                 lambda: self.kube.log(self._run.namespace, pod, container, lines=LOG_LINES), seconds=RETRY_SECONDS
             )
-        except (Problem, Cancelled) as error:
+        except (ProviderError, Cancelled) as error:
             log.info("could not read the log of %s: %s", pod, error)
             return ""
 
@@ -102,9 +102,9 @@ class Pods:
             return self._ctx.retry(call, seconds=RETRY_SECONDS)
         except NoSuchKind:
             return []
-        except (Problem, Cancelled) as error:
+        except (ProviderError, Cancelled) as error:
             log.info("could not list the %s of %s: %s", kind.plural, self._run.id, error)
             self.blind = True
-            if isinstance(error, CallError) and error.status == 403:
+            if isinstance(error, ApiError) and error.status == 403:
                 self.denied[kind] = error
             return []

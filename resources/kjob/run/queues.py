@@ -2,7 +2,7 @@
 
 from resources.clients.kube import LOCAL_QUEUE, PRIORITY_CLASS, Kind, Kube, NoSuchKind
 from resources.kjob.run.model import KjobRun
-from tfplugin import CallError, Problem
+from tfplugin import ApiError, ProviderError
 
 MAX_CHOICES = 20
 
@@ -25,12 +25,12 @@ def _first(kube: Kube, kind: Kind, namespace: str | None, names: list[str], flag
         found = next((name for name in names if kube.find(kind, namespace, name)), None)
     except NoSuchKind:
         cause = f"The cluster has no {kind.name} kind for {names[0]}: Kueue is not installed."
-        raise Problem(cause, f"Install it, or {skip}", at=flag) from None
-    except CallError as error:
+        raise ProviderError(cause, f"Install it, or {skip}", at=flag) from None
+    except ApiError as error:
         if error.status != 403:
             raise
-        raise Problem(error.summary, f"To launch without this check, {skip}", at=flag) from None
+        raise ProviderError(error.summary, f"To launch without this check, {skip}", at=flag) from None
     if found is None:
         cause = f"There is no {kind.label(namespace, ' or '.join(names))}."
-        raise Problem(cause, f"Create it, {other}, or {skip}", at=flag)
+        raise ProviderError(cause, f"Create it, {other}, or {skip}", at=flag)
     return found

@@ -6,12 +6,12 @@ from resources.clients.kube import POD, WORKLOAD, Kind, Kube, NoSuchKind, Object
 from resources.kjob.run import status
 from resources.kjob.run.build import QUEUE_LABEL
 from resources.kjob.run.model import KjobRun
-from tfplugin import CallError, Context, Problem
+from tfplugin import ApiError, Context, ProviderError
 
 
 def require(ctx: Context[KjobRun], kube: Kube, run: KjobRun, root: Object) -> None:
     """Before a run starts: refuse a wait with no time limit that could not see the run get stuck."""
-    if not run.wait or ctx.verb in ctx.chosen_timeouts:
+    if not run.wait or ctx.verb in ctx.configured_timeouts:
         return
     queued = QUEUE_LABEL in root["metadata"]["labels"] or status.is_held(root)
     for kind in (POD, WORKLOAD) if queued else (POD,):
@@ -19,11 +19,11 @@ def require(ctx: Context[KjobRun], kube: Kube, run: KjobRun, root: Object) -> No
             kube.list(kind, run.namespace, limit=1)
         except NoSuchKind:
             pass
-        except CallError as error:
+        except ApiError as error:
             if error.status != 403:
                 raise
-            cause = f"The run was not started, because it could not be watched: {error.message}"
-            raise Problem(cause, advice(ctx, "list", kind)) from None
+            cause = f"The run was not started, because it could not be watched: {error.api_message}"
+            raise ProviderError(cause, advice(ctx, "list", kind)) from None
 
 
 def is_unlimited(ctx: Context[KjobRun]) -> bool:

@@ -4,7 +4,7 @@ from fractions import Fraction
 
 from resources.clients.kube import Object
 from resources.kjob.run.values import Amount, amount
-from tfplugin import Problem
+from tfplugin import ProviderError
 
 PLAIN = ("cpu", "memory", "ephemeral-storage")
 """A limit may exceed the request only for these. For devices and huge pages the two must be equal."""
@@ -15,10 +15,10 @@ def parse(written: dict[str, str]) -> dict[str, Fraction]:
     sizes = {name: amount(text).value for name, text in written.items()}
     for name, size in sizes.items():
         if "/" not in name and name not in PLAIN and not name.startswith("hugepages-"):
-            cure = f"Use {', '.join(PLAIN)}, hugepages-SIZE, or a device's full name, such as nvidia.com/gpu."
-            raise Problem(f"{name[:80]!r} is not a resource of Kubernetes.", cure)
+            hint = f"Use {', '.join(PLAIN)}, hugepages-SIZE, or a device's full name, such as nvidia.com/gpu."
+            raise ProviderError(f"{name[:80]!r} is not a resource of Kubernetes.", hint)
         if "/" in name and size.denominator != 1:
-            raise Problem(f"Kubernetes cannot give a container part of a {name[:80]}.", "Use a whole number.")
+            raise ProviderError(f"Kubernetes cannot give a container part of a {name[:80]}.", "Use a whole number.")
     return sizes
 
 

@@ -4,7 +4,7 @@ from resources.common.runs.action import RunAction
 from resources.kjob.run import values
 from resources.kjob.run.handler import KjobRunResource
 from resources.kjob.run.model import KjobRun
-from tfplugin import Problem, arg, rule
+from tfplugin import ProviderError, arg, config_validator
 
 
 class Start(KjobRun):
@@ -27,19 +27,19 @@ class Start(KjobRun):
         local=True,
     )
 
-    @rule
+    @config_validator
     def ends_by_itself(self) -> None:
         if self.mode in ("Interactive", "RayCluster") and not values.time_limit(self.time or "0"):
-            raise Problem(
+            raise ProviderError(
                 f"A run in the mode {self.mode} never ends by itself, and no destroy ends what an action starts.",
                 "Set time, or use the resource muster_kjob_run.",
                 at="time",
             )
 
-    @rule
+    @config_validator
     def its_limit_can_be_kept(self) -> None:
         if self.raycluster and values.time_limit(self.time or "0") and not self.wait:
-            raise Problem(
+            raise ProviderError(
                 "On a shared raycluster, work stops at its time limit only if someone waits and then deletes the job.",
                 "Remove wait = false, or use the resource muster_kjob_run.",
                 at="wait",

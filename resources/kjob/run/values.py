@@ -6,8 +6,8 @@ from decimal import Decimal
 from fractions import Fraction
 from typing import NamedTuple
 
-from resources.common import quantity
-from tfplugin import Problem
+from resources.common.kube import quantity
+from tfplugin import ProviderError
 
 MAX_PODS = 10_000
 """Tasks of an array, or nodes of a job."""
@@ -49,13 +49,13 @@ class Amount(NamedTuple):
 def amount(text: str) -> Amount:
     """A Kubernetes quantity."""
     if not 0 <= (value := quantity.parse(text)) < 2**63:
-        raise Problem(f"{text[:80]!r} is out of range.", "Use zero or more, and less than 8Ei.")
+        raise ProviderError(f"{text[:80]!r} is out of range.", "Use zero or more, and less than 8Ei.")
     return Amount(Fraction(value), quantity.is_binary(text))
 
 
 def cpus(text: str) -> Amount:
     if not (found := amount(text)).value:
-        raise Problem("A task cannot have no CPU.", 'Use a number above zero, such as "4" or "500m".')
+        raise ProviderError("A task cannot have no CPU.", 'Use a number above zero, such as "4" or "500m".')
     return found
 
 
@@ -63,7 +63,9 @@ def mebibytes(text: str) -> int:
     """Slurm's units are binary, and a bare number is MiB."""
     found = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]{1,9})?) ?(?:([KMGTP])I?B?)?", text.strip().upper())
     if not found:
-        raise Problem(f"{text[:80]!r} is not a size.", 'Write a size such as "4G", or a number of MiB such as "4000".')
+        raise ProviderError(
+            f"{text[:80]!r} is not a size.", 'Write a size such as "4G", or a number of MiB such as "4000".'
+        )
     return math.ceil(Fraction(found[1]) * (1 << 10 * "KMGTP".index(found[2] or "M")) / 1024)
 
 
@@ -77,12 +79,12 @@ def gres(text: str) -> Devices:
     found: Devices = {}
     for item in (each.strip() for each in text.split(",")):
         if not (part := re.fullmatch(_DEVICE, item, re.ASCII)):
-            cure = f'Write a count, perhaps after a type or a Kubernetes resource: "a100:2", "{DEFAULT_GPU}:2".'
-            raise Problem(f"{item[:80]!r} is not a number of devices.", cure)
+            hint = f'Write a count, perhaps after a type or a Kubernetes resource: "a100:2", "{DEFAULT_GPU}:2".'
+            raise ProviderError(f"{item[:80]!r} is not a number of devices.", hint)
         name, kind, number = part.groups()
         if name.lower() not in ("gpu", "none") and "/" not in name:
-            cure = 'Name the Kubernetes resource, in the directive or in the argument gres: "gpu:1,example.com/fpga:1".'
-            raise Problem(f"The cluster cannot know {name[:80]!r}, which is a resource of one Slurm site.", cure)
+            hint = 'Name the Kubernetes resource, in the directive or in the argument gres: "gpu:1,example.com/fpga:1".'
+            raise ProviderError(f"The cluster cannot know {name[:80]!r}, which is a resource of one Slurm site.", hint)
         if name.lower() != "none":
             found[name if "/" in name else GPU, kind or ""] = int(number or 1)
     return {key: number for key, number in found.items() if number}
@@ -91,20 +93,20 @@ def gres(text: str) -> Devices:
 def signal(text: str) -> Signal:
     found = re.fullmatch(r"(?:([BR]{1,2}):)?(?:SIG)?([A-Z0-9]{1,5})(?:@([0-9]{1,5}))?", text.strip().upper())
     if not found or not (found[2] in _SIGNALS or (found[2].isdigit() and 0 < int(found[2]) < 65)):
-        raise Problem(f"{text[:80]!r} is not a signal.", 'Write [B:]NAME[@SECONDS], such as "B:USR1@120".')
+        raise ProviderError(f"{text[:80]!r} is not a signal.", 'Write [B:]NAME[@SECONDS], such as "B:USR1@120".')
     return Signal(found[2].lstrip("0"), int(found[3] or 60), "B" in (found[1] or ""))
 
 
 def count(text: str) -> int:
     if not re.fullmatch(_NUMBER, text.strip()) or not int(text.strip()):
-        raise Problem(f"{text[:80]!r} is not a count.", "Use a whole number of at least 1.")
+        raise ProviderError(f"{text[:80]!r} is not a count.", "Use a whole number of at least 1.")
     return int(text.strip())
 
 
 def node_range(text: str) -> tuple[int, int]:
     low, *high = map(count, text.split("-", 1))
     if high and high[0] < low:
-        raise Problem(f"The range {text[:80]!r} runs backwards.", "Put the smaller number first.")
+        raise ProviderError(f"The range {text[:80]!r} runs backwards.", "Put the smaller number first.")
     return low, max([low, *high])
 
 
@@ -120,22 +122,22 @@ def host_count(text: str) -> int:
 def array(text: str) -> Array:
     form = 'Write indexes and ranges, then perhaps a limit: "0,6,16-32", "1-9:2" or "0-99%4".'
     items, limited, limit = text.strip().removeprefix("[").replace("]", "", 1).partition("%")
-    too_many = Problem("The array has too many tasks.", f"The limit is {MAX_PODS:,}. Give each task more to do.")
+    too_many = ProviderError("The array has too many tasks.", f"The limit is {MAX_PODS:,}. Give each task more to do.")
     if items.count(",") >= MAX_PODS:
         raise too_many
     ranges = []
     for item in items.split(","):
         if not (found := re.fullmatch(f"{_NUMBER}(?:-{_NUMBER}(?::{_NUMBER})?)?", item.strip())):
-            raise Problem(f"{item[:80]!r} is not an array index or range.", form)
+            raise ProviderError(f"{item[:80]!r} is not an array index or range.", form)
         first, last, step = int(found[1]), int(found[2] or found[1]), int(found[3] or 1)
         if last < first or not step:
-            raise Problem(f"The range {item.strip()!r} holds no index.", "Count upwards, in steps of at least 1.")
+            raise ProviderError(f"The range {item.strip()!r} holds no index.", "Count upwards, in steps of at least 1.")
         ranges.append(range(first, last + 1, step))
     if sum(map(len, ranges)) > MAX_PODS:
         raise too_many
     indexes = sorted({index for each in ranges for index in each})
     if indexes[-1] > MAX_INDEX:
-        raise Problem(f"The array index {indexes[-1]} is too large.", f"The limit is {MAX_INDEX:,}.")
+        raise ProviderError(f"The array index {indexes[-1]} is too large.", f"The limit is {MAX_INDEX:,}.")
     at_once = count(limit) if limited and limit.strip() != "0" else None
     return Array(indexes, ranges[0].step if len(ranges) == 1 else 1, at_once)
 
@@ -147,19 +149,19 @@ def time_limit(text: str) -> int:
     days_alone = re.sub(f"^{_NUMBER}-$", r"\1-0", text.strip())
     found = re.fullmatch(f"(?:{_NUMBER}-)?{_NUMBER}(?::{_NUMBER})?(?::{_NUMBER})?", days_alone)
     if not found:
-        cure = 'Write M, M:S, H:M:S, D-H, D-H:M or D-H:M:S, such as "90" or "1:30:00"; or UNLIMITED.'
-        raise Problem(f"{text[:80]!r} is not a time limit.", cure)
+        hint = 'Write M, M:S, H:M:S, D-H, D-H:M or D-H:M:S, such as "90" or "1:30:00"; or UNLIMITED.'
+        raise ProviderError(f"{text[:80]!r} is not a time limit.", hint)
     units = (86400, 3600, 60, 1) if found[1] or found[4] else (0, 60, 1, 0)
     if (total := sum(int(part or 0) * unit for part, unit in zip(found.groups(), units, strict=True))) >= 2**31:
-        raise Problem(f"The time limit {text.strip()!r} is too long.", "Use UNLIMITED.")
+        raise ProviderError(f"The time limit {text.strip()!r} is too long.", "Use UNLIMITED.")
     return total
 
 
 def label_name(text: str) -> str:
     """The name of an object that is also the value of a label."""
     if len(text) > 63 or not re.fullmatch(r"[a-z0-9]([a-z0-9.-]*[a-z0-9])?", text):
-        cure = "Use one name of up to 63 lower-case letters, digits, hyphens and dots."
-        raise Problem(f"{text[:80]!r} is not a name in Kubernetes.", cure)
+        hint = "Use one name of up to 63 lower-case letters, digits, hyphens and dots."
+        raise ProviderError(f"{text[:80]!r} is not a name in Kubernetes.", hint)
     return text
 
 
@@ -168,11 +170,11 @@ def queues(text: str) -> dict[str, str]:
     names = [each.strip() for each in text.split(",") if each.strip()]
     try:
         return {label_name(name.lower().replace("_", "-")): name for name in names}
-    except Problem as problem:
-        raise Problem(problem.summary, "Set localqueue, which overrides it.") from None
+    except ProviderError as problem:
+        raise ProviderError(problem.summary, "Set localqueue, which overrides it.") from None
 
 
 def one_line(text: str) -> str:
     if len(text) > 4096 or re.search(r"[\x00-\x1f]", text):
-        raise Problem("It is too long, or holds a control character.", "Use one line of up to 4,096 characters.")
+        raise ProviderError("It is too long, or holds a control character.", "Use one line of up to 4,096 characters.")
     return text

@@ -9,7 +9,7 @@ from resources.kjob.run.build import QUEUE_LABEL
 from resources.kjob.run.model import KjobRun
 from resources.kjob.run.pods import Evidence, Pods
 from resources.kjob.run.status import Blockage, Status
-from tfplugin import Blind, CallError, Context, seconds
+from tfplugin import ApiError, Context, PollingError, seconds
 
 _WHOLE_RUN, _REJECTED, _NO_WORKLOAD, _UNEXPLAINED = "whole run", "rejected", "no Workload", "unexplained"
 """Keys of the blockages that are not a container's."""
@@ -114,7 +114,7 @@ class Watch:
         if key == _REJECTED:
             try:
                 cause = admission.confirmed(view.kube, meta["namespace"], found.cause)
-            except CallError as error:
+            except ApiError as error:
                 if error.status != 403:
                     raise
                 _cannot_tell(ctx, found, "get", CLUSTER_QUEUE, error)
@@ -143,7 +143,7 @@ def _has_mounted(pod: Object) -> bool:
     return held.get("phase") != "Pending" or bool(condition(held, "PodReadyToStartContainers", "True"))
 
 
-def _cannot_tell(ctx: Context[KjobRun], found: Blockage, verb: str, kind: Kind, error: CallError) -> None:
+def _cannot_tell(ctx: Context[KjobRun], found: Blockage, verb: str, kind: Kind, error: ApiError) -> None:
     if rights.is_unlimited(ctx):
-        summary = f"The run has not started ({found.cause}), and the reason could not be read: {error.message}"
-        raise Blind(summary, rights.advice(ctx, verb, kind))
+        summary = f"The run has not started ({found.cause}), and the reason could not be read: {error.api_message}"
+        raise PollingError(summary, rights.advice(ctx, verb, kind))

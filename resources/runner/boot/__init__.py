@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from resources.runner.clouds import Backend, Boot, Spec
-from tfplugin import hide
+from tfplugin import register_secret
 
 CML_VERSION = "0.20.6"
 SLACK_SECONDS = 60
@@ -63,7 +63,7 @@ def for_runner(launch: Launch, cloud: Backend, spec: Spec, keys: Mapping[str, st
         "MUSTER_PRE_INSTALL_SCRIPT": _encoded(early),
         "MUSTER_STARTUP_SCRIPT": _encoded(late),
     }
-    hide(secrets["MUSTER_CREDENTIAL"])  # a cloud may quote the user data that it refuses
+    register_secret(secrets["MUSTER_CREDENTIAL"])  # a cloud may quote the user data that it refuses
     # Before 0.20.1, CML passes every variable on to its jobs. Which CML an image has is not known.
     hides_token = not cloud.container and (cml_release(launch.cml_version) or ()) >= (0, 20, 1)
     settings = {
@@ -155,7 +155,7 @@ def _removal(cloud: Backend, spec: Spec, keys: Mapping[str, str], lifetime: int)
     exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in keys.items())
     teardown = _encoded((exports + cloud.teardown(spec)).encode())
     if keys:
-        hide(teardown)
+        register_secret(teardown)
     return {
         "MUSTER_TEARDOWN": teardown,
         "MUSTER_REMOVAL_SECONDS": "" if cloud.removal_seconds is None else str(cloud.removal_seconds),

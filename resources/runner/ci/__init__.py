@@ -4,7 +4,7 @@ import importlib
 import re
 from typing import TYPE_CHECKING
 
-from tfplugin import Operation, Problem
+from tfplugin import Operation, ProviderError
 
 if TYPE_CHECKING:
     from resources.clients import Clients
@@ -20,7 +20,7 @@ _SERVICES = {"github": "GitHub", "gitlab": "GitLab", "bitbucket": "Bitbucket"}
 def address(repo: str) -> str:
     """The repository's address without credentials, `.git` or a last slash."""
     if not (parts := re.fullmatch(_ADDRESS, repo.strip().removeprefix("\ufeff"), re.IGNORECASE)):
-        raise Problem("It is not the web address of a repository.", "Use the form https://github.com/OWNER/NAME.")
+        raise ProviderError("It is not the web address of a repository.", "Use the form https://github.com/OWNER/NAME.")
     return f"{parts[1].lower()}://{parts[2].lower()}/{parts[3].rstrip('/').removesuffix('.git')}"
 
 
@@ -37,5 +37,5 @@ def for_driver(driver: str) -> "type[Service]":
 def connect(clients: "Clients", ctx: Operation, driver: str, repo: str, token: str) -> "Service":
     """`repo` must come from a configuration or a command line, and never from a cloud."""
     if not token.isascii() or not token.isprintable():
-        raise Problem("The token has a line break or another character that no token has.", at="token")
+        raise ProviderError("The token has a line break or another character that no token has.", at="token")
     return for_driver(driver)(clients, ctx, repo, token)

@@ -7,7 +7,7 @@ from typing import Any
 from resources.clients.http import Reply, plain_error
 from resources.runner.boot import Agent
 from resources.runner.ci.service import Grant, Listed, Registrar, Wanted, filler, text_in
-from tfplugin import CallError, Problem, Throttled, hide
+from tfplugin import ApiError, ProviderError, ThrottlingError, register_secret
 
 DEFAULT_GROUP = 1
 _ONE_JOB_CHARACTERS = 4200
@@ -44,10 +44,10 @@ class GitHub(Registrar):
         online = runner.get("status") == "online"
         return Listed(str(runner.get("id")), str(runner.get("name")), online, runner.get("busy"))
 
-    def failure(self, reply: Reply) -> CallError:
+    def failure(self, reply: Reply) -> ApiError:
         error = plain_error(reply)
-        limited = reply.status == 403 and "rate limit" in error.message
-        return reply.error("", error.message, kind=Throttled) if limited else error
+        limited = reply.status == 403 and "rate limit" in error.api_message
+        return reply.error("", error.api_message, kind=ThrottlingError) if limited else error
 
     @classmethod
     def outline(cls, repo: str, wanted: Wanted) -> Agent:
@@ -57,7 +57,9 @@ class GitHub(Registrar):
         downloads, url = self.ctx.retry(lambda: self._downloads(wanted.agent_sha256)), runners_url(self.repo)
 
         def for_many_jobs() -> Grant:
-            hide(token := text_in(self.call("Registering a runner", "POST", f"{url}/registration-token"), "token"))
+            register_secret(
+                token := text_in(self.call("Registering a runner", "POST", f"{url}/registration-token"), "token")
+            )
             return Grant(_agent(self.repo, wanted, token, downloads))
 
         def for_one_job() -> Grant:
@@ -66,7 +68,7 @@ class GitHub(Registrar):
             unique = list({each.lower(): each for each in labels}.values())
             body = {"name": wanted.name, "runner_group_id": DEFAULT_GROUP, "labels": unique}
             reply = self.call("Registering a runner", "POST", f"{url}/generate-jitconfig", body=body)
-            hide(configuration := text_in(reply, "encoded_jit_config"))
+            register_secret(configuration := text_in(reply, "encoded_jit_config"))
             return Grant(_agent(self.repo, wanted, configuration, downloads), text_in(reply, "runner", "id"))
 
         return for_one_job if wanted.single else for_many_jobs
@@ -77,10 +79,10 @@ class GitHub(Registrar):
         lines = []
         for each in reply.json if isinstance(reply.json, list) else ():
             if each.get("os") == "linux" and each.get("architecture") in _MACHINES:
-                hide(token := each.get("temp_download_token") or "")
+                register_secret(token := each.get("temp_download_token") or "")
                 checksum = str(each.get("sha256_checksum") or own_checksum).lower()
                 if not checksum:
-                    raise Problem(
+                    raise ProviderError(
                         f"{self.repo} gives no checksum for its agent, which would run as root: set agent_sha256.",
                         "Take the SHA-256 for the machine's architecture from the release notes of "
                         f"{each.get('filename') or 'the agent'}. For the CML CLI, set MUSTER_RUNNER_AGENT_SHA256.",
@@ -88,7 +90,7 @@ class GitHub(Registrar):
                     )
                 lines.append(f"{_MACHINES[each['architecture']]} {each.get('download_url')} {checksum} {token}\n")
         if not lines or not all(re.fullmatch(r"\w+ https?://\S+ \S+ \S*\n", line) for line in lines):
-            raise Problem(f"{self.repo} offers no agent for Linux.", 'Set agent = "cml".', at="agent")
+            raise ProviderError(f"{self.repo} offers no agent for Linux.", 'Set agent = "cml".', at="agent")
         return "".join(lines)
 
 

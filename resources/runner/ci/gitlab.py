@@ -9,7 +9,7 @@ from urllib.parse import quote, unquote
 from resources.clients.http import Reply
 from resources.runner.boot import GITLAB_RELEASE, Agent
 from resources.runner.ci.service import Grant, Listed, Registrar, Wanted, filler, text_in
-from tfplugin import CallError, Problem, Transient, hide
+from tfplugin import ApiError, ProviderError, RetryableError, register_secret
 
 _USE_NATIVE = 'Set agent = "native", or leave it out.'
 
@@ -42,9 +42,9 @@ class GitLab(Registrar):
     def check_for_cml(self) -> None:
         if self._root.count("/") > 2:
             summary = f"CML's runner cannot take jobs from a GitLab below a path, as {self._root} is."
-            raise Problem(summary, _USE_NATIVE, at="agent")
+            raise ProviderError(summary, _USE_NATIVE, at="agent")
         if "runners_token" not in self._read_project().document():
-            raise Problem(
+            raise ProviderError(
                 f"CML's runner needs the registration token of {self.repo}, and GitLab does not show one.",
                 f"Such tokens are off by default since GitLab 17.0, and only a Maintainer sees them. {_USE_NATIVE}",
                 at="agent",
@@ -67,7 +67,7 @@ class GitLab(Registrar):
 
         def register() -> Grant:
             reply = self.call("Registering a runner", "POST", f"{self._root}/api/v4/user/runners", body=body)
-            hide(token := text_in(reply, "token"))
+            register_secret(token := text_in(reply, "token"))
             return Grant(_agent(self._root, wanted, token), text_in(reply, "id"))
 
         return register
@@ -87,11 +87,11 @@ class GitLab(Registrar):
         for root in roots if len(roots) > 1 else ():
             try:
                 version = self.call("Looking for GitLab", "GET", f"{root}/api/v4/version")
-            except CallError as error:
-                if isinstance(error, Transient) or error.status in (0, 401):
+            except ApiError as error:
+                if isinstance(error, RetryableError) or error.status in (0, 401):
                     raise
                 continue
-            with contextlib.suppress(CallError):
+            with contextlib.suppress(ApiError):
                 if "version" in version.document():
                     return root
         return roots[0]

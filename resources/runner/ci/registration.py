@@ -7,7 +7,7 @@ from resources.runner.boot import Agent
 from resources.runner.ci import BUSY
 from resources.runner.ci.service import Grant, Listed, Registrar, Service, Wanted
 from resources.runner.clouds import Making
-from tfplugin import CallError, Problem, Transient, log
+from tfplugin import ApiError, ProviderError, RetryableError, log
 
 BUSY_SECONDS = 60
 """How long to wait while GitHub calls the runner of a deleted machine busy. It may do so for 15 minutes."""
@@ -25,13 +25,13 @@ class Registration:
     def check_for_cml(self) -> None:
         """Only a certain failure counts: the machine may reach what this process cannot."""
         try:
-            if not self.service.pace.held:
+            if not self.service.pace.is_delaying:
                 self.service.check_for_cml()
                 self.service.named(self.name)
-        except CallError as error:
+        except ApiError as error:
             if error.status == 401:
                 raise self._refused(error) from None
-            if error.status in (403, 404) and not isinstance(error, Transient):
+            if error.status in (403, 404) and not isinstance(error, RetryableError):
                 self._ctx.warn(f"The runner will probably not start. {error.summary}", self.service.rights, at="token")
             log.info("%s", error.summary)
 
@@ -43,7 +43,7 @@ class Registration:
         self.prepare(wanted)
         try:  # GitLab shows a project to more people than may manage its runners
             self._ctx.retry(lambda: self.service.named(self.name))
-        except CallError as error:
+        except ApiError as error:
             raise self._refused(error) from None
 
     def free_name(self) -> None:
@@ -52,9 +52,9 @@ class Registration:
             for each in self._ctx.retry(lambda: self.service.named(self.name)):
                 if each.online:
                     summary = f"{self.service.repo} has a runner named {self.name}, and lists it as online."
-                    raise Problem(summary, "Choose another id, or remove that runner.", at="id")
+                    raise ProviderError(summary, "Choose another id, or remove that runner.", at="id")
                 self._remove(each.id)
-        except CallError as error:
+        except ApiError as error:
             if self.native:
                 raise self._refused(error) from None
             log.info("%s", error.summary)
@@ -64,7 +64,7 @@ class Registration:
         assert isinstance(self.service, Registrar)
         try:
             return self.service.registrar(wanted)
-        except CallError as error:
+        except ApiError as error:
             raise self._refused(error) from None
 
     def register(self, send: Callable[[], Grant], making: Making) -> Agent:
@@ -75,20 +75,20 @@ class Registration:
 
         try:
             agent, self.id = making.once(send, forget_lost)
-        except CallError as error:
+        except ApiError as error:
             raise self._refused(error) from None
         return agent
 
     def status(self) -> Status | None:
         """None if the service is closed to this process. `removed`: it has been listed, and is no more."""
-        if self.service.pace.held:  # the console may tell meanwhile, so nothing waits for the service
+        if self.service.pace.is_delaying:  # the console may tell meanwhile, so nothing waits for the service
             return "offline"
         self.failure = ""
         try:
             found = self._look()
-        except CallError as error:
+        except ApiError as error:
             self.failure = error.summary
-            return "offline" if isinstance(error, Transient) and (error.status or self.native) else None
+            return "offline" if isinstance(error, RetryableError) and (error.status or self.native) else None
         if not found:
             return "removed" if self.seen else "offline"
         self.id, self.seen = found[0].id, True
@@ -96,12 +96,12 @@ class Registration:
 
     def is_busy(self) -> bool | None:
         """None if the service cannot be asked, or does not say."""
-        if self.service.pace.held:
+        if self.service.pace.is_delaying:
             return None
         try:
             found = self._look()
             return self.service.is_busy(found[0]) if found else False
-        except CallError as error:
+        except ApiError as error:
             log.info("%s", error.summary)
             return None
 
@@ -111,7 +111,7 @@ class Registration:
         if self.id:
             try:
                 return self._ctx.retry(lambda: self.service.require_labels(self.id))
-            except CallError as error:
+            except ApiError as error:
                 failure = error.summary
         summary = f"The runner {self.name} also takes jobs without tags: {failure}"
         return self._ctx.warn(summary, 'Turn "Run untagged jobs" off in GitLab, or set agent = "native".', at="agent")
@@ -119,7 +119,7 @@ class Registration:
     def is_listed(self) -> bool:
         try:
             return bool(self._look())
-        except CallError as error:
+        except ApiError as error:
             log.info("%s", error.summary)
             return False
 
@@ -137,21 +137,19 @@ class Registration:
         return [found] if (found := self.service.find(self.id)) else []
 
     def _remove(self, runner_id: str) -> bool:
-        def may_pass(error: CallError) -> bool:
-            return isinstance(error, Transient) or error.status == BUSY
+        def may_pass(error: ApiError) -> bool:
+            return isinstance(error, RetryableError) or error.status == BUSY
 
-        return self._ctx.retry(
-            lambda: self.service.remove(runner_id), on=CallError, when=may_pass, seconds=BUSY_SECONDS
-        )
+        return self._ctx.retry(lambda: self.service.remove(runner_id), on=ApiError, when=may_pass, seconds=BUSY_SECONDS)
 
-    def _refused(self, error: CallError) -> Problem:
+    def _refused(self, error: ApiError) -> ProviderError:
         if error.status == 401:
-            summary = f"{self.service.repo} refuses the token: {error.message} (HTTP 401)"
-            return Problem(summary, f"Give a token that is valid. {self.service.rights}", at="token")
-        if error.status in (403, 404) and not isinstance(error, Transient):
+            summary = f"{self.service.repo} refuses the token: {error.api_message} (HTTP 401)"
+            return ProviderError(summary, f"Give a token that is valid. {self.service.rights}", at="token")
+        if error.status in (403, 404) and not isinstance(error, RetryableError):
             old = 'A server from before 2023 needs agent = "cml".'
-            return Problem(error.summary, f"Check `repo`. {self.service.rights} {old}", at="token")
+            return ProviderError(error.summary, f"Check `repo`. {self.service.rights} {old}", at="token")
         if not error.status:
-            cure = 'If only the machine can reach the service, set agent = "cml".'
-            return Problem(error.summary, f"{error.detail} {cure}".strip(), at="repo")
+            hint = 'If only the machine can reach the service, set agent = "cml".'
+            return ProviderError(error.summary, f"{error.detail} {hint}".strip(), at="repo")
         return error

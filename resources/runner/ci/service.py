@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 from resources.clients import Clients
 from resources.clients.http import Http, Reply, plain_error
 from resources.runner.boot import Agent
-from tfplugin import CallError, Operation, Pace, Sending
+from tfplugin import ApiError, BeforeSend, Operation, RateLimiter
 
 PAGE, PAGES = 100, 20
 
@@ -65,7 +65,7 @@ class Service(ABC):
     def find(self, runner_id: str) -> Listed | None:
         try:
             return self.listed(self.call("Reading the runner", "GET", self.url_of(runner_id)).document())
-        except CallError as error:
+        except ApiError as error:
             if error.status != 404:
                 raise
             return None
@@ -74,7 +74,7 @@ class Service(ABC):
         """False for a 404, which a service also gives to a token that may not see the runner."""
         try:
             self.call("Unregistering the runner", "DELETE", self.url_of(runner_id))
-        except CallError as error:
+        except ApiError as error:
             if error.status != 404:
                 raise
             return False
@@ -94,20 +94,20 @@ class Service(ABC):
     def authorization(self) -> str:
         return f"Bearer {self.token}"
 
-    def failure(self, reply: Reply) -> CallError:
+    def failure(self, reply: Reply) -> ApiError:
         return plain_error(reply)
 
     def call(
-        self, doing: str, method: str, url: str, query: Mapping[str, str] | None = None, body: object = None
+        self, operation: str, method: str, url: str, query: Mapping[str, str] | None = None, body: object = None
     ) -> Reply:
-        doing = f"{doing} at {self.repo}"
+        operation = f"{operation} at {self.repo}"
 
-        def attempt(sending: Sending) -> Reply:
-            call = functools.partial(self.clients.get(Http).call, doing, method, url, error=self.failure)
+        def attempt(sending: BeforeSend) -> Reply:
+            call = functools.partial(self.clients.get(Http).call, operation, method, url, error=self.failure)
             sending()
             return call(headers={"Authorization": self.authorization}, query=query, body=body)
 
-        return self.ctx.send(doing, attempt, self.pace, writes=method != "GET")
+        return self.ctx.send(operation, attempt, self.pace, writes=method != "GET")
 
     def pages(self, url: str, query: Mapping[str, str], key: str = "", size: str = "per_page") -> Iterator[Listed]:
         """`key` names the list in a page that is an object."""
@@ -151,5 +151,5 @@ def text_in(reply: Reply, *path: str) -> str:
     return str(found)
 
 
-def _pace(_: Clients) -> Pace:
-    return Pace()
+def _pace(_: Clients) -> RateLimiter:
+    return RateLimiter()

@@ -15,7 +15,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Literal, NamedTuple, Protocol, TypeVar
 
 from resources.clients import Clients
-from tfplugin import Context, NotFound, Place, Problem
+from tfplugin import Context, NotFoundError, ProviderError, Scope
 
 T = TypeVar("T")
 
@@ -197,7 +197,7 @@ class Making(Protocol):
         """Something exists now, whatever the cloud lists."""
 
 
-class Taken(Problem):
+class Taken(ProviderError):
     """Another create has won the race for this id. Nothing of that name may be deleted."""
 
     def __init__(self, machine_id: str) -> None:
@@ -205,7 +205,7 @@ class Taken(Problem):
         super().__init__(summary, "That machine was not changed. Import it, or choose another id.", at="id")
 
 
-class _Missing(Problem):
+class _Missing(ProviderError):
     pass
 
 
@@ -228,8 +228,8 @@ class Backend(ABC):
         self.clients, self.ctx = clients, ctx
 
     @classmethod
-    def home(cls, ref: Ref) -> Place:
-        return Place(cls.place, ref.account or None)
+    def home(cls, ref: Ref) -> Scope:
+        return Scope(cls.place, ref.account or None)
 
     def here(self, ref: Ref) -> str:
         """A backend that can name the place in its calls looks only at home."""
@@ -301,9 +301,9 @@ class Backend(ABC):
 
     def require_free(self, ref: Ref) -> None:
         """Before a create with an id that the user chose."""
-        with contextlib.suppress(NotFound):
+        with contextlib.suppress(NotFoundError):
             if self.find(ref).phase != "ended":
-                raise Problem(f"A machine with the id {ref.id} exists: import it, or choose another id.", at="id")
+                raise ProviderError(f"A machine with the id {ref.id} exists: import it, or choose another id.", at="id")
 
     @abstractmethod
     def create(self, spec: Spec, boot: Boot, making: Making) -> None:
@@ -325,7 +325,7 @@ class Backend(ABC):
                 raise _Missing(found.reason)
 
         with contextlib.suppress(_Missing):
-            self.ctx.retry(attempt, on=_Missing, seconds=self.ctx.youth)
+            self.ctx.retry(attempt, on=_Missing, seconds=self.ctx.consistency_remaining)
         return found
 
     @abstractmethod

@@ -4,7 +4,7 @@ import os
 import shlex
 from collections.abc import Mapping
 
-from tfplugin import CallError, Operation, Problem, under_pulumi
+from tfplugin import ApiError, Operation, ProviderError, under_pulumi
 
 
 def snippet(cloud: str, **variables: str) -> str:
@@ -14,22 +14,24 @@ def snippet(cloud: str, **variables: str) -> str:
     return "".join(f"{name}={shlex.quote(value)}\n" for name, value in variables.items()) + "".join(lines)
 
 
-def no_zone(machine: str, reasons: Mapping[str, str], cure: str = "") -> Problem:
+def no_zone(machine: str, reasons: Mapping[str, str], hint: str = "") -> ProviderError:
     listed = "; ".join(f"{zone}: {reason}" for zone, reason in reasons.items())
-    return Problem(f"No zone could start {machine}. {listed}", f"{cure}Try later, or choose another region or type.")
+    return ProviderError(
+        f"No zone could start {machine}. {listed}", f"{hint}Try later, or choose another region or type."
+    )
 
 
-def cannot_remove(machine: str, lacking: str, cure: str) -> Problem:
+def cannot_remove(machine: str, lacking: str, hint: str) -> ProviderError:
     """The summary holds the way out, since a CI log may show nothing else."""
-    return Problem(
+    return ProviderError(
         f"{machine} could not remove itself, and would be billed after its end: {lacking.rstrip('.')}. "
         "Grant that, or set manual_removal = true (MUSTER_MANUAL_REMOVAL=true) and remove it yourself.",
-        f"{cure} With forward_credentials = true, it removes itself with your own keys instead.",
+        f"{hint} With forward_credentials = true, it removes itself with your own keys instead.",
         at="manual_removal",
     )
 
 
-def check_denied(ctx: Operation, denied: CallError) -> None:
+def check_denied(ctx: Operation, denied: ApiError) -> None:
     """Stop a replacement that cannot be checked. Pulumi creates first by default, and does not say if it will."""
     if denied.status == 403 and not under_pulumi():
         raise denied

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import NamedTuple, TypeVar
 
 from resources.runner.clouds import Spec
-from tfplugin import Operation, Problem
+from tfplugin import Operation, ProviderError
 
 T = TypeVar("T")
 
@@ -45,14 +45,14 @@ def choose(table: Mapping[str, T | Retired], spec: Spec, cloud: str) -> T | None
     at = "instance_gpu" if spec.instance_gpu else "instance_type"
     if name not in table:
         offered = ", ".join(key for key, entry in table.items() if not isinstance(entry, Retired))
-        raise Problem(f"{cloud} has no generic type {name!r}: use one of {offered}, or a native type.", at=at)
+        raise ProviderError(f"{cloud} has no generic type {name!r}: use one of {offered}, or a native type.", at=at)
     if isinstance(entry := table[name], Retired):
         raise retired(name, entry.successor, cloud, at)
     return entry
 
 
-def retired(name: str, successor: str, cloud: str, at: str = "instance_type") -> Problem:
-    return Problem(
+def retired(name: str, successor: str, cloud: str, at: str = "instance_type") -> ProviderError:
+    return ProviderError(
         f"{cloud} has retired the type {name}: its successor is {successor}.",
         "Prices differ, so the choice is yours: change instance_type or instance_gpu.",
         at=at,
@@ -75,7 +75,7 @@ def warn_of_default_image(ctx: Operation, spec: Spec) -> None:
 def check_size(size: int, limit: int, cloud: str) -> None:
     """Refuse user data of `size` bytes, counted as the cloud counts them."""
     if size > limit:
-        raise Problem(
+        raise ProviderError(
             f"The start-up data takes {size:,} bytes, and {cloud} allows {limit:,}.",
             "Shorten startup_script: let it download the rest, or put that in the image.",
             at="startup_script",

@@ -10,7 +10,7 @@ from resources.runner import ci, clouds
 from resources.runner.model import cloud_name, trimmed
 from resources.runner.strays import coverage, removal, report, verdict
 from resources.runner.strays.verdict import Judged
-from tfplugin import Problem
+from tfplugin import ProviderError
 
 if TYPE_CHECKING:
     from tfplugin.terminal import Terminal
@@ -31,7 +31,7 @@ def main(parser: ArgumentParser, terminal: "Terminal") -> int:
     options = _options(parser, terminal.arguments)
     try:
         machines, where, complete = _survey(terminal, options)
-    except Problem as problem:
+    except ProviderError as problem:
         terminal.fail(problem)
         return MISUSED if problem.path == ("region",) else FAILED
     documents = [report.document(each) for each in machines]
@@ -45,7 +45,7 @@ def main(parser: ArgumentParser, terminal: "Terminal") -> int:
         return 0 if complete else FAILED
     try:
         chosen = verdict.named(machines, options.delete) if options.delete else [it for it in machines if it.stray]
-    except Problem as problem:
+    except ProviderError as problem:
         terminal.fail(problem)
         return MISUSED
     for each in documents:
@@ -84,11 +84,11 @@ def _options(parser: ArgumentParser, arguments: Sequence[str]) -> Namespace:
         parser.error("--repo needs a token in the environment variable CML_TOKEN")
     try:
         options.repo = [ci.address(each) for each in options.repo]
-    except Problem as problem:
+    except ProviderError as problem:
         parser.error(f"--repo: {problem.summary} {problem.detail}")
     try:
         options.cloud = cloud_name(options.cloud)
-    except Problem as problem:
+    except ProviderError as problem:
         parser.error(f"{problem.summary} {problem.detail}".strip())
     options.region = trimmed(options.region).lower()
     return options

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from resources.runner import clouds
 from resources.runner.clouds import EVERYWHERE, Sighting
-from tfplugin import CallError, Context, Problem, Transient
+from tfplugin import ApiError, Context, ProviderError, RetryableError
 
 if TYPE_CHECKING:
     from tfplugin.terminal import Terminal
@@ -26,12 +26,12 @@ def survey(terminal: "Terminal", ctx: Context[Any], cloud: str, region: str) -> 
     kind = clouds.backend(cloud)
     regions = [region] if region else kind(terminal.api, ctx).every_region()
 
-    def one(name: str) -> list[Sighting] | Problem:
+    def one(name: str) -> list[Sighting] | ProviderError:
         backend = kind(terminal.api, own := terminal.operation("read", ctx.remaining))
         try:
             listed = list(backend.survey(name))
             backend.warn_of_leftovers(name, {each.id for each in listed})
-        except Problem as problem:
+        except ProviderError as problem:
             return problem
         finally:
             ctx.diagnostics.extend(own.diagnostics)
@@ -39,12 +39,12 @@ def survey(terminal: "Terminal", ctx: Context[Any], cloud: str, region: str) -> 
 
     with ThreadPoolExecutor(AT_ONCE) as pool:
         results = dict(zip(regions, pool.map(one, regions), strict=True))
-    failures = {name: each for name, each in results.items() if isinstance(each, Problem)}
+    failures = {name: each for name, each in results.items() if isinstance(each, ProviderError)}
     if len(failures) == len(regions):
         raise failures[regions[0]]
     for name, failure in failures.items():
         ctx.warn(f"{name} is not covered: {failure.summary}")
-    read = {name: each for name, each in results.items() if not isinstance(each, Problem)}
+    read = {name: each for name, each in results.items() if not isinstance(each, ProviderError)}
     if kind.container:
         where = "in this namespace"
     elif region:
@@ -58,5 +58,5 @@ def survey(terminal: "Terminal", ctx: Context[Any], cloud: str, region: str) -> 
     )
 
 
-def _is_denial(failure: Problem) -> bool:
-    return isinstance(failure, CallError) and not isinstance(failure, Transient) and failure.status in (401, 403)
+def _is_denial(failure: ProviderError) -> bool:
+    return isinstance(failure, ApiError) and not isinstance(failure, RetryableError) and failure.status in (401, 403)

@@ -9,7 +9,7 @@ from resources.runner import ci, clouds, identity
 from resources.runner.ci.registration import Registration
 from resources.runner.clouds import Marks, Ref, Sighting
 from resources.runner.strays.verdict import Judged
-from tfplugin import Cancelled, Context, Namesake, NotFound, hide
+from tfplugin import Cancelled, Context, IdentityMismatchError, NotFoundError, register_secret
 
 Outcome = Literal["removed", "gone", "changed", "failed", "interrupted"]
 _LIVE = ("starting", "running")
@@ -26,7 +26,7 @@ class Result(NamedTuple):
 
 
 def ci_token() -> str:
-    hide(token := variables.value("CML_TOKEN"))
+    register_secret(token := variables.value("CML_TOKEN"))
     return token
 
 
@@ -60,12 +60,12 @@ def _delete(clients: Clients, ctx: Context[Any], machine: Judged, *, named: bool
     def claim(marks: Marks) -> None:
         """A backend that has found nothing shows only the place."""
         if marks not in (seen.marks, Marks(place=seen.account)):
-            raise Namesake(machine.import_id)
+            raise IdentityMismatchError(machine.import_id)
 
     try:
         cloud.delete(Ref(seen.id, seen.region, seen.account, instance=seen.marks.instance, claim=claim))
-    except NotFound as error:
-        return "changed" if isinstance(error, Namesake) else "gone"
+    except NotFoundError as error:
+        return "changed" if isinstance(error, IdentityMismatchError) else "gone"
     except Cancelled:
         ctx.warn(f"The cloud may go on deleting {seen.id}.")
         if seen.role != "machine":

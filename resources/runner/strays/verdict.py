@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from resources.runner import ci, record
 from resources.runner.clouds import Sighting, sightings
-from tfplugin import Problem, seconds, suggest
+from tfplugin import ProviderError, seconds, suggest
 
 SETTLE_SECONDS = 3600
 """For how long a machine that has failed, or is not there, may belong to a create that is still trying."""
@@ -32,7 +32,7 @@ class Judged(NamedTuple):
     @property
     def lifetime(self) -> int | None:
         """The record lacks one that a variable gave."""
-        with contextlib.suppress(Problem):
+        with contextlib.suppress(ProviderError):
             return round(seconds(self._argument("max_lifetime")))
         if not (self.seen.launch_time and self.seen.expires):
             return None
@@ -63,7 +63,7 @@ class Judged(NamedTuple):
     @property
     def repo(self) -> str | None:
         """Where a runner is registered, if its own record says so."""
-        with contextlib.suppress(Problem):
+        with contextlib.suppress(ProviderError):
             return ci.address(self._argument("repo")) if self.is_own_runner else None
         return None
 
@@ -99,5 +99,5 @@ def named(machines: Sequence[Judged], names: Iterable[str]) -> list[Judged]:
             faults.append(f"{name[:120]!r} is not among the machines that are listed here. {hint}".strip())
         chosen += [each for each in found if each not in chosen]
     if faults:
-        raise Problem(" ".join(faults), "Nothing was removed.")
+        raise ProviderError(" ".join(faults), "Nothing was removed.")
     return chosen

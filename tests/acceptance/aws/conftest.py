@@ -45,7 +45,7 @@ def look(home):
     """Reads a Batch queue with these provider settings. No diagnostic may hold a secret."""
 
     def read(fails=False, **settings):
-        outcome = Host(MUSTER, **settings).look_up("muster_batch_job_queue", {"name": "q"}, fails=fails)
+        outcome = Host(MUSTER, **settings).read_data_source("muster_batch_job_queue", {"name": "q"}, fails=fails)
         assert "hush" not in outcome.errors + outcome.warnings
         return outcome.errors
 

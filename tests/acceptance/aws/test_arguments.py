@@ -134,7 +134,7 @@ def test_a_web_identity_that_lacks_a_part(look, cloud, block, expected):
 def test_a_refused_step_is_named_and_not_taken_for_the_services_answer(home, cloud):
     cloud.instead["AssumeRole"] = sts_refusal("ValidationError", "Too long, hush-token", 400)
     host = Host(MUSTER, **KEYS, assume_role=CHAIN, api_stack_name="api")
-    errors = host.look_up("muster_list_clusters", {}, fails=True).errors
+    errors = host.read_data_source("muster_list_clusters", {}, fails=True).errors
     assert f"Assuming the role {ROLE} (sts:AssumeRole) failed: Too long, (sensitive)" in errors
 
 
@@ -163,11 +163,11 @@ def test_no_family_reaches_a_wrong_account(home, cloud, tmp_path, guard):
     host, drop_in = Host(MUSTER, **settings), Host(PARALLELCLUSTER, **settings, endpoint=cloud.url)
     outcomes = [
         host.manage("muster_batch_scheduling_policy").apply({"name": "p"}, fails=True),
-        host.look_up("muster_emrcontainers_virtual_cluster", {"virtual_cluster_id": "abc"}, fails=True),
+        host.read_data_source("muster_emrcontainers_virtual_cluster", {"virtual_cluster_id": "abc"}, fails=True),
         host.manage("muster_machine").apply({"cloud": "aws"}, fails=True),
-        host.look_up("muster_list_clusters", {}, fails=True),
-        drop_in.look_up("aws-parallelcluster_list_clusters", {}, fails=True),
-        Host(MUSTER, **settings, pcluster_cli="~/pcluster").look_up("muster_list_clusters", {}, fails=True),
+        host.read_data_source("muster_list_clusters", {}, fails=True),
+        drop_in.read_data_source("aws-parallelcluster_list_clusters", {}, fails=True),
+        Host(MUSTER, **settings, pcluster_cli="~/pcluster").read_data_source("muster_list_clusters", {}, fails=True),
     ]
     for outcome in outcomes:
         assert f"account 222222222222, which the provider's {next(iter(guard))}" in outcome.errors
@@ -181,7 +181,7 @@ def test_the_apis_user_role_is_checked_too(home, cloud):
     body = f"<DescribeStacksResponse><DescribeStacksResult>{stacks}</DescribeStacksResult></DescribeStacksResponse>"
     cloud.instead["DescribeStacks"] = web.Response(200, body.encode())
     host = Host(MUSTER, **KEYS, endpoint=cloud.url, use_user_role=True, allowed_account_ids=[ACCOUNT])
-    assert "account 222222222222" in host.look_up("muster_list_clusters", {}, fails=True).errors
+    assert "account 222222222222" in host.read_data_source("muster_list_clusters", {}, fails=True).errors
     assert [each.what for each in cloud.seen] == [
         "GetCallerIdentity",
         "DescribeStacks",
@@ -207,14 +207,18 @@ def test_the_account_is_asked_once(look, cloud):
         ("User: u is not authorized to perform: execute-api:Invoke", "use_user_role"),
     ],
 )
-def test_each_403_of_api_gateway_has_its_cure(home, cloud, message, cure):
+def test_each_403_of_api_gateway_has_its_cure(home, cloud, message, hint):
     cloud.instead[CLUSTERS] = web.reply(403, {"message": message})
-    assert cure in Host(MUSTER, **KEYS, endpoint=cloud.url).look_up("muster_list_clusters", {}, fails=True).errors
+    assert (
+        hint in Host(MUSTER, **KEYS, endpoint=cloud.url).read_data_source("muster_list_clusters", {}, fails=True).errors
+    )
 
 
 def test_a_request_is_signed_for_the_region_in_the_endpoint(home, cloud):
     home(http_proxy=cloud.url)  # so the name is never looked up
-    Host(MUSTER, **KEYS, endpoint="http://abc.execute-api.eu-west-3.example.test").look_up("muster_list_clusters", {})
+    Host(MUSTER, **KEYS, endpoint="http://abc.execute-api.eu-west-3.example.test").read_data_source(
+        "muster_list_clusters", {}
+    )
     assert cloud.seen[0].region == "eu-west-3"
     assert Target("https://api.example.com/prod", None).region is None
 
@@ -238,4 +242,4 @@ def test_several_apis_of_one_name_are_reported(home, cloud):
         200, {"item": [{"id": id, "name": "ParallelCluster"} for id in ("a1", "b2")]}
     )
     cloud.instead[f"/_aws/execute-api/a1/prod{CLUSTERS}"] = web.reply(200, {"clusters": []})
-    assert "a1, b2. The first is used" in Host(MUSTER, **KEYS).look_up("muster_list_clusters", {}).warnings
+    assert "a1, b2. The first is used" in Host(MUSTER, **KEYS).read_data_source("muster_list_clusters", {}).warnings

@@ -46,7 +46,7 @@ def test_a_tag_that_was_read_before_it_was_ignored_stays(batch, refresh):
     assert policy.plan(teams(team="x")).action is None
     policy.apply(teams(team="y"), refresh=refresh)
     assert batch.get(HELD)["tags"] == {"team": "y", "owner": "theirs"}
-    assert policy.host.look_up(POLICY, {"arn": policy["arn"]}).values["tags"] == {"team": "y"}
+    assert policy.host.read_data_source(POLICY, {"arn": policy["arn"]}).values["tags"] == {"team": "y"}
 
 
 def test_an_ignored_tag_that_is_configured_is_set_once(batch):
@@ -91,7 +91,7 @@ def test_emr_ignores_tags_and_waits_for_an_unknown_list(sandbox, monkeypatch):
 @pytest.mark.parametrize("retries", [0, 2])
 def test_a_call_is_repeated_max_retries_times(batch, fault, retries):
     batch.fail("describe_job_queues", *[fault] * 9)
-    Host(MUSTER, max_retries=retries).look_up("muster_batch_job_queue", {"name": "q"}, fails=True)
+    Host(MUSTER, max_retries=retries).read_data_source("muster_batch_job_queue", {"name": "q"}, fails=True)
     assert len(batch.sent("describe_job_queues")) == retries + 1
 
 
@@ -100,7 +100,9 @@ def test_a_high_value_outlasts_the_usual_time(batch, patience):
     configs.make_environment(batch)
     for retries, fails in ((UNKNOWN, True), (40, False)):
         batch.fail("describe_compute_environments", *["error"] * 30)
-        Host(MUSTER, max_retries=retries).look_up("muster_batch_compute_environment", {"name": "pool"}, fails=fails)
+        Host(MUSTER, max_retries=retries).read_data_source(
+            "muster_batch_compute_environment", {"name": "pool"}, fails=fails
+        )
 
 
 def test_no_retries_lose_no_object(batch):

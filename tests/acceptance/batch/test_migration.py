@@ -54,12 +54,12 @@ def test_the_image_that_batch_chose_is_not_taken_for_a_configured_one(kind, over
     images = [{"image_type": kind, "image_id_override": override, "image_kubernetes_version": ""}]
     compute = {"ec2_configuration": images, "launch_template": templates}
     stored = {"id": "old", "compute_environment_name": "old", "compute_resources": [compute]}
-    EnvironmentResource.move(stored, "aws_batch_compute_environment", 0)
+    EnvironmentResource.move_state(stored, "aws_batch_compute_environment", 0)
     assert (stored["name"], bool(compute["ec2_configuration"])) == ("old", kept)
 
 
 def moved(it, handler, stored):
-    handler.move(stored, handler.moves_from[0], 0)
+    handler.move_state(stored, handler.moves_from[0], 0)
     it.open(stored)
     return it
 

@@ -14,7 +14,7 @@ from resources.settings.kubernetes import ExecPlugin, KubernetesSettings
 from tests.harness.hcl import quote
 from tests.sandbox.kubernetes import TOKEN, Kubernetes, self_signed
 from tests.sandbox.loopback import HOST
-from tfplugin import Operation, Problem, Transient
+from tfplugin import Operation, ProviderError, RetryableError
 
 
 @pytest.fixture
@@ -81,9 +81,9 @@ def test_the_first_of_several_files_chooses_the_context(cluster, monkeypatch, tm
     monkeypatch.setenv("KUBECONFIG", f"{tmp_path}/absent:{tmp_path}/first:{tmp_path}/second")
     assert reaches(connect())
     assert connect().namespace == "mine"
-    with pytest.raises(Transient, match=f"no answer from https://{HOST}:1"):
+    with pytest.raises(RetryableError, match=f"no answer from https://{HOST}:1"):
         reaches(connect(config_context="other"))
-    with pytest.raises(Problem, match="has no context 'sandbx'"):
+    with pytest.raises(ProviderError, match="has no context 'sandbx'"):
         reaches(connect(config_context="sandbx"))
 
 
@@ -100,7 +100,7 @@ def test_the_default_file_lends_no_credentials_to_another_host(cluster, tmp_path
     (tmp_path / ".kube").mkdir()
     (tmp_path / ".kube" / "config").write_text(cluster.kubeconfig())
     assert reaches(connect())
-    with pytest.raises(Problem, match="system:anonymous"):
+    with pytest.raises(ProviderError, match="system:anonymous"):
         reaches(connect(host=cluster.url, cluster_ca_certificate=cluster.ca))
 
 
@@ -111,7 +111,7 @@ def test_inside_a_pod_a_rotated_token_is_read_again(cluster, monkeypatch, tmp_pa
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", HOST)
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", cluster.url.rpartition(":")[2])
     kube = connect()
-    with pytest.raises(Problem, match="Unauthorized"):
+    with pytest.raises(ProviderError, match="Unauthorized"):
         reaches(kube)
     (tmp_path / "token").write_text(TOKEN + "\n")
     assert reaches(kube)
@@ -151,12 +151,12 @@ def test_failures_name_their_cause(cluster, tmp_path):
         "No such file": {"config_path": "~/absent"},
     }
     for message, block in cases.items():
-        with pytest.raises(Problem, match=message):
+        with pytest.raises(ProviderError, match=message):
             reaches(connect(**block))
     assert reaches(connect(host=cluster.url.removeprefix("https://"), insecure=True, token=TOKEN))
 
 
 def test_a_plugin_that_hangs_is_ended(cluster, monkeypatch):
     monkeypatch.setattr("resources.clients.kube.plugin.PLUGIN_SECONDS", 0.2)
-    with pytest.raises(Problem, match="exec plugin sleep did not end"):
+    with pytest.raises(ProviderError, match="exec plugin sleep did not end"):
         reaches(connect(host=cluster.url, exec=ExecPlugin(command="sleep", args=["1000"])))

@@ -4,7 +4,7 @@ import pytest
 
 from resources.kjob.run.handler import UNRECORDED_HOLD_SECONDS, KjobRunResource
 from tests.sandbox.kubernetes.node import Outcome
-from tfplugin import Blind
+from tfplugin import PollingError
 
 
 @pytest.fixture
@@ -15,7 +15,7 @@ def kill_at(run, monkeypatch, tmp_path):
 
     def apply(method, config):
         def die(*_):
-            raise Blind("Killed.")  # the one failure after which the handler does nothing more
+            raise PollingError("Killed.")  # the one failure after which the handler does nothing more
 
         with monkeypatch.context() as patched:
             patched.setattr(KjobRunResource, method, die)

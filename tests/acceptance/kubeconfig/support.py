@@ -14,7 +14,7 @@ from resources.settings.kubernetes import KubernetesSettings
 from tests.paths import CONDA_BIN
 from tests.sandbox import web
 from tests.sandbox.kubernetes import TOKEN
-from tfplugin import Operation, Problem, mask
+from tfplugin import Operation, ProviderError, mask
 
 REVIEW = Kind("authentication.k8s.io/v1", "SelfSubjectReview", "selfsubjectreviews")
 V1, BETA = "client.authentication.k8s.io/v1", "client.authentication.k8s.io/v1beta1"
@@ -33,7 +33,7 @@ def whoami(kube):
     return kube.create(REVIEW, None, {})["status"]["userInfo"]
 
 
-def refusal(kube=None, kind=Problem):
+def refusal(kube=None, kind=ProviderError):
     """As the user reads it."""
     with pytest.raises(kind) as raised:
         whoami(kube or connect())

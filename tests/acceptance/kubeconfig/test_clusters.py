@@ -11,7 +11,7 @@ from tests.sandbox import web
 from tests.sandbox.kubernetes import TOKEN, self_signed
 from tests.sandbox.kubernetes.proxy import Proxy
 from tests.sandbox.loopback import HOST
-from tfplugin import Transient, Unsure
+from tfplugin import OutcomeUnknownError, RetryableError
 from tfplugin.testing import Host
 
 NO_AUTHORITY = {"certificate-authority": None}
@@ -51,10 +51,10 @@ def test_a_proxy_with_a_password(home, monkeypatch, scheme):
 def test_only_a_request_that_cannot_have_left_counts_as_not_sent(home, scheme):
     with Proxy(scheme, tls=home.cluster.tls) as proxy, web.Server(lambda _: None, home.cluster.tls) as silent:
         home.write(cluster={"server": silent.url, "proxy-url": f"{scheme}://{proxy.address}"})
-        assert "no answer" in refusal(kind=Unsure)
-    with pytest.raises(Transient) as raised:
+        assert "no answer" in refusal(kind=OutcomeUnknownError)
+    with pytest.raises(RetryableError) as raised:
         whoami(connect())
-    assert not isinstance(raised.value, Unsure)
+    assert not isinstance(raised.value, OutcomeUnknownError)
 
 
 def test_plain_http_gets_no_credentials(home):
@@ -155,7 +155,7 @@ def test_the_pod_stands_in_for_an_empty_kubeconfig_and_not_for_a_missing_one(hom
 
 def test_the_variables_of_hashicorps_provider_come_last(home, monkeypatch):
     def look():
-        return Host(MUSTER).look_up(PROFILE, {"name": "absent"}, fails=True)
+        return Host(MUSTER).read_data_source(PROFILE, {"name": "absent"}, fails=True)
 
     monkeypatch.setenv("KUBE_HOST", home.cluster.url)
     monkeypatch.setenv("KUBE_CLUSTER_CA_CERT_DATA", home.cluster.ca)

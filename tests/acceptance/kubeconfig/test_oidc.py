@@ -13,7 +13,7 @@ from resources.clients.kube import saving
 from tests.acceptance.kubeconfig.support import connect, echo, encoded, refusal, whoami
 from tests.sandbox import web
 from tests.sandbox.kubernetes.issuer import CLIENT, SECRET, Issuer, id_token
-from tfplugin import SignInFailed, mask
+from tfplugin import CredentialsError, mask
 from tfplugin.testing import Host
 
 
@@ -100,7 +100,7 @@ def test_kubectls_lock_is_respected_before_the_refresh_token_is_spent(home, issu
     monkeypatch.setattr(saving, "LOCK_SECONDS", 0)
     write()
     (home.dir / "config.lock").touch()
-    assert f"{home.path}.lock keeps new tokens from being saved" in refusal(kind=SignInFailed)
+    assert f"{home.path}.lock keeps new tokens from being saved" in refusal(kind=CredentialsError)
     assert not issuer.calls and (home.dir / "config.lock").exists()
 
 

@@ -10,7 +10,7 @@ from resources.clients.kube import credentials
 from tests.acceptance.kubeconfig.support import V1, connect, echo, encoded, refusal, whoami
 from tests.sandbox import web
 from tests.sandbox.kubernetes import TOKEN
-from tfplugin import SignInFailed
+from tfplugin import CredentialsError
 
 PAIR = {"client-certificate": "me.crt", "client-key": "me.key"}
 FAILING = {"exec": {"apiVersion": V1, "command": "false", "interactiveMode": "Never"}}
@@ -142,7 +142,7 @@ def test_a_plugins_failure_shows_none_of_its_secrets(home):
     script = 'echo "$@" "$AWS_SECRET_ACCESS_KEY" "$KUBERNETES_EXEC_INFO" >&2; exit 1'
     proxy = {"proxy-url": "http://ann:fourth-secret@127.0.0.1:1"}
     home.write(home.plugin(script, args=args, env=env, provideClusterInfo=True), proxy)
-    said = refusal(kind=SignInFailed)
+    said = refusal(kind=CredentialsError)
     assert "--name visible" in said and said.count("(sensitive)") == 4, said
     home.write(home.plugin(status={"clientKeyData": home.cluster.client_pair[1]}))
     assert "only one of a certificate and its key" in home.refused()

@@ -84,6 +84,6 @@ def test_a_data_source_shows_them_even_when_it_fails(home):
     header = {"Warning": said.encode().decode("latin-1")}
     home.cluster.intercept = lambda request, forward: forward(request)._replace(headers=header)
     home.write(cluster={"server": home.cluster.url})
-    outcome = Host(MUSTER).look_up("muster_kjob_application_profile", {"name": "absent"}, fails=True)
+    outcome = Host(MUSTER).read_data_source("muster_kjob_application_profile", {"name": "absent"}, fails=True)
     warnings = [each.summary for each in outcome.diagnostics if not each.error]
     assert warnings == ['Kubernetes warns: a "quoted", word', "Kubernetes warns: åter"]

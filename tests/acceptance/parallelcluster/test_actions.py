@@ -70,7 +70,7 @@ def test_a_fleet_that_cannot_move_fails_the_action(host, gateway, standing):
 
 def test_a_query_goes_by_a_clusters_tags(host, standing):
     def found(**tags):
-        return [each.title for each in host.query("muster_cluster", {"name": standing, "tags": tags}).results]
+        return [each.display_name for each in host.query("muster_cluster", {"name": standing, "tags": tags}).results]
 
     assert found(**{"parallelcluster:version": None}) == [standing] and not found(**{"parallelcluster:version": "2"})
 

@@ -59,7 +59,7 @@ def test_each_type_lives_on_its_own_statement(sandbox, title):
         others = set(map(sid, trial.samples)) - {sid(sample)}
         with trial.subject(sample, rights.actions(s for s in policy["Statement"] if s["Sid"] not in others)) as it:
             assert "permission" not in live(it)
-            if it.handler.outlives_its_object:
+            if it.handler.keep_when_gone:
                 lose_the_starts_answer(it.site)
                 it.ours.apply(it.config())
     trial.assert_used(trial.section.needed)
@@ -87,7 +87,7 @@ def test_parallelcluster(sandbox):
         stacks = it.site.service.moto.client("cloudformation")
         stacks.create_stack(StackName="least", TemplateBody=json.dumps(template))
         live(it, api_stack_name="least", use_user_role=True)
-        refused = Host(MUSTER, api_stack_name="least").look_up("muster_list_clusters", {}, fails=True)
+        refused = Host(MUSTER, api_stack_name="least").read_data_source("muster_list_clusters", {}, fails=True)
         assert "execute-api:Invoke" in refused.errors
     trial.assert_used(trial.section.callable)
 

@@ -51,11 +51,11 @@ def live(it, **settings):
     ours, warnings = it.another(**settings), []
     warnings.append(ours.apply(it.config()).warnings)
     assert ours.plan(it.config()).action is None
-    if it.handler.import_form:
+    if it.handler.import_id_format:
         it.another(**settings).import_(it.sample.import_id.format(**ours.state))
     if (kind := it.sample.type) in MUSTER.data_sources:
         names = _LOOKUPS.get(kind) or {key: key for key in ("name", "namespace", "cluster_name") if key in ours.state}
-        ours.host.look_up(kind, {argument: ours[attribute] for argument, attribute in names.items()})
+        ours.host.read_data_source(kind, {argument: ours[attribute] for argument, attribute in names.items()})
     for name in it.sample.edits:
         it.edited(name)
         changed = ours.apply(it.config())

@@ -16,7 +16,7 @@ from tests.acceptance.runner.support import MACHINE
 from tests.sandbox.azure import SUBSCRIPTION
 from tests.sandbox.azure.entra import CLIENT, CONNECTION, JOB_TOKEN, OTHER_CLIENT, OTHER_SECRET, SECRET, TENANT
 from tests.sandbox.fakecloud import CALLER, Refusal
-from tfplugin import Problem
+from tfplugin import ProviderError
 
 ELSEWHERE = "99999999-0000-0000-0000-000000000000"
 ARM = {"ARM_SUBSCRIPTION_ID": SUBSCRIPTION, "ARM_TENANT_ID": TENANT, "ARM_CLIENT_ID": CLIENT}
@@ -260,7 +260,7 @@ def test_the_clouds_and_the_token_that_az_has_cached(shell, name, login, manager
     calls = az(shell, environmentName="AzureStack")
     cli.Cli(SUBSCRIPTION, TENANT).get_token(f"{environment.endpoint()}/.default")
     assert calls()[0].endswith(f"--resource https://management.core.{cached}/ --subscription {SUBSCRIPTION}")
-    with pytest.raises(Problem, match="is in AzureStack"):
+    with pytest.raises(ProviderError, match="is in AzureStack"):
         cli.default_subscription()
     shell.set(AZURE_SUBSCRIPTION_ID=SUBSCRIPTION)
     assert environment.endpoint() == "https://management.azure.com"
@@ -294,11 +294,11 @@ FAILURES = [
 
 
 @pytest.mark.parametrize(("variables", "source", "cure"), FAILURES)
-def test_a_failure_names_its_source_and_no_secret(shell, variables, source, cure):
+def test_a_failure_names_its_source_and_no_secret(shell, variables, source, hint):
     shell.file("file", "wrong-secret-in-a-file")
     shell.set(**ARM | {name: value and value.replace("LOGIN", shell.fake.login) for name, value in variables.items()})
     said = shell.look()
-    assert source in said and cure in said and "wrong-secret" not in said and "in-a-file" not in said, said
+    assert source in said and hint in said and "wrong-secret" not in said and "in-a-file" not in said, said
 
 
 def test_the_words_of_az_come_first(shell, monkeypatch):

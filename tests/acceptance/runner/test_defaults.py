@@ -58,7 +58,7 @@ def test_the_name_iterative_keeps_its_region_and_so_does_a_provider_without_one(
 def test_a_query_lists_the_providers_region(manage, ec2):
     it = manage(ec2, MACHINE, region="eu-west-1")
     it.apply({"cloud": "aws"})
-    assert it["id"] in [each.title for each in it.host.query("muster_machine", {"cloud": "aws"}).results]
+    assert it["id"] in [each.display_name for each in it.host.query("muster_machine", {"cloud": "aws"}).results]
     it.destroy()
 
 

@@ -199,10 +199,10 @@ def test_a_failure_names_its_source_and_no_secret(shell):
         pool(shell, "wrong-secret-of-a-job"): "audience",
         pool(shell, "wrong-secret-of-a-job", credential_source={"file": "/absent"}): "/absent",
     }
-    for text, cure in failures.items():
+    for text, hint in failures.items():
         shell.set(GOOGLE_CREDENTIALS=text)
         said = shell.look()
-        assert "GOOGLE_CREDENTIALS" in said and cure in said and "wrong-secret" not in said, said
+        assert "GOOGLE_CREDENTIALS" in said and hint in said and "wrong-secret" not in said, said
     shell.set(GOOGLE_IMPERSONATE_SERVICE_ACCOUNT="../deployer")
     assert "GOOGLE_IMPERSONATE_SERVICE_ACCOUNT is not the address" in shell.look()
 

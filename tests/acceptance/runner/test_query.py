@@ -17,7 +17,7 @@ def query(site, kind, **filters):
 
 
 def titles(outcome):
-    return sorted(each.title for each in outcome.results)
+    return sorted(each.display_name for each in outcome.results)
 
 
 def test_each_is_listed_under_its_own_type_and_plans_no_change(site):

@@ -12,7 +12,7 @@ from resources.runner.clouds.aws import survey as on_ec2
 from tests.acceptance.runner.strays import on, site  # noqa: F401
 from tests.acceptance.runner.support import tags
 from tests.sandbox.fakecloud import CALLER
-from tfplugin import Problem
+from tfplugin import ProviderError
 from tfplugin.testing import Host
 
 TYPES = {"aws": "t3.micro", "azure": "Standard_B2ts_v2", "gcp": "e2-small", "kubernetes": "1-1Gi"}
@@ -87,7 +87,7 @@ def test_a_zone_a_terminated_instance_and_tags_that_the_go_provider_let_a_user_r
 @on("azure")
 def test_a_misspelt_region_of_azure_is_no_empty_one(site):
     assert list(site.survey("eastus2")) == []
-    with pytest.raises(Problem, match="'eastsu' is not a region of Azure"):
+    with pytest.raises(ProviderError, match="'eastsu' is not a region of Azure"):
         list(site.survey("eastsu"))
     reads = {"Microsoft.Compute/virtualMachines/read", "Microsoft.Resources/subscriptions/resourceGroups/read"}
     site.fake.permissions[CALLER] = reads

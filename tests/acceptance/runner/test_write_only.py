@@ -169,7 +169,7 @@ def held_by(where, service, name):
 
 def test_the_record_leaves_out_a_secret_that_it_has_never_heard_of():
     class Wider(Machine):
-        password: str | None = arg("Stored.", default=None, sensitive=True, replace=True)
+        password: str | None = arg("Stored.", default=None, sensitive=True, requires_replace=True)
         pin_wo: str | None = arg("Not stored.", default=None, write_only=True)
         pin_wo_version: int | None = arg("Its version.", default=None)
 

@@ -11,7 +11,7 @@ import pytest
 
 from resources.kjob.run import build
 from resources.kjob.run.flags import Flags
-from tfplugin import Problem
+from tfplugin import ProviderError
 
 RECORDED = json.loads(Path(__file__).with_name("cases.json").read_text())
 CASES = {case["name"]: case for case in RECORDED["cases"]}
@@ -33,7 +33,7 @@ def make(profile="p", mode="Slurm", objects=(), **flags):
 
 
 def refusal(call, *given, **flags):
-    with pytest.raises(Problem) as caught:
+    with pytest.raises(ProviderError) as caught:
         call(*given, **flags)
     return f"{caught.value.summary} {caught.value.detail}"
 

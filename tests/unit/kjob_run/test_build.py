@@ -6,7 +6,7 @@ import pytest
 
 from resources.kjob.run import build
 from tests.unit.kjob_run.support import CASES, RECORDED, arguments, make, pruned, refusal
-from tfplugin import Problem
+from tfplugin import ProviderError
 
 REFUSALS = {
     "required cmd missing": ("cmd", "requires cmd"),
@@ -42,7 +42,7 @@ def test_recorded_case(name):
     case, flags = CASES[name], arguments(CASES[name])
     if name in REFUSALS:
         assert case["quirk"] or "error" in case
-        with pytest.raises(Problem, match=REFUSALS[name][1]) as caught:
+        with pytest.raises(ProviderError, match=REFUSALS[name][1]) as caught:
             make(**flags)
         assert REFUSALS[name][0] in (None, *caught.value.path)
     elif "script" in case:

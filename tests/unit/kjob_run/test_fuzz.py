@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from resources.kjob.run import values
 from resources.kjob.run.slurm import commands, directives, options
 from tests.unit.kjob_run.support import make
-from tfplugin import Problem
+from tfplugin import ProviderError
 
 PIECES = [*"0123456789-:,%./ []'\"\\#=\t\r", "G", "Gi", "GB", "m", "e99", "٣", "²", "9" * 12, "nvidia.com/gpu:"]
 VALUE = st.lists(st.sampled_from(PIECES), max_size=6).map("".join) | st.integers(0, 9).map(str) | st.text(max_size=8)
@@ -32,7 +32,7 @@ PARSERS = (
 def test_values(name, text):
     try:
         assert str(getattr(values, name)(text)) or not text
-    except Problem as problem:
+    except ProviderError as problem:
         assert problem.summary and problem.detail
 
 
@@ -42,7 +42,7 @@ def test_scripts(lines, body, ignore):
     text = "\n".join(["#!/bin/bash", "#SBATCH -N2" * ignore, *lines, body])
     try:
         job, files, _ = make(script=text, ignore_unknown_flags=ignore)
-    except Problem as problem:
+    except ProviderError as problem:
         assert (problem.path, problem.summary[:5]) == (("script",), "Line ")
     else:
         assert files["data"]["script"] == text
@@ -78,10 +78,10 @@ UNITS = [
 def test_the_largest_script_is_read_to_its_end(unit):
     """Work that grew with the square of the size would never finish here."""
     text = "#SBATCH -N2\n" + unit * (directives.MAX_BYTES // len(unit) - 20)
-    with contextlib.suppress(Problem):
+    with contextlib.suppress(ProviderError):
         assert make(script=text, skip_script_validation=True)[0]["spec"]["completions"] == 2
 
 
 def test_nesting_has_a_limit():
-    with pytest.raises(Problem, match="nested too deeply"):
+    with pytest.raises(ProviderError, match="nested too deeply"):
         commands.Scan("$(" * (commands.MAX_DEPTH + 1))

@@ -38,7 +38,7 @@ class Listing:
     def _section(self, level: _Level, prefix: str, attributes: Iterable[Attribute]) -> Iterator[str]:
         groups: dict[str, list[Attribute]] = {"Required:": [], "Optional:": [], "Read-only:": []}
         for each in sorted(attributes, key=lambda each: each.name):
-            needed = each.required or each.min_items or each.field.needed
+            needed = each.required or each.min_items or each.field.documented_required
             title = "Read-only:" if level.read_only or _is_result(each) else "Required:" if needed else "Optional:"
             groups[title].append(each)
         below: dict[str, _Level] = {}
@@ -67,11 +67,11 @@ class Listing:
         traits = [_block(attribute) if attribute.is_block and settable else _spell(attribute.shape)]
         if field.sensitive:
             traits.append("write-only" if field.write_only else "sensitive")
-        parts = [field.doc, *_choices(attribute), *(_terms(attribute) if settable else ())]
+        parts = [field.description, *_choices(attribute), *(_terms(attribute) if settable else ())]
         if settable and self._stored:
             if (marked := mark(level.shape, attribute.name, level.inherited)) is not Mark.NONE:
                 traits.append(f"**{marked.value}**")
-            parts.append(field.replacement)
+            parts.append(field.replace_sentence)
             if field.unreadable and self._importable:
                 parts.append("An import may leave it in `unread_arguments`.")
         name = f"[`{attribute.name}`](#{anchor(path)})" if path else f"`{attribute.name}`"
@@ -120,5 +120,3 @@ def _terms(attribute: Attribute) -> Iterator[str]:
         yield f"Default: `{default}`."
     if attribute.max_items > 1:
         yield f"At most {attribute.max_items}."
-    if attribute.field.deprecated:
-        yield f"Deprecated. {attribute.field.deprecated}"

@@ -25,6 +25,6 @@ def passes_on(attribute: Attribute, inherited: Mark) -> Mark:
     """The mark that holds for a change of the argument as a whole, and so for each of its parts."""
     if inherited is Mark.FORCES:
         return inherited
-    if attribute.field.replace_when:
+    if attribute.field.replace_doc:
         return Mark.MAY
-    return Mark.FORCES if attribute.field.replace else inherited
+    return Mark.FORCES if attribute.field.requires_replace else inherited

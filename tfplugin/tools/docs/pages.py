@@ -8,7 +8,7 @@ from pathlib import Path
 from tfplugin.handlers.provider import Provider
 from tfplugin.schema.model import absent
 from tfplugin.schema.shape import shape_of
-from tfplugin.tools.docs import arrivals
+from tfplugin.tools.docs import import_section
 from tfplugin.tools.docs.listing import Listing
 from tfplugin.tools.docs.manual import ACTION, KINDS, RESOURCE, Entry, Incomplete, Manual, about, entries
 from tfplugin.tools.docs.marks import Mark, mark
@@ -95,7 +95,7 @@ def _names(names: Iterable[str]) -> str:
 
 def _type(manual: Manual, entry: Entry, example: _Example) -> Iterator[str]:
     label, stored = example.label(entry), entry.kind is RESOURCE
-    listing = Listing(entry.shape, stored=stored, importable=stored and entry.handler.import_form is not None)
+    listing = Listing(entry.shape, stored=stored, importable=stored and entry.handler.import_id_format is not None)
     yield from (f"# {entry.kind.title}: {entry.name}", about(entry.shape), _bearings(entry), *example.section())
     if entry.kind is ACTION:
         yield "An action needs Terraform 1.14. A resource's `action_trigger` invokes it, and so does this command:"
@@ -105,7 +105,7 @@ def _type(manual: Manual, entry: Entry, example: _Example) -> Iterator[str]:
         yield from ("## Attribute Reference", "Beside the arguments, these can be read:", *attributes)
     yield from _timeouts(entry)
     if entry.kind is RESOURCE:
-        yield from arrivals.sections(manual, entry, label)
+        yield from import_section.sections(manual, entry, label)
 
 
 def _bearings(entry: Entry) -> str:
@@ -127,4 +127,4 @@ def _timeouts(entry: Entry) -> Iterator[str]:
     place = " inside `config`" if entry.kind is ACTION else ""
     yield from ("## Timeouts", f'A `timeouts` block{place} takes durations such as `"90s"` or `"1h30m"`:')
     verbs = block.shape.attributes.values()
-    yield "\n".join(f"* `{verb.name}` - (default `{absent(verb)}`) {verb.field.doc}" for verb in verbs)
+    yield "\n".join(f"* `{verb.name}` - (default `{absent(verb)}`) {verb.field.description}" for verb in verbs)

@@ -9,7 +9,7 @@ from typing import Any
 from botocore.configloader import build_profile_map
 
 from resources.clients.aws.roles import expand
-from tfplugin import SignInFailed
+from tfplugin import CredentialsError
 
 Sections = dict[str, dict[str, Any]]
 
@@ -41,11 +41,11 @@ def _read(paths: Sequence[str]) -> Sections:
         except OSError:  # as for the AWS CLI: another source may well have the keys
             continue
         except UnicodeError:
-            raise SignInFailed(f"The AWS configuration {path} is not UTF-8 text.", "Save it as UTF-8.") from None
+            raise CredentialsError(f"The AWS configuration {path} is not UTF-8 text.", "Save it as UTF-8.") from None
         except configparser.Error as error:  # its text quotes the line, which may hold a key
             line = getattr(error, "lineno", None) or vars(error)["errors"][0][0]
-            cure = "Each line must be `[section]`, or `name = value` under one."
-            raise SignInFailed(f"Line {line} of the AWS configuration {path} cannot be read.", cure) from None
+            hint = "Each line must be `[section]`, or `name = value` under one."
+            raise CredentialsError(f"Line {line} of the AWS configuration {path} cannot be read.", hint) from None
     return {name: {key: _value(text) for key, text in parser.items(name)} for name in parser.sections()}
 
 

@@ -20,7 +20,7 @@ from resources.clients.aws.models import MODELS
 from resources.clients.aws.roles import expand
 from resources.clients.aws.sdk.files import SharedFiles
 from resources.clients.aws.sdk.sources import SIGN_IN, Chain
-from tfplugin import SignInFailed
+from tfplugin import CredentialsError
 
 CONNECT_SECONDS, READ_SECONDS = 10, 30
 
@@ -66,8 +66,8 @@ class Session:
         secrets.hide_environment()
         self._core = core = _Core(files, profile)
         if core.profile and core.profile not in core.available_profiles:
-            cure = "Correct AWS_PROFILE or the provider's `profile`."
-            raise SignInFailed(f"There is no AWS profile {core.profile} in {files.names}.", cure)
+            hint = "Correct AWS_PROFILE or the provider's `profile`."
+            raise CredentialsError(f"There is no AWS profile {core.profile} in {files.names}.", hint)
         core.set_default_client_config(
             Config(
                 connect_timeout=CONNECT_SECONDS,

@@ -17,12 +17,12 @@ from resources.clients.aws import secrets
 from resources.clients.aws.errors import translate
 from resources.clients.aws.sdk.files import SharedFiles
 from resources.clients.aws.sdk.programs import MFA_CURE, CredentialProcess, Unusable, ask_for_code
-from tfplugin import CallError, Problem, SignInFailed, Transient, hide, log
+from tfplugin import ApiError, CredentialsError, ProviderError, RetryableError, log, register_secret
 
 
 class Source(NamedTuple):
     name: str
-    cure: str
+    hint: str
 
 
 SIGN_IN = ("sts", "sso", "sso-oidc", "signin")
@@ -101,7 +101,7 @@ class Chain:
         if found := boto.CredentialResolver(sources).load_credentials():
             return found
         is_off = os.environ.get("AWS_EC2_METADATA_DISABLED", "").lower() == "true"
-        raise SignInFailed(
+        raise CredentialsError(
             f"No AWS credentials were found: none in {'' if is_chosen else 'the environment, in '}the profile "
             f"{profile} ({self._files.names}) or from a container, and the instance metadata service "
             f"{'is turned off by AWS_EC2_METADATA_DISABLED' if is_off else 'gave none'}.",
@@ -132,7 +132,7 @@ class Chain:
 
     def describe(self, keys: boto.Credentials | None) -> str:
         source: Source | None = getattr(keys, "source", None)
-        return f"The keys come from {source.name}. {source.cure}" if source else ""
+        return f"The keys come from {source.name}. {source.hint}" if source else ""
 
     def _client(self, name: str, **options: Any) -> Any:
         """SSO names its region itself. A login belongs to its profile's region, and STS to the provider's."""
@@ -177,7 +177,7 @@ class Chain:
         def current() -> boto.ReadOnlyCredentials:
             with self._explaining(source):
                 frozen = freeze()
-                hide([frozen.secret_key, frozen.token])
+                register_secret([frozen.secret_key, frozen.token])
                 if expires and keys.refresh_needed(0):  # type: ignore[attr-defined]
                     raise Unusable(_EXPIRED)
             return frozen
@@ -192,19 +192,21 @@ class Chain:
 
     @contextlib.contextmanager
     def _explaining(self, source: Source) -> Iterator[None]:
-        doing = f"Getting AWS credentials from {source.name}"
+        operation = f"Getting AWS credentials from {source.name}"
         try:
             yield
-        except Problem as inner:  # of a source_profile
+        except ProviderError as inner:  # of a source_profile
             self._trouble = inner
             raise
         except Exception as error:
             cause = self._trouble if self._trouble and "expired" in str(error) else error
             if reason := _reason(cause):
-                raise SignInFailed(f"{doing} failed: {reason}", MFA_CURE if "MFA" in reason else source.cure) from None
-            failure = translate(doing, cause, sent=False)
-            if isinstance(failure, CallError) and not isinstance(failure, Transient):
-                failure.detail = failure.detail or source.cure
+                raise CredentialsError(
+                    f"{operation} failed: {reason}", MFA_CURE if "MFA" in reason else source.hint
+                ) from None
+            failure = translate(operation, cause, sent=False)
+            if isinstance(failure, ApiError) and not isinstance(failure, RetryableError):
+                failure.detail = failure.detail or source.hint
             raise failure from None
 
 

@@ -9,7 +9,7 @@ from typing import TypeVar
 from resources.kjob.run import values
 from resources.kjob.run.flags import Flags
 from resources.kjob.run.slurm import directives, options
-from tfplugin import Problem
+from tfplugin import ProviderError
 
 T = TypeVar("T")
 
@@ -22,12 +22,12 @@ class Request:
 
     def __init__(self, flags: Flags) -> None:
         if not flags.script:
-            raise Problem("The mode Slurm needs a script.", "Give its text, with file(PATH).", at="script")
+            raise ProviderError("The mode Slurm needs a script.", "Give its text, with file(PATH).", at="script")
         self.header = directives.read(flags.script, bool(flags.ignore_unknown_flags))
         arguments = {option: getattr(flags, option.replace("-", "_")) for option in options.ARGUMENTS}
         self._arguments = {option: str(value) for option, value in arguments.items() if value}
         if flags.localqueue and self._arguments.setdefault("partition", flags.localqueue) != flags.localqueue:
-            raise Problem("It names another queue than localqueue does.", "Remove one of them.", at="partition")
+            raise ProviderError("It names another queue than localqueue does.", "Remove one of them.", at="partition")
         overridden = _MEMORY if self._arguments.keys() & _MEMORY else ()  # in whichever form
         written = {name: each.value for name, each in self.header.directives.items() if name not in overridden}
         self.options = written | self._arguments
@@ -35,14 +35,14 @@ class Request:
     def parse(self, option: str, parse: Callable[[str], T]) -> T | None:
         try:
             return parse(self.options[option]) if self.options.get(option) else None
-        except Problem as problem:
+        except ProviderError as problem:
             raise self.blame(option, problem.summary, problem.detail) from None
 
-    def blame(self, option: str, cause: str, cure: str) -> Problem:
+    def blame(self, option: str, cause: str, hint: str) -> ProviderError:
         if option in self._arguments:
-            return Problem(cause, cure, at=option.replace("-", "_"))
+            return ProviderError(cause, hint, at=option.replace("-", "_"))
         line = self.header.directives[option].line
-        return self.header.garbled.get(line) or directives.at_line(line, f"--{option}: {cause}", cure)
+        return self.header.garbled.get(line) or directives.at_line(line, f"--{option}: {cause}", hint)
 
     def first_of(self, *names: str) -> str:
         return next(name for name in (*names, *self.options) if name in self.options)
@@ -138,12 +138,12 @@ class Allocation(Request):
             cause = "An element of an array cannot span several nodes."
             raise self.blame(self.first_of(*spread), cause, "Use one node, or a run for each element with for_each.")
         if self.nodes > values.MAX_PODS:
-            cure = f"The limit is {values.MAX_PODS:,}."
-            raise self.blame(self.first_of(*spread), f"It makes {self.nodes:,} Pods.", cure)
+            hint = f"The limit is {values.MAX_PODS:,}."
+            raise self.blame(self.first_of(*spread), f"It makes {self.nodes:,} Pods.", hint)
         if self.fullest > values.MAX_TASKS_PER_NODE:
             option = self.first_of("ntasks-per-node", "ntasks", *crowd, "gpus", "gpus-per-task", "tres-per-task")
-            cure = f"The limit is {values.MAX_TASKS_PER_NODE:,}. Use more nodes."
-            raise self.blame(option, f"It puts {self.fullest:,} tasks on a node.", cure)
+            hint = f"The limit is {values.MAX_TASKS_PER_NODE:,}. Use more nodes."
+            raise self.blame(option, f"It puts {self.fullest:,} tasks on a node.", hint)
 
     def _devices(self) -> dict[str, int]:
         names = dict.fromkeys(name for name, _ in (*self.per_job, *self.per_node, *self.per_task))
@@ -181,8 +181,10 @@ class Allocation(Request):
     def _check_profile(self, profile: str) -> None:
         longest = 63 - len(f"-slurm-xxxxx-{self.pods - 1}")
         if len(profile) > longest or "." in profile or not profile[:1].isalpha():
-            cure = f"Use a profile whose name starts with a letter, has no dot and has at most {longest} characters."
-            raise Problem("In the mode Slurm it becomes part of host names, and does not fit.", cure, at="profile")
+            hint = f"Use a profile whose name starts with a letter, has no dot and has at most {longest} characters."
+            raise ProviderError(
+                "In the mode Slurm it becomes part of host names, and does not fit.", hint, at="profile"
+            )
 
 
 def _count(devices: values.Devices, name: str) -> int:

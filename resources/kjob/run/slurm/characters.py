@@ -3,17 +3,17 @@
 import re
 import unicodedata
 
-from tfplugin import Problem
+from tfplugin import ProviderError
 
 _INVISIBLE = "\u034f\u2800\u3164\ufe0e\ufe0f"
 _SUSPECT = re.compile(r"[^\x00-\x7f]")
 _QUOTED_OR_COMMENT = re.compile(r"""\\.|"[^"]*"|'[^']*'|#.*""")
 
 
-def problems(lines: list[str]) -> dict[int, Problem]:
+def problems(lines: list[str]) -> dict[int, ProviderError]:
     """By line: each directive that has such a character, and each line that has one and so hides a later directive."""
-    found: dict[int, Problem] = {}
-    hiding: dict[int, Problem] = {}
+    found: dict[int, ProviderError] = {}
+    hiding: dict[int, ProviderError] = {}
     for number, line in enumerate(lines, 1):
         meant = _SUSPECT.sub(lambda each: _meant(each[0]), line).lstrip()
         if meant[:1] not in ("", "#"):
@@ -27,13 +27,13 @@ def problems(lines: list[str]) -> dict[int, Problem]:
     return found
 
 
-def _first(text: str, number: int) -> dict[int, Problem]:
+def _first(text: str, number: int) -> dict[int, ProviderError]:
     for each in _SUSPECT.findall(text):
         if (plain := _meant(each)) != each:
             name = f"{unicodedata.name(each, 'a control character').lower()} (U+{ord(each):04X})"
             fix = {"": "Delete it", " ": "Replace it by a plain space"}.get(plain, f"Replace it by a plain {plain}")
             cause = f"Line {number}: the character {name} keeps a directive from being read as it looks."
-            return {number: Problem(cause, f"{fix}. Text copied from a web page often has these.", at="script")}
+            return {number: ProviderError(cause, f"{fix}. Text copied from a web page often has these.", at="script")}
     return {}
 
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from resources.common.documents import clean
 from resources.kjob.run.slurm import characters, options
-from tfplugin import Problem, suggest
+from tfplugin import ProviderError, suggest
 
 MAX_BYTES = 512 * 1024
 """Half of what a ConfigMap holds. The generated scripts share it."""
@@ -31,7 +31,7 @@ class Header(NamedTuple):
     """The line of each word that is no option of sbatch, if those were to be ignored."""
     passed_over: list[str]
     """A sentence for each line that looks like a directive, but is none to sbatch either."""
-    garbled: dict[int, Problem]
+    garbled: dict[int, ProviderError]
     """By line: a character that only looks like a plain one."""
     foreign: dict[int, str]
     """By line: `#PBS` or the like, where that asks for resources. sbatch reads those too."""
@@ -39,15 +39,15 @@ class Header(NamedTuple):
 
 def check_text(text: str) -> None:
     if (size := len(text.encode())) > MAX_BYTES:
-        raise Problem(f"It has {size:,} bytes.", f"The limit is {MAX_BYTES:,}. Keep data on a volume.")
+        raise ProviderError(f"It has {size:,} bytes.", f"The limit is {MAX_BYTES:,}. Keep data on a volume.")
     if "\0" in text:
-        raise Problem("It holds a NUL character.", "Save the script as UTF-8.")
+        raise ProviderError("It holds a NUL character.", "Save the script as UTF-8.")
     if not (body := clean(text).strip()):
-        raise Problem("It is empty.", "Give the script's text. To read a file, use file(PATH).")
+        raise ProviderError("It is empty.", "Give the script's text. To read a file, use file(PATH).")
     if "\r" in body and "\n" not in body:
-        raise Problem("Its lines end in a bare carriage return.", "Save the script with LF or CRLF line ends.")
+        raise ProviderError("Its lines end in a bare carriage return.", "Save the script with LF or CRLF line ends.")
     if re.fullmatch(r"[\w./-]+\.(sbatch|slurm)|[\w-]+\.sh", body):
-        raise Problem("It is a file's name, not a script.", f'Use file("{body[:200]}").')
+        raise ProviderError("It is a file's name, not a script.", f'Use file("{body[:200]}").')
 
 
 def read(text: str, ignore_unknown: bool) -> Header:
@@ -72,13 +72,13 @@ def read(text: str, ignore_unknown: bool) -> Header:
         else:
             try:
                 _read_line(header, line.removeprefix("#SBATCH"), number, ignore_unknown)
-            except Problem as problem:
+            except ProviderError as problem:
                 raise header.garbled.get(number, problem) from None
     return header
 
 
-def at_line(number: int, cause: str, cure: str) -> Problem:
-    return Problem(f"Line {number}: {cause}", cure, at="script")
+def at_line(number: int, cause: str, hint: str) -> ProviderError:
+    return ProviderError(f"Line {number}: {cause}", hint, at="script")
 
 
 def _read_line(header: Header, line: str, number: int, ignore_unknown: bool) -> None:
@@ -134,7 +134,7 @@ def _words(line: str, number: int) -> Iterator[str]:
     yield from () if word is None else (word,)
 
 
-def unknown(given: str, number: int) -> Problem:
+def unknown(given: str, number: int) -> ProviderError:
     if given == "#SLURM":
         return at_line(number, "#SLURM is an old name for #SBATCH.", "Write that.")
     if found := [f"--{each.name}" for each in options.matching(given, options.SBATCH)]:

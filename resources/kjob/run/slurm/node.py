@@ -7,7 +7,7 @@ from fractions import Fraction
 from resources.kjob.run.flags import Flags
 from resources.kjob.run.slurm.allocation import Allocation
 from resources.kjob.run.values import DEFAULT_GPU, GPU, Amount, amount
-from tfplugin import Problem
+from tfplugin import ProviderError
 
 Sizes = dict[str, Amount]
 
@@ -67,6 +67,6 @@ def _take(node: Sizes, asked: Allocation, source: str) -> Sizes:
     return node | named
 
 
-def _unknown(asked: Allocation, cause: str) -> Problem:
+def _unknown(asked: Allocation, cause: str) -> ProviderError:
     wish = "a whole node" if asked.exclusive else "all of a node's memory"
     return asked.blame(asked.whole, f"It asks for {wish}, but {cause}.", _DESCRIBE)

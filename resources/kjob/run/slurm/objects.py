@@ -14,7 +14,7 @@ from resources.kjob.run.slurm import containers, node, options, variables
 from resources.kjob.run.slurm.allocation import Allocation, gpus_in
 from resources.kjob.run.slurm.verdict import MPI_LAUNCHERS, REPORTS, Verdict, features
 from resources.kjob.run.values import DEFAULT_GPU, GPU, Amount, amount
-from tfplugin import Key, Problem, seconds
+from tfplugin import Key, ProviderError, seconds
 
 SCRIPTS, ENV = "/slurm/scripts", "/slurm/env"
 MIN_PARALLELISM = "kueue.x-k8s.io/job-min-parallelism"
@@ -60,8 +60,8 @@ def _mounts() -> list[Object]:
 def _worker(candidates: list[Object], flags: Flags) -> Object:
     by_name = {each["name"]: each for each in candidates}
     if (wanted := (flags.worker_container or list(by_name))[0]) not in by_name:
-        cure = f"Use one of: {', '.join(by_name)}."
-        raise Problem(f"The template has no container {wanted[:80]!r}.", cure, at="worker_container")
+        hint = f"Use one of: {', '.join(by_name)}."
+        raise ProviderError(f"The template has no container {wanted[:80]!r}.", hint, at="worker_container")
     return by_name[wanted]
 
 
@@ -92,7 +92,7 @@ def _place(pod: Object, flags: Flags, asked: Allocation) -> None:
         for key, value in labels.items() if name.lower() in wanted else ():
             if chosen.setdefault(key, value) != value:
                 cause = f"No node has {key} with both {chosen[key]!r} and {value!r}."
-                raise Problem(cause, "Ask for one type of GPU.", at=("node_labels", Key(name)))
+                raise ProviderError(cause, "Ask for one type of GPU.", at=("node_labels", Key(name)))
     if chosen:
         pod["nodeSelector"] = pod.get("nodeSelector", {}) | chosen
 

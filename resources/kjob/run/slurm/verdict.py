@@ -11,7 +11,7 @@ from resources.kjob.run.slurm import containers, directives, node, options
 from resources.kjob.run.slurm.allocation import Allocation
 from resources.kjob.run.slurm.commands import Command, Scan
 from resources.kjob.run.slurm.directives import at_line
-from tfplugin import Problem
+from tfplugin import ProviderError
 
 LARGE_CPUS, LARGE_GPUS = 128, 8
 """More than most nodes have."""
@@ -78,7 +78,7 @@ class Verdict:
             if directives.asks_for_resources(word):
                 raise directives.unknown(word, line)
         if len(flags.worker_container or ()) > 1:
-            raise Problem("The script runs once on a node.", "Name one container.", at="worker_container")
+            raise ProviderError("The script runs once on a node.", "Name one container.", at="worker_container")
         self.notices: list[Notice] = []
         for refusal in itertools.islice(self._refusals(), MAX_LISTED):
             if not flags.skip_script_validation:
@@ -90,7 +90,7 @@ class Verdict:
     def _named(self, *programs: str) -> list[Command]:
         return [each for each in self._commands if each.program in programs and each.program not in self._functions]
 
-    def _refusals(self) -> Iterator[Problem]:
+    def _refusals(self) -> Iterator[ProviderError]:
         for name, directive in self._asked.header.directives.items():
             if name in options.REFUSED and directive.value.lower() not in ("now", "none"):
                 yield self._asked.blame(name, *options.REFUSED[name])
@@ -106,16 +106,16 @@ class Verdict:
         asks_if_submitted = any(re.search(r"-z \$\{?SLURM_JOB", " ".join(each.words)) for each in self._commands)
         for each in self._named("sbatch", "salloc"):
             if not (asks_if_submitted and re.search(r"\$\{?(0|BASH_SOURCE)", " ".join(each.argv))):
-                cure = "Make each further job a run of its own, with depends_on."
-                yield at_line(each.line, f"{each.program} needs a Slurm controller, and none runs.", cure)
+                hint = "Make each further job a run of its own, with depends_on."
+                yield at_line(each.line, f"{each.program} needs a Slurm controller, and none runs.", hint)
         for each in self._named(*REPORTS):
             if each.captured:
-                cure = "Use the job's SLURM_ variables."
-                yield at_line(each.line, f"{each.program} has no Slurm controller to get an answer from.", cure)
+                hint = "Use the job's SLURM_ variables."
+                yield at_line(each.line, f"{each.program} has no Slurm controller to get an answer from.", hint)
         if self._asked.nodes > 1:
             yield from self._on_several_nodes()
 
-    def _on_several_nodes(self) -> Iterator[Problem]:
+    def _on_several_nodes(self) -> Iterator[ProviderError]:
         lead, mpi = f"on {self._asked.nodes} nodes,", f"Use Kubeflow's MPI Operator. {_ONE_NODE}"
         for each in self._commands:
             inside = [word for word in each.argv if each.program == "srun" and word.rpartition("/")[2] in MPI_LAUNCHERS]
@@ -130,8 +130,8 @@ class Verdict:
             elif step.in_background:
                 yield at_line(step.line, f"{lead} a step cannot run in the background.", split)
             elif step.captured or (step.piped_to and step.piped_to.program not in ("tee", "cat", "ts")):
-                cure = "Each node would get only its own tasks' output. Let the tasks write files."
-                yield at_line(step.line, f"{lead} a step's output cannot be collected.", f"{cure} {_ONE_NODE}")
+                hint = "Each node would get only its own tasks' output. Let the tasks write files."
+                yield at_line(step.line, f"{lead} a step's output cannot be collected.", f"{hint} {_ONE_NODE}")
             elif step.in_loop or any(not step.excludes(other) for other in self._steps[:index]):
                 yield at_line(step.line, f"{lead} a step cannot wait for the one before it.", split)
         for each in self._before:
@@ -188,12 +188,12 @@ class Verdict:
         if lines:
             yield Notice("Some #SBATCH directives have no effect.", "\n".join(lines[:MAX_LISTED]))
         if placing := [f"--{name}" for name in asked.options if name in options.PLACEMENT]:
-            cure = "Select nodes there, with nodeSelector or affinity."
-            yield Notice(f"{', '.join(placing)}: placement is left to the template.", cure)
+            hint = "Select nodes there, with nodeSelector or affinity."
+            yield Notice(f"{', '.join(placing)}: placement is left to the template.", hint)
         if self._unlabelled:
             names = ", ".join(each[:80] for each in self._unlabelled[:MAX_LISTED])
-            cure = "Give their labels in node_labels." + " On another GPU model, the job fails." * bool(self.gpu_models)
-            yield Notice(f"The job may get any node or GPU, not only {names}.", cure)
+            hint = "Give their labels in node_labels." + " On another GPU model, the job fails." * bool(self.gpu_models)
+            yield Notice(f"The job may get any node or GPU, not only {names}.", hint)
         if "nodes" not in asked.options and (asked.cpus > LARGE_CPUS or asked.gpus > LARGE_GPUS):
             summary = f"One node must have {float(asked.cpus):g} CPUs and {asked.gpus} GPUs, or the run never starts."
             yield Notice(summary, "Slurm would spread the job as it must. To do so here, set nodes.")

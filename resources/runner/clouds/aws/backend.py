@@ -12,7 +12,16 @@ from resources.runner.clouds import Backend, Boot, Found, Making, Marks, Ref, Si
 from resources.runner.clouds.aws import choices, images, instances, key_pairs, network, survey
 from resources.runner.clouds.aws.instances import PHASES, Instance
 from resources.runner.clouds.aws.network import DENIED, NotVisibleYet, Subnet
-from tfplugin import CallError, Context, Namesake, NotFound, Problem, TimedOut, Transient, log
+from tfplugin import (
+    ApiError,
+    Context,
+    IdentityMismatchError,
+    NotFoundError,
+    OperationTimeoutError,
+    ProviderError,
+    RetryableError,
+    log,
+)
 
 USER_DATA_LIMIT, METADATA_LIMIT = 16384, 39
 LAG_SECONDS = 300
@@ -65,7 +74,9 @@ class AwsBackend(Backend):
         tables.check_size(len(_user_data(script)), USER_DATA_LIMIT, "EC2")
         if not re.fullmatch(r"(arn:[\w-]+:iam::\d{12}:instance-profile/\S+|[\w+=,.@-]*)", spec.permission_set):
             summary = f"instance_permission_set {spec.permission_set[:200]!r} is not an instance profile's ARN or name."
-            raise Problem(summary, "A role is not enough: put it in an instance profile.", at="instance_permission_set")
+            raise ProviderError(
+                summary, "A role is not enough: put it in an instance profile.", at="instance_permission_set"
+            )
         if spec.forward_credentials:
             self.ctx.warn(
                 "On AWS a machine removes itself without keys, so none are forwarded.", at="forward_credentials"
@@ -93,7 +104,7 @@ class AwsBackend(Backend):
     def check_rights(self, spec: Spec, old: Ref | None) -> None:
         """A dry run needs an instance that exists, since a policy may depend on its tags."""
         if self.user_data_probe(spec) and old and old.instance and self.is_same_region(old.region, spec.region):
-            with contextlib.suppress(CallError):  # a dry run that passes is one, too
+            with contextlib.suppress(ApiError):  # a dry run that passes is one, too
                 instances.close_metadata(self._ec2(spec.region), old.instance, DryRun=True)
 
     def user_data_probe(self, spec: Spec) -> str:
@@ -118,12 +129,12 @@ class AwsBackend(Backend):
         reasons = []
         for subnet in subnets:
             answer = _launch(ec2, making, request, subnet, group, spec.opens_ssh)
-            if not isinstance(answer, CallError):
+            if not isinstance(answer, ApiError):
                 break
-            reasons.append(f"{subnet.zone}: {answer.message} ({answer.code})")
+            reasons.append(f"{subnet.zone}: {answer.api_message} ({answer.api_code})")
         else:
             summary = f"No zone could start {'spot ' * spec.spot}{kind}. {' '.join(reasons)}"
-            raise Problem(summary, "Try again later, or choose another type or region.")
+            raise ProviderError(summary, "Try again later, or choose another type or region.")
         making.accepted(answer["InstanceId"], answer["OwnerId"])
 
         def has_started() -> bool | None:
@@ -131,7 +142,7 @@ class AwsBackend(Backend):
                 any(each["State"]["Name"] != "pending" for each in instances.by_id(ec2, answer["InstanceId"])) or None
             )
 
-        self.ctx.until(f"{spec.id} to start", has_started)
+        self.ctx.wait_until(f"{spec.id} to start", has_started)
         # The instance has its copy of the key. Now nothing stays behind when it ends by itself.
         ec2.call("delete_key_pair", KeyName=spec.id)
 
@@ -145,7 +156,7 @@ class AwsBackend(Backend):
             phase = "remains"
         if not instance:
             if phase == "ended":
-                raise NotFound(f"There is no instance {ref.id} in {ref.region}.")
+                raise NotFoundError(f"There is no instance {ref.id} in {ref.region}.")
             return Found(phase, reason="The instance is gone, but its key pair is not.", missing=True)
         return Found(
             phase,
@@ -161,10 +172,10 @@ class AwsBackend(Backend):
             try:
                 answer = self._ec2(ref.region).once("get_console_output", InstanceId=ref.instance, Latest=latest)
                 return str(answer.get("Output") or "")
-            except CallError as error:
-                if error.code in DENIED:
+            except ApiError as error:
+                if error.api_code in DENIED:
                     return None
-                if isinstance(error, Transient):
+                if isinstance(error, RetryableError):
                     raise
         return ""
 
@@ -182,11 +193,11 @@ class AwsBackend(Backend):
             now = instances.by_id(ec2, *ids)
             return None if instances.alive(now) or not (now or held or patient()) else True
 
-        patient = self.ctx.timer(LAG_SECONDS / 10)
+        patient = self.ctx.grace_period(LAG_SECONDS / 10)
         try:
             if accepted:
-                self.ctx.until(f"{ref.id} to be terminated", terminated)
-        except TimedOut:  # large types take long, but EC2 has accepted the order and bills no more
+                self.ctx.wait_until(f"{ref.id} to be terminated", terminated)
+        except OperationTimeoutError:  # large types take long, but EC2 has accepted the order and bills no more
             detail = "Its subnet and security group are in use until it is gone."
             self.ctx.warn(f"{ref.id} is still shutting down.", detail)
             return
@@ -194,7 +205,7 @@ class AwsBackend(Backend):
         for vpc in vpcs | ({self._vpc} if self._vpc else set()):
             network.release_group(ec2, vpc)
         if not accepted and (ids or not held):
-            raise NotFound(f"There is no instance {ref.id} in {ref.region}.")
+            raise NotFoundError(f"There is no instance {ref.id} in {ref.region}.")
 
     def search(self, machine_id: str) -> str | None:
         has_variables = any(name.startswith("AWS_") for name in os.environ)
@@ -204,7 +215,7 @@ class AwsBackend(Backend):
         for region in likely:
             if self._holds(region, machine_id, certain=region == likely[0]):
                 return region
-        with contextlib.suppress(CallError):  # the Go provider's policy does not allow this call
+        with contextlib.suppress(ApiError):  # the Go provider's policy does not allow this call
             for region in self._enabled_regions():
                 if region not in likely and self._holds(region, machine_id, certain=False):
                     return region
@@ -216,8 +227,8 @@ class AwsBackend(Backend):
     def every_region(self) -> list[str]:
         try:
             return self._enabled_regions()
-        except CallError as error:
-            if error.code not in DENIED:
+        except ApiError as error:
+            if error.api_code not in DENIED:
                 raise
         likely = self._likely_regions()
         self.ctx.warn(f"Only {', '.join(likely)} are covered.", "To cover every region, allow ec2:DescribeRegions.")
@@ -232,7 +243,7 @@ class AwsBackend(Backend):
             )
 
     def _named_region(self) -> str:
-        with contextlib.suppress(Problem):
+        with contextlib.suppress(ProviderError):
             return self.clients.get(Aws).named_region
         return ""
 
@@ -247,8 +258,8 @@ class AwsBackend(Backend):
         """Unless `certain` that the region is open to the caller, a refusal counts as no."""
         try:
             return bool(instances.alive(instances.by_name(self._ec2(region), machine_id)))
-        except CallError as error:
-            if certain or isinstance(error, Transient):
+        except ApiError as error:
+            if certain or isinstance(error, RetryableError):
                 raise
             log.debug("not searching %s: %s", region, error.summary)
             return False
@@ -256,7 +267,7 @@ class AwsBackend(Backend):
     def _ec2(self, region: str) -> Service:
         return Service(self.clients.get(Aws), self.ctx, "ec2", choices.place(region)[0])
 
-    def _held(self, ref: Ref) -> tuple[list[Instance], Namesake | None]:
+    def _held(self, ref: Ref) -> tuple[list[Instance], IdentityMismatchError | None]:
         """This machine's instances, and whether another has its name now. Raises if that is all there is."""
         ec2, namesake = self._ec2(ref.region), None
         held = instances.by_id(ec2, ref.instance) if ref.instance else []
@@ -264,7 +275,7 @@ class AwsBackend(Backend):
             try:
                 ref.claim(instances.marks(each))
                 held += [each] * (each["InstanceId"] != ref.instance or not held)
-            except Namesake as other:
+            except IdentityMismatchError as other:
                 namesake = other if instances.alive([each]) else namesake
         if not held and ref.account:  # before a key pair is taken for this machine's
             ref.claim(Marks(place=self.here(ref)))
@@ -275,10 +286,10 @@ class AwsBackend(Backend):
 
 def _launch(
     ec2: Service, making: Making, request: dict[str, Any], subnet: Subnet, group: str | None, ssh: bool
-) -> Instance | CallError:
+) -> Instance | ApiError:
     """Gives the refusal if another zone may do."""
 
-    def attempt() -> Instance | CallError:
+    def attempt() -> Instance | ApiError:
         # With one token, EC2 starts one instance however often the request is sent. So a refusal is certain.
         token, groups = os.urandom(16).hex(), [group or network.shared_group(ec2, subnet.vpc, ssh=ssh)]
         own: dict[str, Any] = {"SubnetId": subnet.id, "SecurityGroupIds": groups}
@@ -286,11 +297,11 @@ def _launch(
             interface = {"DeviceIndex": 0, "SubnetId": subnet.id, "Groups": groups, "DeleteOnTermination": True}
             own = {"NetworkInterfaces": [interface | {"AssociatePublicIpAddress": True}]}
 
-        def send() -> Instance | CallError:
+        def send() -> Instance | ApiError:
             try:
                 return instances.of([ec2.once("run_instances", **request, **own, ClientToken=token)])[0]
-            except CallError as error:
-                if error.code in _ZONE_FAILURES or re.search(_NOT_YET, error.summary):  # some have the status 500
+            except ApiError as error:
+                if error.api_code in _ZONE_FAILURES or re.search(_NOT_YET, error.summary):  # some have the status 500
                     return error
                 raise
 
@@ -299,7 +310,7 @@ def _launch(
             return next((each for each in named if each.get("ClientToken") == token), None)
 
         answer = making.once(send, find)
-        if isinstance(answer, CallError) and answer.code not in _ZONE_FAILURES:
+        if isinstance(answer, ApiError) and answer.api_code not in _ZONE_FAILURES:
             raise NotVisibleYet(answer.summary) from answer
         return answer
 
@@ -317,13 +328,13 @@ def _user_data(script: str) -> bytes:
 
 def _check_metadata(metadata: Mapping[str, str]) -> None:
     if len(metadata) > METADATA_LIMIT:
-        raise Problem(f"metadata has {len(metadata)} keys, and EC2 has room for {METADATA_LIMIT}.", at="metadata")
+        raise ProviderError(f"metadata has {len(metadata)} keys, and EC2 has room for {METADATA_LIMIT}.", at="metadata")
     for key, value in metadata.items():
         if key == "Id" or key.lower().startswith("aws:"):
-            raise Problem(f"The metadata key {key!r} is reserved on AWS: rename it.", at="metadata")
+            raise ProviderError(f"The metadata key {key!r} is reserved on AWS: rename it.", at="metadata")
         if not 0 < len(key) <= 128 or len(value) > 256:
             summary = f"The metadata entry {key[:40]!r} is no EC2 tag: keys have 1 to 128 characters, values 0 to 256."
-            raise Problem(summary, at="metadata")
+            raise ProviderError(summary, at="metadata")
 
 
 def _request(spec: Spec, boot: Boot, kind: str, image: dict[str, Any]) -> dict[str, Any]:

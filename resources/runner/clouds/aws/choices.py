@@ -4,7 +4,7 @@ import re
 
 from resources.runner.clouds import Spec, tables
 from resources.runner.clouds.tables import Retired
-from tfplugin import Problem
+from tfplugin import ProviderError
 
 REGIONS = {"us-east": "us-east-1", "us-west": "us-west-1", "eu-north": "eu-north-1", "eu-west": "eu-west-1"}
 TYPES: dict[str, str | Retired] = {
@@ -40,7 +40,7 @@ def place(region: str) -> tuple[str, str]:
     name = REGIONS.get(region, region)
     if not (parts := re.fullmatch(r"([a-z]{2,8}(?:-[a-z]+){1,3}-\d+)([a-z]|-[a-z0-9-]+)?", name)):
         choices = f"{', '.join(REGIONS)}, a region such as us-east-2, or a zone"
-        raise Problem(f"{region[:80]!r} is not an AWS region: use {choices}.", at="region")
+        raise ProviderError(f"{region[:80]!r} is not an AWS region: use {choices}.", at="region")
     return parts[1], name if parts[2] else ""
 
 
@@ -50,12 +50,12 @@ def instance_type(spec: Spec) -> str:
     name = spec.instance_type.lower()
     if not re.fullmatch(r"[a-z][a-z0-9-]*\.[a-z0-9-]+", name):
         choices = f"{', '.join(tables.SIZES)}, or a name such as m7i.large"
-        raise Problem(f"{name[:80]!r} is not an EC2 instance type: use {choices}.", at="instance_type")
+        raise ProviderError(f"{name[:80]!r} is not an EC2 instance type: use {choices}.", at="instance_type")
     family = name.partition(".")[0]
     if family in _SUCCESSORS:
         raise tables.retired(name, _SUCCESSORS[family], "AWS")
     if spec.instance_gpu and not has_gpu(name):
-        raise Problem(
+        raise ProviderError(
             f"{name} has no GPU, and EC2 cannot attach the GPU {spec.instance_gpu[:80]!r}.",
             "Remove instance_gpu, or use a generic type such as m.",
             at="instance_gpu",

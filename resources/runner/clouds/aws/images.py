@@ -5,7 +5,7 @@ from typing import Any
 
 from resources.clients.aws import Service
 from resources.runner.clouds.aws import choices
-from tfplugin import CallError, Problem
+from tfplugin import ApiError, ProviderError
 
 _CANONICAL = {"aws-us-gov": "513442679011", "aws-cn": "837727238323", "aws": "099720109477"}
 _UBUNTU = "ubuntu/images/hvm-ssd-gp3/ubuntu-noble-24.04-{}-server-*"
@@ -29,7 +29,7 @@ def choose(ec2: Service, image: str, instance_type: str) -> dict[str, Any]:
         filters = [{"Name": key, "Values": [value]} for key, value in wanted.items()]
         if found := ec2.call("describe_images", Owners=owners, Filters=filters)["Images"]:
             return dict(max(found, key=lambda each: (each.get("CreationDate", ""), each.get("Name", ""))))
-    raise Problem(
+    raise ProviderError(
         f"No {architecture} image named {name!r} in {ec2.meta.region_name} belongs to "
         f"{owned[1] if owned else 'this account, Amazon or Canonical'}.",
         "Correct `image`, give its id or ACCOUNT_ID/NAME, or leave it out for Ubuntu 24.04.",
@@ -51,12 +51,16 @@ def disks(image: dict[str, Any], size: int) -> list[dict[str, Any]]:
 def _by_id(ec2: Service, image_id: str, architecture: str, instance_type: str) -> dict[str, Any]:
     try:
         found = ec2.call("describe_images", ImageIds=[image_id])["Images"]
-    except CallError as error:
-        if not error.code.startswith("InvalidAMIID"):
+    except ApiError as error:
+        if not error.api_code.startswith("InvalidAMIID"):
             raise
         found = []
     if not found:
-        raise Problem(f"There is no image {image_id} in {ec2.meta.region_name}.", "Ids differ by region.", at="image")
+        raise ProviderError(
+            f"There is no image {image_id} in {ec2.meta.region_name}.", "Ids differ by region.", at="image"
+        )
     if (built_for := found[0].get("Architecture")) != architecture:
-        raise Problem(f"The image {image_id} is for {built_for}, but {instance_type} is {architecture}.", at="image")
+        raise ProviderError(
+            f"The image {image_id} is for {built_for}, but {instance_type} is {architecture}.", at="image"
+        )
     return dict(found[0])

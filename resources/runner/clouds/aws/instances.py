@@ -5,7 +5,7 @@ from typing import Any
 from resources.clients.aws import Service
 from resources.runner.clouds import Marks, Phase, tables
 from resources.runner.clouds.aws.network import DENIED, filters
-from tfplugin import CallError, Problem
+from tfplugin import ApiError, ProviderError
 
 Instance = dict[str, Any]
 
@@ -28,8 +28,8 @@ def marks(instance: Instance) -> Marks:
 def by_id(ec2: Service, *ids: str) -> list[Instance]:
     try:
         return of(ec2.pages("describe_instances", "Reservations", InstanceIds=list(ids)))
-    except CallError as error:
-        if error.code != _UNKNOWN:
+    except ApiError as error:
+        if error.api_code != _UNKNOWN:
             raise
         return []
 
@@ -56,8 +56,8 @@ def terminate(ec2: Service, ids: list[str]) -> bool:
     """Whether EC2 took the order."""
     try:
         ec2.call("terminate_instances", InstanceIds=ids)
-    except CallError as error:
-        if error.code != _UNKNOWN:
+    except ApiError as error:
+        if error.api_code != _UNKNOWN:
             raise
         return False
     return True
@@ -66,10 +66,10 @@ def terminate(ec2: Service, ids: list[str]) -> bool:
 def close_metadata(ec2: Service, instance: str, **options: bool) -> None:
     try:
         ec2.call("modify_instance_metadata_options", InstanceId=instance, HttpEndpoint="disabled", **options)
-    except CallError as error:
-        if error.code not in DENIED:
+    except ApiError as error:
+        if error.api_code not in DENIED:
             raise
-        raise Problem(
+        raise ProviderError(
             "Jobs could read GitHub's registration token, because ec2:ModifyInstanceMetadataOptions is denied. "
             "Allow that action, or set single = true."
         ) from None

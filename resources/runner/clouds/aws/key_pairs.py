@@ -7,7 +7,7 @@ from resources.runner.clouds import Taken
 from resources.runner.clouds.aws import instances
 from resources.runner.clouds.aws.network import DENIED, filters
 from resources.runner.identity import is_generated
-from tfplugin import CallError, Unsure
+from tfplugin import ApiError, OutcomeUnknownError
 
 
 def acquire(ec2: Service, name: str, public: str) -> None:
@@ -18,14 +18,14 @@ def acquire(ec2: Service, name: str, public: str) -> None:
         nonlocal answer_lost
         try:
             ec2.once("import_key_pair", KeyName=name, PublicKeyMaterial=public.encode())
-        except Unsure:
+        except OutcomeUnknownError:
             answer_lost = True
             raise
 
     try:
         ec2.ctx.retry(send)
-    except CallError as error:
-        if error.code != "InvalidKeyPair.Duplicate":
+    except ApiError as error:
+        if error.api_code != "InvalidKeyPair.Duplicate":
             raise
         if not is_generated(name) and (not answer_lost or _holds_another_key(ec2, name, public)):
             raise Taken(name) from None
@@ -53,7 +53,7 @@ def _described(ec2: Service, **parameters: Any) -> list[Any]:
     """Empty if the caller may not look."""
     try:
         return list(ec2.call("describe_key_pairs", **parameters)["KeyPairs"])
-    except CallError as error:
-        if error.code not in DENIED:
+    except ApiError as error:
+        if error.api_code not in DENIED:
             raise
         return []

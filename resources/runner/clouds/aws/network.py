@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from resources.clients.aws import Service
 from resources.runner.clouds import Spec
-from tfplugin import CallError, Problem, log
+from tfplugin import ApiError, ProviderError, log
 
 SHARED_GROUPS = {"muster-ssh": "SSH to CML runners and machines", "muster-closed": "CI runners with no open port"}
 RELEASE_SECONDS = 60
@@ -15,7 +15,7 @@ _IN_USE = ("DependencyViolation", "InvalidGroup.InUse")
 _SSH = {"IpProtocol": "tcp", "FromPort": 22, "ToPort": 22, "IpRanges": [{"CidrIp": "0.0.0.0/0"}]}
 
 
-class NotVisibleYet(Problem):
+class NotVisibleYet(ProviderError):
     """EC2 may deny for some seconds an object that was just made."""
 
 
@@ -39,14 +39,14 @@ def choose(ec2: Service, spec: Spec, zone: str, instance_type: str) -> tuple[lis
     subnets = _subnets(ec2, {"subnet-id": spec.aws_subnet_id}) if spec.aws_subnet_id else []
     if spec.aws_subnet_id and not subnets:
         fix = "Correct it, or set `region` to the subnet's."
-        raise Problem(f"There is no subnet {spec.aws_subnet_id} in {region}.", fix, at="aws_subnet_id")
+        raise ProviderError(f"There is no subnet {spec.aws_subnet_id} in {region}.", fix, at="aws_subnet_id")
     vpc = subnets[0]["VpcId"] if subnets else None
     group = _named_group(ec2, spec.aws_security_group, vpc) if spec.aws_security_group else None
     vpc = vpc or (group["VpcId"] if group else _default_vpc(ec2))
     subnets = subnets or _subnets(ec2, {"vpc-id": vpc})
     usable = [s for s in subnets if zone in ("", s["AvailabilityZone"]) and s["AvailableIpAddressCount"]]
     if not usable:
-        raise Problem(f"{spec.aws_subnet_id or vpc} has no free address in {zone or region}.", at="aws_subnet_id")
+        raise ProviderError(f"{spec.aws_subnet_id or vpc} has no free address in {zone or region}.", at="aws_subnet_id")
     by_zone = {each.zone: each for each in reversed(_best_connected(ec2, vpc, usable))}
     chosen = [by_zone[name] for name in offering_zones(ec2, instance_type, by_zone.keys())]
     return chosen, group["GroupId"] if group else None
@@ -65,7 +65,7 @@ def offering_zones(ec2: Service, instance_type: str, among: Collection[str]) -> 
         return zones
     where = f"only in {', '.join(offered)}" if offered else f"nowhere in {region}"
     summary = f"AWS does not offer {instance_type} in {', '.join(sorted(among)) or region}: it is offered {where}."
-    raise Problem(summary, "Choose another type, region or subnet.", at="instance_type")
+    raise ProviderError(summary, "Choose another type, region or subnet.", at="instance_type")
 
 
 def _best_connected(ec2: Service, vpc: str, subnets: list[Any]) -> list[Subnet]:
@@ -82,8 +82,8 @@ def _default_routes(ec2: Service, vpc: str, subnets: list[str]) -> dict[str, Any
     """Each subnet's route to 0.0.0.0/0, or None. A subnet without a table of its own uses the VPC's main one."""
     try:
         tables = ec2.pages("describe_route_tables", "RouteTables", Filters=filters({"vpc-id": vpc}))
-    except CallError as error:
-        if error.code not in DENIED:
+    except ApiError as error:
+        if error.api_code not in DENIED:
             raise
         ec2.ctx.warn(
             f"The machine gets no public address, so it reaches the internet only if {subnets[0]} has a NAT gateway.",
@@ -111,8 +111,8 @@ def shared_group(ec2: Service, vpc: str, *, ssh: bool) -> str:
             group = found[0] if found else _new_group(ec2, vpc, name)
             if ssh and not group.get("IpPermissions"):
                 ec2.call("authorize_security_group_ingress", GroupId=group["GroupId"], IpPermissions=[_SSH])
-        except CallError as error:
-            if error.code in ("InvalidGroup.Duplicate", "InvalidGroup.NotFound", "InvalidPermission.Duplicate"):
+        except ApiError as error:
+            if error.api_code in ("InvalidGroup.Duplicate", "InvalidGroup.NotFound", "InvalidPermission.Duplicate"):
                 raise NotVisibleYet(error.summary) from error
             raise
         return str(group["GroupId"])
@@ -137,8 +137,8 @@ def release_group(ec2: Service, vpc: str | None) -> None:
 
 
 def _release(ec2: Service, name: str, group: str) -> None:
-    def is_held_by_nobody(error: CallError) -> bool:
-        if error.code not in _IN_USE:
+    def is_held_by_nobody(error: ApiError) -> bool:
+        if error.api_code not in _IN_USE:
             return False
         users = ec2.pages("describe_instances", "Reservations", Filters=filters({"instance.group-id": group}))
         return all(each["State"]["Name"] == "terminated" for user in users for each in user["Instances"])
@@ -147,12 +147,12 @@ def _release(ec2: Service, name: str, group: str) -> None:
         ec2.call("delete_security_group", GroupId=group)
 
     try:
-        ec2.ctx.retry(delete, on=CallError, when=is_held_by_nobody, seconds=RELEASE_SECONDS)
-    except CallError as error:
+        ec2.ctx.retry(delete, on=ApiError, when=is_held_by_nobody, seconds=RELEASE_SECONDS)
+    except ApiError as error:
         if is_held_by_nobody(error):
             summary = f"The shared security group {name} ({group}) stays: something still holds it."
             ec2.ctx.warn(summary, "It costs nothing, but its VPC cannot be deleted before it is.")
-        elif error.code not in (*DENIED, *_IN_USE, "InvalidGroup.NotFound"):
+        elif error.api_code not in (*DENIED, *_IN_USE, "InvalidGroup.NotFound"):
             raise
         log.debug("the shared group stays: %s", error.summary)
 
@@ -179,7 +179,7 @@ def _default_vpc(ec2: Service) -> str:
     for each in ec2.pages("describe_vpcs", "Vpcs"):
         if each.get("IsDefault"):
             return str(each["VpcId"])
-    raise Problem(
+    raise ProviderError(
         f"There is no default VPC in {ec2.meta.region_name}: set aws_subnet_id to the machine's subnet.",
         "For the CML CLI, that is --cloud-aws-subnet.",
         at="aws_subnet_id",
@@ -193,9 +193,9 @@ def _named_group(ec2: Service, name: str, vpc: str | None) -> dict[str, Any]:
         found = [each for each in _groups(ec2, {"vpc-id": vpc}) if each["GroupName"].lower() == name.lower()]
     if not found:
         place = f"{vpc}, the subnet's VPC" if vpc else ec2.meta.region_name
-        raise Problem(f"There is no security group {name!r} in {place}.", at="aws_security_group")
+        raise ProviderError(f"There is no security group {name!r} in {place}.", at="aws_security_group")
     if len(found) > 1:
         ids = ", ".join(f"{each['GroupId']} in {each['VpcId']}" for each in found)
         summary = f"Several security groups are named {name!r} ({ids}): give its id, or set aws_subnet_id."
-        raise Problem(summary, at="aws_security_group")
+        raise ProviderError(summary, at="aws_security_group")
     return dict(found[0])

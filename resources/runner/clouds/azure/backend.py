@@ -16,7 +16,7 @@ from resources.runner.clouds.azure.parts import REQUEST, VACATED, Group, is_dele
 from resources.runner.clouds.azure.rights import AUTHORIZATION
 from resources.runner.clouds.rest import check_denied, no_zone, snippet
 from resources.runner.identity import is_generated
-from tfplugin import CallError, NotFound, Problem, log
+from tfplugin import ApiError, NotFoundError, ProviderError, log
 
 SCRIPT_BYTES, CONSOLE_CHARACTERS = 65535, 64 * 1024
 ZONES = ("", "1", "2", "3")
@@ -57,7 +57,9 @@ class AzureBackend(Backend):
         choices.check_tags(spec.metadata)
         tables.check_size(len(script.encode()), SCRIPT_BYTES, choices.CLOUD)
         if spec.spot and choices.is_burstable(size):
-            raise Problem(f"Azure has no Spot VMs of the size {size}.", "Use another type, or no spot.", at="spot")
+            raise ProviderError(
+                f"Azure has no Spot VMs of the size {size}.", "Use another type, or no spot.", at="spot"
+            )
         if not tables.is_generic(spec.instance_type):
             tables.warn_of_other_gpu(self.ctx, spec, size)
         if choices.lacks_default_image(size):
@@ -68,7 +70,7 @@ class AzureBackend(Backend):
             offers.check_size(self._api, spec)
             if "image" not in spec.unknown:
                 offers.check_image(self._api, spec)
-        except CallError as error:
+        except ApiError as error:
             if not azure.is_unreadable(error):
                 raise
             check_denied(self.ctx, error)
@@ -102,7 +104,7 @@ class AzureBackend(Backend):
 
     def credentials(self, spec: Spec) -> Mapping[str, str]:
         if not (keys := azure.client_secret()):
-            raise Problem(
+            raise ProviderError(
                 "Only a client secret can be forwarded, and the variables that muster signs in by hold none.",
                 "Other credentials may expire before the machine needs them. Use instance_permission_set instead. "
                 "Beside AZURE_SUBSCRIPTION_ID, only AZURE_CLIENT_SECRET is forwarded.",
@@ -118,18 +120,20 @@ class AzureBackend(Backend):
             return None if is_deleting(self._read_group(self._group(ref)) or {}) else True
 
         if not left():
-            self.ctx.until(f"the earlier resource group {ref.id} to go", left)
+            self.ctx.wait_until(f"the earlier resource group {ref.id} to go", left)
         super().require_free(ref)
 
     def create(self, spec: Spec, boot: Boot, making: Making) -> None:
         if not boot.ssh_public.startswith(("ssh-rsa ", "ssh-ed25519 ")):
-            raise Problem("Azure takes only RSA and Ed25519 keys.", "Give another, or none.", at="ssh_private")
+            raise ProviderError("Azure takes only RSA and Ed25519 keys.", "Give another, or none.", at="ssh_private")
         group = Group(spec.id, self._api.subscription)
         tags = {**spec.metadata, **({tables.EXPIRES: boot.expires} if boot.expires else {})}
         common = {"location": choices.location(spec.region), "tags": tags}
         earlier = self._read_group(group) or {}  # also fails on bad credentials, while there is nothing to undo
         if earlier and VACATED not in tags_of(earlier):
-            raise Problem(f"The resource group {spec.id} exists already.", "Import the machine, or use another id.")
+            raise ProviderError(
+                f"The resource group {spec.id} exists already.", "Import the machine, or use another id."
+            )
         if spec.azure_subnet_id and spec.removes_itself:  # a subnet that was just made may not show yet
             offers.check_subnet(self._api, self.ctx, spec, must_exist=False)
         making.begin(group.subscription)
@@ -138,15 +142,15 @@ class AzureBackend(Backend):
         making.once(lambda: self._api.once(f"Creating resourceGroups/{spec.id}", "PUT", group.path, body))
         making.accepted()
         right = removal.Removal(self._api, self.ctx, group, spec, shared=bool(earlier))
-        races.require_no_other(self._api, group, boot.record, self.ctx.token)
+        races.require_no_other(self._api, group, boot.record, self.ctx.idempotency_token)
         try:
             right.arrange(group.path)
             for path, part in () if spec.azure_subnet_id else parts.network(group, spec).items():
                 self._put(path, common | part)
             self._place(spec, boot, common, right, making)
-        except CallError:
-            with contextlib.suppress(CallError):  # two creates that write the same parts make each other fail
-                races.require_no_other(self._api, group, boot.record, self.ctx.token)
+        except ApiError:
+            with contextlib.suppress(ApiError):  # two creates that write the same parts make each other fail
+                races.require_no_other(self._api, group, boot.record, self.ctx.idempotency_token)
             raise
         right.grant_after_launch()
         if choices.needs_grid_driver(spec):
@@ -157,7 +161,7 @@ class AzureBackend(Backend):
     def find(self, ref: Ref) -> Found:
         group = self._group(ref)
         if not (held := self._read_own(ref)) or VACATED in tags_of(held):
-            raise NotFound(f"Azure has no resource group {ref.id}.")
+            raise NotFoundError(f"Azure has no resource group {ref.id}.")
         machine, marks = self._claim(ref, held)
         if is_deleting(held) or not machine or is_deleting(machine):  # Azure may give a deletion up
             evicted = "The VM was deleted or evicted, but its group is there."
@@ -177,15 +181,15 @@ class AzureBackend(Backend):
         return self._with_driver(found, self._driver) if self._driver and found.phase == "running" else found
 
     def console(self, ref: Ref) -> str | None:
-        doing, machine = "Reading the serial console", self._group(ref).machine
+        operation, machine = "Reading the serial console", self._group(ref).machine
         try:
             if not self._log_url:
-                links = self._api.once(doing, "POST", f"{machine}/retrieveBootDiagnosticsData").json
+                links = self._api.once(operation, "POST", f"{machine}/retrieveBootDiagnosticsData").json
                 self._log_url = links.get("serialConsoleLogBlobUri")
             # The log is a page blob, padded with zeros.
-            text = self._api.download(doing, self._log_url) if self._log_url else ""
+            text = self._api.download(operation, self._log_url) if self._log_url else ""
             return text.replace("\0", "")[-CONSOLE_CHARACTERS:]
-        except CallError as error:
+        except ApiError as error:
             log.info("%s", error.summary)
             if error.status != 403:
                 return ""
@@ -198,7 +202,7 @@ class AzureBackend(Backend):
             deletion.delete_part(self._api, group.machine)  # a replica may deny a group, and no other VM has this name
             held = self._read_group(group)
         if not held:
-            raise NotFound(f"Azure has no resource group {ref.id}.")
+            raise NotFoundError(f"Azure has no resource group {ref.id}.")
         if VACATED not in tags_of(held):
             self._claim(ref, held)
             deletion.delete(self._api, self.ctx, group, held)
@@ -215,7 +219,7 @@ class AzureBackend(Backend):
     def _with_driver(self, found: Found, started: Reply) -> Found:
         if (outcome := self._api.outcome(started)) is None:
             return found._replace(phase="starting", reason="Azure is installing the GPU driver")
-        if isinstance(outcome, CallError):
+        if isinstance(outcome, ApiError):
             return found._replace(phase="failed", reason=outcome.summary)
         self._driver = None
         return found
@@ -227,7 +231,7 @@ class AzureBackend(Backend):
         """A stored machine that records no subscription was made in AZURE_SUBSCRIPTION_ID: no other can deny it."""
         held = self._read_group(group := self._group(ref))
         if not (held or ref.account or self.ctx.importing or os.environ.get("AZURE_SUBSCRIPTION_ID")):
-            raise Problem(
+            raise ProviderError(
                 f"{ref.id} is not in the subscription {group.subscription}, and the state does not say where it is.",
                 "Set AZURE_SUBSCRIPTION_ID to the subscription that it was made in.",
             )
@@ -254,27 +258,30 @@ class AzureBackend(Backend):
     def _once_known(self, send: Callable[[], Reply]) -> Reply:
         """A replica may not know the new group or VM yet."""
         return self.ctx.retry(
-            send, on=CallError, when=lambda error: error.code in azure.MISSING, seconds=self.ctx.youth
+            send,
+            on=ApiError,
+            when=lambda error: error.api_code in azure.MISSING,
+            seconds=self.ctx.consistency_remaining,
         )
 
-    def _start(self, doing: str, path: str, body: Mapping[str, object]) -> Reply:
-        return self._once_known(lambda: self._api.call(doing, "PUT", path, body))
+    def _start(self, operation: str, path: str, body: Mapping[str, object]) -> Reply:
+        return self._once_known(lambda: self._api.call(operation, "PUT", path, body))
 
     def _start_machine(self, group: Group, body: dict[str, Any]) -> Reply:
         """Never over the VM of another create with the same id."""
-        doing = f"Creating virtualMachines/{group.name}"
+        operation = f"Creating virtualMachines/{group.name}"
         if is_generated(group.name):
-            return self._start(doing, group.machine, body)
-        body = body | {"tags": body["tags"] | {REQUEST: self.ctx.token}}
+            return self._start(operation, group.machine, body)
+        body = body | {"tags": body["tags"] | {REQUEST: self.ctx.idempotency_token}}
         try:
-            return self._once_known(lambda: self._api.put_new(doing, group.machine, body))
-        except CallError as error:
+            return self._once_known(lambda: self._api.put_new(operation, group.machine, body))
+        except ApiError as error:
             if error.status != 412:
                 raise
         there = self._once_known(lambda: self._api.call("Reading the VM", "GET", group.machine))
-        if tags_of(there.document()).get(REQUEST) != self.ctx.token:
+        if tags_of(there.document()).get(REQUEST) != self.ctx.idempotency_token:
             raise Taken(group.name)
-        return self._start(doing, group.machine, body)  # the first answer was lost
+        return self._start(operation, group.machine, body)  # the first answer was lost
 
     def _put(self, path: str, body: Mapping[str, object]) -> None:
         self._api.finish(self._start(f"Creating {'/'.join(path.split('/')[-2:])}", path, body))
@@ -296,14 +303,16 @@ class AzureBackend(Backend):
                 right.grant_at_launch(started.json)
                 self._api.finish(started)
                 return
-            except CallError as error:
-                least = re.search(r"disk in the VM image: (\d+) GB", error.message)
+            except ApiError as error:
+                least = re.search(r"disk in the VM image: (\d+) GB", error.api_message)
                 if least and int(least[1]) > disk_gb:
                     disk_gb = int(least[1])
-                elif any(code in error.code for code in _ZONE_FAILURES):
+                elif any(code in error.api_code for code in _ZONE_FAILURES):
                     zone = zones.pop(0)
-                    reasons[f"zone {zone}" if zone else str(common["location"])] = f"{error.message} ({error.code})"
-                    if error.code == "LocationNotSupportAvailabilityZones":
+                    reasons[f"zone {zone}" if zone else str(common["location"])] = (
+                        f"{error.api_message} ({error.api_code})"
+                    )
+                    if error.api_code == "LocationNotSupportAvailabilityZones":
                         break
                 else:
                     raise

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from resources.runner.clouds import Spec, tables
 from resources.runner.clouds.tables import Retired
-from tfplugin import Key, Problem
+from tfplugin import Key, ProviderError
 
 CLOUD = "Azure"
 MOST_TAGS = 41
@@ -49,8 +49,8 @@ _GROUP = r"/subscriptions/[-0-9a-f]{36}/resourceGroups/[-\w.()]+/providers"
 def location(region: str) -> str:
     found = REGIONS.get(region, region).replace(" ", "")
     if not re.fullmatch(r"[a-z]+[0-9]*[a-z]*", found):
-        cure = f"Use {', '.join(REGIONS)}, or a name such as eastus2."
-        raise Problem(f"{region[:80]!r} is not a region of Azure.", cure, at="region")
+        hint = f"Use {', '.join(REGIONS)}, or a name such as eastus2."
+        raise ProviderError(f"{region[:80]!r} is not a region of Azure.", hint, at="region")
     return found
 
 
@@ -59,13 +59,13 @@ def size(spec: Spec) -> str:
         return generic
     name = spec.instance_type
     if not re.fullmatch(r"(?i)Standard_[-\w]+", name, re.ASCII):
-        cure = "Use s, m, l, xl, or a size such as Standard_D8s_v5."
-        raise Problem(f"{name[:80]!r} is not a VM size of Azure.", cure, at="instance_type")
+        hint = "Use s, m, l, xl, or a size such as Standard_D8s_v5."
+        raise ProviderError(f"{name[:80]!r} is not a VM size of Azure.", hint, at="instance_type")
     for pattern, successor in _RETIRED.items():
         if _is(name, f"({pattern})$"):
             raise tables.retired(name, successor, CLOUD)
     if spec.instance_gpu and not _is(name, "N[CDGV]"):
-        raise Problem(
+        raise ProviderError(
             f"Azure cannot attach the GPU {spec.instance_gpu[:80]!r} to {name}, which has none.",
             "Remove instance_gpu, or use it with m, l or xl.",
             at="instance_gpu",
@@ -110,8 +110,8 @@ def image_reference(name: str) -> dict[str, str]:
         if re.fullmatch(form, name, re.IGNORECASE):
             return {field: name}
     if not re.fullmatch(r"[-\w.]+(:[-\w.]+){3}", name):
-        cure = "Use PUBLISHER:OFFER:SKU:VERSION (the version may be `latest`), or the id of an image."
-        raise Problem(f"{name[:200]!r} is not an image of Azure.", cure, at="image")
+        hint = "Use PUBLISHER:OFFER:SKU:VERSION (the version may be `latest`), or the id of an image."
+        raise ProviderError(f"{name[:200]!r} is not an image of Azure.", hint, at="image")
     return dict(zip(("publisher", "offer", "sku", "version"), name.split(":"), strict=True))
 
 
@@ -119,7 +119,7 @@ def identities(permission_set: str) -> list[str]:
     found = [part.strip() for part in permission_set.split(",") if part.strip()]
     for each in found:
         if not re.fullmatch(rf"(?i){_GROUP}/Microsoft\.ManagedIdentity/userAssignedIdentities/[-\w]+", each):
-            raise Problem(
+            raise ProviderError(
                 f"{each[:200]!r} is not the id of a user-assigned identity.",
                 "Use what `az identity show --query id` prints, with commas between several.",
                 at="instance_permission_set",
@@ -129,17 +129,17 @@ def identities(permission_set: str) -> list[str]:
 
 def check_subnet(subnet: str) -> None:
     if subnet and not re.fullmatch(rf"(?i){_GROUP}/Microsoft\.Network/virtualNetworks/[-\w.]+/subnets/[-\w.]+", subnet):
-        cure = "Use what `az network vnet subnet show --query id` prints."
-        raise Problem(f"{subnet[:200]!r} is not the id of a subnet.", cure, at="azure_subnet_id")
+        hint = "Use what `az network vnet subnet show --query id` prints."
+        raise ProviderError(f"{subnet[:200]!r} is not the id of a subnet.", hint, at="azure_subnet_id")
 
 
 def check_tags(tags: Mapping[str, str]) -> None:
     if len(tags) > MOST_TAGS:
-        raise Problem(f"Azure has room for {MOST_TAGS} tags, not {len(tags)}.", "Remove some.", at="metadata")
+        raise ProviderError(f"Azure has room for {MOST_TAGS} tags, not {len(tags)}.", "Remove some.", at="metadata")
     for key, value in tags.items():
         repeated = sum(other.lower() == key.lower() for other in tags) > 1
         if repeated or len(value) > 256 or not re.fullmatch(f"[^{NOT_IN_KEY}]{{1,512}}", key):
-            raise Problem(
+            raise ProviderError(
                 f"Azure refuses the tag {key[:80]!r}.",
                 "A key has up to 512 characters, none of < > % & \\ ? /, and differs from the others by more than "
                 "letter case. A value has up to 256.",

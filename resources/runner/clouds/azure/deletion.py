@@ -8,7 +8,7 @@ from resources.clients.http import Reply
 from resources.runner.clouds import tables
 from resources.runner.clouds.azure import removal, rights
 from resources.runner.clouds.azure.parts import VACATED, Group, is_deleting, read_group, tags_of
-from tfplugin import CallError, Operation, Transient
+from tfplugin import ApiError, Operation, RetryableError
 
 ATTEMPTS = 3
 
@@ -25,8 +25,8 @@ def delete(api: azure.Azure, ctx: Operation, group: Group, held: dict[str, Any])
 def delete_part(api: azure.Azure, path: str) -> None:
     try:
         api.finish(api.call(f"Deleting {path.rpartition('/')[2]}", "DELETE", path))
-    except CallError as error:
-        if error.code not in azure.MISSING:
+    except ApiError as error:
+        if error.api_code not in azure.MISSING:
             raise
 
 
@@ -38,7 +38,7 @@ def _why_keep(api: azure.Azure, group: Group) -> str | None:
             return f"it holds {', '.join(foreign[:10])}, which the provider did not make."
         if rights.allow_every_read(rights.of_caller(api, group.path)):
             return None
-    except CallError as error:
+    except ApiError as error:
         if not azure.is_unreadable(error):
             raise
         return f"what else it holds cannot be seen. {error.summary}"
@@ -55,8 +55,8 @@ def _vacate(api: azure.Azure, group: Group, held: dict[str, Any], cause: str) ->
     for path in group.parts:
         try:
             delete_part(api, path)
-        except CallError as error:
-            if isinstance(error, Transient) or path in billed:
+        except ApiError as error:
+            if isinstance(error, RetryableError) or path in billed:
                 error.detail = f"{error.detail} The group cannot be deleted instead: {cause}".strip()
                 raise
             left.append(error.summary)
@@ -80,8 +80,8 @@ def _delete_group(api: azure.Azure, ctx: Operation, group: Group, held: dict[str
             sent.clear()
         try:
             sent.append(api.call(f"Deleting the resource group {group.name}", "DELETE", group.path))
-        except CallError as error:
-            if error.code not in ("ResourceGroupNotFound", "ResourceGroupBeingDeleted"):
+        except ApiError as error:
+            if error.api_code not in ("ResourceGroupNotFound", "ResourceGroupBeingDeleted"):
                 raise
 
     def at_rest() -> bool | None:
@@ -92,7 +92,7 @@ def _delete_group(api: azure.Azure, ctx: Operation, group: Group, held: dict[str
     if not is_deleting(held):
         order()
     for _ in ctx.poll(what := f"the resource group {group.name} to go"):
-        if not ctx.until(what, at_rest):
+        if not ctx.wait_until(what, at_rest):
             break
         if is_deleting(held):  # someone else's deletion was given up, perhaps for a resource of theirs
             delete(api, ctx, group, held | {"properties": {}})

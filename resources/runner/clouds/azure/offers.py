@@ -3,7 +3,7 @@
 from resources.clients import azure
 from resources.runner.clouds import Spec
 from resources.runner.clouds.azure import choices
-from tfplugin import CallError, Operation, Problem, log
+from tfplugin import ApiError, Operation, ProviderError, log
 
 _SKUS_VERSION, _GALLERIES_VERSION = "2021-07-01", "2023-07-03"
 
@@ -16,7 +16,7 @@ def check_size(api: azure.Azure, spec: Spec) -> None:
         if named and not any(limit.get("type") == "Location" for limit in each.get("restrictions") or ()):
             return
     summary = f"Azure does not offer {size} in {location} to the subscription {api.subscription}."
-    raise Problem(summary, "Choose another type or region.", at="instance_type")
+    raise ProviderError(summary, "Choose another type or region.", at="instance_type")
 
 
 def check_image(api: azure.Azure, spec: Spec) -> None:
@@ -33,10 +33,10 @@ def check_image(api: azure.Azure, spec: Spec) -> None:
             query = {"api-version": _GALLERIES_VERSION} if "galleries/" in path.lower() else {}
             api.call("Reading the image", "GET", path, **query)
             return
-    except CallError as error:
+    except ApiError as error:
         if error.status != 404:
             raise
-    raise Problem(f"Azure has no image {name} in {location}.", "Correct image, or remove it.", at="image")
+    raise ProviderError(f"Azure has no image {name} in {location}.", "Correct image, or remove it.", at="image")
 
 
 def check_subnet(api: azure.Azure, ctx: Operation, spec: Spec, *, must_exist: bool) -> None:
@@ -44,7 +44,7 @@ def check_subnet(api: azure.Azure, ctx: Operation, spec: Spec, *, must_exist: bo
     subnet, location = spec.azure_subnet_id, choices.location(spec.region)
     try:
         network = api.find("Reading the virtual network", subnet.rsplit("/", 2)[0]) or {}
-    except CallError as error:
+    except ApiError as error:
         if not azure.is_unreadable(error):
             raise
         log.info("%s", error.summary)
@@ -52,11 +52,11 @@ def check_subnet(api: azure.Azure, ctx: Operation, spec: Spec, *, must_exist: bo
     subnets = network.get("properties", {}).get("subnets", ())
     if not (found := next((each for each in subnets if each["id"].lower() == subnet.lower()), None)):
         if must_exist:
-            raise Problem(f"Azure has no subnet {subnet}.", "Correct azure_subnet_id.", at="azure_subnet_id")
+            raise ProviderError(f"Azure has no subnet {subnet}.", "Correct azure_subnet_id.", at="azure_subnet_id")
         return
     if network["location"].lower() != location:
         summary = f"The subnet is in {network['location']}, but the machine in {location}."
-        raise Problem(summary, f'Set region = "{network["location"]}".', at="azure_subnet_id")
+        raise ProviderError(summary, f'Set region = "{network["location"]}".', at="azure_subnet_id")
     held = found.get("properties", {})
     closed = held.get("defaultOutboundAccess") is False and not (held.get("natGateway") or held.get("routeTable"))
     if closed and spec.removes_itself:

@@ -4,7 +4,7 @@ from resources.clients import azure
 from resources.runner.clouds import Taken, tables
 from resources.runner.clouds.azure.parts import REQUEST, Group, read_group, tags_of
 from resources.runner.identity import is_generated
-from tfplugin import Problem
+from tfplugin import ProviderError
 
 
 def require_no_other(api: azure.Azure, group: Group, record: str, token: str) -> None:
@@ -22,4 +22,4 @@ def require_own_record(api: azure.Azure, group: Group, record: str) -> None:
         return
     if tables.record_from(tags_of(read_group(api, group) or {})) not in ("", record):
         taken = Taken(group.name)  # as a plain Problem, so that the clean-up reads the group once more
-        raise Problem(taken.summary, taken.detail, at=taken.path)
+        raise ProviderError(taken.summary, taken.detail, at=taken.path)

@@ -12,7 +12,7 @@ from resources.runner.clouds.azure import choices, rights
 from resources.runner.clouds.azure.parts import Group
 from resources.runner.clouds.azure.rights import AUTHORIZATION, DELETE_GROUP, DELETE_VM, READ_ALL
 from resources.runner.clouds.rest import cannot_remove
-from tfplugin import CallError, Context, Problem, log
+from tfplugin import ApiError, Context, ProviderError, log
 
 T = TypeVar("T")
 
@@ -77,7 +77,7 @@ class Removal:
         try:
             self._api.call("Reading muster's role", "GET", self._role)
             return
-        except CallError as error:
+        except ApiError as error:
             if not azure.is_unreadable(error):
                 raise
             missing = error.status == 404
@@ -90,7 +90,7 @@ class Removal:
         }
         try:
             self._api.call("Creating muster's role", "PUT", self._role, {"properties": properties})
-        except CallError as error:
+        except ApiError as error:
             if error.status == 403 and missing:
                 raise self._no_role() from None
             if error.status not in (403, 409):  # it may exist, and the assignment will tell
@@ -103,23 +103,23 @@ class Removal:
         try:
             self._ctx.retry(
                 lambda: self._api.call("Letting the VM delete itself", "PUT", path, {"properties": properties}),
-                on=CallError,
-                when=lambda error: error.code in (*azure.MISSING, "PrincipalNotFound", _NO_ROLE),
+                on=ApiError,
+                when=lambda error: error.api_code in (*azure.MISSING, "PrincipalNotFound", _NO_ROLE),
                 seconds=LAG_SECONDS,
             )
-        except CallError as error:
+        except ApiError as error:
             if error.status == 403:  # a condition on the caller's role can forbid this one
                 raise self._refusal(f"the caller lacks {ASSIGN} for the role {self._role_id}") from None
-            if error.code == _NO_ROLE:
+            if error.api_code == _NO_ROLE:
                 raise self._no_role() from None
-            if error.code != "RoleAssignmentExists":
+            if error.api_code != "RoleAssignmentExists":
                 raise
         self._pending = False
 
-    def _no_role(self) -> Problem:
+    def _no_role(self) -> ProviderError:
         return self._refusal(f"the subscription does not have muster's role yet, and the caller lacks {DEFINE}")
 
-    def _refusal(self, lacking: str) -> Problem:
+    def _refusal(self, lacking: str) -> ProviderError:
         also = ", and no identity in instance_permission_set is known to have the right" * bool(self._identities)
         fix = "The roles Owner and User Access Administrator have that action."
         return cannot_remove(self._group.name, lacking + also, fix)
@@ -142,14 +142,14 @@ class Removal:
 
 def revoke(api: azure.Azure, group: Group) -> None:
     """For a group that stays. A VM's own identity goes with the VM, but the user's would keep its role."""
-    with contextlib.suppress(CallError):
+    with contextlib.suppress(ApiError):
         api.once("Taking back the VM's role", "DELETE", _assignment(group.path, ""))
 
 
 def _if_readable(read: Callable[[], T]) -> T | None:
     try:
         return read()
-    except CallError as error:
+    except ApiError as error:
         if not azure.is_unreadable(error):
             raise
         log.info("%s", error.summary)

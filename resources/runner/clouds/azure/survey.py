@@ -7,7 +7,7 @@ from resources.clients import azure
 from resources.runner.clouds import Marks, Phase, Sighting, sightings, tables
 from resources.runner.clouds.azure.parts import CREATED, REQUEST, VACATED, Group, is_deleting, tags_of
 from resources.runner.clouds.rest import utc
-from tfplugin import CallError, Problem, log, suggest
+from tfplugin import ApiError, ProviderError, log, suggest
 
 Document = dict[str, Any]
 
@@ -97,8 +97,8 @@ def _require_location(api: azure.Azure, location: str) -> None:
     """A misspelt region would pass for an empty one."""
     try:
         listed = api.items("Listing the regions", f"/subscriptions/{api.subscription}/locations")
-    except CallError as error:
+    except ApiError as error:
         log.info("%s", error.summary)
         return
     if location not in (names := [each["name"] for each in listed]):
-        raise Problem(f"{location[:80]!r} is not a region of Azure.", suggest(location, names), at="region")
+        raise ProviderError(f"{location[:80]!r} is not a region of Azure.", suggest(location, names), at="region")

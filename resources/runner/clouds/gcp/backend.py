@@ -12,7 +12,7 @@ from resources.runner.clouds import EVERYWHERE, Backend, Boot, Found, Making, Re
 from resources.runner.clouds.gcp import choices, removal, shared, survey
 from resources.runner.clouds.gcp.choices import CLOUD
 from resources.runner.clouds.rest import check_denied, no_zone, snippet, utc
-from tfplugin import CallError, NotFound, Problem, log
+from tfplugin import ApiError, NotFoundError, ProviderError, log
 
 SCRIPT_BYTES, CONSOLE_BYTES = 256 * 1024, 64 * 1024
 SHORTEST_LIFE, LONGEST_LIFE = 30, 120 * 24 * 3600
@@ -61,13 +61,13 @@ class GcpBackend(Backend):
         choices.check_labels(spec.metadata)
         tables.check_size(len(script.encode()), SCRIPT_BYTES, CLOUD)
         if spec.spot_price is not None:
-            raise Problem(f"{CLOUD} takes no bid for a Spot VM.", "Remove spot_price.", at="spot_price")
+            raise ProviderError(f"{CLOUD} takes no bid for a Spot VM.", "Remove spot_price.", at="spot_price")
         if spec.max_lifetime is not None and not SHORTEST_LIFE <= spec.max_lifetime <= LONGEST_LIFE:
-            raise Problem(f"{CLOUD} takes a lifetime from 30 seconds to 120 days.", at="max_lifetime")
+            raise ProviderError(f"{CLOUD} takes a lifetime from 30 seconds to 120 days.", at="max_lifetime")
         shape = choices.shape(spec)
         if shape.machine in choices.SPOT_ONLY and not spec.spot:
-            cure = "Set spot = true, or use xl+h100."
-            self.ctx.warn(f"{CLOUD} does not sell {shape.machine} on demand.", cure, at="spot")
+            hint = "Set spot = true, or use xl+h100."
+            self.ctx.warn(f"{CLOUD} does not sell {shape.machine} on demand.", hint, at="spot")
         if shape.own_gpu and not tables.is_generic(spec.instance_type):
             named = spec._replace(
                 instance_gpu=spec.instance_type.partition("+")[2].partition("*")[0] or spec.instance_gpu
@@ -86,7 +86,7 @@ class GcpBackend(Backend):
             reasons[zone] = f"it does not offer {missing}"
         else:
             listed = "; ".join(f"{zone}: {reason}" for zone, reason in reasons.items())
-            raise Problem(
+            raise ProviderError(
                 f"No zone has {shape.machine}. {listed}", "Choose another type or region.", at="instance_type"
             )
         if "image" not in spec.unknown:
@@ -94,7 +94,7 @@ class GcpBackend(Backend):
         if subnet := choices.subnet_path(spec):
             path = subnet if subnet.startswith("projects/") else f"projects/{self._api.project}/{subnet}"
             if shared.exists(self._api, "the subnet", path, lambda denied: check_denied(self.ctx, denied)) is False:
-                raise Problem(f"{CLOUD} has no subnet {path}.", "Correct gcp_subnet_id.", at="gcp_subnet_id")
+                raise ProviderError(f"{CLOUD} has no subnet {path}.", "Correct gcp_subnet_id.", at="gcp_subnet_id")
 
     def check_rights(self, spec: Spec, old: Ref | None) -> None:
         removal.Removal(self.clients, self.ctx, self._api, spec).arrange(choices.zones(spec.region)[0])
@@ -114,7 +114,7 @@ class GcpBackend(Backend):
                 self._api.run("Removing the startup script", "POST", path, body)
 
         if spec.hide_from != "nobody":
-            self.ctx.retry(remove_script, on=CallError, when=lambda error: error.status == 412)
+            self.ctx.retry(remove_script, on=ApiError, when=lambda error: error.status == 412)
 
     def is_arm(self, spec: Spec) -> bool:
         return choices.shape(spec).is_arm
@@ -132,7 +132,7 @@ class GcpBackend(Backend):
         key = gcp.own_key()
         wanted = {name: key.get(name) for name in ("client_email", "private_key", "token_uri")}
         if key.get("type") != "service_account" or not all(wanted.values()):
-            raise Problem(
+            raise ProviderError(
                 "Only a service account's key can be forwarded, and muster does not sign in as the owner of one.",
                 "Other credentials may expire before the machine needs them. Use instance_permission_set instead.",
                 at="forward_credentials",
@@ -154,12 +154,12 @@ class GcpBackend(Backend):
             instance = _instance(spec, boot, zone, image, interface, right.account)
             try:
                 right.launch(functools.partial(self._insert, making, zone, instance))
-            except CallError as error:
-                if not re.search(_ANOTHER_ZONE, f"{error.code} {error.message}"):
+            except ApiError as error:
+                if not re.search(_ANOTHER_ZONE, f"{error.api_code} {error.api_message}"):
                     raise
-                if error.code == _PREEMPTED:  # that instance may have been made
+                if error.api_code == _PREEMPTED:  # that instance may have been made
                     self._remove(f"Deleting the instance {spec.id}", self._path(Ref(spec.id, zone), zone))
-                reasons[zone] = f"{error.message} ({error.code})"
+                reasons[zone] = f"{error.api_message} ({error.api_code})"
                 continue
             right.grant(self._path(Ref(spec.id, zone), zone))
             return
@@ -171,7 +171,7 @@ class GcpBackend(Backend):
         if not (instance := self._locate(ref)):
             if self._old_firewalls(ref):
                 return Found("remains", reason="The instance is gone, but its firewall rules are not.", missing=True)
-            raise NotFound(f"{CLOUD} has no instance {ref.id}.")
+            raise NotFoundError(f"{CLOUD} has no instance {ref.id}.")
         interface = (instance.get("networkInterfaces") or [{}])[0]
         return Found(
             survey.phase_of(instance),
@@ -188,21 +188,21 @@ class GcpBackend(Backend):
         path = f"{self._path(ref, self._zone)}/serialPort"
         try:
             return str(self._api.once("Reading the serial port", path, start=f"-{CONSOLE_BYTES}").get("contents", ""))
-        except CallError as error:
+        except ApiError as error:
             log.info("%s", error.summary)
             return None if gcp.is_forbidden(error) else ""
 
     def delete(self, ref: Ref) -> None:
         self._sign_in_for(ref)
         if inserting := self._inserting:  # until it ends, the instance cannot be deleted
-            with contextlib.suppress(CallError):
+            with contextlib.suppress(ApiError):
                 self._finish(*inserting)
         instance = self._locate(ref)
         removed = bool(self._zone) and self._remove(f"Deleting the instance {ref.id}", self._path(ref, str(self._zone)))
         for path in self._old_firewalls(ref, likely=bool(instance and not survey.marks_of(instance).record)):
             self._remove(f"Deleting the firewall rule {path.rpartition('/')[2]}", path)
         if not removed:
-            raise NotFound(f"{CLOUD} has no instance {ref.id}.")
+            raise NotFoundError(f"{CLOUD} has no instance {ref.id}.")
 
     def search(self, machine_id: str) -> str | None:
         if not (environment.before_the_machine() or environment.has_later_source()):
@@ -223,7 +223,7 @@ class GcpBackend(Backend):
 
     def _sign_in_for(self, ref: Ref) -> None:
         """A state that records no project is looked for where the Go provider's order of credentials leads."""
-        if not (ref.account or self.ctx.importing or self.ctx.making):
+        if not (ref.account or self.ctx.importing or self.ctx.is_creating):
             self._api = gcp.Gcp(self.clients, self.ctx, go_order=True)
 
     def _project(self, ref: Ref) -> str:
@@ -246,11 +246,11 @@ class GcpBackend(Backend):
         seen = {path: shared.exists(self._api, "a firewall rule", path) for path in paths}
         return [path for path, there in seen.items() if there or (there is None and likely)]
 
-    def _remove(self, doing: str, path: str) -> bool:
+    def _remove(self, operation: str, path: str) -> bool:
         """Whether it was there."""
         try:
-            self._api.run(doing, "DELETE", path)
-        except CallError as error:
+            self._api.run(operation, "DELETE", path)
+        except ApiError as error:
             if not gcp.is_missing(error, path):
                 raise
             return False
@@ -274,8 +274,8 @@ class GcpBackend(Backend):
         for path in paths:
             if image := self._api.find("Reading the image", path):
                 return image
-        cure = "Correct image, or remove it for Ubuntu 24.04." if spec.image else "Set image."
-        raise Problem(f"{CLOUD} has no image {spec.image or paths[0]}.", cure, at="image")
+        hint = "Correct image, or remove it for Ubuntu 24.04." if spec.image else "Set image."
+        raise ProviderError(f"{CLOUD} has no image {spec.image or paths[0]}.", hint, at="image")
 
     def _missing(self, shape: choices.Shape, zone: str, denied: shared.Denied | None = None) -> str | None:
         for kind, name in (("machineTypes", shape.machine), ("acceleratorTypes", shape.accelerator)):

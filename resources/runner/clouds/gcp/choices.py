@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from resources.runner.clouds import Spec, tables
 from resources.runner.clouds.tables import Retired
-from tfplugin import Key, Problem, suggest
+from tfplugin import Key, ProviderError, suggest
 
 CLOUD = "Google Cloud"
 AUTH = "https://www.googleapis.com/auth/"
@@ -111,7 +111,7 @@ def zones(region: str) -> list[str]:
     """In the order to try them. A zone that the user named is the only one."""
     named = re.fullmatch(r"([a-z]+-[a-z]+[0-9]+)(-[a-z][a-z0-9]*)?", REGIONS.get(region, region))
     if not named:
-        raise Problem(
+        raise ProviderError(
             f"{region[:80]!r} is not a region or zone of {CLOUD}.",
             f"Use {', '.join(REGIONS)}, a region such as us-central1, or a zone such as us-central1-a.",
             at="region",
@@ -129,7 +129,7 @@ def shape(spec: Spec) -> Shape:
         r"([a-z0-9]+(?:-[a-z0-9]+)+)(?:\+([-a-z0-9]+)(?:\*([1-9][0-9]?))?)?", spec.instance_type.lower()
     )
     if not written:
-        raise Problem(
+        raise ProviderError(
             f"{spec.instance_type[:80]!r} is not a machine type of {CLOUD}.",
             f"Use s, m, l, xl, a type such as n2-standard-8, or one with GPUs such as n1-standard-8+{_T4}*2.",
             at="instance_type",
@@ -142,7 +142,7 @@ def shape(spec: Spec) -> Shape:
     if accelerator.split("-")[2] in _RETIRED:
         raise tables.retired(accelerator, "m+l4 (g2-standard-8)", CLOUD, at)
     if bare.series != "n1" or not re.fullmatch(r"nvidia-tesla-(t4|v100|p4)(-vws)?", accelerator):
-        raise Problem(
+        raise ProviderError(
             f"{CLOUD} cannot attach the GPU {gpu[:80]!r} to {bare.machine}.",
             "Only N1 types take a GPU: t4, v100 or p4. For the others use m+l4, m+a100 or m+h100.",
             at=at,
@@ -158,7 +158,7 @@ def image_paths(spec: Spec) -> list[str]:
         re.ASCII,
     )
     if not written:
-        raise Problem(
+        raise ProviderError(
             f"{spec.image[:200]!r} is not an image of {CLOUD}.",
             "Use PROJECT/FAMILY, PROJECT/IMAGE or projects/PROJECT/global/images/IMAGE.",
             at="image",
@@ -184,11 +184,11 @@ def subnet_path(spec: Spec) -> str:
         spec.gcp_subnet_id.lower(),
     )
     if not written:
-        cure = "Use NAME, or projects/PROJECT/regions/REGION/subnetworks/NAME."
-        raise Problem(f"{spec.gcp_subnet_id[:200]!r} is not a subnet of {CLOUD}.", cure, at="gcp_subnet_id")
+        hint = "Use NAME, or projects/PROJECT/regions/REGION/subnetworks/NAME."
+        raise ProviderError(f"{spec.gcp_subnet_id[:200]!r} is not a subnet of {CLOUD}.", hint, at="gcp_subnet_id")
     if written[2] not in (None, region):
         summary = f"The subnet is in {written[2]}, but the machine in {region}."
-        raise Problem(summary, f'Set region = "{written[2]}".', at="gcp_subnet_id")
+        raise ProviderError(summary, f'Set region = "{written[2]}".', at="gcp_subnet_id")
     return f"{written[1] or ''}regions/{region}/subnetworks/{written[3]}"
 
 
@@ -197,7 +197,7 @@ def account(permission_set: str) -> Account | None:
         return None
     email, *scopes = [part.strip().lower() for part in permission_set.split(",") if part.strip()] or [""]
     if not re.fullmatch(r"default|[-\w.]+@[-\w.]+", email) or (scopes and not scopes[0].startswith("scopes=")):
-        raise Problem(
+        raise ProviderError(
             f"{permission_set[:200]!r} is not a service account with scopes.",
             "Use EMAIL, or EMAIL,scopes=SCOPE,SCOPE.",
             at="instance_permission_set",
@@ -209,8 +209,8 @@ def _scope(name: str) -> str:
     if name in _SCOPES:
         return AUTH + _SCOPES[name]
     if not name.startswith("https://"):
-        cure = f"{suggest(name, _SCOPES)} Use a scope's URL, or gcloud's name for it.".strip()
-        raise Problem(f"{name[:80]!r} is not a scope.", cure, at="instance_permission_set")
+        hint = f"{suggest(name, _SCOPES)} Use a scope's URL, or gcloud's name for it.".strip()
+        raise ProviderError(f"{name[:80]!r} is not a scope.", hint, at="instance_permission_set")
     return name
 
 
@@ -221,10 +221,10 @@ def label(text: str) -> str:
 
 def check_labels(labels: Mapping[str, str]) -> None:
     if len(labels) > MOST_LABELS:
-        raise Problem(f"{CLOUD} allows {MOST_LABELS} labels, not {len(labels)}.", "Remove some.", at="metadata")
+        raise ProviderError(f"{CLOUD} allows {MOST_LABELS} labels, not {len(labels)}.", "Remove some.", at="metadata")
     for key, value in labels.items():
         if not (key[:1].isalpha() and label(key) == key and label(value) == value):
-            raise Problem(
+            raise ProviderError(
                 f"{CLOUD} refuses the label {key[:80]!r} = {value[:80]!r}.",
                 "Use up to 63 lower-case letters, digits, _ and - for each, and start the key with a letter.",
                 at=("metadata", Key(key)),

@@ -9,7 +9,7 @@ from resources.runner.clouds import Spec
 from resources.runner.clouds.gcp import choices, shared
 from resources.runner.clouds.gcp.choices import AUTH, Account
 from resources.runner.clouds.rest import cannot_remove
-from tfplugin import CallError, Context, Problem
+from tfplugin import ApiError, Context, ProviderError
 
 T = TypeVar("T")
 
@@ -37,7 +37,7 @@ class Removal:
             self._share("roles", ROLE, role)
             if not self._given:
                 self.account = self._own_account()
-        except CallError as error:
+        except ApiError as error:
             if not gcp.is_forbidden(error):
                 raise
             raise cannot_remove(self._spec.id, error.summary, _CURE) from error
@@ -48,7 +48,7 @@ class Removal:
             return insert()
         try:
             return self._once_known(insert)
-        except CallError as error:
+        except ApiError as error:
             if not _is_about_account(error):
                 raise
             raise cannot_remove(self._spec.id, error.summary, _CURE) from error
@@ -60,10 +60,10 @@ class Removal:
         if (email := self.account.email) == "default":
             email = self._api.get("Reading the instance", instance)["serviceAccounts"][0]["email"]
         bindings = [{"role": f"{self._project}/roles/{ROLE}", "members": [f"serviceAccount:{email}"]}]
-        doing, body = "Letting the instance delete itself", {"policy": {"bindings": bindings}}
+        operation, body = "Letting the instance delete itself", {"policy": {"bindings": bindings}}
         try:
-            self._once_known(lambda: self._api.post(doing, f"{instance}/setIamPolicy", body))
-        except CallError as error:
+            self._once_known(lambda: self._api.post(operation, f"{instance}/setIamPolicy", body))
+        except ApiError as error:
             if error.status not in (400, 403):
                 raise
             raise cannot_remove(self._spec.id, error.summary, _CURE) from error
@@ -73,7 +73,7 @@ class Removal:
         path = f"{self._project}/zones/{zone}/instances/{self._spec.id}-{os.urandom(4).hex()}/setIamPolicy"
         try:
             self._api.post("Checking the caller's rights", path, {"policy": {}})
-        except CallError as error:
+        except ApiError as error:
             if error.status != 404:
                 raise
 
@@ -91,10 +91,10 @@ class Removal:
     def _share(self, kind: str, name: str, body: dict[str, Any]) -> None:
         path = f"{self._project}/{kind}"
 
-        def make(doing: str) -> None:
+        def make(operation: str) -> None:
             try:
-                self._iam.post(doing, path, body)
-            except CallError as error:
+                self._iam.post(operation, path, body)
+            except ApiError as error:
                 self._is_new |= error.status == 409  # another create has just made it
                 raise
             self._is_new = True
@@ -103,13 +103,15 @@ class Removal:
             self._lag = LAG_SECONDS
 
     def _once_known(self, call: Callable[[], T]) -> T:
-        def is_too_new(error: CallError) -> bool:
+        def is_too_new(error: ApiError) -> bool:
             if self._is_new and _is_about_account(error):  # a new account may be refused with a 403, too
                 return True
-            named = ROLE in error.message or "gserviceaccount.com" in error.message
-            return named and any(words in error.message for words in ("does not exist", "not found", "not supported"))
+            named = ROLE in error.api_message or "gserviceaccount.com" in error.api_message
+            return named and any(
+                words in error.api_message for words in ("does not exist", "not found", "not supported")
+            )
 
-        return self._ctx.retry(call, on=CallError, when=is_too_new, seconds=self._lag)
+        return self._ctx.retry(call, on=ApiError, when=is_too_new, seconds=self._lag)
 
 
 def needs_right(spec: Spec) -> bool:
@@ -117,7 +119,7 @@ def needs_right(spec: Spec) -> bool:
     return spec.runner and spec.needs_right
 
 
-def _is_about_account(error: CallError) -> bool:
+def _is_about_account(error: ApiError) -> bool:
     return "serviceaccount" in error.summary.lower().replace(" ", "").replace("_", "")
 
 
@@ -127,4 +129,4 @@ def check(spec: Spec) -> None:
     if needs_right(spec) and account and not account.reaches_compute:
         lacking = "the scopes in instance_permission_set lack compute-rw"
         refusal = cannot_remove("The runner", lacking, "Add it as in EMAIL,scopes=storage-rw,compute-rw.")
-        raise Problem(refusal.summary, refusal.detail, at="instance_permission_set")
+        raise ProviderError(refusal.summary, refusal.detail, at="instance_permission_set")

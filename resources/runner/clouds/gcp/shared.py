@@ -6,18 +6,18 @@ from typing import Any
 from resources.clients import gcp
 from resources.runner.clouds import Spec
 from resources.runner.clouds.gcp import choices
-from tfplugin import CallError
+from tfplugin import ApiError
 
 NETWORK, FIREWALL = "iterative", "iterative-ssh"
 
-Denied = Callable[[CallError], None]
+Denied = Callable[[ApiError], None]
 
 
 def exists(api: gcp.Gcp, what: str, path: str, denied: Denied | None = None) -> bool | None:
     """None if the caller may not look. `denied` then gets the error."""
     try:
         return bool(api.find(f"Reading {what}", path))
-    except CallError as error:
+    except ApiError as error:
         if not gcp.is_forbidden(error):
             raise
         if denied:
@@ -31,7 +31,7 @@ def ensure(api: gcp.Gcp, what: str, path: str, make: Callable[[str], object]) ->
         return True
     try:
         make(f"Creating {what}")
-    except CallError as error:
+    except ApiError as error:
         if there is None and gcp.is_forbidden(error):
             return False
         if error.status != 409:
@@ -46,7 +46,12 @@ def interface(api: gcp.Gcp, spec: Spec) -> dict[str, Any]:
     def share(kind: str, wanted: dict[str, Any]) -> str:
         collection = f"projects/{api.project}/global/{kind}"
         path = f"{collection}/{wanted['name']}"
-        ensure(api, f"the {kind[:-1]} {wanted['name']}", path, lambda doing: api.run(doing, "POST", collection, wanted))
+        ensure(
+            api,
+            f"the {kind[:-1]} {wanted['name']}",
+            path,
+            lambda operation: api.run(operation, "POST", collection, wanted),
+        )
         return path
 
     network = share("networks", {"name": NETWORK, "autoCreateSubnetworks": True})

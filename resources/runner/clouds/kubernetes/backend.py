@@ -9,14 +9,14 @@ from typing import Any
 
 from resources.clients import Clients
 from resources.clients.kube import JOB, POD, SECRET, Cluster, Conflict, Kind, Kube, Object
-from resources.common import kube_names
+from resources.common.kube import names
 from resources.runner.clouds import EVERYWHERE, Backend, Boot, Found, Making, Ref, Sighting, Spec, sightings, tables
 from resources.runner.clouds.kubernetes import choices, limit_ranges, placement, survey
 from resources.runner.clouds.kubernetes.status import marks_of, newest_last, phase_of
 from resources.runner.clouds.rest import check_denied
 from resources.runner.identity import is_generated, new_id
 from resources.runner.model import DEFAULT_REGION
-from tfplugin import CallError, Namesake, NotFound, Place, Problem, hide
+from tfplugin import ApiError, IdentityMismatchError, NotFoundError, ProviderError, Scope, register_secret
 
 VARIABLE = "KUBERNETES_CONFIGURATION"
 MAX_SECRET_BYTES = 1_000_000
@@ -38,8 +38,8 @@ class KubernetesBackend(Backend):
         return Kube(self.clients.get(_cluster), self.ctx)
 
     @classmethod
-    def home(cls, ref: Ref) -> Place:
-        return Place(cls.place, ref.cluster or ref.account.rpartition(_NAMESPACES)[0] or None)
+    def home(cls, ref: Ref) -> Scope:
+        return Scope(cls.place, ref.cluster or ref.account.rpartition(_NAMESPACES)[0] or None)
 
     def here(self, ref: Ref) -> str:
         return self._kube.compared(self.home(ref).name or "")
@@ -50,22 +50,22 @@ class KubernetesBackend(Backend):
 
     def check(self, spec: Spec, script: str) -> None:
         selector = placement.node_selector(spec, model := choices.size_of(spec).model)
-        _check(kube_names.valid_labels, selector, "kubernetes_node_selector")
-        _check(kube_names.label_value, model, "instance_gpu" if spec.instance_gpu else "instance_type")
-        _check(kube_names.valid_labels, dict.fromkeys(spec.metadata, ""), "metadata")
-        _check(kube_names.valid_annotations, spec.metadata, "metadata")
+        _check(names.valid_labels, selector, "kubernetes_node_selector")
+        _check(names.label_value, model, "instance_gpu" if spec.instance_gpu else "instance_type")
+        _check(names.valid_labels, dict.fromkeys(spec.metadata, ""), "metadata")
+        _check(names.valid_annotations, spec.metadata, "metadata")
         if spec.permission_set:
-            _check(kube_names.dns_subdomain, spec.permission_set, "instance_permission_set", " of a service account")
+            _check(names.dns_subdomain, spec.permission_set, "instance_permission_set", " of a service account")
         if len(spec.image.split()) > 1:
-            raise Problem(f"{spec.image[:80]!r} is not the name of a container image.", at="image")
+            raise ProviderError(f"{spec.image[:80]!r} is not the name of a container image.", at="image")
         wanted = selector.get(placement.ARCHITECTURE, "amd64")
         if wanted != "amd64" and not spec.image and "image" not in spec.unknown:
             summary = f"The default image runs only on amd64, but the node selector asks for {wanted}."
-            raise Problem(summary, "Set image to one that is built for that architecture.", at="image")
+            raise ProviderError(summary, "Set image to one that is built for that architecture.", at="image")
         tables.check_size(len(script.encode()), MAX_VARIABLE_BYTES if spec.runner else MAX_SECRET_BYTES, "Kubernetes")
         if spec.spot:
-            cure = "Choose spot nodes with kubernetes_node_selector."
-            self.ctx.warn("spot has no effect on Kubernetes.", cure, at="spot")
+            hint = "Choose spot nodes with kubernetes_node_selector."
+            self.ctx.warn("spot has no effect on Kubernetes.", hint, at="spot")
 
     def check_launch(self, spec: Spec) -> None:
         """Only a node can tell whether the image exists."""
@@ -84,7 +84,7 @@ class KubernetesBackend(Backend):
     def require_free(self, ref: Ref) -> None:
         """The Job of a machine that has ended would keep its name for LOG_SECONDS more."""
         super().require_free(ref)
-        with contextlib.suppress(NotFound):
+        with contextlib.suppress(NotFoundError):
             job = self._job(ref)
             if marks_of(job).record or "deletionTimestamp" in job["metadata"]:
                 self._remove(job)
@@ -94,7 +94,7 @@ class KubernetesBackend(Backend):
         kube, namespace = self._kube, self._kube.namespace
         job, unowned = choices.job(spec, boot, limit_ranges.read(kube)), choices.secret(spec, boot, None)
         job["metadata"]["annotations"] |= sightings.seal(f"{namespace}/{spec.id}", boot.record)
-        hide(unowned["data"])
+        register_secret(unowned["data"])
         self._dry_run(job, unowned)
 
         def find() -> Object | None:
@@ -121,7 +121,7 @@ class KubernetesBackend(Backend):
             found = found._replace(ip=ip, launch_time=metadata["creationTimestamp"])
         if pods or phase != "starting":
             return found
-        if re.search(_OUT_OF_RANGE, reason := self._why_no_pod(metadata)) and self.ctx.making:
+        if re.search(_OUT_OF_RANGE, reason := self._why_no_pod(metadata)) and self.ctx.is_creating:
             fix = "Let the caller list limitranges, so that muster can fit the pod to them"
             return found._replace(phase="failed", reason=f"{reason.rstrip('.')}. {fix}")
         return found._replace(reason=reason)
@@ -133,7 +133,7 @@ class KubernetesBackend(Backend):
         container = job["spec"]["template"]["spec"]["containers"][0]["name"]  # a webhook may add more to the pod
         try:
             return self._kube.log(job["metadata"]["namespace"], pods[-1]["metadata"]["name"], container, lines=1000)
-        except CallError as error:
+        except ApiError as error:
             if error.status not in (400, 403, 404):
                 raise
             return None if error.status == 403 else ""
@@ -141,8 +141,8 @@ class KubernetesBackend(Backend):
     def delete(self, ref: Ref) -> None:
         try:
             job = self._job(ref)
-        except NotFound as error:
-            if not ref.instance or isinstance(error, Namesake):
+        except NotFoundError as error:
+            if not ref.instance or isinstance(error, IdentityMismatchError):
                 raise
             job = {"metadata": {"namespace": _namespace(ref), "name": ref.id, "uid": ref.instance}}
         self._remove(job)
@@ -151,9 +151,9 @@ class KubernetesBackend(Backend):
         """A cluster has no regions."""
         try:
             _ = self._kube.namespace
-        except Problem:
+        except ProviderError:
             return None
-        with contextlib.suppress(NotFound):
+        with contextlib.suppress(NotFoundError):
             self._unplaced_job(machine_id)
             return ""
         return None
@@ -169,10 +169,10 @@ class KubernetesBackend(Backend):
     def _require_service_account(self, name: str) -> None:
         try:
             self._kube.get(_SERVICE_ACCOUNT, self._kube.namespace, name)
-        except NotFound:
+        except NotFoundError:
             summary = f"The namespace {self._kube.namespace} has no service account {name}."
-            raise Problem(summary, "Create it, or correct the name.", at="instance_permission_set") from None
-        except CallError as error:
+            raise ProviderError(summary, "Create it, or correct the name.", at="instance_permission_set") from None
+        except ApiError as error:
             if error.status != 403:
                 raise
             check_denied(self.ctx, error)
@@ -191,11 +191,11 @@ class KubernetesBackend(Backend):
         """The Go provider's state holds no namespace, and the context's may have changed."""
         try:
             return self._kube.get(JOB, self._kube.namespace, name)
-        except NotFound:
+        except NotFoundError:
             try:
                 for job in self._kube.list(JOB, None, fields={"metadata.name": name}) if is_generated(name) else ():
                     return job
-            except CallError as error:
+            except ApiError as error:
                 if error.status != 403:
                     raise
             raise
@@ -205,13 +205,13 @@ class KubernetesBackend(Backend):
 
         def look() -> None:
             if self._kube.get(JOB, namespace, name)["metadata"]["uid"] != uid:
-                raise Namesake(name)
+                raise IdentityMismatchError(name)
 
         try:
             self._kube.delete(JOB, namespace, name, uid=uid, foreground=True)
         except Conflict:
-            raise Namesake(name) from None
-        self.ctx.wait_gone(JOB.label(namespace, name), look)
+            raise IdentityMismatchError(name) from None
+        self.ctx.wait_until_gone(JOB.label(namespace, name), look)
 
     def _pods(self, job: Object) -> list[Object]:
         """The newest is last. The selector's key depends on the cluster's version."""
@@ -219,8 +219,8 @@ class KubernetesBackend(Backend):
 
     def _why_no_pod(self, job: Object) -> str:
         """A quota, an admission rule or a missing service account shows only in the Job's events."""
-        kube = Kube(self.clients.get(_cluster), self.ctx, courtesy=True)
-        with contextlib.suppress(CallError):
+        kube = Kube(self.clients.get(_cluster), self.ctx, best_effort=True)
+        with contextlib.suppress(ApiError):
             fields = {"involvedObject.uid": job["uid"], "type": "Warning"}
             for event in reversed(kube.list(_EVENT, job["namespace"], fields=fields)):
                 return str(event.get("message"))
@@ -237,8 +237,8 @@ def _namespace(ref: Ref) -> str:
 
 
 def _label_key(key: str) -> str:
-    with contextlib.suppress(Problem):
-        kube_names.qualified_name(key)
+    with contextlib.suppress(ProviderError):
+        names.qualified_name(key)
         return key
     return re.sub(r"[^-\w.]", "_", key, flags=re.ASCII)[:63].strip("-_.") or "tag"
 
@@ -246,5 +246,7 @@ def _label_key(key: str) -> str:
 def _check(check: Callable[[Any], None], value: object, name: str, of: str = "") -> None:
     try:
         check(value)
-    except Problem as problem:
-        raise Problem(f"Invalid {name}: {problem.summary.removesuffix('.')}{of}.", problem.detail, at=name) from None
+    except ProviderError as problem:
+        raise ProviderError(
+            f"Invalid {name}: {problem.summary.removesuffix('.')}{of}.", problem.detail, at=name
+        ) from None

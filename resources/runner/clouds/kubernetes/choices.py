@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from resources.clients.kube import Object
-from resources.common import kube_names
+from resources.common.kube import names
 from resources.runner.clouds import DEFAULT_DISK_GB, Boot, Spec, tables
 from resources.runner.clouds.kubernetes import limit_ranges, placement
-from tfplugin import Problem
+from tfplugin import ProviderError
 
 IMAGE, GPU_IMAGE = "dvcorg/cml:0-dvc2-base1", "dvcorg/cml:0-dvc2-base1-gpu"
 LOG_SECONDS = 120
@@ -56,14 +56,14 @@ def size_of(spec: Spec) -> Size:
         gpu = spec.instance_gpu or spec.instance_type.partition("+")[2]
         return Size(amounts[0], f"{amounts[1]}Gi", amounts[2], _MODELS.get(tables.gpu_model(gpu), ""))
     if not (custom := re.fullmatch(_CUSTOM, spec.instance_type, re.ASCII)):
-        raise Problem(
+        raise ProviderError(
             f"Kubernetes has no type {spec.instance_type[:80]!r}: use s, m, l, xl, CPUS-MB or CPUS-MB+MODEL*COUNT.",
             "For example: 4-16000+nvidia-l4*1.",
             at="instance_type",
         )
     cpus, megabytes, model, count = custom.groups()
     if model and spec.instance_gpu:
-        raise Problem("instance_type and instance_gpu both name a GPU: remove one.", at="instance_gpu")
+        raise ProviderError("instance_type and instance_gpu both name a GPU: remove one.", at="instance_gpu")
     model = model or _MODELS.get(spec.instance_gpu, spec.instance_gpu)
     return Size(int(cpus), f"{megabytes}M", int(count or bool(model)), model)
 
@@ -100,7 +100,7 @@ def job(spec: Spec, boot: Boot, rules: Iterable[Object] = ()) -> dict[str, Any]:
     if spec.hide_from == "root":
         _hand_over_credential(pod)
     own = {tables.RECORD: boot.record, tables.EXPIRES: boot.expires}
-    labels = {key: value for key, value in spec.metadata.items() if kube_names.is_label_value(value)}
+    labels = {key: value for key, value in spec.metadata.items() if names.is_label_value(value)}
     of_pod = {
         "labels": {**labels, **spec.pod_labels},
         "annotations": {**placement.STAY, **spec.metadata, **spec.pod_annotations},

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from decimal import Decimal
 
 from resources.clients.kube import Kind, Kube, Object
-from resources.common import quantity
-from tfplugin import CallError, Problem, log
+from resources.common.kube import quantity
+from tfplugin import ApiError, ProviderError, log
 
 _LIMIT_RANGE = Kind("v1", "LimitRange", "limitranges")
 _STORAGE = "ephemeral-storage"
@@ -16,7 +16,7 @@ def read(kube: Kube) -> list[Object]:
     """The rules for containers and pods. Empty if the caller may not list them."""
     try:
         listed = kube.list(_LIMIT_RANGE, kube.namespace)
-    except CallError as error:
+    except ApiError as error:
         if error.status != 403:
             raise
         log.info("%s", error.summary)
@@ -34,7 +34,7 @@ def fit(resources: Object, rules: Iterable[Object], *, default_disk: bool) -> Ob
         limit = max(limit, least)
         for rule, most in _values(rules, "max", name):
             if limit > quantity.parse(most) and not (name == _STORAGE and default_disk):
-                raise Problem(
+                raise ProviderError(
                     f"The LimitRange {rule} allows at most {most} of {name}, and the machine has {limits[name]}.",
                     "Choose a smaller size, or another namespace.",
                     at="instance_hdd_size" if name == _STORAGE else "instance_type",

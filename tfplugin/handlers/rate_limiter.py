@@ -8,7 +8,7 @@ from tfplugin.base.mode import Mode
 SHORTEST_GAP, LONGEST_GAP = 0.05, 5.0
 
 
-class Pace:
+class RateLimiter:
     """Calls go at once until one is throttled. Then they take turns: further apart for each that is, closer else."""
 
     def __init__(self, retries: int | None = None) -> None:
@@ -18,10 +18,10 @@ class Pace:
         self._gap = self._next = self._slowed = 0.0
 
     @property
-    def held(self) -> bool:
+    def is_delaying(self) -> bool:
         return time.monotonic() < self._next
 
-    def take(self) -> float:
+    def acquire(self) -> float:
         """0 if the turn is the caller's. Else the seconds after which to ask again."""
         with self._lock:
             if (wait := self._next - (now := time.monotonic())) > 0:

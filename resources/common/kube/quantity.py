@@ -4,7 +4,7 @@ import math
 import re
 from decimal import Decimal
 
-from tfplugin import Problem
+from tfplugin import ProviderError
 
 _FORM = r"([+-]?(?:\d{1,30}(?:\.\d{0,30})?|\.\d{1,30}))(?:([KMGTPE])i|([numkMGTPE])|[eE]([+-]?\d{1,2}))?"
 _BINARY = "KMGTPE"
@@ -14,7 +14,7 @@ _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "
 def parse(text: str) -> Decimal:
     """The value, rounded up to a billionth as the server does. Also serves as a field's `check`."""
     if not (found := re.fullmatch(_FORM, text.strip(), re.ASCII)):
-        raise Problem(f"{text[:80]!r} is not a Kubernetes quantity.", "Use a form such as 2, 500m, 4G or 4Gi.")
+        raise ProviderError(f"{text[:80]!r} is not a Kubernetes quantity.", "Use a form such as 2, 500m, 4G or 4Gi.")
     digits, binary, decimal, exponent = found.groups()
     top, bottom = Decimal(f"{digits}e{int(exponent or _DECIMAL[decimal or '']) + 9}").as_integer_ratio()
     top *= 1024 ** (_BINARY.index(binary) + 1) if binary else 1

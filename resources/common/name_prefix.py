@@ -8,7 +8,7 @@ from tfplugin import Context, Plan, known
 
 
 def generate(ctx: Context[Any], prefix: str) -> str:
-    return prefix + time.strftime("%Y%m%d%H%M%S", time.gmtime()) + ctx.token[:12]
+    return prefix + time.strftime("%Y%m%d%H%M%S", time.gmtime()) + ctx.idempotency_token[:12]
 
 
 def is_generated(name: str, prefix: str) -> bool:
@@ -18,4 +18,4 @@ def is_generated(name: str, prefix: str) -> bool:
 def plan_prefix(plan: Plan[Any], field: str, name: str) -> None:
     """An import cannot learn the prefix. So one that the stored `name` has, or none, replaces nothing."""
     if known(plan.new, field):
-        plan.replace(field, not name.startswith(getattr(plan.new, field) or ""))
+        plan.requires_replace(field, not name.startswith(getattr(plan.new, field) or ""))

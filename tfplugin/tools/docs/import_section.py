@@ -13,7 +13,7 @@ from tfplugin.tools.docs.manual import Entry, Incomplete, Manual, Specimen, abou
 def sections(manual: Manual, entry: Entry, label: str) -> Iterator[str]:
     """`label` is that of the resource in the page's example."""
     yield "## Import"
-    if entry.handler.import_form is None:
+    if entry.handler.import_id_format is None:
         yield "This resource cannot be imported."
     else:
         yield from _imports(entry, _specimen(manual, entry), f"{entry.name}.{label}")
@@ -21,7 +21,7 @@ def sections(manual: Manual, entry: Entry, label: str) -> Iterator[str]:
         names = " or ".join(f"`{source}`" for source in sources)
         yield f"A `moved` block takes over the state of {names}, in Terraform 1.8 and later:"
         yield _hcl("moved", *_aligned({"from": f"{sources[0]}.{label}", "to": f"{entry.name}.{label}"}))
-    if entry.handler.filters:
+    if entry.handler.list_config:
         yield from _query(manual["providers"][0].name, entry, _specimen(manual, entry))
 
 
@@ -41,14 +41,14 @@ def _imports(entry: Entry, specimen: Specimen, address: str) -> Iterator[str]:
     for title, names in (("Required in the identity:", identity.required), ("Optional:", optional)):
         if names:
             yield from (title, "\n".join(f"* `{name}` - (string) {texts[name]}" for name in names))
-    forms = re.sub(r"[A-Z][^\s,]*", r"`\g<0>`", entry.handler.import_form)
+    forms = re.sub(r"[A-Z][^\s,]*", r"`\g<0>`", entry.handler.import_id_format)
     yield f"By id, which is {forms}. {specimen.get('note', '')}".strip()
     yield _hcl("import", *_aligned({"to": address, "id": json.dumps(specimen["id"])}))
     yield f"```sh\nterraform import {address} {shlex.quote(specimen['id'])}\n```"
 
 
 def _query(provider: str, entry: Entry, specimen: Specimen) -> Iterator[str]:
-    filters = shape_of(entry.handler.filters)
+    filters = shape_of(entry.handler.list_config)
     yield "## Query"
     yield "In Terraform 1.14 and later, `terraform query` runs the `list` blocks of files that end in `.tfquery.hcl`:"
     yield _hcl(f'list "{entry.name}" "found"', f"provider = {provider}", "", *_nested("config", specimen["query"]))

@@ -2,7 +2,7 @@
 
 import re
 
-from tfplugin import Key, Problem
+from tfplugin import Key, ProviderError
 
 MAX_ANNOTATION_BYTES = 256 << 10
 
@@ -14,14 +14,14 @@ _WORD_FORM = "up to 63 letters, digits, '-', '_' and '.', with a letter or digit
 
 def dns_label(value: str) -> None:
     if len(value) > 63 or not re.fullmatch(_LABEL, value):
-        cure = "Use up to 63 lower-case letters, digits and '-', with a letter or digit at each end."
-        raise Problem(f"{value[:80]!r} is not a valid name.", cure)
+        hint = "Use up to 63 lower-case letters, digits and '-', with a letter or digit at each end."
+        raise ProviderError(f"{value[:80]!r} is not a valid name.", hint)
 
 
 def dns_subdomain(value: str) -> None:
     if len(value) > 253 or not re.fullmatch(_SUBDOMAIN, value):
-        cure = "Use up to 253 lower-case letters, digits, '-' and '.', with a letter or digit at each end."
-        raise Problem(f"{value[:80]!r} is not a valid name.", cure)
+        hint = "Use up to 253 lower-case letters, digits, '-' and '.', with a letter or digit at each end."
+        raise ProviderError(f"{value[:80]!r} is not a valid name.", hint)
 
 
 def is_label_value(value: str) -> bool:
@@ -30,14 +30,14 @@ def is_label_value(value: str) -> bool:
 
 def label_value(value: str) -> None:
     if not is_label_value(value):
-        raise Problem(f"{value[:80]!r} is not a valid label value.", f"Use {_WORD_FORM}.")
+        raise ProviderError(f"{value[:80]!r} is not a valid label value.", f"Use {_WORD_FORM}.")
 
 
 def qualified_name(key: str) -> None:
     prefix, slash, name = key.rpartition("/")
     if not re.fullmatch(_WORD, name, re.ASCII) or len(prefix) > 253 or (slash and not re.fullmatch(_SUBDOMAIN, prefix)):
-        cure = f"Use {_WORD_FORM}, after an optional prefix such as example.com/."
-        raise Problem(f"{key[:80]!r} is not a valid key.", cure)
+        hint = f"Use {_WORD_FORM}, after an optional prefix such as example.com/."
+        raise ProviderError(f"{key[:80]!r} is not a valid key.", hint)
 
 
 def valid_labels(labels: dict[str, str]) -> None:
@@ -45,8 +45,8 @@ def valid_labels(labels: dict[str, str]) -> None:
         try:
             qualified_name(key)
             label_value(value)
-        except Problem as problem:
-            raise Problem(problem.summary, problem.detail, at=(Key(key),)) from None
+        except ProviderError as problem:
+            raise ProviderError(problem.summary, problem.detail, at=(Key(key),)) from None
 
 
 def valid_annotations(annotations: dict[str, str]) -> None:
@@ -54,4 +54,4 @@ def valid_annotations(annotations: dict[str, str]) -> None:
         qualified_name(key.lower())
     size = sum(len(f"{key}{value}".encode()) for key, value in annotations.items())
     if size > MAX_ANNOTATION_BYTES:
-        raise Problem(f"They hold {size:,} bytes.", f"The limit is {MAX_ANNOTATION_BYTES:,}.")
+        raise ProviderError(f"They hold {size:,} bytes.", f"The limit is {MAX_ANNOTATION_BYTES:,}.")

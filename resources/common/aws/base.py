@@ -11,21 +11,21 @@ from typing import Any, ClassVar, TypeVar
 
 from resources.clients import Clients
 from resources.clients.aws import Aws, Service
-from resources.common.filters import ByTags
-from resources.common.mapping import Names
-from resources.common.tags import Tagged, Tags
+from resources.common.aws.mapping import Names
+from resources.common.aws.tags import TaggedModel, Tags
+from resources.common.filters import TagFilter
 from tfplugin import (
+    ApiError,
     Attribute,
-    CallError,
     Context,
     DataSource,
     Model,
     Operation,
-    Place,
     Plan,
-    Problem,
+    ProviderError,
     Resource,
-    UnknownValue,
+    Scope,
+    UnknownValueError,
     arg,
     is_blank,
     log,
@@ -50,16 +50,16 @@ def account_of(arn: str | None) -> str | None:
     return _part(arn, 4)
 
 
-def in_account(account: str | None) -> Place:
-    return Place("AWS account", account)
+def account_scope(account: str | None) -> Scope:
+    return Scope("AWS account", account)
 
 
-def is_denied(error: CallError) -> bool:
+def is_denied(error: ApiError) -> bool:
     """For a call that hashicorp/aws does not make, and that a role which sufficed for it may therefore lack."""
-    return "AccessDenied" in error.code
+    return "AccessDenied" in error.api_code
 
 
-class CheckDenied(Problem):
+class CheckDeniedError(ProviderError):
     """The caller may not make a check that protects jobs or data."""
 
 
@@ -68,25 +68,25 @@ def safety_check(question: str, permissions: str, override: str = "apply force_d
     """Turn a denied call into an error that names both ways on. `question` completes "Cannot check"."""
     try:
         yield
-    except CallError as error:
+    except ApiError as error:
         if not is_denied(error):
             raise
         detail = f"{error.summary}\n\nAllow {permissions}. To go ahead without the check, {override}."
-        raise CheckDenied(f"Cannot check {question}: permission denied.", detail) from error
+        raise CheckDeniedError(f"Cannot check {question}: permission denied.", detail) from error
 
 
 @contextlib.contextmanager
-def courtesy(doing: str) -> Iterator[None]:
+def best_effort(operation: str) -> Iterator[None]:
     """For a look that only informs a plan: if it cannot be made, the plan goes on without it.
 
     A denied safety check is the exception, since the apply would be denied too.
     """
     try:
         yield
-    except CheckDenied:
+    except CheckDeniedError:
         raise
-    except (Problem, UnknownValue) as error:
-        log.info("could not %s: %s", doing, error)
+    except (ProviderError, UnknownValueError) as error:
+        log.info("could not %s: %s", operation, error)
 
 
 def split_import_id(import_id: str) -> tuple[str, str | None]:
@@ -97,7 +97,7 @@ def split_import_id(import_id: str) -> tuple[str, str | None]:
     return name, region.lower() or None
 
 
-class Regional(Model):
+class RegionalModel(Model):
     """The base of a data source's model."""
 
     API_NAMES: ClassVar[Names] = {"id": None, "region": None}
@@ -106,26 +106,26 @@ class Regional(Model):
     region: str = arg(
         "The AWS region to look in. Default: the provider's.",
         computed=True,
-        replace=True,
-        check=_REGION,
-        same=lambda a, b: a.lower() == b.lower(),
+        requires_replace=True,
+        validator=_REGION,
+        semantic_equals=lambda a, b: a.lower() == b.lower(),
     )
 
 
-class AwsObject(Tagged, Regional, docs={"region": _REGION_DOC}):
+class AwsModel(TaggedModel, RegionalModel, docs={"region": _REGION_DOC}):
     """The base of a resource's model."""
 
-    arn: str = output("Its ARN.", stable=True)
+    arn: str = output("Its ARN.", use_state_for_unknown=True)
 
 
-class InRegion(ByTags):
+class RegionFilter(TagFilter):
     """The base of a query's model."""
 
-    region: str | None = arg("The AWS region to list. Default: the provider's.", default=None, check=_REGION)
+    region: str | None = arg("The AWS region to list. Default: the provider's.", default=None, validator=_REGION)
 
 
-R = TypeVar("R", bound=Regional)
-T = TypeVar("T", bound=AwsObject)
+R = TypeVar("R", bound=RegionalModel)
+T = TypeVar("T", bound=AwsModel)
 
 
 class Region:
@@ -134,23 +134,23 @@ class Region:
     def __init__(self, api: Clients, service: str) -> None:
         self._aws, self._service = api.get(Aws), service
 
-    def service(self, ctx: Operation, state: Regional | InRegion) -> Service:
+    def service(self, ctx: Operation, state: RegionalModel | RegionFilter) -> Service:
         """In the object's region, which this fills in if it is unset."""
         state.region = state.region or self._aws.region
         return Service(self._aws, ctx, self._service, state.region.lower())
 
     def plan(self, plan: Plan[Any]) -> None:
-        with contextlib.suppress(UnknownValue):
+        with contextlib.suppress(UnknownValueError):
             if plan.old is None and plan.config.region is None:
                 plan.new.region = self._aws.region
 
-    def locate(self, state: Regional, import_id: str) -> None:
+    def import_state(self, state: RegionalModel, import_id: str) -> None:
         state.id, region = split_import_id(import_id)
         if region:
             state.region = region
 
-    def home(self, state: AwsObject) -> Place:
-        return in_account(account_of(state.arn) or account_of(state.id))
+    def stored_scope(self, state: AwsModel) -> Scope:
+        return account_scope(account_of(state.arn) or account_of(state.id))
 
 
 class AwsDataSource(DataSource[R, Clients]):
@@ -170,21 +170,21 @@ class AwsResource(Resource[T, Clients]):
         self.region, self.tags = Region(api, self.service_name), Tags(api)
         self.service = self.region.service
 
-    def plan(self, ctx: Context[T], plan: Plan[T]) -> None:
+    def modify_plan(self, ctx: Context[T], plan: Plan[T]) -> None:
         self.tags.plan(plan)
         self.region.plan(plan)
 
-    def locate(self, state: T, import_id: str) -> None:
-        self.region.locate(state, import_id)
+    def import_state(self, state: T, import_id: str) -> None:
+        self.region.import_state(state, import_id)
 
-    def home(self, state: T) -> Place:
-        return self.region.home(state)
+    def stored_scope(self, state: T) -> Scope:
+        return self.region.stored_scope(state)
 
-    def here(self, ctx: Context[T], state: T) -> str:
+    def current_scope(self, ctx: Context[T], state: T) -> str:
         return self.service(ctx, state).account()
 
     @classmethod
-    def move(cls, stored: dict[str, Any], source_type: str, version: int) -> None:
+    def move_state(cls, stored: dict[str, Any], source_type: str, version: int) -> None:
         _drop_zeros(cls.fields(), stored)
 
 

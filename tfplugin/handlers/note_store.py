@@ -18,7 +18,7 @@ from tfplugin.base.logs import log
 from tfplugin.handlers.state_names import data_folder, workspace
 
 
-class Handover:
+class NoteStore:
     """The notes on one subject, in the present workspace. Put no secret in one."""
 
     def __init__(self, subject: str) -> None:
@@ -33,7 +33,7 @@ class Handover:
             log.info("no note for the apply: %s", error)
 
     @contextlib.contextmanager
-    def holding(self, key: str) -> Iterator[Callable[[dict[str, Any]], None]]:
+    def while_running(self, key: str) -> Iterator[Callable[[dict[str, Any]], None]]:
         """Gives a function that writes a note, which is removed at the end. It stays only if this process dies."""
         with contextlib.ExitStack() as stack:
             locked = False
@@ -55,7 +55,7 @@ class Handover:
         with contextlib.suppress(OSError):
             os.remove(os.path.join(self._folder, key))
 
-    def notes(self) -> dict[str, dict[str, Any]]:
+    def read_all(self) -> dict[str, dict[str, Any]]:
         """Without those that a running process is `holding`."""
         found = {}
         for key in sorted(os.listdir(self._folder)) if os.path.isdir(self._folder) else ():
@@ -65,7 +65,7 @@ class Handover:
         return found
 
 
-class Claims:
+class ProcessLocks:
     """Keys that one process of a command holds against the others: the CLI starts one for each provider block."""
 
     def __init__(self, subject: str) -> None:
@@ -75,7 +75,7 @@ class Claims:
             self._descriptor = os.open(os.path.join(folder, f"{subject}.lock"), os.O_RDWR | os.O_CREAT, 0o600)
             weakref.finalize(self, os.close, self._descriptor)
 
-    def take(self, key: str) -> bool:
+    def acquire(self, key: str) -> bool:
         """Hold the key until this process ends. Return False if another process holds it."""
         try:
             if self._descriptor is not None:  # one byte of one file for each key, so that many keys need few files

@@ -7,25 +7,25 @@ from typing import ClassVar, TypeVar
 
 from resources.clients import Clients
 from resources.clients.kube import Conflict, Kind, NoSuchKind, Object, in_any_version
-from resources.common.kube_filters import ByLabels, ByNamespace
-from resources.common.kube_metadata import InCluster, Labelled, Namespaced
-from resources.common.kube_names import dns_label, dns_subdomain
+from resources.common.kube.filters import LabelFilter, NamespaceFilter
+from resources.common.kube.metadata import KubernetesResource, LabelledModel, NamespacedModel
+from resources.common.kube.names import dns_label, dns_subdomain
 from tfplugin import (
-    CallError,
+    ApiError,
     Cancelled,
     Context,
-    Identity,
-    Ids,
-    Listed,
+    IdentityMismatchError,
+    IdentitySchema,
+    ListResult,
     Model,
-    Namesake,
     Operation,
+    OperationTimeoutError,
     Plan,
-    Problem,
-    TimedOut,
+    ProviderError,
+    RetryableError,
     Timeouts,
-    Transient,
-    UnknownValue,
+    UniqueIds,
+    UnknownValueError,
     arg,
     clone,
     differs,
@@ -41,21 +41,21 @@ _DENIED = "denied the request"
 _METADATA = ("labels", "annotations")
 
 
-class ClusterWide(Labelled):
-    name: str = arg("The object's name.", replace=True, check=dns_subdomain)
-    id: str = output("Its name.", stable=True)
+class ClusterObjectModel(LabelledModel):
+    name: str = arg("The object's name.", requires_replace=True, validator=dns_subdomain)
+    id: str = output("Its name.", use_state_for_unknown=True)
 
 
-class Named(Namespaced):
-    name: str = arg("The object's name.", replace=True, check=dns_subdomain)
-    id: str = output("Its namespace and name, as `NAMESPACE/NAME`.", stable=True)
+class ObjectModel(NamespacedModel):
+    name: str = arg("The object's name.", requires_replace=True, validator=dns_subdomain)
+    id: str = output("Its namespace and name, as `NAMESPACE/NAME`.", use_state_for_unknown=True)
 
 
-N = TypeVar("N", bound=Named | ClusterWide)
+N = TypeVar("N", bound=ObjectModel | ClusterObjectModel)
 
 
-def scope(model: Labelled) -> str | None:
-    return model.namespace if isinstance(model, Namespaced) else None
+def scope(model: LabelledModel) -> str | None:
+    return model.namespace if isinstance(model, NamespacedModel) else None
 
 
 class Planned(set[tuple[Kind, str | None, str]]):
@@ -65,58 +65,58 @@ class Planned(set[tuple[Kind, str | None, str]]):
         super().__init__()
 
 
-class ObjectResource(InCluster[N]):
+class ObjectResource(KubernetesResource[N]):
     timeouts = Timeouts(create="5m", update="5m", delete="5m")
-    import_form = "NAMESPACE/NAME"
-    identity = Identity("name", optional=("namespace",))
-    filters: ClassVar[type[Model]] = ByNamespace
+    import_id_format = "NAMESPACE/NAME"
+    identity = IdentitySchema("name", optional=("namespace",))
+    list_config: ClassVar[type[Model]] = NamespaceFilter
     kind: ClassVar[Kind]
     _listed: Object | None = None
     """In a query: the result that is to be read next."""
 
     @abstractmethod
-    def content(self, model: N) -> Object:
+    def expand(self, model: N) -> Object:
         """The object's top-level fields, apart from its metadata."""
 
     @abstractmethod
-    def absorb(self, state: N, live: Object) -> None:
+    def flatten(self, state: N, live: Object) -> None:
         """The inverse of `content`."""
 
     def merge(self, live: Object, model: N) -> Object:
         """The object as an update leaves it."""
-        return live | self.content(model)
+        return live | self.expand(model)
 
-    def in_version(self, body: Object) -> Object:
+    def convert_to_version(self, body: Object) -> Object:
         """Respell what is to be sent, if its `apiVersion` is an older one."""
         return body
 
-    def written(self, ctx: Context[N], new: N, live: Object) -> None:
+    def after_write(self, ctx: Context[N], new: N, live: Object) -> None:
         """After a create or an update, which is saved by now."""
 
-    def holder(self, ctx: Context[N], live: Object) -> str:
+    def explain_finalizers(self, ctx: Context[N], live: Object) -> str:
         """What keeps a deleted object from going, and what to do about it."""
         return f"It has the finalizers {', '.join(live['metadata'].get('finalizers', ()))}."
 
-    def ids(self, state: N) -> Ids:
+    def unique_ids(self, state: N) -> UniqueIds:
         return (state.uid,)
 
-    def plan(self, ctx: Context[N], plan: Plan[N]) -> None:
+    def modify_plan(self, ctx: Context[N], plan: Plan[N]) -> None:
         self.api.get(Planned).add((self.kind, scope(plan.new), plan.new.name))
 
-    def review(self, ctx: Context[N], plan: Plan[N]) -> None:
+    def validate_plan(self, ctx: Context[N], plan: Plan[N]) -> None:
         """A dry run. Only its verdict on the content counts: the cluster, CRD or namespace may be yet to come."""
         old, new = plan.old, plan.new
-        if not plan.changed() or plan.replacing or not known(new):
+        if not plan.changed() or plan.replace_attributes or not known(new):
             return
         try:
             if old is None:
                 self._post(ctx, new, dry_run=True)
             else:
                 self._put(ctx, old, new, dry_run=True)
-        except Problem as error:
-            if isinstance(error, CallError) and (error.status in (400, 422) or _DENIED in error.message):
-                refusal = f"The cluster would refuse {self._label(new)}: {error.message}"
-                raise Problem(refusal, error.detail or "Correct the fields that it names.") from error
+        except ProviderError as error:
+            if isinstance(error, ApiError) and (error.status in (400, 422) or _DENIED in error.api_message):
+                refusal = f"The cluster would refuse {self._label(new)}: {error.api_message}"
+                raise ProviderError(refusal, error.detail or "Correct the fields that it names.") from error
             log.info("no dry run: %s", error.summary)
 
     def create(self, ctx: Context[N], new: N) -> None:
@@ -127,30 +127,30 @@ class ObjectResource(InCluster[N]):
             try:
                 return self._post(ctx, new)
             except Conflict as error:
-                if error.code != "AlreadyExists" or not (live := kube.find(self.kind, scope(new), new.name)):
-                    raise Transient(error.summary) from error  # as when a quota was being updated
+                if error.api_code != "AlreadyExists" or not (live := kube.find(self.kind, scope(new), new.name)):
+                    raise RetryableError(error.summary) from error  # as when a quota was being updated
                 if "deletionTimestamp" in live["metadata"]:
                     summary = f"An earlier {self._label(new)} is still being deleted."
-                    raise Transient(summary, self.holder(ctx, live)) from error
-                cure = f'Import it with the id "{new.id}", or choose another name.'
-                raise Problem(f"{self._label(new)} exists already.", cure) from error
+                    raise RetryableError(summary, self.explain_finalizers(ctx, live)) from error
+                hint = f'Import it with the id "{new.id}", or choose another name.'
+                raise ProviderError(f"{self._label(new)} exists already.", hint) from error
 
         def find() -> Object | None:
             live = kube.find(self.kind, scope(new), new.name)
-            return live if live and _made_with(ctx.token, live) else None
+            return live if live and _made_with(ctx.idempotency_token, live) else None
 
         # A CRD that this apply has installed may not be served yet.
-        made = ctx.once(new, send=lambda: ctx.retry(post, on=NoSuchKind), find=find, unique=True)
+        made = ctx.send_once(new, send=lambda: ctx.retry(post, on=NoSuchKind), find=find, unique=True)
         new.uid = made["metadata"]["uid"]
         ctx.save(new)
-        self.written(ctx, new, made)
+        self.after_write(ctx, new, made)
 
     def read(self, ctx: Context[N], state: N) -> None:
         stored, live = clone(state), self._get(ctx, state)
         metadata = live["metadata"]
         if "deletionTimestamp" in metadata:
-            ctx.warn(f"{self._label(state)} is being deleted.", self.holder(ctx, live))
-        self.absorb(state, live)
+            ctx.warn(f"{self._label(state)} is being deleted.", self.explain_finalizers(ctx, live))
+        self.flatten(state, live)
         if not ctx.importing and differs(stored, state) and self._is_servers_doing(ctx, stored, live):
             for name, attribute in fields(state).items():
                 if not attribute.is_output:
@@ -165,14 +165,14 @@ class ObjectResource(InCluster[N]):
     def update(self, ctx: Context[N], old: N, new: N) -> None:
         live = ctx.retry(lambda: self._put(ctx, old, new), on=Conflict)
         ctx.save(new)
-        self.written(ctx, new, live)
+        self.after_write(ctx, new, live)
 
     def delete(self, ctx: Context[N], old: N) -> None:
         old.uid = old.uid or self._get(ctx, old)["metadata"]["uid"]
         try:
             answer = self.kube(ctx).delete(self.kind, scope(old), old.name, uid=old.uid)
         except Conflict:
-            raise Namesake(self.import_id(old)) from None
+            raise IdentityMismatchError(self.import_id(old)) from None
         except NoSuchKind:
             self._get(ctx, old)  # which tells what that means
             raise
@@ -182,38 +182,38 @@ class ObjectResource(InCluster[N]):
     def import_id(self, state: N) -> str:
         return "/".join(filter(None, (scope(state), state.name)))
 
-    def locate(self, state: N, import_id: str) -> None:
+    def import_state(self, state: N, import_id: str) -> None:
         state.name = import_id
         try:
-            if isinstance(state, Named):
+            if isinstance(state, ObjectModel):
                 state.namespace, _, state.name = import_id.partition("/")
                 dns_label(state.namespace)
             dns_subdomain(state.name)
-        except Problem:
-            cure = f"Use {self.import_form}, in lower case."
-            raise Problem(f"{import_id[:80]!r} is not an import id.", cure) from None
+        except ProviderError:
+            hint = f"Use {self.import_id_format}, in lower case."
+            raise ProviderError(f"{import_id[:80]!r} is not an import id.", hint) from None
 
-    def listing(self, ctx: Operation, where: ByLabels) -> Iterator[Listed]:
+    def list_resources(self, ctx: Operation, where: LabelFilter) -> Iterator[ListResult]:
         namespace = getattr(where, "namespace", None)
         try:
             for live in self.kube(ctx).each(self.kind, namespace, where.labels):
                 metadata = live["metadata"]
                 owned = any(each.get("controller") for each in metadata.get("ownerReferences", ()))
-                if where.admits(metadata["name"]) and not owned and "deletionTimestamp" not in metadata:
+                if where.matches_name(metadata["name"]) and not owned and "deletionTimestamp" not in metadata:
                     self._listed = live
                     identity = {key: metadata[key] for key in ("namespace", "name") if key in metadata}
-                    yield Listed(identity, "/".join(identity.values()))
+                    yield ListResult(identity, "/".join(identity.values()))
         except NoSuchKind as error:  # an error would cost the query's other lists their results
-            ctx.warn(f"There is no {self.kind.name} to list: {error.message}")
-        except CallError as error:
-            if error.status == 403 and isinstance(where, ByNamespace) and not namespace:
+            ctx.warn(f"There is no {self.kind.name} to list: {error.api_message}")
+        except ApiError as error:
+            if error.status == 403 and isinstance(where, NamespaceFilter) and not namespace:
                 error.detail = f"To list only one namespace, set `namespace`. {error.detail}".strip()
             raise
 
-    def absent(self, ctx: Context[N], wanted: list[tuple[Kind, str]], namespace: str | None) -> list[str]:
+    def find_missing(self, ctx: Context[N], wanted: list[tuple[Kind, str]], namespace: str | None) -> list[str]:
         """Those that are neither planned nor in the cluster. None of them, if the cluster cannot tell."""
-        kube = self.kube(ctx, courtesy=True)
-        with contextlib.suppress(Problem, UnknownValue):
+        kube = self.kube(ctx, best_effort=True)
+        with contextlib.suppress(ProviderError, UnknownValueError):
             return [
                 kind.label(namespace, name)
                 for kind, name in dict.fromkeys(wanted)
@@ -223,59 +223,61 @@ class ObjectResource(InCluster[N]):
 
     def _await_removal(self, ctx: Context[N], old: N, live: Object) -> None:
         try:
-            ctx.wait_gone(self._label(old), lambda: live.update(self._get(ctx, old)))
-        except (TimedOut, Cancelled) as error:
+            ctx.wait_until_gone(self._label(old), lambda: live.update(self._get(ctx, old)))
+        except (OperationTimeoutError, Cancelled) as error:
             with ctx.cleanup(5):
-                cause = self.holder(ctx, live)
+                cause = self.explain_finalizers(ctx, live)
             summary = "Interrupted." if isinstance(error, Cancelled) else error.summary
-            raise Problem(summary, f"{cause} It is marked for deletion, and goes once it is free.") from error
+            raise ProviderError(summary, f"{cause} It is marked for deletion, and goes once it is free.") from error
 
-    def _get(self, ctx: Context[N], state: N, *, courtesy: bool = False) -> Object:
-        live = self._listed or self.kube(ctx, courtesy=courtesy).stored(self.kind, scope(state), state.name)
-        self.require_own(state, ids=(live["metadata"]["uid"],))
+    def _get(self, ctx: Context[N], state: N, *, best_effort: bool = False) -> Object:
+        live = self._listed or self.kube(ctx, best_effort=best_effort).stored(self.kind, scope(state), state.name)
+        self.verify_ownership(state, ids=(live["metadata"]["uid"],))
         if not (state.uid or ctx.importing):
-            ctx.require_proof(self.import_id(state), lambda doubt: _made_with(doubt.token, live))
+            ctx.verify_pending_request(self.import_id(state), lambda doubt: _made_with(doubt.token, live))
         return live
 
     def _is_servers_doing(self, ctx: Context[N], stored: N, live: Object) -> bool:
         """Whether writing the stored content again would change nothing: a default or webhook made the difference."""
         try:
             again = self.kube(ctx).replace(self.kind, scope(stored), self._merged(live, stored), dry_run=True)
-        except CallError as error:
+        except ApiError as error:
             log.info("no dry run: %s", error.summary)
             return False
-        return all(again.get(key) == live.get(key) for key in self.content(stored))
+        return all(again.get(key) == live.get(key) for key in self.expand(stored))
 
     def _post(self, ctx: Context[N], new: N, *, dry_run: bool = False) -> Object:
         metadata = {"name": new.name} | {name: getattr(new, name) or {} for name in _METADATA}
 
         def post(kind: Kind) -> Object:
-            body = self.in_version({"apiVersion": kind.api_version, "metadata": metadata} | self.content(new))
-            kube = self.kube(ctx, courtesy=dry_run)
-            return kube.create(kind, scope(new), body, dry_run=dry_run, manager=_manager(ctx.token))
+            body = self.convert_to_version({"apiVersion": kind.api_version, "metadata": metadata} | self.expand(new))
+            kube = self.kube(ctx, best_effort=dry_run)
+            return kube.create(kind, scope(new), body, dry_run=dry_run, manager=_manager(ctx.idempotency_token))
 
         return in_any_version(self.kind, post)
 
     def _merged(self, live: Object, model: N) -> Object:
-        return self.in_version(self.merge(live, model))
+        return self.convert_to_version(self.merge(live, model))
 
     def _put(self, ctx: Context[N], old: N, new: N, *, dry_run: bool = False) -> Object:
         """A PUT, since an apply patch would leave the fields that others have added."""
-        live = self._get(ctx, old, courtesy=dry_run)
+        live = self._get(ctx, old, best_effort=dry_run)
         metadata = live["metadata"]
         for name in _METADATA:
             foreign = {k: v for k, v in metadata.get(name, {}).items() if k not in (getattr(old, name) or ())}
             metadata[name] = foreign | (getattr(new, name) or {})
-        return self.kube(ctx, courtesy=dry_run).replace(self.kind, scope(new), self._merged(live, new), dry_run=dry_run)
+        return self.kube(ctx, best_effort=dry_run).replace(
+            self.kind, scope(new), self._merged(live, new), dry_run=dry_run
+        )
 
     def _label(self, model: N) -> str:
         return self.kind.label(scope(model), model.name)
 
 
-class ClusterWideResource(ObjectResource[N]):
-    import_form = "NAME"
-    identity = Identity("name")
-    filters = ByLabels
+class ClusterObjectResource(ObjectResource[N]):
+    import_id_format = "NAME"
+    identity = IdentitySchema("name")
+    list_config = LabelFilter
 
 
 def _manager(token: str) -> str:

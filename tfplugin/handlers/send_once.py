@@ -4,7 +4,14 @@ import time
 from collections.abc import Callable
 from typing import Generic, NamedTuple, TypeVar
 
-from tfplugin.base.errors import Cancelled, NotFound, Problem, TimedOut, Transient, Unsure
+from tfplugin.base.errors import (
+    Cancelled,
+    NotFoundError,
+    OperationTimeoutError,
+    OutcomeUnknownError,
+    ProviderError,
+    RetryableError,
+)
 from tfplugin.handlers.operation import CLEANUP_SECONDS, Operation
 
 T = TypeVar("T")
@@ -14,7 +21,7 @@ SENDS = 4
 LAST_LOOK_SECONDS = 10
 
 
-class Doubt(NamedTuple):
+class PendingRequest(NamedTuple):
     """A request whose outcome was never learnt: its token, and between which Unix times it can have taken effect."""
 
     token: str
@@ -22,12 +29,12 @@ class Doubt(NamedTuple):
     until: float
 
 
-class Unconfirmed(Problem):
+class UnconfirmedRequestError(ProviderError):
     """`absent`: the service could be asked to the end, and showed nothing."""
 
     def __init__(self, cause: BaseException, *, absent: bool) -> None:
         shown = "The service does not show it so far." if absent else "The service could not be asked about it."
-        failure = cause if isinstance(cause, Problem) else Problem("Interrupted.")
+        failure = cause if isinstance(cause, ProviderError) else ProviderError("Interrupted.")
         doubt = f"A request got no answer, so what it asked for may exist. {shown}"
         super().__init__(failure.summary, f"{failure.detail} {doubt}".strip(), at=failure.path)
         self.absent = absent
@@ -53,30 +60,30 @@ class Once(Generic[T]):
     def run(self) -> T:
         try:
             return self._ctx.retry(self._attempt, when=lambda _: self._doubts < SENDS, seconds=SENDS * self._lag)
-        except (Problem, Cancelled) as error:
+        except (ProviderError, Cancelled) as error:
             if not self._doubts:
                 raise
             try:
                 with self._ctx.cleanup(CLEANUP_SECONDS):
                     found = self._look(LAST_LOOK_SECONDS) if self._find else self._send()
-            except Problem:
-                raise Unconfirmed(error, absent=False) from error
+            except ProviderError:
+                raise UnconfirmedRequestError(error, absent=False) from error
             if found is None:
-                raise Unconfirmed(error, absent=True) from error
+                raise UnconfirmedRequestError(error, absent=True) from error
             return found
 
     def _attempt(self) -> T:
         if self._doubts and (found := self._look(0 if self._unique else self._lag)) is not None:
             return found
-        self._ctx.check_stop()
+        self._ctx.check_cancelled()
         try:
             return self._send()
-        except Unsure:
+        except OutcomeUnknownError:
             self._doubts += 1
             self._doubted()
             raise
-        except Problem as error:
-            refused = not isinstance(error, Transient | TimedOut)
+        except ProviderError as error:
+            refused = not isinstance(error, RetryableError | OperationTimeoutError)
             if refused and self._doubts and (found := self._look(self._lag)) is not None:
                 return found  # the earlier request is what this one was refused for
             raise
@@ -85,11 +92,11 @@ class Once(Generic[T]):
         """None only if the service, asked for that long, has shown nothing. A look that fails raises."""
         if self._find is None:
             return None
-        over = self._ctx.timer(seconds)
+        over = self._ctx.grace_period(seconds)
         for _ in self._ctx.poll("what a request without an answer made", longest=2):
             try:
                 found = self._find()
-            except NotFound:
+            except NotFoundError:
                 found = None
             if found is not None or over():
                 break

@@ -11,7 +11,7 @@ from typing import Any, Generic, TypeVar
 from resources.clients import Clients
 from resources.common.runs.marks import Marks, digest
 from resources.common.runs.model import Phase, Run, inputs, outputs
-from tfplugin import Handover, clone, differs, known, known_part
+from tfplugin import NoteStore, clone, differs, known, known_part
 
 R = TypeVar("R", bound=Run)
 
@@ -58,7 +58,7 @@ class Unseen:
 
     def _matching(self, new: R) -> list[Earlier[R]]:
         given = [name for name in inputs(new) if known(new, name)]
-        for request_id, note in _notes(new).notes().items():
+        for request_id, note in _notes(new).read_all().items():
             if request_id in self._runs or self._marks.owner(request_id) == "another state":
                 continue  # `init -reconfigure` points one folder at several states
             if note["inputs"] == {name: digest(known_part(new, name)) for name in given}:
@@ -82,5 +82,5 @@ def leave_note(earlier: Earlier[R], new: R) -> None:
     _notes(new).put(str(run.request_id), {"inputs": given, "outputs": results, "outcome": earlier.outcome})
 
 
-def _notes(run: Run) -> Handover:
-    return Handover(type(run).__name__)
+def _notes(run: Run) -> NoteStore:
+    return NoteStore(type(run).__name__)

@@ -9,15 +9,15 @@ from tfplugin.base.errors import Cancelled
 
 T = TypeVar("T")
 
-Sending = Callable[[], None]
+BeforeSend = Callable[[], None]
 """A client calls this once it has signed in, just before its request leaves."""
 
 
-class Flight(Generic[T]):
+class RequestAttempt(Generic[T]):
     left_behind = False
     """Whether any was left, perhaps with a program that it had started."""
 
-    def __init__(self, attempt: Callable[[Sending], T]) -> None:
+    def __init__(self, attempt: Callable[[BeforeSend], T]) -> None:
         self._lock, self.landed = threading.Lock(), threading.Event()
         self._withdrawn = False
         self.sent: float | None = None
@@ -28,7 +28,7 @@ class Flight(Generic[T]):
     def withdraw(self) -> bool:
         """Keep the request from leaving. False if it has left."""
         with self._lock:
-            self._withdrawn = Flight.left_behind = True
+            self._withdrawn = RequestAttempt.left_behind = True
             return self.sent is None
 
     def result(self) -> T:
@@ -43,7 +43,7 @@ class Flight(Generic[T]):
                 raise Cancelled
             self.sent = time.monotonic()
 
-    def _run(self, attempt: Callable[[Sending], T]) -> None:
+    def _run(self, attempt: Callable[[BeforeSend], T]) -> None:
         try:
             self._result = attempt(self._sending)
         except BaseException as error:

@@ -6,9 +6,9 @@ from typing import Any, ClassVar
 
 from resources.clients import Clients
 from resources.clients.aws import Service
-from resources.common.mapping import Json, Names
-from resources.common.writes import await_write
-from tfplugin import Model, Plan, Problem, UnknownValue, arg, known_part, make_unknown
+from resources.common.aws.consistency import wait_for_write
+from resources.common.aws.mapping import Json, Names
+from tfplugin import Model, Plan, ProviderError, UnknownValueError, arg, known_part, make_unknown
 
 MAX_TAGS, MAX_KEY, MAX_VALUE = 50, 128, 256
 MARK_PREFIX = "muster:unrecorded:"
@@ -18,24 +18,24 @@ TAGS_DOC = "Its tags, which are added to the provider's `default_tags`. One whos
 
 def check_tags(tags: Mapping[str, str | None]) -> None:
     if len(tags) > MAX_TAGS:
-        raise Problem(f"There are {len(tags)} tags.", f"AWS allows {MAX_TAGS}, default_tags included.")
+        raise ProviderError(f"There are {len(tags)} tags.", f"AWS allows {MAX_TAGS}, default_tags included.")
     for key, value in tags.items():
         if not 0 < len(key) <= MAX_KEY or len(value or "") > MAX_VALUE:
-            cure = f"A key takes 1 to {MAX_KEY} characters, and a value up to {MAX_VALUE}."
-            raise Problem(f"The tag {key[:40]!r} has the wrong length.", cure)
+            hint = f"A key takes 1 to {MAX_KEY} characters, and a value up to {MAX_VALUE}."
+            raise ProviderError(f"The tag {key[:40]!r} has the wrong length.", hint)
         if _is_reserved(key):
-            raise Problem(f"The tag {key!r} starts with aws:, which AWS keeps for itself.", "Rename it.")
+            raise ProviderError(f"The tag {key!r} starts with aws:, which AWS keeps for itself.", "Rename it.")
 
 
-class Tagged(Model):
+class TaggedModel(Model):
     API_NAMES: ClassVar[Names] = {"tags": None, "tags_all": None}
 
-    tags: dict[str, str | None] = arg(TAGS_DOC, default={}, check=check_tags)
+    tags: dict[str, str | None] = arg(TAGS_DOC, default={}, validator=check_tags)
     tags_all: dict[str, str] = arg(
         "`tags` and the provider's `default_tags` together, less its `ignore_tags`.",
         computed=True,
         settable=False,
-        echo=True,
+        may_hold_secrets=True,
     )
 
 
@@ -54,25 +54,25 @@ class Tags:
         try:
             sent = self._defaults() | _own(plan.new)
             merged = self.visible(sent)
-        except UnknownValue:
+        except UnknownValueError:
             make_unknown(plan.new, "tags_all")
             return
         if plan.old is None or merged != (plan.old.tags_all or {}):
             try:
                 check_tags(sent)
-            except Problem as problem:
+            except ProviderError as problem:
                 summary = f"Invalid tags, with default_tags: {problem.summary}"
-                raise Problem(summary, problem.detail, at="tags") from None
+                raise ProviderError(summary, problem.detail, at="tags") from None
             plan.new.tags_all = merged
 
-    def request(self, new: Tagged, old: Tagged | None = None) -> Json:
+    def request(self, new: TaggedModel, old: TaggedModel | None = None) -> Json:
         """For a call that makes an object."""
         wanted = self._defaults() | _own(new)
         if old:
             wanted = {key: wanted[key] for key in wanted.keys() - self.visible(wanted)} | self._wanted(old, new)
         return {"tags": wanted} if wanted else {}
 
-    def read(self, state: Tagged, tags: Mapping[str, str] | None) -> None:
+    def read(self, state: TaggedModel, tags: Mapping[str, str] | None) -> None:
         found, own = self.visible(tags), state.tags or {}
         inherited = {key for key in state.tags_all or {} if own.get(key) is None}
         inherited |= {
@@ -83,13 +83,13 @@ class Tags:
         state.tags = {**unread, **{key: value for key, value in found.items() if key not in inherited}}
         state.tags_all = found
 
-    def read_own(self, state: Tagged, tags: Mapping[str, str] | None) -> None:
+    def read_own(self, state: TaggedModel, tags: Mapping[str, str] | None) -> None:
         """Only the keys that the state has. `tags_all` may lack some: a configuration that names it holds it still."""
         ours = {*_own(state), *(state.tags_all or ())}
         self.read(state, {key: value for key, value in (tags or {}).items() if key in ours})
 
     def update(
-        self, service: Service, arn: str, old: Tagged, new: Tagged, find: Callable[[], Json] | None = None
+        self, service: Service, arn: str, old: TaggedModel, new: TaggedModel, find: Callable[[], Json] | None = None
     ) -> None:
         """With `find`, which describes the object, wait until it shows the new tags."""
         before, after = self.visible(old.tags_all), self.visible(self._wanted(old, new))
@@ -103,7 +103,7 @@ class Tags:
             return found is None or (changed.items() <= tags.items() and tags.keys().isdisjoint(removed))
 
         if find and (removed or changed):
-            await_write(service.ctx, find, shows)
+            wait_for_write(service.ctx, find, shows)
 
     def visible(self, tags: Mapping[str, str] | None) -> dict[str, str]:
         """Without those that the provider ignores, its own marks, and AWS's tags, which nobody can change."""
@@ -116,7 +116,7 @@ class Tags:
             if not (key in keys or key.startswith((*prefixes, MARK_PREFIX)) or _is_reserved(key))
         }
 
-    def _wanted(self, old: Tagged, new: Tagged) -> dict[str, str]:
+    def _wanted(self, old: TaggedModel, new: TaggedModel) -> dict[str, str]:
         after = new.tags_all or {}
         if after != (old.tags_all or {}):
             return after
@@ -137,7 +137,7 @@ def _listed(given: set[str] | None, variable: str) -> tuple[str, ...]:
     return tuple(filter(None, (*(given or ()), *map(str.strip, os.environ.get(variable, "").split(",")))))
 
 
-def _own(state: Tagged) -> dict[str, str]:
+def _own(state: TaggedModel) -> dict[str, str]:
     return {key: value for key, value in (state.tags or {}).items() if value is not None}
 
 

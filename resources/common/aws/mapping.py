@@ -9,7 +9,7 @@ field that the API does not have; it inherits those of its bases. `local` fields
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
-from tfplugin import Attribute, Model, Shape, UnknownValue, fields, is_blank, known
+from tfplugin import Attribute, Model, Shape, UnknownValueError, fields, is_blank, known
 
 Names = dict[str, str | None]
 Json = dict[str, Any]
@@ -42,7 +42,7 @@ def outline(model: Model, *only: str) -> Json:
                 found[key] = [outline(item) for item in value]
             else:
                 found[key] = _to_api(each.shape, value)
-        except UnknownValue:
+        except UnknownValueError:
             found[key] = UNKNOWN
     return {key: value for key, value in found.items() if not is_blank(value)}
 

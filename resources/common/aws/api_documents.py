@@ -3,9 +3,9 @@
 from typing import Any
 
 from resources.clients.aws.shapes import api_shape
+from resources.common.aws.mapping import Json
 from resources.common.documents import Bare
-from resources.common.mapping import Json
-from tfplugin import Key, Path, Problem, show_path, suggest
+from tfplugin import Key, Path, ProviderError, show_path, suggest
 
 
 def conform(document: Any, service: str, shape: str, *, at: str | Path | None = None) -> Any:
@@ -17,11 +17,11 @@ def conform(document: Any, service: str, shape: str, *, at: str | Path | None = 
     """
     try:
         return _conform(api_shape(service, shape), document, ())
-    except Problem as problem:
+    except ProviderError as problem:
         if at is None:
             raise
         name = at if isinstance(at, str) else show_path(at)
-        raise Problem(f"Invalid {name}: {problem.summary}", problem.detail, at=at) from None
+        raise ProviderError(f"Invalid {name}: {problem.summary}", problem.detail, at=at) from None
 
 
 def _conform(shape: Any, value: Any, path: Path) -> Any:
@@ -53,14 +53,14 @@ def _conform_structure(shape: Any, value: dict[Any, Any], path: Path) -> Json:
     found: Json = {}
     for key, item in value.items():
         if (name := spelled.get(str(key).lower())) is None:
-            cure = suggest(str(key), shape.members) or f"Use one of: {', '.join(sorted(shape.members))}."
-            raise Problem(f'{_place(path)} has the unknown key "{str(key)[:80]}".', cure)
+            hint = suggest(str(key), shape.members) or f"Use one of: {', '.join(sorted(shape.members))}."
+            raise ProviderError(f'{_place(path)} has the unknown key "{str(key)[:80]}".', hint)
         if name in found:
-            raise Problem(f'{_place(path)} has the key "{name}" twice, in different letter case.', "Remove one.")
+            raise ProviderError(f'{_place(path)} has the key "{name}" twice, in different letter case.', "Remove one.")
         if item is not None:
             found[name] = _conform(shape.members[name], item, (*path, name))
     if missing := [name for name in shape.required_members if name not in found]:
-        raise Problem(f'{_place(path)} lacks the key "{missing[0]}".', "Add it.")
+        raise ProviderError(f'{_place(path)} lacks the key "{missing[0]}".', "Add it.")
     return found
 
 
@@ -71,13 +71,13 @@ def _conform_text(shape: Any, value: str | float, path: Path) -> str:
     for choice in shape.enum:
         if choice.lower() == text.lower():
             return str(choice)
-    cure = f"Use one of: {', '.join(shape.enum)}. {suggest(text, shape.enum)}"
-    raise Problem(f"{_place(path)} cannot be {text[:80]!r}.", cure.strip())
+    hint = f"Use one of: {', '.join(shape.enum)}. {suggest(text, shape.enum)}"
+    raise ProviderError(f"{_place(path)} cannot be {text[:80]!r}.", hint.strip())
 
 
 def _expect(value: Any, kind: Any, form: str, path: Path) -> Any:
     if not isinstance(value, kind):
-        raise Problem(f"{_place(path)} is not {form}.", f"Give {form}.")
+        raise ProviderError(f"{_place(path)} is not {form}.", f"Give {form}.")
     return value
 
 

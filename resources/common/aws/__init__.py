@@ -1,0 +1,1 @@
+"""What the families that call AWS APIs share."""

@@ -1,0 +1,1 @@
+"""What the families that manage Kubernetes objects share."""
