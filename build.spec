@@ -46,8 +46,6 @@ GLIBC = ("libc.so.6", "libdl.so.2", "libm.so.6", "libpthread.so.0", "libresolv.s
 # The single file unpacks these only when the module is imported: see tfplugin/host/unpack_late.py.
 LATE = {name: f"{name}/" for name in ("botocore", "certifi", "charset_normalizer", "yaml")}
 LATE |= dict.fromkeys(("_hashlib", "_ssl"), ("libssl.so", "libcrypto.so")) | {"awscrt": "_awscrt"}
-# Python reads these before it can read the archive. The rest of its base library loads faster from there.
-FIRST_MODULES = ("encodings/__init__.pyc", "encodings/aliases.pyc", "encodings/utf_8.pyc")
 OPTIONS = [("X utf8", None, "OPTION")]  # there may be no locale to load
 
 root, work, prefix, linux = Path(SPECPATH), Path(workpath), Path(sys.prefix), sys.platform == "linux"
@@ -80,16 +78,6 @@ def trimmed(entry):
             partition["services"] = {key: value for key, value in partition["services"].items() if key in ours}
         return written(name, json.dumps(model, separators=(",", ":")))
     return entry
-
-
-def first_only(entry):
-    name, source, kind = entry
-    if name != "base_library.zip":
-        return entry
-    with zipfile.ZipFile(source) as whole, zipfile.ZipFile(work / "first.zip", "w") as first:
-        for module in FIRST_MODULES:
-            first.writestr(whole.getinfo(module), whole.read(module))
-    return name, first.filename, kind
 
 
 def without_prose(part):
@@ -133,10 +121,8 @@ analysis = Analysis(
     hiddenimports=["pkgutil", *handlers],  # grpc's extension imports pkgutil
     excludes=UNUSED_MODULES,
 )
-modules = [
-    entry for entry in analysis.pure + analysis._modules_outside_pyz if not entry[0].startswith(UNUSED_SUBMODULES)
-]
-scripts = [script("find_directly")] + [entry for entry in analysis.scripts if not entry[0].startswith("pyi_rth_")]
+modules = [entry for entry in analysis.pure if not entry[0].startswith(UNUSED_SUBMODULES)]
+scripts = [entry for entry in analysis.scripts if not entry[0].startswith("pyi_rth_")]
 files = [entry for entry in analysis.binaries if entry[0] not in LIBRARIES]
 files += [entry for entry in analysis.datas if is_used(entry[0])]
 glibc = []
@@ -149,7 +135,7 @@ if linux:
 
 sources = [Path(source) for _, source, kind in (*modules, *files, *glibc) if kind != "SYMLINK" and source != "-"]
 foreign = [path for path in sources if path.is_relative_to(prefix) or not path.is_relative_to(root)]
-files = [first_only(trimmed(entry)) for entry in files]
+files = [trimmed(entry) for entry in files]
 files += [written(name, data) for each in PROVIDERS for name, data in prebuilt(each).items()]
 files.append(written(NOTICES, notices([*foreign, Path(sys.modules["PyInstaller"].__file__)], prefix)))
 

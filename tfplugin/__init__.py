@@ -32,18 +32,27 @@ from tfplugin.base.mode import (
 )
 from tfplugin.base.secrets import mask, register_secret
 from tfplugin.base.values import Dynamic, is_blank
+from tfplugin.handlers.action import Action
 from tfplugin.handlers.context import Context
-from tfplugin.handlers.kinds import Action, DataSource, IdentitySchema, ListResult, Resource, Scope, Timeouts, UniqueIds
+from tfplugin.handlers.data_source import DataSource
+from tfplugin.handlers.handler import Timeouts
 from tfplugin.handlers.note_store import NoteStore, ProcessLocks
 from tfplugin.handlers.operation import Operation
 from tfplugin.handlers.provider import Provider
 from tfplugin.handlers.rate_limiter import RateLimiter
 from tfplugin.handlers.request_attempt import BeforeSend
+from tfplugin.handlers.resource import IdentitySchema, ListResult, Resource, Scope, UniqueIds
+from tfplugin.handlers.rollback import UndoResult, undo_create
 from tfplugin.handlers.send_once import PendingRequest, UnconfirmedRequestError
 from tfplugin.handlers.state_names import state_names
 from tfplugin.planning.compare import differs
+from tfplugin.planning.computed_blocks import fill_computed_blocks, omitted_blocks
 from tfplugin.planning.plan import Plan
-from tfplugin.schema.checks import (
+from tfplugin.planning.write_only import fill_write_only, uses_write_only
+from tfplugin.schema.fields import arg, block, config_validator, output
+from tfplugin.schema.model import ImportableModel, Model, clone, convert, fields, known, known_part, make_unknown
+from tfplugin.schema.shape import Attribute, Shape
+from tfplugin.schema.validators import (
     at_most_one,
     between,
     both_or_neither,
@@ -54,9 +63,6 @@ from tfplugin.schema.checks import (
     matches,
     suggest,
 )
-from tfplugin.schema.fields import arg, block, config_validator, output
-from tfplugin.schema.model import ImportableModel, Model, clone, convert, fields, known, known_part, make_unknown
-from tfplugin.schema.shape import Attribute, Shape
 
 __all__ = [
     "Action",
@@ -96,6 +102,7 @@ __all__ = [
     "ThrottlingError",
     "Timeouts",
     "UnconfirmedRequestError",
+    "UndoResult",
     "UniqueIds",
     "UnknownValueError",
     "arg",
@@ -112,6 +119,8 @@ __all__ = [
     "each",
     "exactly_one",
     "fields",
+    "fill_computed_blocks",
+    "fill_write_only",
     "in_destroy_command",
     "in_replace_command",
     "is_blank",
@@ -122,6 +131,7 @@ __all__ = [
     "make_unknown",
     "mask",
     "matches",
+    "omitted_blocks",
     "output",
     "patterns_deferred",
     "private_folder",
@@ -132,4 +142,6 @@ __all__ = [
     "state_names",
     "suggest",
     "under_pulumi",
+    "undo_create",
+    "uses_write_only",
 ]

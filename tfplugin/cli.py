@@ -1,4 +1,7 @@
-"""One executable for a list of providers: the first is its own, and it stands in for the others by their names."""
+"""The executable's command line: serves a provider, or runs `install`, `--version` or one of its own subcommands.
+
+One executable can be several providers. Its file name chooses one, and the first in the list is the default.
+"""
 
 import os
 import sys
@@ -7,13 +10,13 @@ from collections.abc import Mapping, Sequence
 from tfplugin.base import logs
 from tfplugin.handlers.provider import Provider
 from tfplugin.handlers.request_attempt import RequestAttempt
-from tfplugin.host import parent_process, process
+from tfplugin.host import environment, parent_process
 from tfplugin.host.server import serve
 
 Commands = Mapping[str, tuple[str, str]]
-"""A program's own subcommands: name -> one line of help, and "module:function".
+"""A program's own subcommands: for each name, one line of help and a "module:function".
 
-The function is imported only when it is called for. It gets an ArgumentParser and a Terminal, and gives the exit code.
+The function is imported only when it is needed. It takes an ArgumentParser and a Terminal, and returns the exit code.
 """
 
 SWITCHING = """
@@ -24,19 +27,19 @@ The next `plan` should show no change."""
 
 
 def main(providers: Sequence[Provider], commands: Commands | None = None) -> None:
-    """Serve the provider that the executable's name chooses, or do what a person asks."""
-    provider = for_executable(process.started_as(), providers)
+    """Serve the provider if there are no arguments, which is how the CLI starts it. Otherwise run the command."""
+    provider = for_executable(environment.started_as(), providers)
     if not sys.argv[1:]:
         serve(provider)
     commands = commands or {}
     if sys.argv[1] in commands:
         from tfplugin.terminal import run_command
 
-        process.prepare_environment()
+        environment.prepare()
         logs.start()
         code = run_command(provider, commands, sys.argv[1:])
-        if RequestAttempt.left_behind:
-            parent_process.end_children()
+        if RequestAttempt.any_abandoned:
+            parent_process.kill_children()
         raise SystemExit(code)
 
     import argparse
@@ -48,8 +51,8 @@ def main(providers: Sequence[Provider], commands: Commands | None = None) -> Non
         description="A provider. Terraform, OpenTofu and Pulumi start it with no arguments.",
     )
     own = providers[0]
-    stands_in = "" if provider is own else f", as {provider.address} {provider.version}"
-    parser.add_argument("--version", action="version", version=f"{own.name} {own.version}{stands_in}")
+    acting_as = "" if provider is own else f", as {provider.address} {provider.version}"
+    parser.add_argument("--version", action="version", version=f"{own.name} {own.version}{acting_as}")
     parser.add_argument(
         "--debug", "-debug", action="store_true", help="serve until Ctrl-C; print TF_REATTACH_PROVIDERS"
     )
@@ -60,7 +63,7 @@ def main(providers: Sequence[Provider], commands: Commands | None = None) -> Non
         subcommands.add_parser(name, help=summary)
     installer.add_argument("--dir", default=user_mirror(), help="the mirror (default: %(default)s)")
     others = ", ".join(each.address for each in providers[1:])
-    installer.add_argument("--drop-in", action="store_true", help=f"also stand in for: {others or 'nothing'}")
+    installer.add_argument("--drop-in", action="store_true", help=f"also install it as: {others or 'nothing'}")
     options = parser.parse_args()
     if options.command in commands:
         parser.error(f"{options.command} must come first")
@@ -73,7 +76,7 @@ def main(providers: Sequence[Provider], commands: Commands | None = None) -> Non
 
 
 def for_executable(path: str, providers: Sequence[Provider]) -> Provider:
-    """`terraform-provider-NAME` or `terraform-provider-NAME_v1.2.3`. Any other name is the first provider."""
+    """Return the provider for `terraform-provider-NAME` or `..._v1.2.3`. Any other file name gives the first one."""
     name = os.path.basename(path).partition("_")[0].removeprefix("terraform-provider-")
     return next((provider for provider in providers if provider.name == name), providers[0])
 
@@ -83,10 +86,10 @@ def _print_notices() -> None:
 
     from tfplugin.tools.package import NOTICES
 
-    if not process.BUNDLE:
+    if not environment.BUNDLE:
         raise SystemExit("This installation bundles no library: each one's own package has its licence.")
     signal.signal(signal.SIGPIPE, signal.SIG_DFL)  # as under `head`
-    with open(os.path.join(process.BUNDLE, NOTICES), "rb") as file:
+    with open(os.path.join(environment.BUNDLE, NOTICES), "rb") as file:
         sys.stdout.buffer.write(file.read())
 
 
@@ -95,7 +98,7 @@ def _install(providers: Sequence[Provider], mirror: str) -> None:
 
     from tfplugin.tools.mirror import InUse, install, user_mirror
 
-    program = process.program()
+    program = environment.program()
     if program.endswith(".py"):
         raise SystemExit("Run `install` from the built binary, or from the command that `pip install` made.")
     try:

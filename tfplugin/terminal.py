@@ -1,4 +1,4 @@
-"""Running a program's own subcommand, for a person instead of a host."""
+"""Runs one of the executable's own subcommands, such as `machines`, in a user's terminal."""
 
 import argparse
 import gc
@@ -13,8 +13,9 @@ from typing import Any
 from tfplugin.base.errors import Cancelled
 from tfplugin.base.secrets import mask
 from tfplugin.calls.guard import diagnose, guard
-from tfplugin.handlers.context import Context, Link
-from tfplugin.handlers.memory import Memory
+from tfplugin.handlers.connection import Connection
+from tfplugin.handlers.context import Context
+from tfplugin.handlers.history import History
 from tfplugin.handlers.provider import Provider, resolve
 from tfplugin.schema.model import Model, load
 from tfplugin.schema.nested import with_blocks, with_defaults
@@ -24,32 +25,32 @@ INTERRUPTED = 130
 
 
 class Terminal:
-    """A subcommand's view of the person who runs it. All output is masked, and free of control characters."""
+    """A subcommand's input, output and API client. Output has its secrets masked and control characters escaped."""
 
     def __init__(self, provider: Provider, arguments: Sequence[str]) -> None:
         self.arguments, self.lock = arguments, threading.RLock()
         """Hold `lock` to keep the lines of one thread together."""
-        self._link, self._memory, self._asking = Link(), Memory(), False
+        self._connection, self._history, self._asking = Connection(), History(), False
         shape = shape_of(provider.config)
         self.api = provider.connect(load(provider.config, with_defaults(shape, with_blocks(shape, {}))))
-        """As for an empty provider block."""
+        """The API client, configured as by an empty provider block."""
 
     @property
     def interrupted(self) -> bool:
-        return self._link.stop.is_set()
+        return self._connection.cancelled.is_set()
 
     def interrupt(self, *_: object) -> None:
-        """Operations stop as they do under a host."""
-        self._link.stop.set()
+        """Cancel every operation, and any question that is waiting for a reply."""
+        self._connection.cancelled.set()
         if self._asking:
             self._asking = False
             raise Cancelled
 
     def operation(self, verb: str, seconds: float) -> Context[Any]:
-        return Context(verb, shape_of(Model), self._link, self._memory, seconds)
+        return Context(verb, shape_of(Model), self._connection, self._history, seconds)
 
     def say(self, *lines: str, aside: bool = False) -> None:
-        """On stdout, or `aside` on stderr."""
+        """Print lines on stdout, or with `aside` on stderr."""
         self._write("".join(f"{_printable(line)}\n" for line in lines), aside=aside)
 
     def dump(self, document: object) -> None:
@@ -63,7 +64,7 @@ class Terminal:
         return [self._tell("Warning", each.summary, each.detail) for each in ctx.diagnostics]
 
     def ask(self, question: str) -> str | None:
-        """None if stdin is closed, or ends."""
+        """Return the user's reply, or None if stdin is closed."""
         if not sys.stdin:
             return None
         line = b""
@@ -93,7 +94,7 @@ class Terminal:
 
 
 def run_command(provider: Provider, commands: Mapping[str, tuple[str, str]], words: Sequence[str]) -> int:
-    """The exit code of the subcommand that is the first of `words`. Ctrl-C and failures show no traceback."""
+    """Run the subcommand that `words` starts with, and return its exit code. No failure shows a traceback."""
     terminal, (summary, function) = Terminal(provider, words[1:]), commands[words[0]]
 
     def run() -> int:

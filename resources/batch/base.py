@@ -88,7 +88,7 @@ class BatchResource(AwsResource[T]):
         return self.own(ctx, state, found)
 
     def own(self, ctx: Context[T], state: T, found: Json) -> Json:
-        self.verify_ownership(state, place=account_of(found[self.kind.arn]), ids=self.ids_of(found))
+        self.verify_ownership(state, scope=account_of(found[self.kind.arn]), ids=self.ids_of(found))
         if not (state.arn or ctx.importing or self.is_generated(state)):
             ctx.verify_pending_request(found[self.kind.arn], lambda _: False)  # Batch keeps neither a token nor a time
         return found

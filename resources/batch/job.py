@@ -304,7 +304,7 @@ class JobResource(RunResource[Job]):
 
     def _describe(self, ctx: Context[Job], state: Job) -> Json:
         job = self.api.get(batch.Readers).find(self.region.service(ctx, state), batch.JOB, state.id)
-        self.verify_ownership(state, place=account_of(job.get("jobArn")))
+        self.verify_ownership(state, scope=account_of(job.get("jobArn")))
         return job
 
     def _marked(self, ctx: Context[Job], state: Job) -> Json | None:

@@ -11,7 +11,7 @@ from resources.clients.aws import Service, batch
 from resources.common.aws.base import AwsModel, best_effort
 from resources.common.aws.consistency import wait_for_write, wait_until_created, wait_until_deleted
 from resources.common.aws.mapping import Json, Names, from_api, to_api
-from resources.common.untracked import warn_of_unserved
+from resources.common.dropped_settings import warn_of_unsupported
 from tfplugin import (
     Context,
     Model,
@@ -103,7 +103,7 @@ class PolicyResource(BatchResource[Policy]):
         self.require_free_name(ctx, plan)
         with best_effort("read the policy"):
             if plan.replaced and self.find(ctx, plan.replaced).get("quotaSharePolicy"):
-                warn_of_unserved(ctx, "The new scheduling policy", "quotaSharePolicy")
+                warn_of_unsupported(ctx, "The new scheduling policy", "quotaSharePolicy")
 
     def create(self, ctx: Context[Policy], new: Policy) -> None:
         request = to_api(new) | {"fairsharePolicy": _shares(new)}

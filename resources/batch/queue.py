@@ -7,7 +7,7 @@ from resources.batch.staleness import STALE_SECONDS
 from resources.clients.aws import batch
 from resources.common.aws.base import AwsModel, best_effort, safety_check
 from resources.common.aws.mapping import Json, Names, from_api, to_api
-from resources.common.untracked import warn_of_unserved
+from resources.common.dropped_settings import warn_of_unsupported
 from tfplugin import (
     ApiError,
     Context,
@@ -133,7 +133,7 @@ class QueueResource(BatchResource[Queue]):
         self.require_free_name(ctx, plan)
         with best_effort("read the queue"):
             if plan.replaced and self.find(ctx, plan.replaced).get("serviceEnvironmentOrder"):
-                warn_of_unserved(ctx, "The new job queue", "serviceEnvironmentOrder")
+                warn_of_unsupported(ctx, "The new job queue", "serviceEnvironmentOrder")
 
     def is_replacement_for(self, stored: Queue, new: Queue) -> bool:
         return not differs(stored, new, "name", "region")

@@ -8,7 +8,7 @@ from resources.common.aws.base import AwsModel, best_effort
 from resources.common.aws.consistency import wait_until_created, wait_until_deleted
 from resources.common.aws.mapping import Json, Names, from_api, to_api
 from resources.common.aws.tags import TAGS_DOC, check_tags
-from resources.common.untracked import warn_of_unserved
+from resources.common.dropped_settings import warn_of_unsupported
 from resources.emr.jobs import JobDriver, without_defaults
 from resources.emr.listing import BY_ID, Findable, TemplateFilter
 from resources.emr.service import TEMPLATE, EmrResource, absence, check_name
@@ -179,7 +179,7 @@ class TemplateResource(Findable[Template], EmrResource[Template]):
         with best_effort("read the template"):
             if plan.replaced and _nests_deeper(self.describe(ctx, plan.replaced)):
                 deep = "applicationConfiguration.configurations.configurations"
-                warn_of_unserved(ctx, f"The job template that replaces {plan.replaced.id}", deep)
+                warn_of_unsupported(ctx, f"The job template that replaces {plan.replaced.id}", deep)
         held, wanted = _arguments(plan.old) if plan.old else [], _arguments(plan.new)
         if held != wanted and sorted(held) == sorted(set(wanted)):
             ctx.warn(

@@ -2,7 +2,7 @@
 
 from resources.common.aws.base import AwsModel, best_effort
 from resources.common.aws.mapping import from_api, to_api
-from resources.common.untracked import warn_of_unserved
+from resources.common.dropped_settings import warn_of_unsupported
 from resources.emr.jobs import (
     OVERRIDES_DOC,
     check_overrides,
@@ -111,7 +111,7 @@ class EndpointResource(Findable[Endpoint], EmrResource[Endpoint]):
     def validate_plan(self, ctx: Context[Endpoint], plan: Plan[Endpoint]) -> None:
         with best_effort("read the endpoint"):
             if plan.replaced and self.describe(ctx, plan.replaced).get("certificateArn"):
-                warn_of_unserved(ctx, f"The managed endpoint that replaces {plan.replaced.id}", "certificateArn")
+                warn_of_unsupported(ctx, f"The managed endpoint that replaces {plan.replaced.id}", "certificateArn")
 
     def create(self, ctx: Context[Endpoint], new: Endpoint) -> None:
         request = to_api(new, skip=("configuration_overrides",))

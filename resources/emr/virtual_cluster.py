@@ -1,12 +1,12 @@
 """muster_emrcontainers_virtual_cluster."""
 
 import contextlib
-from typing import ClassVar, Literal
+from typing import Literal
 
-from resources.common import untracked
 from resources.common.aws.base import AwsModel, CheckDeniedError, best_effort, is_denied, safety_check
 from resources.common.aws.consistency import wait_for_write
 from resources.common.aws.mapping import Json, from_api, to_api
+from resources.common.dropped_settings import warn_of_dropped
 from resources.emr.listing import BY_ID, ClusterFilter, Findable
 from resources.emr.service import (
     ARRESTED,
@@ -41,6 +41,7 @@ from tfplugin import (
     differs,
     known,
     matches,
+    omitted_blocks,
     output,
 )
 
@@ -91,8 +92,6 @@ class Scheduler(Model):
 class Cluster(AwsModel):
     """Registers a namespace of an EKS cluster with EMR, so that jobs can run in it."""
 
-    UNTRACKED: ClassVar[tuple[str, ...]] = ("scheduler_configuration",)
-
     name: str = arg(
         "The virtual cluster's name, which need not be unique.", requires_replace=True, validator=check_name
     )
@@ -102,7 +101,7 @@ class Cluster(AwsModel):
     )
     session_enabled: bool = arg("Allow interactive sessions.", computed=True, requires_replace=True, null_means=False)
     scheduler_configuration: Scheduler | None = block(
-        "Limits on job runs. Without this block, limits set elsewhere are left alone.", as_list=True
+        "Limits on job runs. Without this block, limits set elsewhere are left alone.", computed=True, as_list=True
     )
     force_destroy: bool = arg(
         "On destroy, cancel the live job runs and delete the endpoints that are still in the virtual cluster, "
@@ -127,7 +126,7 @@ class ClusterResource(Findable[Cluster], EmrResource[Cluster]):
         wanted, other = clone(plan.config), None
         with best_effort("read the virtual cluster"):
             from_api(live := clone(old), self.describe(ctx, old))
-            untracked.warn_of_dropped(ctx, f"The virtual cluster that replaces {old.id}", _dropped(live, wanted))
+            warn_of_dropped(ctx, f"The virtual cluster that replaces {old.id}", _dropped(live, wanted))
         with best_effort("look at the new namespace"):
             self.service(ctx, wanted)
             other = self._holder(ctx, wanted) if _place(wanted) != _place(old) else None
@@ -155,9 +154,7 @@ class ClusterResource(Findable[Cluster], EmrResource[Cluster]):
 
     def read(self, ctx: Context[Cluster], state: Cluster) -> None:
         found = existing(self.describe(ctx, state))
-        stored = None if ctx.importing else clone(state)
         from_api(state, found)
-        untracked.conceal(state, stored)
         self.tags.read(state, found.get("tags"))
         if state.state in (ARRESTED, BROKEN):
             ctx.warn(
@@ -311,4 +308,4 @@ def _dropped(live: Cluster, written: Cluster) -> list[str]:
         (live.container_provider.info.eks_info, written.container_provider.info.eks_info, "node_label"),
     ]
     chosen = [name for held, own, name in pairs if getattr(held, name) and known(own, name) and not getattr(own, name)]
-    return untracked.omitted(live, written) + chosen
+    return omitted_blocks(live, written) + chosen

@@ -163,7 +163,7 @@ class FleetResource(Resource[FleetStatus, Clients]):
         """
         cluster = RemoteCluster(api, state.cluster_name).peek()
         if (stack := cluster["cloudformationStackArn"]) not in self.api.get(ManagedStacks):
-            self.verify_ownership(state, place=account_of(stack), ids=(stack,))
+            self.verify_ownership(state, scope=account_of(stack), ids=(stack,))
             if not adopt:
                 return cluster
         state.cloudformation_stack_arn = stack

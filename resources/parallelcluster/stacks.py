@@ -52,7 +52,7 @@ class StackResource(Resource[S, Clients], Generic[S]):
 
         def claim(found: Json) -> None:
             (theirs := type(model)(region="")).take(found)
-            self.verify_ownership(model, place=theirs.account, ids=theirs.ids)
+            self.verify_ownership(model, scope=theirs.account, ids=theirs.ids)
             if not (any(model.ids) or ctx.importing or ctx.verb == "create"):
                 ctx.verify_pending_request(self.import_id(model), lambda doubt: could_be_ours(found, doubt))
             model.take(found)

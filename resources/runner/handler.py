@@ -183,7 +183,7 @@ class Handler(Planned[S]):
     def _ref(self, state: S) -> Ref:
         def claim(marks: Marks) -> None:
             request = marks.request or record.request_in(marks.record)
-            self.verify_ownership(state, place=marks.place, ids=(marks.instance, marks.created, request))
+            self.verify_ownership(state, scope=marks.place, ids=(marks.instance, marks.created, request))
             unconfirmed = state.request_id and not state.instance_id and not state.instance_launch_time
             if unconfirmed and marks.instance and not request and not identity.is_generated(state.id):
                 raise IdentityMismatchError(self.import_id(state) or state.id, certain=False)
@@ -191,7 +191,7 @@ class Handler(Planned[S]):
         return ref_of(state)._replace(claim=claim)
 
     def _require_home(self, ctx: Context[S], state: S) -> None:
-        self.verify_ownership(state, place=self.current_scope(ctx, state) if state.cloud_account else None)
+        self.verify_ownership(state, scope=self.current_scope(ctx, state) if state.cloud_account else None)
 
     def _has_left_something(self, ctx: Context[S], state: S, absence: NotFoundError) -> bool:
         """A machine that is too young to count as gone is looked for again first."""

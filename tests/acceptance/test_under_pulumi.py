@@ -12,7 +12,7 @@ from resources.catalog import MUSTER
 from tests.harness.launch import script
 from tests.harness.sites.aws import BatchSite
 from tfplugin.base.mode import Mode
-from tfplugin.handlers.kinds import handler_shape
+from tfplugin.handlers.handler import handler_shape
 from tfplugin.host.server import COOKIE
 from tfplugin.testing import Host
 from tfplugin.wire.schema import schema_message

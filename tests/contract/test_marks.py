@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from tfplugin.handlers.kinds import handler_shape
+from tfplugin.handlers.handler import handler_shape
 from tfplugin.testing import UNKNOWN
 from tfplugin.tools.docs.marks import Mark, mark, passes_on
 

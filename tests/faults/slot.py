@@ -14,7 +14,7 @@ STOP_SECONDS = 0.3
 """For the CLI's request to stop to reach the provider."""
 _APPLYING = re.compile(r'"action":"(create|update|delete|replace)".*"type":"apply_start"')
 _IMPORT = re.compile(r'import it with the id "([^"]+)"', re.IGNORECASE)
-_LET_GO = "a call that lost its host has ended"
+_LET_GO = "a call has ended after the CLI disconnected"
 
 
 class Recording(NamedTuple):

@@ -6,7 +6,7 @@ import pytest
 
 from tfplugin import Action, Model, Provider
 from tfplugin.calls.session import Session
-from tfplugin.handlers.context import Link
+from tfplugin.handlers.connection import Connection
 from tfplugin.wire._pb import tfplugin6_pb2 as pb
 from tfplugin.wire.streams import Stream
 
@@ -21,7 +21,7 @@ def invoked(script, name="act"):
         Provider("muster/acts", "1.0.0", Model, lambda _: script, {}, {}, {"act": f"{__name__}:Scripted"})
     )
     session.configure({})
-    return session, Stream(session, Link()).answer("InvokeAction", pb.InvokeAction.Request(action_type=name))
+    return session, Stream(session, Connection()).handle("InvokeAction", pb.InvokeAction.Request(action_type=name))
 
 
 @pytest.mark.parametrize(

@@ -13,8 +13,8 @@ from tfplugin import Model, Plan, arg, block, output
 from tfplugin.base import codec
 from tfplugin.base.values import Unknown
 from tfplugin.calls.session import Session
-from tfplugin.handlers.context import Link
-from tfplugin.handlers.kinds import handler_shape
+from tfplugin.handlers.connection import Connection
+from tfplugin.handlers.handler import handler_shape
 from tfplugin.schema.lint import lint
 from tfplugin.schema.model import empty
 from tfplugin.testing import UNKNOWN, Host
@@ -89,7 +89,7 @@ def test_the_wire_carries_paths_and_hides_a_sensitive_result(service):
     session = Session(toy.provider(service))
 
     def call(method, **fields):
-        return Service(session, Link()).answer(method, getattr(pb, method).Request(**fields))
+        return Service(session, Connection()).handle(method, getattr(pb, method).Request(**fields))
 
     def packed(**values):
         return pb.DynamicValue(msgpack=codec.to_msgpack(BOX.cty, empty(BOX) | values))

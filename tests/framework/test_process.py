@@ -21,7 +21,7 @@ from tests.harness.launch import script
 from tests.harness.processes import has_ended
 from tests.paths import BINARY
 from tfplugin.base import codec
-from tfplugin.handlers.kinds import handler_shape
+from tfplugin.handlers.handler import handler_shape
 from tfplugin.host import server
 from tfplugin.schema.model import empty
 from tfplugin.schema.shape import shape_of
@@ -196,7 +196,7 @@ def test_a_call_that_the_host_cancels_stops_and_the_others_go_on(host, sandbox, 
     )
     sandbox.wait(lambda: len(list(tmp_path.glob("objects/*"))) == 2)
     dropped.cancel()
-    sandbox.wait(lambda: "a call that lost its host has ended" in provider.log.read_text())
+    sandbox.wait(lambda: "a call has ended after the CLI disconnected" in provider.log.read_text())
     assert not kept.done()
     provider.call("StopProvider")
     assert kept.result(120).diagnostics[0].summary == "Interrupted."

@@ -108,7 +108,7 @@ def test_ctrl_c_leaves_a_read_at_once_and_hears_a_write_out(writes):
 
 
 def test_no_call_waits_past_the_deadline(monkeypatch):
-    monkeypatch.setattr("tfplugin.handlers.operation.SHORTEST_CALL", 0)
+    monkeypatch.setattr("tfplugin.handlers.operation.MIN_RESPONSE_SECONDS", 0)
     left = threading.Event()
     for writes, failure in ((False, OperationTimeoutError), (True, OutcomeUnknownError)):
         with pytest.raises(failure, match="got no answer in time"):

@@ -88,11 +88,11 @@ def test_it_is_taken_out_of_a_failure_a_read_an_import_and_a_stored_state(safe):
 )
 def test_a_host_that_would_store_it_is_refused(value, early, in_the_plan):
     session, config = Session(provider([])), empty(shape_of(Safe)) | {"code_wo": value}
-    assert bool(session.validate("safe", config, knows_write_only=False)) == early
+    assert bool(session.validate("safe", config, supports_write_only=False)) == early
     session.configure({})
-    found = session.validate("safe", config, knows_write_only=False)
+    found = session.validate("safe", config, supports_write_only=False)
     assert [(each.summary.split(",")[0], each.path) for each in found] == [("code_wo is write-only", ())] * in_the_plan
-    assert session.validate("safe", config, knows_write_only=True) == []
+    assert session.validate("safe", config, supports_write_only=True) == []
 
 
 def test_it_is_optional_and_sensitive():

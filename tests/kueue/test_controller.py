@@ -7,7 +7,7 @@ from tests.acceptance.kueue.support import FULL, LEAST, REFUSED, group
 from tests.sandbox import web
 from tests.sandbox.kubernetes.node import Outcome
 from tfplugin.base.codec import from_json
-from tfplugin.handlers.kinds import handler_shape
+from tfplugin.handlers.handler import handler_shape
 from tfplugin.handlers.provider import resolve
 from tfplugin.schema.model import load
 from tfplugin.schema.nested import with_defaults

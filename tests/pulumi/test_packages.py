@@ -3,7 +3,7 @@
 import pytest
 
 from resources import catalog
-from tfplugin.handlers.kinds import handler_shape
+from tfplugin.handlers.handler import handler_shape
 from tfplugin.handlers.provider import resolve
 
 KNOWN_INPUTS = """awsSecurityGroup awsSubnetId cloud cmlRunnerId cmlVersion dockerVolumes driver idleTimeout image

@@ -12,7 +12,8 @@ from tests.harness import Workspace, compatible, hcl
 from tests.harness.samples import SAMPLES
 from tests.sandbox import Sandbox
 from tfplugin.base.codec import to_json
-from tfplugin.handlers.kinds import action_shape, handler_shape
+from tfplugin.handlers.action import action_shape
+from tfplugin.handlers.handler import handler_shape
 from tfplugin.handlers.provider import resolve
 from tfplugin.schema.model import absent
 from tfplugin.schema.shape import shape_of

@@ -11,7 +11,7 @@ import pytest
 from resources.catalog import MUSTER
 from resources.common.aws.mapping import mapped
 from tests.paths import ROOT
-from tfplugin.handlers.kinds import handler_shape
+from tfplugin.handlers.handler import handler_shape
 from tfplugin.handlers.provider import resolve
 
 OPERATIONS = {

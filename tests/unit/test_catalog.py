@@ -11,8 +11,8 @@ from resources import catalog
 from tests.paths import ROOT
 from tfplugin import Resource
 from tfplugin.cli import for_executable
-from tfplugin.handlers.context import Link
-from tfplugin.handlers.kinds import handler_shape
+from tfplugin.handlers.connection import Connection
+from tfplugin.handlers.handler import handler_shape
 from tfplugin.handlers.provider import resolve
 from tfplugin.schema.lint import PROVIDER_WORDS, lint
 from tfplugin.testing import Host
@@ -46,7 +46,7 @@ import sys
 from resources import catalog
 from tfplugin.calls.session import Session
 from tfplugin.wire.service import Service
-assert not Service(Session(catalog.MUSTER), None).answer("GetProviderSchema", None).diagnostics
+assert not Service(Session(catalog.MUSTER), None).handle("GetProviderSchema", None).diagnostics
 print(*sys.modules)
 """
     loaded = subprocess.run(
@@ -64,9 +64,9 @@ PIECES = st.sampled_from([*"/@:.-_ \n\0é%?#", "ab", "1", "us-east-1", "arn:aws:
 def test_any_import_id_or_identity_gives_a_state_or_a_diagnostic(text):
     (host := Host(catalog.MUSTER)).launch()
     for name in catalog.MUSTER.resources:
-        with host.session.resource(name, Link()) as call:
+        with host.session.resource(name, Connection()) as call:
             names = {*getattr(call.handler.identity, "names", ())} - {"account_id"}  # which costs a call
-            answers = [call.locate(text), call.locate(dict.fromkeys(names, text))]
+            answers = [call.import_state(text), call.locate(dict.fromkeys(names, text))]
         for answer in answers:
             assert (answer.state is None) == bool(answer.diagnostics)
             assert not any(each.summary.startswith("Unexpected") for each in answer.diagnostics), name

@@ -36,7 +36,7 @@ def test_refusals(load, text, cause):
 
 
 @pytest.mark.parametrize(
-    ("text", "cure"),
+    ("text", "hint"),
     [
         ("```yaml\na: 1\n```\n", "Line 1 is a Markdown fence."),
         ("a:\r\n\tb: secret\r\n", "Line 2 is indented with a tab."),

@@ -9,7 +9,7 @@ from resources.catalog import MUSTER, PROVIDERS
 from resources.reference import MANUAL
 from tests.paths import ROOT
 from tfplugin import Model, arg, block, output
-from tfplugin.handlers.context import Link
+from tfplugin.handlers.connection import Connection
 from tfplugin.schema.shape import shape_of
 from tfplugin.testing import Host
 from tfplugin.tools.docs.listing import Listing, anchor
@@ -110,7 +110,7 @@ def test_the_documented_id_and_identity_name_one_object(entry):
     assert re.search(r"^terraform import \S+ (.*)", page, re.MULTILINE)[1] == by_id["id"]
     assert set(entry.handler.identity.required) <= identity.keys() <= set(entry.handler.identity.names)
     (host := Host(MUSTER)).launch()
-    with host.session.resource(entry.name, Link()) as call:
+    with host.session.resource(entry.name, Connection()) as call:
         first, second = call.locate(by_id["id"]), call.locate(identity)
         other = call.locate(identity | {name: f"{identity[name]}0" for name in entry.handler.identity.required})
     assert first.state and not first.diagnostics and not second.diagnostics

@@ -1,4 +1,4 @@
-"""The two encodings of cty values: msgpack on the wire, JSON in stored state."""
+"""Encodes and decodes Terraform's (cty) values: msgpack in the protocol, and JSON in stored state."""
 
 import json
 from collections.abc import Callable
@@ -8,7 +8,7 @@ from typing import Any
 import msgpack
 
 from tfplugin.base.errors import ProviderError
-from tfplugin.base.values import UNKNOWN, CtyType, Dynamic, Unknown, Value, whole_text
+from tfplugin.base.values import UNKNOWN, CtyType, Dynamic, Unknown, Value, normalize_text
 
 MAX_EXPONENT = 4000
 _INT64 = range(-(2**63), 2**63)
@@ -31,7 +31,7 @@ def to_msgpack(cty: CtyType, value: Value) -> bytes:
 
 
 def parse_json(data: bytes) -> Any:
-    """Plain JSON with exact numbers, for stored state whose type is not known yet."""
+    """Parse JSON with exact numbers, for stored state whose type is not known yet."""
     try:
         return json.loads(data, parse_float=Decimal)
     except _MALFORMED as error:
@@ -39,7 +39,7 @@ def parse_json(data: bytes) -> Any:
 
 
 def from_json(cty: CtyType, parsed: Any) -> Value:
-    """Give `parse_json`'s result a type."""
+    """Convert the result of `parse_json` to a value of this type."""
     try:
         return _decode_json(cty, parsed)
     except _MALFORMED as error:
@@ -48,7 +48,7 @@ def from_json(cty: CtyType, parsed: Any) -> Value:
 
 def to_json(cty: CtyType, value: Value) -> str:
     if isinstance(value, Unknown):
-        raise ProviderError("An unknown value has no JSON form.")
+        raise ProviderError("An unknown value has no JSON form.", code="malformed_value")
     if value is None or cty in ("string", "bool"):
         return json.dumps(value, ensure_ascii=False)
     if cty == "number":
@@ -66,7 +66,7 @@ def type_json(cty: CtyType) -> str:
 
 
 def number(raw: float | str | Decimal) -> int | Decimal:
-    """The exact number: an int if it is whole and fits 64 bits, else a Decimal."""
+    """Return the exact number: an int if it is whole and fits in 64 bits, or else a Decimal."""
     if type(raw) is int and raw in _INT64:
         return raw
     if isinstance(raw, bool) or not isinstance(raw, int | float | str | Decimal):
@@ -80,7 +80,8 @@ def number(raw: float | str | Decimal) -> int | Decimal:
 
 
 def _malformed(error: Exception) -> ProviderError:
-    return ProviderError(f"A value does not fit the schema: {str(error) or type(error).__name__}.")
+    summary = f"A value does not fit the schema: {str(error) or type(error).__name__}."
+    return ProviderError(summary, code="malformed_value")
 
 
 def _unknown(code: int, data: bytes) -> Unknown:
@@ -96,7 +97,7 @@ def _expect(kind: type, raw: Any) -> Any:
 
 
 def _text(raw: Any) -> str:
-    return raw if type(raw) is str and raw.isascii() else whole_text(_expect(str, raw))
+    return raw if type(raw) is str and raw.isascii() else normalize_text(_expect(str, raw))
 
 
 def _digits(exact: Decimal) -> str:

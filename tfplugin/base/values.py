@@ -58,7 +58,7 @@ def is_blank(value: Value) -> bool:
     return value is None or (isinstance(value, str | list | set | dict) and not value)
 
 
-def whole_text(text: str) -> str:
+def normalize_text(text: str) -> str:
     """As the host stores it. Half a character, which a service leaves when it cuts a message, cannot be sent."""
     if text.isascii():
         return text

@@ -1,1 +1,1 @@
-"""One call of the host, in plain values."""
+"""Carries out each RPC with plain Python values: builds the `ctx`, calls the handler, and checks its result."""

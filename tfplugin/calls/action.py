@@ -1,4 +1,4 @@
-"""Planning and invoking an action."""
+"""Carries out PlanAction and InvokeAction."""
 
 import contextlib
 from collections.abc import Callable
@@ -6,9 +6,9 @@ from typing import Any
 
 from tfplugin.base.errors import UnknownValueError
 from tfplugin.base.values import UNSET, Object, map_unknowns
-from tfplugin.calls.call import Answer, Call, chosen_timeouts
+from tfplugin.calls.call import Call, Response, configured_timeouts
+from tfplugin.handlers.action import Action
 from tfplugin.handlers.context import Context
-from tfplugin.handlers.kinds import Action
 from tfplugin.planning.plan import Plan
 from tfplugin.planning.validate import validate
 from tfplugin.schema.model import dump
@@ -18,14 +18,14 @@ from tfplugin.schema.nested import from_aliases
 class ActionCall(Call):
     handler: Action[Any, Any]
 
-    def plan(self, config: Object) -> Answer:
+    def plan(self, config: Object) -> Response:
         ctx = self._context("plan", config)
-        return self.run(ctx, lambda: self._review(ctx, config))
+        return self.run(ctx, lambda: self._plan(ctx, config))
 
-    def invoke(self, config: Object, progress: Callable[[str], None]) -> Answer:
-        """The host checks nothing again once the unknowns are known, so this does."""
+    def invoke(self, config: Object, progress: Callable[[str], None]) -> Response:
+        """Validate, plan and invoke the action. The CLI does not validate it again once unknown values are known."""
         if errors := [each for each in validate(self.shape, config) if each.error]:
-            return Answer(None, errors)
+            return Response(None, errors)
         planned = self.plan(config)
         if planned.state is None:
             return planned
@@ -40,10 +40,10 @@ class ActionCall(Call):
 
     def _context(self, verb: str, config: Object) -> Context[Any]:
         ctx = self.context(verb, config if verb == "invoke" else {})
-        ctx.stateless, ctx.configured_timeouts = True, chosen_timeouts(config)
+        ctx.stateless, ctx.configured_timeouts = True, configured_timeouts(config)
         return ctx
 
-    def _review(self, ctx: Context[Any], config: Object) -> Object:
+    def _plan(self, ctx: Context[Any], config: Object) -> Object:
         plan: Plan[Any] = Plan(self.shape, None, config, ctx.private)
         with contextlib.suppress(UnknownValueError):
             self.handler.validate_plan(ctx, plan)

@@ -1,4 +1,4 @@
-"""What a resource's calls and a data source's have in common."""
+"""The base of the classes that carry out one RPC for one resource, data source or action."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -9,68 +9,72 @@ from tfplugin.base.logs import log
 from tfplugin.base.values import Object
 from tfplugin.calls import private
 from tfplugin.calls.guard import diagnose, guard
-from tfplugin.handlers.context import Context, Link
-from tfplugin.handlers.kinds import handler_shape
-from tfplugin.handlers.memory import Memory
+from tfplugin.handlers.connection import Connection
+from tfplugin.handlers.context import Context
+from tfplugin.handlers.handler import handler_shape
+from tfplugin.handlers.history import History
 from tfplugin.schema.model import load
 from tfplugin.schema.nested import without_write_only
 
 DEFAULT_TIMEOUT = "20m"
 
 
-class Answer(NamedTuple):
+class Response(NamedTuple):
     state: Object | None = None
     diagnostics: Sequence[Diagnostic] = ()
     private: bytes = b""
-    replace: Sequence[str] = ()
+    requires_replace: Sequence[str] = ()
 
 
 class Call:
-    """One call for one type. A handler's failure ends up in the answer."""
+    """One RPC for one type. An exception in the handler becomes a diagnostic in the Response."""
 
-    def __init__(self, type_name: str, handler: type[Any], api: Any, link: Link, memory: Memory) -> None:
+    def __init__(self, type_name: str, handler: type[Any], api: Any, connection: Connection, history: History) -> None:
         self.type_name, self.shape, self.handler = type_name, handler_shape(handler), handler(api)
-        self.link, self.memory = link, memory
+        self.connection, self.history = connection, history
 
-    def context(self, verb: str, state: Object, kept: bytes = b"") -> Context[Any]:
+    def context(self, verb: str, state: Object, private_state: bytes = b"") -> Context[Any]:
+        """Build the `ctx` for the handler, with the timeout that `state` sets for this verb."""
         default = getattr(self.handler.timeouts, verb, None)
-        chosen = state["timeouts"].get(verb) if isinstance(state.get("timeouts"), dict) else None
+        configured = state["timeouts"].get(verb) if isinstance(state.get("timeouts"), dict) else None
         hint = f"To wait longer, set `{verb}` in the `timeouts` block." if default else ""
-        seconds = durations.seconds(chosen or default or DEFAULT_TIMEOUT)
-        ctx: Context[Any] = Context(verb, self.shape, self.link, self.memory, seconds, hint)
-        private.restore(ctx, kept)
+        seconds = durations.seconds(configured or default or DEFAULT_TIMEOUT)
+        ctx: Context[Any] = Context(verb, self.shape, self.connection, self.history, seconds, hint)
+        private.restore(ctx, private_state)
         log.debug("%s %s", verb, self.type_name)
         return ctx
 
-    def run(self, ctx: Context[Any], body: Callable[[], Object | None], prior: Object | None = None) -> Answer:
-        """On a failure the state is `prior`."""
+    def run(self, ctx: Context[Any], body: Callable[[], Object | None], prior: Object | None = None) -> Response:
+        """Respond with the state that `body` returns, or with `prior` if it fails."""
         state, failure = guard(body)
-        return self.answer(ctx, prior if failure else state, failure, prior)
+        return self.respond(ctx, prior if failure else state, failure, prior)
 
-    def answer(
+    def respond(
         self,
         ctx: Context[Any],
         state: Object | None,
         failure: BaseException | None,
-        about: Object | None,
-        more: str = "",
-    ) -> Answer:
-        found = list(ctx.diagnostics)
+        subject: Object | None,
+        consequence: str = "",
+    ) -> Response:
+        """Build the response. An error ends by naming the operation and its `subject`, and then its `consequence`."""
+        diagnostics = list(ctx.diagnostics)
         if failure:
-            name = self.name(about or {})
-            found.append(diagnose(failure, f"Could not {ctx.verb} {self.type_name}{f' {name}' if name else ''}.{more}"))
+            name = self.display_name(subject or {})
+            what = f'{self.type_name} "{name}"' if name else self.type_name
+            diagnostics.append(diagnose(failure, f"Could not {ctx.verb} {what}. {consequence}".strip()))
         state = state and without_write_only(self.shape, state)
-        return Answer(state, found, private.serialize(ctx) if state or ctx.verb == "plan" else b"")
+        return Response(state, diagnostics, private.serialize(ctx) if state or ctx.verb == "plan" else b"")
 
-    def name(self, state: Object) -> str | None:
-        """The object's import id. None while that is not known."""
+    def display_name(self, state: Object) -> str | None:
+        """Return the name by which the user knows the object, or None if it has none yet."""
         return None
 
     def load(self, wire: Object) -> Any:
         return load(self.shape.python, wire)
 
 
-def chosen_timeouts(config: Object | None) -> dict[str, float]:
+def configured_timeouts(config: Object | None) -> dict[str, float]:
     block = (config or {}).get("timeouts")
     given = block if isinstance(block, dict) else {}
     return {verb: durations.seconds(text) for verb, text in given.items() if isinstance(text, str)}

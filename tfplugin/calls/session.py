@@ -1,4 +1,4 @@
-"""One provider process, as its host sees it."""
+"""The state of one provider process: its configuration, and the RPCs that are in progress."""
 
 import contextlib
 import threading
@@ -10,75 +10,78 @@ from tfplugin.base.logs import log
 from tfplugin.base.mode import Mode
 from tfplugin.base.values import Object
 from tfplugin.calls import state
-from tfplugin.calls.call import Answer
-from tfplugin.handlers.context import Link
-from tfplugin.handlers.kinds import Resource, handler_shape
-from tfplugin.handlers.memory import Memory
+from tfplugin.calls.call import Response
+from tfplugin.handlers.connection import Connection
+from tfplugin.handlers.handler import handler_shape
+from tfplugin.handlers.history import History
 from tfplugin.handlers.provider import Provider, resolve
+from tfplugin.handlers.resource import Resource
 from tfplugin.planning.validate import refuse_write_only, validate
 from tfplugin.schema.model import load
 from tfplugin.schema.nested import with_defaults
 from tfplugin.schema.shape import Shape, shape_of
 
-if TYPE_CHECKING:  # a launch loads only the kinds of call that it serves, and two in three serve none
+if TYPE_CHECKING:  # imported on first use: of a plan's three launches, two need none of these
     from tfplugin.calls.action import ActionCall
-    from tfplugin.calls.listing import ListCall
+    from tfplugin.calls.list_resource import ListCall
     from tfplugin.calls.resource import ResourceCall
 
 
 class Session:
+    """Finds the handler for each RPC, and cancels the RPCs in progress when the CLI stops or dies."""
+
     def __init__(self, provider: Provider) -> None:
         self.provider = provider
         self._api: Any = None
-        self._memory = Memory()
-        self._links: set[Link] = set()
+        self._history = History()
+        self._connections: set[Connection] = set()
         self._changed = threading.Condition()
-        self._stopped = self._dropped = False
+        self._stopped = self._disconnected = False
         self.signalled = False
-        """This process has had a signal, and so, as a rule, has the host. Its StopProvider comes a moment later."""
+        """Whether this process has had a signal. The CLI usually has too, and sends StopProvider a moment later."""
 
     def configure(self, config: Object) -> None:
-        """Under --debug one process serves many commands, and each starts here."""
+        """Start a command with this provider configuration. Under --debug, one process serves many commands."""
         model = self.provider.config
         self._api = self.provider.connect(load(model, with_defaults(shape_of(model), config)))
-        self._memory, self._stopped = Memory(), False
+        self._history, self._stopped = History(), False
 
     def stop(self) -> None:
-        """Ctrl-C: each call ends as soon as it can, and answers."""
+        """Cancel every RPC, as for Ctrl-C. Each one still sends its response."""
         with self._changed:
             self._stopped = True
-            for link in self._links:
-                link.stop.set()
+            for connection in self._connections:
+                connection.cancelled.set()
 
-    def drop(self) -> bool:
-        """The host is gone. True if a call is under way."""
+    def disconnect(self) -> bool:
+        """Tell every RPC that the CLI is gone. Return whether any is in progress."""
         with self._changed:
-            self._dropped = True
-            for link in self._links:
-                link.drop()
-            return bool(self._links)
+            self._disconnected = True
+            for connection in self._connections:
+                connection.disconnect()
+            return bool(self._connections)
 
-    def wait(self) -> None:
+    def wait_for_calls(self) -> None:
         with self._changed:
-            self._changed.wait_for(lambda: not self._links)
+            self._changed.wait_for(lambda: not self._connections)
 
     def resource_type(self, type_name: str) -> type[Any]:
         return _find(self.provider.resources, type_name)
 
-    def lookup_type(self, type_name: str) -> type[Any]:
+    def data_source_type(self, type_name: str) -> type[Any]:
         return _find(self.provider.data_sources, type_name)
 
     def action_type(self, type_name: str) -> type[Any]:
         return _find(self.provider.actions, type_name)
 
-    def filters(self, type_name: str) -> Shape:
+    def list_config(self, type_name: str) -> Shape:
         if (model := self.resource_type(type_name).list_config) is None:
-            raise ProviderError(f"{type_name} cannot be listed.")
+            raise ProviderError(f"{type_name} cannot be listed.", code="list_unsupported")
         return shape_of(model)
 
-    def validate(self, type_name: str, config: Object, *, knows_write_only: bool) -> list[Diagnostic]:
+    def validate(self, type_name: str, config: Object, *, supports_write_only: bool) -> list[Diagnostic]:
         shape = handler_shape(handler := self.resource_type(type_name))
-        refused = [] if knows_write_only else refuse_write_only(shape, config, planning=self._api is not None)
+        refused = [] if supports_write_only else refuse_write_only(shape, config, planning=self._api is not None)
         found = refused or validate(shape, config)
         if Mode.pulumi and self._api is not None and not any(each.error for each in found):
             with contextlib.suppress(UnknownValueError):
@@ -87,62 +90,64 @@ class Session:
 
     def upgrade(self, type_name: str, data: bytes, version: int) -> Object:
         handler = self.resource_type(type_name)
-        opened = state.upgrade(handler, data, version)
+        upgraded = state.upgrade(handler, data, version)
         if self._api is not None:
-            handler(self._api).on_state_loaded(load(handler_shape(handler).python, opened))
+            handler(self._api).on_state_loaded(load(handler_shape(handler).python, upgraded))
             if handler.is_replacement_for is not Resource.is_replacement_for:
-                self._memory.stored[handler].append(opened)
-        return opened
+                self._history.loaded[handler].append(upgraded)
+        return upgraded
 
     @contextlib.contextmanager
-    def resource(self, type_name: str, link: Link) -> Iterator["ResourceCall"]:
+    def resource(self, type_name: str, connection: Connection) -> Iterator["ResourceCall"]:
         from tfplugin.calls.resource import ResourceCall
 
-        with self._serving(link):
-            yield ResourceCall(type_name, self.resource_type(type_name), self._api, link, self._memory)
+        with self._serving(connection):
+            yield ResourceCall(type_name, self.resource_type(type_name), self._api, connection, self._history)
 
     @contextlib.contextmanager
-    def listing(self, type_name: str, link: Link) -> Iterator["ListCall"]:
-        from tfplugin.calls.listing import ListCall
+    def list_resource(self, type_name: str, connection: Connection) -> Iterator["ListCall"]:
+        from tfplugin.calls.list_resource import ListCall
 
-        with self._serving(link):
-            yield ListCall(type_name, self.resource_type(type_name), self._api, link, self._memory)
+        with self._serving(connection):
+            yield ListCall(type_name, self.resource_type(type_name), self._api, connection, self._history)
 
     @contextlib.contextmanager
-    def action(self, type_name: str, link: Link) -> Iterator["ActionCall"]:
+    def action(self, type_name: str, connection: Connection) -> Iterator["ActionCall"]:
         from tfplugin.calls.action import ActionCall
 
-        with self._serving(link):
-            yield ActionCall(type_name, self.action_type(type_name), self._api, link, self._memory)
+        with self._serving(connection):
+            yield ActionCall(type_name, self.action_type(type_name), self._api, connection, self._history)
 
-    def read_data_source(self, type_name: str, config: Object, link: Link) -> Answer:
-        from tfplugin.calls.lookup import LookupCall
+    def read_data_source(self, type_name: str, config: Object, connection: Connection) -> Response:
+        from tfplugin.calls.data_source import DataSourceCall
 
-        with self._serving(link):
-            return LookupCall(type_name, self.lookup_type(type_name), self._api, link, self._memory).read(config)
+        with self._serving(connection):
+            handler = self.data_source_type(type_name)
+            return DataSourceCall(type_name, handler, self._api, connection, self._history).read(config)
 
     @contextlib.contextmanager
-    def _serving(self, link: Link) -> Iterator[None]:
+    def _serving(self, connection: Connection) -> Iterator[None]:
         if self._api is None:
-            raise ProviderError("The provider has not been configured.")
+            raise ProviderError("The provider has not been configured.", code="provider_not_configured")
         with self._changed:
-            self._links.add(link)
-            if self._dropped:
-                link.drop()
+            self._connections.add(connection)
+            if self._disconnected:
+                connection.disconnect()
             elif self._stopped:
-                link.stop.set()
+                connection.cancelled.set()
         try:
             yield
         finally:
             with self._changed:
-                self._links.remove(link)
+                self._connections.remove(connection)
                 self._changed.notify_all()
-            if link.dropped:
-                log.info("a call that lost its host has ended")
+            if connection.disconnected:
+                log.info("a call has ended after the CLI disconnected")
 
 
 def _find(table: Mapping[str, str], type_name: str) -> type[Any]:
     if type_name not in table:
-        raise ProviderError(f"This provider does not serve {type_name}.", f"It serves: {', '.join(sorted(table))}.")
+        supported = f"It supports: {', '.join(sorted(table))}."
+        raise ProviderError(f"This provider does not support {type_name}.", supported, code="unsupported_type")
     handler: type[Any] = resolve(table[type_name])
     return handler

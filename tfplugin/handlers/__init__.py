@@ -1,1 +1,1 @@
-"""What an author subclasses, or is handed."""
+"""The base classes that handlers subclass, and the `ctx` that each of their methods receives."""

@@ -1,8 +1,7 @@
-"""What a handler is handed: an operation on one object, and what the framework knows of that object."""
+"""The `ctx` that a handler's methods receive: an Operation, plus what the framework knows about the object."""
 
 import functools
 import os
-import threading
 import time
 from collections.abc import Callable, Hashable
 from typing import Generic, TypeVar
@@ -11,171 +10,169 @@ from tfplugin.base import codec
 from tfplugin.base.errors import GoneError, IdentityMismatchError, NotFoundError, ProviderError
 from tfplugin.base.mode import Mode
 from tfplugin.base.values import Object
-from tfplugin.handlers.memory import VISIBLE_SECONDS, Memory
+from tfplugin.handlers.connection import Connection
+from tfplugin.handlers.history import CONSISTENCY_SECONDS, History
 from tfplugin.handlers.operation import Operation
-from tfplugin.handlers.send_once import Once, PendingRequest
+from tfplugin.handlers.send_once import PendingRequest, SingleRequest
+from tfplugin.planning.computed_blocks import dump_managed
 from tfplugin.schema.model import M, Model, dump, load
 from tfplugin.schema.shape import Shape
 
 T = TypeVar("T")
 O = TypeVar("O", bound=Model)  # noqa: E741
 
-_MISFITS = (TypeError, ValueError, AttributeError, ArithmeticError)
-
-
-class Link:
-    """The host's end of one call. `alive` asks after it now; the signals may be a moment late."""
-
-    def __init__(self, alive: Callable[[], bool] = lambda: True) -> None:
-        self.stop, self._alive, self.dropped = threading.Event(), alive, False
-
-    def drop(self) -> None:
-        self.dropped = True
-        self.stop.set()
-
-    @property
-    def gone(self) -> bool:
-        if not self.dropped and not self._alive():
-            self.drop()
-        return self.dropped
+_ENCODING_ERRORS = (TypeError, ValueError, AttributeError, ArithmeticError)
 
 
 class Context(Operation, Generic[M]):
-    config: M
-    """In create, update and invoke: whether the user set an argument, and the write-only ones. Else use `new`."""
-    saved: Object | None = None
-    importing = False
-    """This read follows an import: only what `locate` assigned is known."""
-    pending_request: PendingRequest | None = None
-    """The request of `once`, in this operation or an earlier one, whose outcome is open."""
-    created_at: float | None = None
-    """The Unix time at which the object was made, if that is known."""
-    replacing = False
-    """In `review_destroy`: a new object is to follow."""
-    remote_gone = False
-    """See `Resource.keep_when_gone`."""
-    stateless = False
-    """In an action and in a query: nothing of it will be recorded."""
-    consistency_timeout: Callable[[], float] = staticmethod(lambda: VISIBLE_SECONDS)
+    """One operation on one object. `verb` is plan, create, read, update, delete, import, list or invoke."""
 
-    def __init__(self, verb: str, shape: Shape, link: Link, memory: Memory, seconds: float, hint: str = "") -> None:
-        super().__init__(link.stop, seconds, hint)
-        self.verb, self._shape, self._link, self._memory = verb, shape, link, memory
+    config: M
+    """The configuration, in create, update and invoke. Use it for write-only values and to see what the user set."""
+    saved: Object | None = None
+    """The state that `save` last recorded."""
+    importing = False
+    """True in the read that follows an import, when the state has only what `import_state` set."""
+    pending_request: PendingRequest | None = None
+    """The `send_once` request, of this operation or an earlier one, whose outcome is still unknown."""
+    created_at: float | None = None
+    """The Unix time at which the object was created, if that is known."""
+    replacing = False
+    """True in `validate_destroy` if a new object will replace this one."""
+    remote_gone = False
+    """True if the last read did not find the object, and `keep_when_gone` has kept it in the state."""
+    stateless = False
+    """True in an action and in a query, whose results are not stored."""
+    consistency_timeout: Callable[[], float] = staticmethod(lambda: CONSISTENCY_SECONDS)
+
+    def __init__(
+        self, verb: str, shape: Shape, connection: Connection, history: History, seconds: float, timeout_hint: str = ""
+    ) -> None:
+        super().__init__(connection.cancelled, seconds, timeout_hint)
+        self.verb, self._shape, self._connection, self._history = verb, shape, connection, history
         self.private: dict[str, str] = {}
-        """In the delete of a replacement: the `notes` of its plan. Pulumi and create_before_destroy lose them."""
+        """In the delete of a replacement, its plan's `private`. Empty under Pulumi and with create_before_destroy."""
         self.configured_timeouts: dict[str, float] = {}
-        """In a plan, a create, an update and an invoke: the seconds that the configuration itself sets, by verb."""
+        """The timeouts that the configuration sets, in seconds by verb. Filled in plan, create, update and invoke."""
 
     @functools.cached_property
     def idempotency_token(self) -> str:
-        """One idempotency token for the operation."""
+        """A random token that stays the same throughout this operation."""
         return os.urandom(16).hex()
 
     @property
     def is_creating(self) -> bool:
-        """Whether this is a create, or an action."""
+        """Whether this is a create or an action."""
         return self.verb in ("create", "invoke")
 
     @property
     def cli_disconnected(self) -> bool:
-        """Nobody can record the result."""
-        return self._link.gone
+        """Whether the CLI has died or dropped this call, so that the result will not be stored."""
+        return self._connection.check_disconnected()
 
     def remove_deadline(self) -> None:
-        """From here on there is no deadline, unless the configuration sets one. See `Resource.unlimited_wait`.
+        """Let the rest of the operation take any time, unless the configuration sets a timeout for it.
 
-        What was left of the time then limits an outage, after which a wait raises Blind.
+        The time that was left becomes the limit for an outage of the service, after which a wait raises PollingError.
         """
         if self.verb not in self.configured_timeouts:
             self._longest_outage, self._deadline = self.remaining, float("inf")
 
     def save(self, state: M) -> None:
-        """Keep this state if the operation fails. Call it as soon as anything billable may exist.
+        """Record the state to store if the operation fails from here on. Call it as soon as the object may exist.
 
-        A field that does not fit its type raises, once the others are saved.
+        If an attribute has a value of the wrong type, this saves the others and then raises.
         """
         try:
-            self.saved = self._checked(state)
-        except _MISFITS:
+            self.saved = self._encodable(state)
+        except _ENCODING_ERRORS:
             rest = load(type(state), vars(state)["_wire"])
             for name in vars(state).keys() & state.__fields__.keys():
                 setattr(rest, name, getattr(state, name))
                 try:
-                    self._checked(rest)
-                except _MISFITS:
+                    self._encodable(rest)
+                except _ENCODING_ERRORS:
                     delattr(rest, name)
             self.saved = dump(rest)
             raise
 
     def discard_saved(self) -> None:
-        """Withdraw `save`, because what it recorded was undone or never happened."""
+        """Forget the saved state, because the object was deleted again or was never created."""
         self.saved = self.pending_request = None
 
     def send_once(
         self, new: M, *, send: Callable[[], T], find: Callable[[], T | None] | None = None, unique: bool = False
     ) -> T:
-        """Send a request that must not take effect twice, and return what `send` or `find` gives.
+        """Send a create request that must not take effect twice. Return the result of `send`, or of `find`.
 
-        After Unsure this saves `new`, and asks `find` for what the request made before it sends again: for
-        as long as the service may lag, or once if it would refuse a second, as for a `unique` name. With no
-        `find`, the request carries `token`, and sending it again is the way to look.
+        If `send` raises OutcomeUnknownError, this saves `new` and calls `find`, which must return only an object that
+        this very request created. It sends again only if `find` returns None for as long as eventual consistency can
+        last. Pass `unique=True` if the service would refuse a duplicate; one `find` is then enough. Leave out `find`
+        if the request carries `idempotency_token`, so that sending it again is safe.
 
-        When it must give up it looks once more, even after Ctrl-C, and then raises Unconfirmed.
+        Before it gives up, even after Ctrl-C, it checks once more, and then raises UnconfirmedRequestError.
         """
 
-        def doubted() -> None:
-            self.pending_request = PendingRequest(self.idempotency_token, once.since, float("inf"))
+        def on_unknown_outcome() -> None:
+            self.pending_request = PendingRequest(self.idempotency_token, request.since, float("inf"))
             self.save(new)
 
-        once, before = Once(self, send, find, doubted, VISIBLE_SECONDS, unique), self.pending_request
+        request = SingleRequest(self, send, find, on_unknown_outcome, CONSISTENCY_SECONDS, unique)
+        earlier = self.pending_request
         try:
-            made = once.run()
+            result = request.run()
         except BaseException:
-            if self.pending_request and self.pending_request is not before:
+            if self.pending_request and self.pending_request is not earlier:
                 self.created_at = time.time()
                 self.pending_request = self.pending_request._replace(until=self.created_at)
             raise
         self.pending_request, self.created_at = None, time.time()
-        return made
+        return result
 
-    def verify_pending_request(self, import_id: str, proves: Callable[[PendingRequest], bool]) -> None:
-        """For an object that was found by a state whose create never learnt its id: Namesake, unless it is ours."""
-        if self.pending_request and not proves(self.pending_request):
+    def verify_pending_request(self, import_id: str, created_it: Callable[[PendingRequest], bool]) -> None:
+        """Raise IdentityMismatchError unless the pending request created the object that was found.
+
+        Call this when the state has no unique id for the object, because its create got no response.
+        """
+        if self.pending_request and not created_it(self.pending_request):
             raise IdentityMismatchError(import_id, certain=False)
-        if (
-            not self.pending_request and self.verb == "delete"
-        ):  # the host keeps the record of the request from this call
-            raise ProviderError(f"Nothing shows that this configuration made {import_id}.", "Apply with a refresh.")
+        if not self.pending_request and self.verb == "delete":  # a tainted object's delete gets no private state
+            raise ProviderError(
+                f"Nothing shows that this configuration created {import_id}, so it was not deleted.",
+                "Apply with a refresh, which checks that.",
+                code="ownership_unverified",
+            )
 
-    def retry_not_found(self, look: Callable[[], T]) -> T:
-        """Repeat a look that raises NotFound, for as long as the object is too young for that to prove anything."""
+    def retry_not_found(self, call: Callable[[], T]) -> T:
+        """Call `call`, and retry a NotFoundError for as long as it may be due to eventual consistency."""
         try:
-            return look()
+            return call()
         except NotFoundError as error:
             if isinstance(error, GoneError) or not (left := self.consistency_remaining):
                 raise
-        return self.retry(look, on=NotFoundError, when=lambda error: not isinstance(error, GoneError), seconds=left)
+        return self.retry(call, on=NotFoundError, when=lambda error: not isinstance(error, GoneError), seconds=left)
 
     @property
     def consistency_remaining(self) -> float:
-        """For how many more seconds the service may deny the object."""
+        """Seconds left in which NotFoundError may be due to eventual consistency."""
         if self.is_creating:
             return self.consistency_timeout()
-        return (
-            max(0, self.consistency_timeout() - abs(time.time() - self.created_at) / Mode.patience)
-            if self.created_at
-            else 0
-        )
+        if not self.created_at:
+            return 0
+        return max(0, self.consistency_timeout() - abs(time.time() - self.created_at) / Mode.patience)
 
     def recently_written(self, model: type[O]) -> list[O]:
-        """The objects of this model that this apply has just created or updated."""
-        return [load(model, each.new) for each in self._memory.recent() if each.shape.python is model]
+        """Return the objects of this model that this apply has just created or updated."""
+        return [load(model, write.new) for write in self._history.recent_writes() if write.shape.python is model]
 
     def claim(self, key: Hashable) -> bool:
-        """False if another call of this plan, or of this apply, has claimed the key."""
-        return self._memory.claim((self.verb, key))
+        """Return False if another resource of this plan, or of this apply, has already claimed the key.
 
-    def _checked(self, state: M) -> Object:
-        wire = dump(state)
+        A plan under Pulumi always gets True, since Pulumi plans one create several times.
+        """
+        return (Mode.pulumi and self.verb == "plan") or self._history.claim((self.verb, key))
+
+    def _encodable(self, state: M) -> Object:
+        wire = dump_managed(state)
         codec.to_msgpack(self._shape.cty, wire)
         return wire

@@ -1,8 +1,8 @@
-"""Notes from one provider process to a later one, for what the host does not pass on.
+"""Passes notes from one provider process to a later one, through files in the CLI's data folder (`.terraform`).
 
-A plan and its apply run in different processes, and nothing of a tainted object reaches the create that replaces it.
-A provider that is killed tells the host nothing at all. A note is a file in the CLI's data folder, so it reaches only
-a command that has that folder.
+Notes carry what the protocol does not: a plan and its apply run in different processes, the create that replaces a
+tainted object is told nothing about it, and a killed provider returns no state. A note reaches only the commands that
+use the same data folder. Earlier releases' notes must still be found, so the folder's name must not change.
 """
 
 import contextlib
@@ -19,7 +19,7 @@ from tfplugin.handlers.state_names import data_folder, workspace
 
 
 class NoteStore:
-    """The notes on one subject, in the present workspace. Put no secret in one."""
+    """The notes on one subject, in the current workspace. Never put a secret in a note."""
 
     def __init__(self, subject: str) -> None:
         self._folder = os.path.join(data_folder(), "handover", workspace(), subject)
@@ -30,11 +30,11 @@ class NoteStore:
             with open(os.path.join(self._folder, key), "w") as file:
                 json.dump(note, file)
         except OSError as error:
-            log.info("no note for the apply: %s", error)
+            log.info("could not write a note for the apply: %s", error)
 
     @contextlib.contextmanager
     def while_running(self, key: str) -> Iterator[Callable[[dict[str, Any]], None]]:
-        """Gives a function that writes a note, which is removed at the end. It stays only if this process dies."""
+        """Yield a function that writes a note. The note is removed on exit, so it stays only if this process dies."""
         with contextlib.ExitStack() as stack:
             locked = False
 
@@ -56,17 +56,17 @@ class NoteStore:
             os.remove(os.path.join(self._folder, key))
 
     def read_all(self) -> dict[str, dict[str, Any]]:
-        """Without those that a running process is `holding`."""
+        """Return the notes by key, except those of a `while_running` block that is still running."""
         found = {}
         for key in sorted(os.listdir(self._folder)) if os.path.isdir(self._folder) else ():
             with contextlib.suppress(OSError, ValueError), open(os.path.join(self._folder, key)) as file:
-                if not _is_held(file.fileno()):
+                if not _is_locked(file.fileno()):
                     found[key] = json.load(file)
         return found
 
 
 class ProcessLocks:
-    """Keys that one process of a command holds against the others: the CLI starts one for each provider block."""
+    """Named locks between the provider processes of one command. The CLI starts a process for each provider block."""
 
     def __init__(self, subject: str) -> None:
         self._descriptor: int | None = None
@@ -85,7 +85,7 @@ class ProcessLocks:
         return True
 
 
-def _is_held(descriptor: int) -> bool:
+def _is_locked(descriptor: int) -> bool:
     try:
         fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
     except OSError as error:  # some network file systems have no locks

@@ -1,4 +1,4 @@
-"""One pace for all calls to a service."""
+"""Spaces out all calls to one service after it has throttled one of them."""
 
 import threading
 import time
@@ -9,11 +9,11 @@ SHORTEST_GAP, LONGEST_GAP = 0.05, 5.0
 
 
 class RateLimiter:
-    """Calls go at once until one is throttled. Then they take turns: further apart for each that is, closer else."""
+    """Lets calls through at once until one is throttled. The gap between calls then grows and shrinks as needed."""
 
     def __init__(self, retries: int | None = None) -> None:
         self.retries = retries
-        """How often the user wants a failed call repeated. See `Operation.retry`."""
+        """How many times the user wants a failed call retried, or None for the default. See `Operation.retry`."""
         self._lock = threading.Lock()
         self._gap = self._next = self._slowed = 0.0
 
@@ -22,7 +22,7 @@ class RateLimiter:
         return time.monotonic() < self._next
 
     def acquire(self) -> float:
-        """0 if the turn is the caller's. Else the seconds after which to ask again."""
+        """Return 0 if the caller may send now, or else the seconds to wait before asking again."""
         with self._lock:
             if (wait := self._next - (now := time.monotonic())) > 0:
                 return wait
@@ -30,7 +30,7 @@ class RateLimiter:
             return 0
 
     def slow_down(self, sent: float, retry_after: float) -> None:
-        """Calls that were under way together count as one."""
+        """Double the gap after a throttled call. Calls that were in flight together double it only once."""
         with self._lock:
             now = time.monotonic()
             if sent >= self._slowed:

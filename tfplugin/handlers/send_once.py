@@ -1,4 +1,4 @@
-"""Sending a request that must take effect exactly once."""
+"""Sends a create request so that it takes effect exactly once, even if a response is lost. See `Context.send_once`."""
 
 import time
 from collections.abc import Callable
@@ -11,18 +11,19 @@ from tfplugin.base.errors import (
     OutcomeUnknownError,
     ProviderError,
     RetryableError,
+    as_provider_error,
 )
 from tfplugin.handlers.operation import CLEANUP_SECONDS, Operation
 
 T = TypeVar("T")
 
-SENDS = 4
-"""How often a request is sent while nothing tells what became of it."""
-LAST_LOOK_SECONDS = 10
+MAX_SENDS = 4
+"""How many times a request is sent while its outcome stays unknown."""
+LAST_CHECK_SECONDS = 10
 
 
 class PendingRequest(NamedTuple):
-    """A request whose outcome was never learnt: its token, and between which Unix times it can have taken effect."""
+    """A request whose outcome is unknown: its idempotency token, and the Unix times between which it was sent."""
 
     token: str
     since: float
@@ -30,42 +31,48 @@ class PendingRequest(NamedTuple):
 
 
 class UnconfirmedRequestError(ProviderError):
-    """`absent`: the service could be asked to the end, and showed nothing."""
+    """A create request may have taken effect, and no check could confirm it.
+
+    `absent` is True if the last check worked and found nothing, and False if that check failed too.
+    """
+
+    code = "request_unconfirmed"
 
     def __init__(self, cause: BaseException, *, absent: bool) -> None:
-        shown = "The service does not show it so far." if absent else "The service could not be asked about it."
-        failure = cause if isinstance(cause, ProviderError) else ProviderError("Interrupted.")
-        doubt = f"A request got no answer, so what it asked for may exist. {shown}"
-        super().__init__(failure.summary, f"{failure.detail} {doubt}".strip(), at=failure.path)
+        failure = as_provider_error(cause)
+        check = "The service does not show it so far." if absent else "The service could not be asked about it."
+        detail = f"{failure.detail} A request got no response, so the object may exist. {check}"
+        super().__init__(failure.summary, detail.strip(), at=failure.path)
         self.absent = absent
 
 
-class Once(Generic[T]):
-    """See `Context.once`. `doubted` is called after each send that may have taken effect."""
+class SingleRequest(Generic[T]):
+    """One use of `Context.send_once`. It calls `on_unknown_outcome` after each send that may have taken effect."""
 
     def __init__(
         self,
         ctx: Operation,
         send: Callable[[], T],
         find: Callable[[], T | None] | None,
-        doubted: Callable[[], None],
-        lag: float,
+        on_unknown_outcome: Callable[[], None],
+        consistency_seconds: float,
         unique: bool,
     ) -> None:
-        self._ctx, self._send, self._find, self._doubted = ctx, send, find, doubted
-        self._lag, self._unique = lag, unique or find is None
-        self._doubts = 0
+        self._ctx, self._send, self._find, self._on_unknown_outcome = ctx, send, find, on_unknown_outcome
+        self._consistency_seconds, self._resend_is_safe = consistency_seconds, unique or find is None
+        self._unknown_outcomes = 0
         self.since = time.time()
 
     def run(self) -> T:
+        seconds = MAX_SENDS * self._consistency_seconds
         try:
-            return self._ctx.retry(self._attempt, when=lambda _: self._doubts < SENDS, seconds=SENDS * self._lag)
+            return self._ctx.retry(self._attempt, when=lambda _: self._unknown_outcomes < MAX_SENDS, seconds=seconds)
         except (ProviderError, Cancelled) as error:
-            if not self._doubts:
+            if not self._unknown_outcomes:
                 raise
             try:
                 with self._ctx.cleanup(CLEANUP_SECONDS):
-                    found = self._look(LAST_LOOK_SECONDS) if self._find else self._send()
+                    found = self._find_within(LAST_CHECK_SECONDS) if self._find else self._send()
             except ProviderError:
                 raise UnconfirmedRequestError(error, absent=False) from error
             if found is None:
@@ -73,31 +80,32 @@ class Once(Generic[T]):
             return found
 
     def _attempt(self) -> T:
-        if self._doubts and (found := self._look(0 if self._unique else self._lag)) is not None:
+        seconds = 0 if self._resend_is_safe else self._consistency_seconds
+        if self._unknown_outcomes and (found := self._find_within(seconds)) is not None:
             return found
         self._ctx.check_cancelled()
         try:
             return self._send()
         except OutcomeUnknownError:
-            self._doubts += 1
-            self._doubted()
+            self._unknown_outcomes += 1
+            self._on_unknown_outcome()
             raise
         except ProviderError as error:
-            refused = not isinstance(error, RetryableError | OperationTimeoutError)
-            if refused and self._doubts and (found := self._look(self._lag)) is not None:
-                return found  # the earlier request is what this one was refused for
+            may_be_duplicate = self._unknown_outcomes and not isinstance(error, RetryableError | OperationTimeoutError)
+            if may_be_duplicate and (found := self._find_within(self._consistency_seconds)) is not None:
+                return found
             raise
 
-    def _look(self, seconds: float) -> T | None:
-        """None only if the service, asked for that long, has shown nothing. A look that fails raises."""
+    def _find_within(self, seconds: float) -> T | None:
+        """Poll `find` for that long. Return None only if every poll worked and found nothing."""
         if self._find is None:
             return None
-        over = self._ctx.grace_period(seconds)
-        for _ in self._ctx.poll("what a request without an answer made", longest=2):
+        is_over = self._ctx.grace_period(seconds)
+        for _ in self._ctx.poll("the result of a request that got no response", longest=2):
             try:
                 found = self._find()
             except NotFoundError:
                 found = None
-            if found is not None or over():
+            if found is not None or is_over():
                 break
         return found

@@ -1,1 +1,1 @@
-"""Living as a CLI's child: the launch, the gRPC server and the end."""
+"""The provider's process: its start, the gRPC server, and its exit."""

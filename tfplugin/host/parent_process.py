@@ -1,4 +1,4 @@
-"""The processes around this one: the host, whose end must be noticed, and the children that must not outlive it."""
+"""Inspects the CLI that started this process, to notice its death, and kills child processes that would outlive it."""
 
 import contextlib
 import os
@@ -9,7 +9,7 @@ import sys
 from typing import NamedTuple
 
 BRIDGE = "pulumi-resource"
-"""As much of a Pulumi plugin's name as Linux keeps."""
+"""The start of a Pulumi plugin's name, which is as much as Linux keeps of it."""
 
 
 class Process(NamedTuple):
@@ -18,26 +18,29 @@ class Process(NamedTuple):
     name: str
 
 
-class Host:
-    """The program that started this one. `pipe` is our end of its stdout."""
+class ParentCli:
+    """The program that started this one: Terraform, OpenTofu or Pulumi's bridge. `pipe` is the stdout that it reads."""
 
     def __init__(self, pipe: int) -> None:
         self._pipe, self._parent = pipe, os.getppid()
-        own, host = _about(os.getpid()), _about(self._parent)
-        while own and host and host.name == own.name:  # the bootloader
-            host = _about(host.parent)
-        self._host = host
-        self._bridge = host if host and host.name.startswith(BRIDGE) else None
+        own, cli = _about(os.getpid()), _about(self._parent)
+        while own and cli and cli.name == own.name:  # skip PyInstaller's bootloader
+            cli = _about(cli.parent)
+        self._cli = cli
+        self._bridge = cli if cli and cli.name.startswith(BRIDGE) else None
 
     @property
     def is_pulumi(self) -> bool:
         return self._bridge is not None
 
     def plan_options(self) -> set[str]:
-        return plan_options(_arguments(self._host.pid)) if self._host and not self.is_pulumi else set()
+        return plan_options(_arguments(self._cli.pid)) if self._cli and not self.is_pulumi else set()
 
-    def alive(self, seconds: float = 0) -> bool:
-        """False once it has closed the pipe or died. The bridge outlives a killed Pulumi, so its parent counts too."""
+    def is_alive(self, seconds: float = 0) -> bool:
+        """Return False once the CLI has closed the pipe or died. Wait up to `seconds` for that.
+
+        Pulumi's bridge outlives a Pulumi that was killed, so a change of the bridge's parent counts too.
+        """
         poller = select.poll()
         poller.register(self._pipe, select.POLLHUP | select.POLLERR)
         if poller.poll(seconds * 1000) or os.getppid() != self._parent:
@@ -46,7 +49,7 @@ class Host:
 
 
 def plan_options(arguments: list[str]) -> set[str]:
-    """Which of `destroy`, `replace`, `state` and `test` a CLI is asked for, by its arguments and the environment."""
+    """Return which of `destroy`, `replace`, `state` and `test` a CLI's arguments and TF_CLI_ARGS ask for."""
     command = next((each for each in arguments if not each.startswith("-")), None)
     if command not in ("plan", "apply"):
         return {command} if command in ("destroy", "test") else set()
@@ -56,12 +59,12 @@ def plan_options(arguments: list[str]) -> set[str]:
     return {name for name, value in values.items() if name != "destroy" or value in (None, "true", "1")}
 
 
-def end_children() -> None:
-    """Such as a program that was asked for credentials, and hangs."""
-    everything, ours = _processes(), [os.getpid()]
-    for pid in ours:
-        ours += [each.pid for each in everything if each.parent == pid]
-    for pid in ours[1:]:
+def kill_children() -> None:
+    """Kill every descendant of this process, such as a credential program that hangs."""
+    everything, family = _processes(), [os.getpid()]
+    for pid in family:
+        family += [each.pid for each in everything if each.parent == pid]
+    for pid in family[1:]:
         with contextlib.suppress(OSError):
             os.kill(pid, signal.SIGKILL)
 

@@ -1,4 +1,4 @@
-"""The handshake, the gRPC server, and the end of the process."""
+"""Runs the gRPC server: does the go-plugin handshake, serves the CLI, and exits when the CLI stops or dies."""
 
 import base64
 import functools
@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from tfplugin.base import logs
 from tfplugin.base.mode import Mode
 from tfplugin.calls.session import Session
-from tfplugin.handlers.context import Link
+from tfplugin.handlers.connection import Connection
 from tfplugin.handlers.provider import Provider
 from tfplugin.handlers.request_attempt import RequestAttempt
-from tfplugin.host import parent_process, process, startup
+from tfplugin.host import environment, parent_process, startup
+from tfplugin.host.socket_folder import SocketFolder
 
 if TYPE_CHECKING:
     import grpc
@@ -34,42 +35,42 @@ WATCH_SECONDS = 0.5
 
 
 def serve(provider: Provider, *, debug: bool = False) -> NoReturn:
-    """Serve until the host says to stop or goes away. With `debug`, serve any CLI until Ctrl-C."""
+    """Serve until the CLI says to stop or dies. With `debug`, serve any CLI until Ctrl-C."""
     session = Session(provider)
     if not debug:
-        _check_host(provider)
-        _on_signals(lambda: setattr(session, "signalled", True))  # the host then sends StopProvider, or it dies
-    process.prepare_environment()
-    pipe = process.take_stdout()
-    host = parent_process.Host(pipe)
+        _require_cli(provider)
+        _on_signals(lambda: setattr(session, "signalled", True))  # the CLI then sends StopProvider, or dies
+    environment.prepare()
+    pipe = environment.take_stdout()
+    cli = parent_process.ParentCli(pipe)
     if not debug:
-        Mode.plan_options = host.plan_options
-    if host.is_pulumi:
+        Mode.plan_options = cli.plan_options
+    if cli.is_pulumi:
         Mode.pulumi = True
-        os.setpgid(0, 0)  # at a second Ctrl-C, Pulumi kills the bridge's whole group
+        os.setpgid(0, 0)  # at a second Ctrl-C, Pulumi kills the bridge's whole process group
     logs.start()
-    folder = process.SocketFolder()
+    folder = SocketFolder()
     Mode.folder = folder.path
 
     def leave() -> NoReturn:
-        """Calls that are under way have lost their host, and clean up first."""
-        if session.drop():
-            process.let_go(pipe)
-            session.wait()
-        if RequestAttempt.left_behind:
-            parent_process.end_children()
+        """Exit, once the RPCs that are still in progress have rolled back."""
+        if session.disconnect():
+            environment.close_output(pipe)
+            session.wait_for_calls()
+        if RequestAttempt.any_abandoned:
+            parent_process.kill_children()
         folder.exit()
 
-    with startup.lean():
+    with startup.fast_imports():
         tls = bool(os.environ.get("PLUGIN_CLIENT_CERT")) and not debug
-        server, certificate = _server(_services(session, host, leave), folder.socket, tls=tls)
+        server, certificate = _server(_services(session, cli, leave), folder.socket, tls=tls)
     server.start()
     if debug:
         _on_signals(leave)
     line = _reattach(provider, folder.socket) if debug else f"1|6|unix|{folder.socket}|grpc|{certificate}"
     os.write(pipe, os.fsencode(line + "\n"))
-    folder.sweep()
-    while host.alive(WATCH_SECONDS):
+    folder.remove_stale_folders()
+    while cli.is_alive(WATCH_SECONDS):
         pass
     leave()
 
@@ -80,7 +81,7 @@ def _on_signals(action: Callable[[], None]) -> None:
             signal.signal(number, lambda *_: action())
 
 
-def _check_host(provider: Provider) -> None:
+def _require_cli(provider: Provider) -> None:
     if os.environ.get("TF_PLUGIN_MAGIC_COOKIE") != COOKIE:
         raise SystemExit(
             f"This is the {provider.name} provider, which Terraform, OpenTofu or Pulumi starts by itself.\n"
@@ -97,7 +98,7 @@ def _reattach(provider: Provider, socket: str) -> str:
 
 
 def _server(services: "list[grpc.GenericRpcHandler]", socket: str, *, tls: bool) -> "tuple[grpc.Server, str]":
-    """The server, not yet started, and its certificate as the handshake has it."""
+    """Return the server, not yet started, and its certificate in the form that the handshake needs."""
     import grpc
 
     server = grpc.server(ThreadPoolExecutor(WORKERS), services, options=list(OPTIONS.items()))
@@ -106,40 +107,40 @@ def _server(services: "list[grpc.GenericRpcHandler]", socket: str, *, tls: bool)
         server.add_insecure_port(address)
         return server, ""
 
-    with startup.keys_only():
-        from tfplugin.host.tls import self_signed
+    from tfplugin.host.tls import self_signed
 
-        identity = self_signed()
-    # grpcio cannot verify the host's P-521 certificate, so only the server proves who it is.
-    credentials = grpc.ssl_server_credentials([(identity.key_pem, identity.certificate_pem)])
-    server.add_secure_port(address, credentials)
-    return server, base64.b64encode(identity.certificate_der).decode().rstrip("=")
+    own = self_signed()
+    # grpcio cannot verify the CLI's P-521 certificate, so only the server proves who it is.
+    server.add_secure_port(address, grpc.ssl_server_credentials([(own.key_pem, own.certificate_pem)]))
+    return server, base64.b64encode(own.certificate_der).decode().rstrip("=")
 
 
-def _services(session: Session, host: parent_process.Host, leave: Callable[[], None]) -> "list[grpc.GenericRpcHandler]":
+def _services(
+    session: Session, cli: parent_process.ParentCli, leave: Callable[[], None]
+) -> "list[grpc.GenericRpcHandler]":
     import grpc
 
     from tfplugin.wire.service import REQUESTS, STREAMS, Service
 
     urgent = ThreadPoolExecutor(2)
 
-    def answer(method: str, request: Any, context: "grpc.ServicerContext") -> Any:
-        link = Link(lambda: context.is_active() and host.alive())
-        if not context.add_callback(link.drop):  # which also runs, to no effect, after the answer
-            link.drop()
+    def handle(method: str, request: Any, context: "grpc.ServicerContext") -> Any:
+        connection = Connection(lambda: context.is_active() and cli.is_alive())
+        if not context.add_callback(connection.disconnect):  # it also runs after the response, with no effect
+            connection.disconnect()
         if method not in STREAMS:
-            return Service(session, link).answer(method, request)
+            return Service(session, connection).handle(method, request)
         from tfplugin.wire.streams import Stream
 
-        return Stream(session, link).answer(method, request)
+        return Stream(session, connection).handle(method, request)
 
     def shut_down(request: bytes, context: "grpc.ServicerContext") -> bytes:
         context.add_callback(threading.Thread(target=leave).start)  # a callback must not block the server
         return b""  # plugin.Empty
 
     def handler(method: str, parse: Callable[[bytes], Any]) -> "grpc.RpcMethodHandler[Any, Any]":
-        call = functools.partial(answer, method)
-        if method == "StopProvider":  # served even while every worker waits
+        call = functools.partial(handle, method)
+        if method == "StopProvider":  # must get through even while every worker is busy
             vars(call)["experimental_thread_pool"] = urgent
         kind = grpc.unary_stream_rpc_method_handler if method in STREAMS else grpc.unary_unary_rpc_method_handler
         return kind(call, parse, lambda message: message.SerializeToString())

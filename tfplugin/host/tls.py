@@ -1,4 +1,4 @@
-"""The certificate that the host pins for one process."""
+"""Creates the server's self-signed TLS certificate, which the CLI pins for the life of the process."""
 
 import datetime
 from typing import NamedTuple
@@ -9,14 +9,14 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
 
-class IdentitySchema(NamedTuple):
+class ServerCertificate(NamedTuple):
     key_pem: bytes
     certificate_pem: bytes
     certificate_der: bytes
 
 
-def self_signed() -> IdentitySchema:
-    """A fresh P-256 key for `localhost`, held only in memory. grpcio cannot use P-521 or Ed25519."""
+def self_signed() -> ServerCertificate:
+    """Return a new P-256 key and a certificate for `localhost`, in memory. grpcio cannot use P-521 or Ed25519."""
     key = ec.generate_private_key(ec.SECP256R1())
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "localhost")])
     now = datetime.datetime.now(datetime.UTC)
@@ -31,7 +31,7 @@ def self_signed() -> IdentitySchema:
         .add_extension(x509.SubjectAlternativeName([x509.DNSName("localhost")]), critical=False)
         .sign(key, hashes.SHA256())
     )
-    return IdentitySchema(
+    return ServerCertificate(
         key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()),
         certificate.public_bytes(Encoding.PEM),
         certificate.public_bytes(Encoding.DER),

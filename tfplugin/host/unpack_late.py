@@ -1,14 +1,14 @@
-"""A script that the single file runs before its entry point. Nothing imports it.
+"""Unpacks an SDK's files only when the SDK is imported. The single-file binary runs this before its entry point.
 
-The bootloader unpacks its files at every launch, and most launches use no SDK. So build.spec keeps an SDK's files
-from it, and they join the others when the SDK is first imported, from the zip at the file's end.
+PyInstaller's bootloader unpacks all of its files at every launch, and most launches use no SDK. So build.spec hides
+the SDKs' files from it, and this takes them from the zip at the end of the binary. No module imports this one.
 """
 
 import sys
 
 
 class _UnpackLate:
-    """A finder that finds nothing. Python calls finders under its import lock, so one thread at a time."""
+    """An import hook that only unpacks, and leaves the finding to others. Python's import lock makes it thread-safe."""
 
     def __init__(self) -> None:
         self.files: dict[str, list[str]] = __import__("_late").FILES

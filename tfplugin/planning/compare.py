@@ -1,4 +1,4 @@
-"""Semantic equality, and the merges that rest on it."""
+"""Compares values by meaning (semantic equality), and merges states and plans by that comparison."""
 
 from tfplugin.base.errors import ProviderError
 from tfplugin.base.values import Object, Unknown, Value, has_unknown, is_blank, without_unknowns
@@ -8,7 +8,7 @@ from tfplugin.schema.shape import Attribute, Shape, shape_of
 
 
 def same(attribute: Attribute, stored: Value, other: Value) -> bool:
-    """Whether two values of a field mean the same. Null means empty; an unknown means a change."""
+    """Return whether two values of an attribute mean the same. Null equals empty, and an unknown equals nothing."""
     if stored is None and other is None:
         return True
     if has_unknown(other) or has_unknown(stored):
@@ -41,7 +41,7 @@ def _equal(shape: Shape, a: Value, b: Value) -> bool:
     if shape.kind == "set":
         rest = list(b)
         for item in a:
-            at = next((i for i, twin in enumerate(rest) if _equal(shape.element, item, twin)), None)
+            at = next((i for i, counterpart in enumerate(rest) if _equal(shape.element, item, counterpart)), None)
             if at is None:
                 return False
             del rest[at]
@@ -54,19 +54,19 @@ def changed_fields(shape: Shape, old: Object, new: Object) -> set[str]:
 
 
 def needs_update(shape: Shape, old: Object, new: Object) -> bool:
-    """Whether the change reaches the service, and is not one of spelling or of `local` fields."""
+    """Return whether the service must be told of the change: it is not only in spelling or in `local` attributes."""
     return any(not shape.attributes[name].field.local for name in changed_fields(shape, old, new))
 
 
 def differs(old: Model, new: Model, *names: str) -> bool:
-    """Whether any of these fields changes its meaning. With no names: any argument that is not `local`."""
+    """Return whether any of these fields differs in meaning. With no names, compare every argument but `local` ones."""
     attributes, before, after = shape_of(type(old)).attributes, dump(old), dump(new)
     names = names or tuple(n for n, each in attributes.items() if not each.is_output and not each.field.local)
     return not all(same(attributes[name], before[name], after[name]) for name in names)
 
 
 def keep_spelling(shape: Shape, fresh: Object, stored: Object | None) -> Object:
-    """What a read found, in the stored spelling (text, order, null or empty) wherever it means the same."""
+    """Return a fresh state with the stored form (text, order, null or empty) of each value that means the same."""
     if stored is None:
         return fresh
     result = dict(fresh)
@@ -88,14 +88,14 @@ def _keep_nested(attribute: Attribute, nested: Shape, fresh: Value, stored: Valu
         attribute.shape,
         fresh,
         stored,
-        lambda item, twin: keep_spelling(nested, item, twin),
-        lambda item, twin: _agrees(nested, twin, item),
+        lambda item, counterpart: keep_spelling(nested, item, counterpart),
+        lambda item, counterpart: _agrees(nested, counterpart, item),
         attribute.field.key,
     )
 
 
 def fill_unknowns(shape: Shape, planned: Object, found: Object | None) -> Object:
-    """The plan with its unknowns taken from `found`, or null. Known values stay as they were planned."""
+    """Return the plan with each unknown taken from `found`, or made null. Known values stay as they were planned."""
     result = dict(planned)
     for name, attribute in shape.attributes.items():
         if has_unknown(planned[name]):
@@ -111,45 +111,47 @@ def _fill(attribute: Attribute, planned: Value, found: Value) -> Value:
         attribute.shape,
         planned,
         found,
-        lambda item, twin: fill_unknowns(nested, item, twin),
-        lambda item, twin: _agrees(nested, item, twin),
+        lambda item, counterpart: fill_unknowns(nested, item, counterpart),
+        lambda item, counterpart: _agrees(nested, item, counterpart),
         attribute.field.key,
     )
     return without_unknowns(filled)
 
 
-def as_planned(shape: Shape, config: Object, planned: Object) -> Object:
-    """The configuration, with the planned value of whatever `ignore_changes` holds still.
+def apply_ignore_changes(shape: Shape, config: Object, planned: Object) -> Object:
+    """Return the configuration with the planned value of each attribute that `ignore_changes` covers.
 
-    The host applies `ignore_changes` to the configuration that it plans, and not to the one that it applies.
+    The CLI applies `ignore_changes` to the configuration that it sends with a plan, but not with an apply.
     """
     result = dict(config)
     for name, attribute in shape.attributes.items():
-        written, meant = config[name], planned[name]
+        written, intended = config[name], planned[name]
         if (written is None and attribute.computed) or attribute.field.write_only:
             continue
         if (nested := attribute.nested) and not is_blank(written):
             result[name] = pair_members(
                 attribute.shape,
-                meant,
+                intended,
                 written,
-                lambda item, twin, s=nested: item if twin is None else as_planned(s, twin, item),  # type: ignore[misc]
-                lambda item, twin, s=nested: _agrees(s, item, with_defaults(s, twin)),  # type: ignore[misc]
+                lambda item, counterpart, s=nested: (
+                    item if counterpart is None else apply_ignore_changes(s, counterpart, item)
+                ),  # type: ignore[misc]
+                lambda item, counterpart, s=nested: _agrees(s, item, with_defaults(s, counterpart)),  # type: ignore[misc]
             )
-        elif not same(attribute, written, meant):
-            result[name] = meant
+        elif not same(attribute, written, intended):
+            result[name] = intended
     return result
 
 
-def broken_promises(shape: Shape, planned: Object, result: Object) -> list[str]:
-    """The fields that the plan had fixed, and that mean something else in the result."""
+def inconsistent_with_plan(shape: Shape, planned: Object, result: Object) -> list[str]:
+    """Return the attributes that were known in the plan, and that mean something else in the result."""
     fixed = (each for each in shape.attributes.values() if each.field.settable and not has_unknown(planned[each.name]))
     return [each.name for each in fixed if not same(each, planned[each.name], result[each.name])]
 
 
-def _agrees(shape: Shape, item: Object, twin: Object) -> bool:
-    """Whether `twin` has each argument that is known in `item`."""
+def _agrees(shape: Shape, item: Object, counterpart: Object) -> bool:
+    """Return whether `counterpart` has the same value for each argument that is known in `item`."""
     return all(
-        each.is_output or has_unknown(item[name]) or same(each, item[name], twin[name])
+        each.is_output or has_unknown(item[name]) or same(each, item[name], counterpart[name])
         for name, each in shape.attributes.items()
     )

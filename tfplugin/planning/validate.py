@@ -1,4 +1,4 @@
-"""Checking a configuration against its model, without calling any service."""
+"""Validates a configuration against its model, without calling any service."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -7,29 +7,32 @@ from typing import Any
 from tfplugin.base.errors import Diagnostic, Path, ProviderError, UnknownValueError, show_path
 from tfplugin.base.values import UNKNOWN, Object, Unknown, Value, has_unknown
 from tfplugin.planning.compare import same
-from tfplugin.schema.checks import suggest
+from tfplugin.planning.write_only import check_one_form
 from tfplugin.schema.model import from_wire, is_whole, load
 from tfplugin.schema.nested import from_aliases, members, rewrite, with_defaults
 from tfplugin.schema.shape import Attribute, Shape
+from tfplugin.schema.validators import suggest
 
 
 def validate(shape: Shape, config: Object, path: Path = ()) -> list[Diagnostic]:
-    """Rules see defaults filled in, and run only once each field is valid by itself."""
+    """Run each attribute's validators. If those pass, run the config validators, with the defaults filled in."""
     found: list[Diagnostic] = []
     for name, attribute in shape.attributes.items():
         found += _field(attribute, config[name], (*path, name))
     for alias in shape.aliases:
         found += _run(functools.partial(_check_alias, shape, config, alias), (*path, alias))
+    for name, write_only in shape.write_only_pairs.items():
+        found += _run(functools.partial(check_one_form, config, name, write_only), (*path, write_only))
     if not any(each.error for each in found):
-        for method in _rules(shape.python):
-            found += _run(functools.partial(method, _for_rules(shape, config)), path)
+        for method in _config_validators(shape.python):
+            found += _run(functools.partial(method, _for_config_validators(shape, config)), path)
     return found
 
 
 def refuse_write_only(shape: Shape, config: Object, *, planning: bool) -> list[Diagnostic]:
-    """For a host that would store the value. Before the plan every variable is unknown, and may yet be null.
+    """Refuse write-only arguments, for a CLI that would store them. Before the plan, an unknown may still be null.
 
-    The errors have no path: the CLI would print the argument's line, which may hold the value.
+    The errors have no path, since the CLI would print the argument's line, which may contain the secret.
     """
     cause = "is write-only, which needs Terraform 1.11 or OpenTofu 1.11, or later."
     given = (name for name in shape.write_only if config[name] is not None)
@@ -40,7 +43,7 @@ def refuse_write_only(shape: Shape, config: Object, *, planning: bool) -> list[D
     ]
 
 
-def _for_rules(shape: Shape, config: Object) -> Any:
+def _for_config_validators(shape: Shape, config: Object) -> Any:
     hidden = rewrite(
         shape, from_aliases(shape, config), lambda attribute, value: UNKNOWN if attribute.is_output else value
     )
@@ -48,7 +51,7 @@ def _for_rules(shape: Shape, config: Object) -> Any:
 
 
 @functools.cache
-def _rules(model: type) -> list[Callable[[Any], None]]:
+def _config_validators(model: type) -> list[Callable[[Any], None]]:
     found = {name: value for base in reversed(model.__mro__) for name, value in vars(base).items()}
     return [value for value in found.values() if getattr(value, "is_config_validator", False)]
 
@@ -56,7 +59,7 @@ def _rules(model: type) -> list[Callable[[Any], None]]:
 def _field(attribute: Attribute, value: Value, path: Path) -> list[Diagnostic]:
     field, shape = attribute.field, attribute.shape
     if value is None and attribute.required:
-        return [_error(ProviderError("It is required, but null.", "Give it a value."), path)]
+        return [_error(ProviderError("It is required, but null.", "Give it a value.", code="missing_argument"), path)]
     if value is not None and not field.settable:
         return [_unsettable(path)]
     if value is None or isinstance(value, Unknown):
@@ -77,9 +80,9 @@ def _field(attribute: Attribute, value: Value, path: Path) -> list[Diagnostic]:
 
 
 def _unsettable(path: Path) -> Diagnostic:
-    """The CLIs leave only `id` out of the configuration that they generate, and an object is found by it."""
+    """Warn that an output is set, as generated configurations do. Setting `id` is an error: objects are found by it."""
     if path == ("id",):
-        return _error(ProviderError("The provider sets it.", "Remove it."), path)
+        return _error(ProviderError("The provider sets it.", "Remove it.", code="read_only_attribute"), path)
     hint = "Remove it. While it is set, a change that shows only in it is not planned."
     return Diagnostic(
         "read_only_attribute", f"{show_path(path)} is ignored: the provider sets it.", hint, path, error=False
@@ -90,37 +93,39 @@ def _check_alias(shape: Shape, config: Object, alias: str) -> None:
     name = shape.aliases[alias]
     both = [config[name], config[alias]]
     if None not in both and not has_unknown(both) and not same(shape.attributes[name], *both):
-        raise ProviderError(f"It is the older spelling of {name}, which has another value.", "Remove it.")
+        summary = f"It is the older name of {name}, which has another value."
+        raise ProviderError(summary, "Remove it.", code="conflicting_arguments")
 
 
 def _check_members(attribute: Attribute, value: Value) -> None:
-    """The host would merge them in the plan, and then miss one."""
+    """Refuse set elements that differ only by defaults. The CLI would merge them in the plan, and then miss one."""
     nested = attribute.shape.element
     filled = [with_defaults(nested, item) for _, item in members(attribute.shape, value) if not has_unknown(item)]
     if any(item in filled[:index] for index, item in enumerate(filled)):
-        raise ProviderError("Two of them are the same once their defaults are filled in.", "Remove one.")
+        summary = "Two of them are the same once their defaults are filled in."
+        raise ProviderError(summary, "Remove one.", code="duplicate_value")
 
 
 def _check_count(attribute: Attribute, count: int) -> None:
     if count < attribute.min_items:
-        raise ProviderError("Too few blocks.", f"Give at least {attribute.min_items}.")
+        raise ProviderError("Too few blocks.", f"Give at least {attribute.min_items}.", code="too_few_blocks")
     if 0 < attribute.max_items < count:
-        raise ProviderError("Too many blocks.", f"Give at most {attribute.max_items}.")
+        raise ProviderError("Too many blocks.", f"Give at most {attribute.max_items}.", code="too_many_blocks")
 
 
 def _check_type(shape: Shape, value: Value) -> None:
-    """What the annotation demands beyond the cty type."""
+    """Check what the annotation requires beyond Terraform's type: enum values, whole numbers and non-null elements."""
     if value is None or isinstance(value, Unknown):
         return
     if shape.choices and from_wire(shape, value) not in shape.choices:
         hint = f"Use one of: {', '.join(shape.choices)}. {suggest(value, shape.choices)}"
-        raise ProviderError(f"{value[:80]!r} is not allowed.", hint.strip())
+        raise ProviderError(f"{value[:80]!r} is not allowed.", hint.strip(), code="invalid_choice")
     if shape.python is int and not is_whole(value):
-        raise ProviderError(f"{value} is not a whole number.", "Round it.")
+        raise ProviderError(f"{value} is not a whole number.", "Round it.", code="not_an_integer")
     if shape.kind in ("list", "set", "map"):
         for item in value.values() if shape.kind == "map" else value:
             if item is None and not shape.null_elements:
-                raise ProviderError("An element is null.", "Remove it, or give it a value.")
+                raise ProviderError("An element is null.", "Remove it, or give it a value.", code="null_element")
             _check_type(shape.element, item)
 
 
@@ -128,13 +133,11 @@ def _run(check: Callable[[], object], path: Path) -> Iterator[Diagnostic]:
     try:
         check()
     except UnknownValueError:
-        pass  # the host validates again once the value is known
-    except ProviderError as problem:
-        yield _error(problem, path)
+        pass  # the CLI validates again once the value is known
+    except ProviderError as error:
+        yield _error(error, path)
 
 
-def _error(problem: ProviderError, path: Path) -> Diagnostic:
-    path += problem.path
-    return Diagnostic(
-        problem.code, f"Invalid {show_path(path) or 'configuration'}: {problem.summary}", problem.detail, path
-    )
+def _error(error: ProviderError, path: Path) -> Diagnostic:
+    path += error.path
+    return Diagnostic(error.code, f"Invalid {show_path(path) or 'configuration'}: {error.summary}", error.detail, path)

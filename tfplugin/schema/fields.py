@@ -1,4 +1,4 @@
-"""How a model declares its fields: `arg`, `block`, `output` and `config_validator`."""
+"""The functions with which a model declares its schema: `arg`, `block`, `output` and `config_validator`."""
 
 from collections.abc import Callable
 from typing import Any, Literal, NamedTuple, TypedDict, TypeVar, Unpack, overload
@@ -7,55 +7,62 @@ T = TypeVar("T")
 MISSING: Any = object()
 
 
-class Common(TypedDict, total=False):
+class CommonOptions(TypedDict, total=False):
     validator: Callable[[Any], object]
-    """Raises Problem for a bad value. Sees only known values that are not null."""
+    """Raises ProviderError for a bad value. It is called only with known values that are not null."""
     requires_replace: bool
-    """A change needs a new object."""
+    """Any change replaces the object."""
     requires_replace_if: Callable[[Any, Any], bool]
-    """Given the old and the new value: does this change need a new object?"""
+    """Takes the old and the new value, and returns whether this change replaces the object."""
     replace_doc: str
-    """For the docs, wherever `replace_if` or a `plan` hook decides: ends "A change replaces the resource ..."."""
+    """Completes "A change replaces the resource ..." in the docs. Set it with `requires_replace_if`, or if
+    `modify_plan` decides."""
     semantic_equals: Callable[[Any, Any], bool]
-    """Given the stored and another value, neither null: do they mean the same?"""
+    """Takes the stored value and another, neither null, and returns whether they mean the same."""
     local: bool
-    """Only steers the provider. A change is stored without a call to `update`."""
+    """Only changes how the provider behaves, as `force_destroy` does. A change is stored without calling `update`."""
     unordered: bool
-    """Declare a `list[...]` as a set. For models, which a Python set cannot hold."""
+    """Makes a `list[...]` a set in the schema. For models, which a Python set cannot hold."""
     unreadable: bool
-    """An import cannot learn it: its first value is recorded, and replaces nothing. For an `ImportableModel` model."""
+    """An import cannot read it, so its first value is stored without replacing the object. Needs `ImportableModel`."""
     key: str
-    """The field by which a member of this list or set is told from the others, wherever it stands."""
+    """The attribute that identifies an element of this list or set, whatever its position."""
 
 
-class ArgOptions(Common, total=False):
+class ArgOptions(CommonOptions, total=False):
     computed: bool
-    """Optional; the service chooses when it is unset, and the choice stays."""
+    """Optional and computed: if the user leaves it unset, the service's value is stored."""
     use_state_for_unknown: bool
-    """False makes a computed, unset argument unknown in every update."""
+    """True by default for an argument. If False, a computed argument that is unset is unknown in every update."""
     null_means: Any
-    """What null means to the service. The two then count as the same value."""
+    """The value that the service uses for null. The two then count as equal."""
     sensitive: bool
     write_only: bool
-    """A secret that no plan or state holds: only `plan.config` and `ctx.config` have it. Its change plans nothing."""
+    """A secret that is in no plan or state, only in `plan.config` and `ctx.config`. A change to it plans nothing."""
+    write_only_for: str
+    """Makes this the write-only alternative to that stored argument. See planning/write_only.py."""
     alias_of: str
-    """An older spelling of that argument. Both are `computed`, and a handler uses only that one."""
+    """Makes this an older name for that argument. Both must be `computed`, and handlers use only the other one."""
     settable: bool
-    """False for an output that is declared `computed` only because configurations of another provider name it."""
+    """False for an output that has to be optional in the schema, because it is so in the provider being replaced."""
     documented_required: bool
-    """For the docs: optional in the schema, as another provider has it, but a rule demands it."""
+    """Lists it as required in the docs. For an argument that is optional in the schema, but that a validator needs."""
     may_hold_secrets: bool
-    """Repeats other values, which may be secrets. Pulumi does not follow them here, so there it is sensitive."""
+    """It repeats other values, which may be secret. Pulumi cannot trace that, so under Pulumi it is sensitive."""
 
 
-class BlockOptions(Common, total=False):
+class BlockOptions(CommonOptions, total=False):
+    computed: bool
+    """While the block is omitted, it is left as the service has it. See planning/computed_blocks.py."""
     as_list: bool
-    """Declare a single model as a list of at most one, as SDKv2 providers do."""
+    """Makes a single block a list of at most one in the schema, as SDKv2 providers do."""
     min_items: int
     max_items: int
 
 
 class Field(NamedTuple):
+    """The options that `arg`, `block` or `output` was given."""
+
     role: Literal["arg", "block", "output"]
     description: str
     default: Any = MISSING
@@ -69,11 +76,13 @@ class Field(NamedTuple):
     unreadable: bool = False
     key: str = ""
     computed: bool = False
+    computed_block: bool = False
     use_state_for_unknown: bool = True
     null_means: Any = None
     sensitive: bool = False
     masked: bool = True
     write_only: bool = False
+    write_only_for: str = ""
     alias_of: str = ""
     settable: bool = True
     documented_required: bool = False
@@ -84,31 +93,32 @@ class Field(NamedTuple):
 
     @property
     def replace_sentence(self) -> str:
-        """`replace_when`, as a sentence."""
+        """`replace_doc`, as a whole sentence."""
         return self.replace_doc and f"A change replaces the resource {self.replace_doc}."
 
 
 @overload
-def arg(doc: str, *, default: T, **options: Unpack[ArgOptions]) -> T: ...
+def arg(description: str, *, default: T, **options: Unpack[ArgOptions]) -> T: ...
 @overload
-def arg(doc: str, **options: Unpack[ArgOptions]) -> Any: ...
-def arg(doc: str, *, default: Any = MISSING, **options: Unpack[ArgOptions]) -> Any:
-    """An argument: required, unless it has a default (None too) or is `computed`."""
-    if options.get("write_only"):  # an older CLI would print the value, and Pulumi store it in the clear
-        options["sensitive"] = True
-    return Field("arg", doc, default, **options)
+def arg(description: str, **options: Unpack[ArgOptions]) -> Any: ...
+def arg(description: str, *, default: Any = MISSING, **options: Unpack[ArgOptions]) -> Any:
+    """Declare an argument. It is required, unless it has a default (which may be None) or is `computed`."""
+    if options.get("write_only") or options.get("write_only_for"):
+        options["write_only"] = True
+        options["sensitive"] = True  # otherwise an older CLI would print the value, and Pulumi would store it in clear
+    return Field("arg", description, default, **options)
 
 
-def block(doc: str, *, default: Any = None, **options: Unpack[BlockOptions]) -> Any:
-    """A nested block. `M | None` is single, `M` a group, `list[M]` a list, `dict[str, M]` a map.
+def block(description: str, *, default: Any = None, **options: Unpack[BlockOptions]) -> Any:
+    """Declare a nested block. `M | None` is a single block, `M` a group, `list[M]` a list and `dict[str, M]` a map.
 
-    An absent block is None or empty; `default` only lets mypy accept a constructor without it.
+    An omitted block is None or empty. `default` only lets mypy accept a constructor call that leaves it out.
     """
-    return Field("block", doc, **options)
+    return Field("block", description, computed_block=options.pop("computed", False), **options)
 
 
 def output(
-    doc: str,
+    description: str,
     *,
     use_state_for_unknown: bool = False,
     sensitive: bool = False,
@@ -117,13 +127,13 @@ def output(
     unordered: bool = False,
     init: Literal[False] = False,
 ) -> Any:
-    """A value that the provider sets. Unless `stable`, it is unknown in every update.
+    """Declare a computed attribute. It is unknown in every update, unless `use_state_for_unknown` is set.
 
-    A `sensitive` value that is not `masked` is hidden in plans, but an error may quote it, as it does a job's log.
+    With `sensitive` and `masked=False`, plans hide the value but an error may quote it, as it does a job's log.
     """
     return Field(
         "output",
-        doc,
+        description,
         use_state_for_unknown=use_state_for_unknown,
         sensitive=sensitive,
         masked=masked,
@@ -133,6 +143,6 @@ def output(
 
 
 def config_validator(method: Callable[[T], None]) -> Callable[[T], None]:
-    """Mark a model's method as a check across fields. It is skipped while they are unknown."""
+    """Mark a model's method as a validator across attributes. It is skipped if it reads a value that is unknown."""
     vars(method)["is_config_validator"] = True
     return method

@@ -1,4 +1,4 @@
-"""Slips in a model that would otherwise show only under some configuration. For tests: no launch runs this."""
+"""Finds mistakes in a model's declaration that only some configurations would reveal. Only the tests run this."""
 
 import typing
 from collections.abc import Iterator
@@ -11,14 +11,16 @@ PROVIDER_WORDS = ("alias", "version")
 
 
 def lint(model: type, reserved: tuple[str, ...] = RESOURCE_WORDS, *, updates: bool = True) -> list[str]:
-    """Each slip, as a line. Without `updates`, the model is that of a resource which has no `update`."""
+    """Return one line for each mistake. Pass `updates=False` if the model's resource has no `update` method."""
     shape = shape_of(model)
     found = [f"{name}: the CLI keeps this name for itself" for name in shape.attributes if name in reserved]
     for name, each in shape.attributes.items():
         if each.field.unreadable and "unread_arguments" not in shape.attributes:
-            found.append(f"{name}: unreadable, in a model that is not Importable")
+            found.append(f"{name}: unreadable, in a model that is not an ImportableModel")
         if each.field.write_only and f"{name}_version" not in shape.attributes:
             found.append(f"{name}: write-only, with no {name}_version to plan its change")
+        if each.field.write_only_for and each.field.write_only_for not in shape.attributes:
+            found.append(f"{name}: write-only for an argument that does not exist")
         if each.nested and _holds_write_only(each.nested):
             found.append(f"{name}: write-only inside, where the framework does not look")
         if not updates and _changes_in_place(each):
@@ -27,12 +29,12 @@ def lint(model: type, reserved: tuple[str, ...] = RESOURCE_WORDS, *, updates: bo
 
 
 def _model(shape: Shape, *, hidden: bool) -> Iterator[str]:
-    """`hidden`: whether the host will honour `sensitive` here. Inside an output it sees only a type."""
+    """`hidden` is whether the CLI honours `sensitive` here. It does not inside an output, of which it sees a type."""
     for name, hint in typing.get_type_hints(shape.python).items():
         if name not in shape.attributes and not name.startswith("_") and typing.get_origin(hint) is not typing.ClassVar:
             yield f"{name}: annotated, but no arg, block or output"
     for name, each in shape.attributes.items():
-        yield from (f"{name}: {slip}" for slip in _field(shape, each, hidden))
+        yield from (f"{name}: {mistake}" for mistake in _field(shape, each, hidden))
         if inner := each.shape.model:
             within = hidden and (not each.is_output or each.field.sensitive)
             yield from (f"{name}.{line}" for line in _model(inner, hidden=within))

@@ -1,4 +1,7 @@
-"""Model: a typed view of a cty object."""
+"""Model, the base class that gives typed access to a resource's values, and its conversion to and from wire values.
+
+A wire value is the plain Python form of what the CLI sends: see base/values.py.
+"""
 
 import copy
 import types
@@ -8,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, TypeVar, dataclass_transform
 
 from tfplugin.base.codec import number
 from tfplugin.base.errors import UnknownValueError
-from tfplugin.base.values import UNKNOWN, UNSET, Object, Unknown, Value, has_unknown, whole_text, without_unknowns
+from tfplugin.base.values import UNKNOWN, UNSET, Object, Unknown, Value, has_unknown, normalize_text, without_unknowns
 from tfplugin.schema.fields import Field, arg, block, output
 from tfplugin.schema.shape import Attribute, Shape, shape_of
 
@@ -17,19 +20,21 @@ M = TypeVar("M", bound="Model")
 
 @dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(arg, block, output))
 class Model:
-    """Fields are decoded when first read, and one that is not changed keeps its wire value.
+    """A resource's schema and its values in one class. Declare fields with `arg`, `block` and `output`.
 
-    Reading a field that is unknown, or a collection of plain values that holds an unknown, raises
-    UnknownValue. A `computed` argument that is unset, and in an apply an output, is None until it is assigned.
-    An enum reads in its declared letter case, however the user wrote it.
+    Reading an unknown value, or a collection of plain values that has one, raises UnknownValueError. During an apply,
+    outputs and unset `computed` arguments are None until they are assigned. An enum reads in its declared letter case,
+    however the user wrote it.
+
+    A field is decoded when it is first read. One that is not changed keeps its wire value exactly.
     """
 
     __fields__: ClassVar[dict[str, Field]] = {}
 
     def __init_subclass__(cls, in_place: tuple[str, ...] | None = None, docs: Mapping[str, str] = {}) -> None:
-        """With `in_place`, a change of any other argument that reaches the service needs a new object.
+        """Collect the fields. With `in_place`, every other argument that is not `local` requires replacement.
 
-        `docs` gives inherited fields texts of this model's own.
+        `docs` overrides the descriptions of inherited fields.
         """
         own = {name: value for name, value in vars(cls).items() if isinstance(value, Field)}
         cls.__fields__ = {}
@@ -67,8 +72,8 @@ class ImportableModel(Model):
     """The base of a model that has `unreadable` arguments."""
 
     unread_arguments: list[str] | None = output(
-        "After an import: the arguments that could not be read. The first value of each is recorded, "
-        "and replaces nothing.",
+        "The arguments that an import could not read. The first value that you give one of them is stored, "
+        "and does not replace the object.",
         use_state_for_unknown=True,
     )
 
@@ -84,12 +89,12 @@ def load(model: type[M], wire: Object) -> M:
 
 
 def dump(model: Model) -> Object:
-    held = vars(model)
-    wire: Object = dict(held["_wire"])
+    current = vars(model)
+    wire: Object = dict(current["_wire"])
     for name, attribute in shape_of(type(model)).attributes.items():
-        if name not in held:
+        if name not in current:
             continue
-        value, shape, before = to_wire(attribute.shape, held[name]), attribute.shape, wire.get(name)
+        value, shape, before = to_wire(attribute.shape, current[name]), attribute.shape, wire.get(name)
         if value is None and attribute.is_block:
             value = absent(attribute)
         if shape.model or value == before or has_unknown(before) or value != to_wire(shape, from_wire(shape, before)):
@@ -102,17 +107,17 @@ def clone(model: M) -> M:
 
 
 def convert(model: Model, wider: type[M]) -> M:
-    """As a model that has more fields, which get their defaults."""
+    """Return a copy as a model that has more fields. Those get their defaults."""
     return load(wider, empty(shape_of(wider)) | dump(model))
 
 
 def known_part(model: Model, name: str) -> Any:
-    """A field of plain values, with None in the place of whatever is unknown in it."""
+    """Return a field's wire value, with None in place of anything unknown in it."""
     return without_unknowns(dump(model)[name])
 
 
 def known(model: Model, *names: str) -> bool:
-    """Whether these fields, or all arguments and blocks if none is named, are known at every depth."""
+    """Return whether these fields are wholly known. With no names, check all arguments and blocks."""
     wire = dump(model)
     names = names or tuple(name for name, field in model.__fields__.items() if field.role != "output")
     return not any(has_unknown(wire[name]) for name in names)
@@ -126,13 +131,13 @@ def set_wire(model: Model, name: str, value: Value) -> None:
 
 
 def make_unknown(model: Model, *names: str) -> None:
-    """In a plan: leave these computed fields for the apply to fill."""
+    """Plan these computed fields as "known after apply"."""
     for name in names:
         set_wire(model, name, UNKNOWN)
 
 
 def absent(attribute: Attribute) -> Value:
-    """The value of a field that nobody has set: its default, an empty block collection, or null."""
+    """Return the value of a field that is not set: its default, an empty collection of blocks, or null."""
     if attribute.has_default:
         return to_wire(attribute.shape, attribute.field.default)
     if attribute.is_group:
@@ -173,11 +178,11 @@ def to_wire(shape: Shape, value: Any) -> Value:
     if value is None:
         return None
     if shape.kind == "string":
-        return whole_text(value)
+        return normalize_text(value)
     if shape.kind == "number":
         return number(repr(value) if isinstance(value, float) else value)
     if shape.kind == "map":
-        return {whole_text(k): to_wire(shape.element, v) for k, v in value.items()}
+        return {normalize_text(k): to_wire(shape.element, v) for k, v in value.items()}
     if shape.kind in ("list", "set"):
         items = sorted(value, key=str) if isinstance(value, set | frozenset) else value
         return [to_wire(shape.element, item) for item in items]

@@ -1,4 +1,4 @@
-"""Visiting the models nested in a wire value, whichever collection holds them."""
+"""Walks the nested objects of a wire value, whether they are single or in a list, a set or a map."""
 
 from collections.abc import Callable, Iterator
 
@@ -10,7 +10,7 @@ from tfplugin.schema.shape import Attribute, Shape
 
 
 def members(shape: Shape, value: Value) -> Iterator[tuple[Path, Object]]:
-    """Each known object in a value, with the step that leads to it. A set's have no step."""
+    """Yield each known object in a value, with its path step. The elements of a set have no step."""
     found: list[tuple[Path, Value]] = []
     if shape.kind == "object":
         found = [((), value)]
@@ -22,7 +22,7 @@ def members(shape: Shape, value: Value) -> Iterator[tuple[Path, Object]]:
 
 
 def map_members(shape: Shape, value: Value, change: Callable[[Object], Value]) -> Value:
-    """The value with each known object changed."""
+    """Return the value with `change` applied to each known object in it."""
 
     def one(item: Value) -> Value:
         return change(item) if isinstance(item, dict) else item
@@ -42,14 +42,14 @@ def pair_members(
     matches: Callable[[Object, Object], bool],
     key: str = "",
 ) -> Value:
-    """The value with each object merged with its counterpart in `other`, or with None.
+    """Return the value with each object merged with its counterpart in `other`, or with None if it has none.
 
-    Counterparts share an index or a map's key. In a set, the first one that `matches` is taken.
-    A member that sets the field `key` goes by that alone.
+    Counterparts have the same index or map key. In a set, the first element that `matches` is the counterpart.
+    If an element sets the attribute `key`, only that decides.
     """
 
-    def one(item: Value, twin: Value) -> Value:
-        return merge(item, twin if isinstance(twin, dict) else None) if isinstance(item, dict) else item
+    def one(item: Value, counterpart: Value) -> Value:
+        return merge(item, counterpart if isinstance(counterpart, dict) else None) if isinstance(item, dict) else item
 
     if shape.kind == "object":
         return one(value, other)
@@ -61,24 +61,24 @@ def pair_members(
     others = other if isinstance(other, list) else []
     if shape.kind == "list" and not key:
         return [one(item, others[i] if i < len(others) else None) for i, item in enumerate(value)]
-    rest = {i: twin for i, twin in enumerate(others) if isinstance(twin, dict)}
+    rest = {i: counterpart for i, counterpart in enumerate(others) if isinstance(counterpart, dict)}
 
     def take(index: int, item: Value) -> Object | None:
         if not isinstance(item, dict):
             return None
         if key and item[key] is not None and item[key] is not UNSET:
-            found = (i for i, twin in rest.items() if twin[key] == item[key])
+            found = (i for i, counterpart in rest.items() if counterpart[key] == item[key])
         elif shape.kind == "list":
             found = (i for i in rest if i == index)
         else:
-            found = (i for i, twin in rest.items() if matches(item, twin))
+            found = (i for i, counterpart in rest.items() if matches(item, counterpart))
         return rest.pop(next(found, -1), None)
 
     return [one(item, take(index, item)) for index, item in enumerate(value)]
 
 
 def rewrite(shape: Shape, value: Object, change: Callable[[Attribute, Value], Value]) -> Object:
-    """The object with each field changed, at every depth, outer fields first."""
+    """Return the object with `change` applied to each field, at every depth, outer fields first."""
     result = {}
     for name, attribute in shape.attributes.items():
         item = change(attribute, value.get(name))
@@ -89,7 +89,7 @@ def rewrite(shape: Shape, value: Object, change: Callable[[Attribute, Value], Va
 
 
 def with_blocks(shape: Shape, value: Object) -> Object:
-    """Make absent blocks empty. Pulumi's bridge sends them as null."""
+    """Replace null blocks with empty ones. Pulumi's bridge sends an omitted block as null."""
     return rewrite(shape, value, lambda a, item: absent(a) if item is None and a.is_block else item)
 
 
@@ -98,7 +98,7 @@ def with_defaults(shape: Shape, value: Object) -> Object:
 
 
 def from_aliases(shape: Shape, config: Object) -> Object:
-    """With each argument that is given by its older spelling under its own name too."""
+    """Copy each argument that is set by its older name to its current name."""
     return config | {name: config[alias] for alias, name in shape.aliases.items() if config[name] is None}
 
 

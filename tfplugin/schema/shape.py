@@ -1,4 +1,4 @@
-"""The schema tree that a model's annotations and fields describe."""
+"""Builds the schema tree, of Shapes and Attributes, from a model's annotations and fields."""
 
 import functools
 import types
@@ -15,14 +15,14 @@ _COLLECTIONS = {list: "list", set: "set", dict: "map"}
 
 
 def per_class(build: Callable[[Any], "Shape"]) -> Callable[[Any], "Shape"]:
-    """`functools.cache`, typed so that mypy takes a class as its key."""
+    """Cache a function of a class. This is `functools.cache`, with types that mypy accepts."""
     return functools.cache(build)
 
 
 class Shape:
-    """A type: its cty kind, and the Python type that handlers see.
+    """One type in a schema: its kind in Terraform's type system (cty), and the Python type that handlers see.
 
-    `python` is None for a list that stands for one optional model.
+    `python` is None for a list of at most one block, which handlers see as one optional model.
     """
 
     element: "Shape"
@@ -44,10 +44,20 @@ class Shape:
         """Whether this is an object with a sensitive field, at any depth."""
         self.aliases = {name: each.field.alias_of for name, each in self.attributes.items() if each.field.alias_of}
         self.write_only = [name for name, each in self.attributes.items() if each.field.write_only]
+        self.write_only_pairs = {
+            self.attributes[name].field.write_only_for: name
+            for name in self.write_only
+            if self.attributes[name].field.write_only_for
+        }
+        """The write-only alternative of each stored argument that has one."""
+        self.has_computed_blocks: bool = any(
+            each.field.computed_block or (each.nested and each.nested.has_computed_blocks)
+            for each in self.attributes.values()
+        )
         self.null_elements = False
         self.cty: CtyType = kind
         self.model: Shape | None = None
-        """The model that this is, or directly holds."""
+        """The shape of the model that this is, or that its elements are."""
         if element:
             self.element, self.cty = element, [kind, element.cty]
             self.model = element.model if element.kind == "object" else None
@@ -57,7 +67,7 @@ class Shape:
 
 
 class Attribute:
-    """One field of a model, be it an argument, an output or a block."""
+    """One field of a model, with its shape: an argument, an output or a block."""
 
     def __init__(self, name: str, annotation: Any, field: Field) -> None:
         self.name, self.field = name, field
@@ -73,7 +83,7 @@ class Attribute:
         self.required = field.role == "arg" and field.default is MISSING and not field.computed
         self.computed = self.is_output or field.computed or self.has_default
         self.nested = None if self.is_output else shape.model
-        """The model inside, if its fields have flags of their own. An output's do not."""
+        """The nested model, if its attributes have options of their own. Those inside an output do not."""
         self.is_group = self.is_block and shape.kind == "object" and not self.nullable
         self.min_items = int(not self.nullable) if field.as_list else field.min_items
         self.max_items = 1 if field.as_list else field.max_items
@@ -81,7 +91,7 @@ class Attribute:
 
 @per_class
 def shape_of(model: Any) -> Shape:
-    """Built on first use, so that a process pays only for the types that it serves."""
+    """Return a model's shape. It is built on first use, so a launch pays only for the types that it is asked about."""
     hints = typing.get_type_hints(model)
     attributes = {name: Attribute(name, hints[name], field) for name, field in model.__fields__.items()}
     return Shape("object", model, attributes=attributes)

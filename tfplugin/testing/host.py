@@ -9,14 +9,15 @@ from tfplugin.base import codec, secrets
 from tfplugin.base.errors import Diagnostic, Path, show_path
 from tfplugin.base.mode import Mode
 from tfplugin.base.values import Object, has_unknown
-from tfplugin.calls.call import Answer
+from tfplugin.calls.call import Response
 from tfplugin.calls.guard import diagnose, guard
-from tfplugin.calls.listing import Result
+from tfplugin.calls.list_resource import QueryResult
 from tfplugin.calls.resource import ResourceCall
 from tfplugin.calls.session import Session
 from tfplugin.calls.state import as_configuration, identity_of
-from tfplugin.handlers.context import Link
-from tfplugin.handlers.kinds import action_shape, handler_shape
+from tfplugin.handlers.action import action_shape
+from tfplugin.handlers.connection import Connection
+from tfplugin.handlers.handler import handler_shape
 from tfplugin.handlers.provider import Provider
 from tfplugin.planning.validate import validate
 from tfplugin.schema.nested import register_sensitive, with_blocks
@@ -37,7 +38,7 @@ class Outcome:
         self.values: Object = {}
         """As planned, or as a data source gave them."""
         self.diagnostics: list[Diagnostic] = []
-        self.results: list[Result] = []
+        self.results: list[QueryResult] = []
         """Of a query."""
         self.progress: list[str] = []
         """Of an action."""
@@ -106,9 +107,9 @@ class Host:
 
     def read_data_source(self, type_name: str, config: Object, *, fails: bool | None = False) -> Outcome:
         with self.command(fails) as outcome:
-            shape = handler_shape(self.session.lookup_type(type_name))
-            answer = self.session.read_data_source(type_name, self.checked(shape, config), Link())
-            outcome.values = self.accept(shape, answer).state or {}
+            shape = handler_shape(self.session.data_source_type(type_name))
+            result = self.session.read_data_source(type_name, self.checked(shape, config), Connection())
+            outcome.values = self.accept(shape, result).state or {}
         return outcome
 
     def query(
@@ -122,7 +123,7 @@ class Host:
     ) -> Outcome:
         """`whole` is `include_resource`."""
 
-        def emit(item: Result | Diagnostic) -> None:
+        def emit(item: QueryResult | Diagnostic) -> None:
             assert len(outcome.results) < limit, "the host reads nothing after the last result that it wants"
             if isinstance(item, Diagnostic):
                 self.report([item])
@@ -130,10 +131,10 @@ class Host:
                 outcome.results.append(item._replace(state=rules.as_sent(call.shape, item.state)))
 
         with self.command(fails) as outcome:
-            filters = self.session.filters(type_name)
+            filters = self.session.list_config(type_name)
             checked = self.checked(filters, config or {})
-            with self.session.listing(type_name, Link()) as call:
-                self.report(call.query(filters, checked, emit, limit=limit, whole=whole).diagnostics)
+            with self.session.list_resource(type_name, Connection()) as call:
+                self.report(call.query(filters, checked, emit, limit=limit, include_resource=whole).diagnostics)
         return outcome
 
     def invoke(
@@ -144,13 +145,13 @@ class Host:
             shape = handler_shape(action := self.session.action_type(type_name))
             assert config.keys() <= action_shape(action).attributes.keys(), "the action has no such argument"
             first = self.checked(shape, planned_as or config)
-            with self.session.action(type_name, Link()) as call:
+            with self.session.action(type_name, Connection()) as call:
                 self.report(call.plan(first).diagnostics)
             self.launch()
             outcome.action = "invoke"
-            with self.session.action(type_name, Link()) as call:
-                answer = call.invoke(self.sent(shape, config), lambda text: outcome.progress.append(secrets.mask(text)))
-                self.accept(shape, answer)
+            with self.session.action(type_name, Connection()) as call:
+                result = call.invoke(self.sent(shape, config), lambda text: outcome.progress.append(secrets.mask(text)))
+                self.accept(shape, result)
         return outcome
 
     def stop(self) -> None:
@@ -160,7 +161,7 @@ class Host:
     def die(self) -> None:
         """As a killed CLI, which records nothing more. From any thread."""
         self._alive = False
-        self.session.drop()
+        self.session.disconnect()
 
     @contextlib.contextmanager
     def one_process(self) -> Iterator[None]:
@@ -195,17 +196,17 @@ class Host:
         self.report(validate(shape, config := self.sent(shape, values)))
         return config
 
-    def receive(self, shape: Shape, answer: Answer) -> Answer:
+    def receive(self, shape: Shape, result: Response) -> Response:
         if not self._alive:
             self.report([Diagnostic("cli_died", "The CLI has died.")])
-        register_sensitive(shape, answer.state)
-        assert not any((answer.state or {}).get(name) for name in shape.write_only), "a write-only value came back"
-        return answer._replace(state=rules.as_sent(shape, answer.state))
+        register_sensitive(shape, result.state)
+        assert not any((result.state or {}).get(name) for name in shape.write_only), "a write-only value came back"
+        return result._replace(state=rules.as_sent(shape, result.state))
 
-    def accept(self, shape: Shape, answer: Answer) -> Answer:
-        answer = self.receive(shape, answer)
-        self.report(answer.diagnostics)
-        return answer
+    def accept(self, shape: Shape, result: Response) -> Response:
+        result = self.receive(shape, result)
+        self.report(result.diagnostics)
+        return result
 
     def report(self, found: Iterable[Diagnostic]) -> None:
         masked = [each._replace(summary=secrets.mask(each.summary), detail=secrets.mask(each.detail)) for each in found]
@@ -241,7 +242,7 @@ class Instance:
     def import_(self, wanted: str | Mapping[str, str | None], *, fails: bool | None = False) -> Outcome:
         """By an import id, or by an identity."""
         with self.host.command(fails) as outcome:
-            located = self._call(lambda call: call.locate(wanted))
+            located = self._call(lambda call: call.import_state(wanted))
             found = self._call(lambda call: call.read(located.state or {}, located.private))
             if found.state is None:
                 self.host.report([Diagnostic("import_not_found", "Cannot import a non-existent remote object.")])
@@ -313,58 +314,58 @@ class Instance:
                 assert not has_unknown(found.state), "a read gave an unknown value"
                 self.state, self.private, self.tainted = found.state, found.private, self.tainted and bool(found.state)
 
-    def _plan(self, values: Object | None, ignore: Collection[str], replace: bool) -> Answer:
+    def _plan(self, values: Object | None, ignore: Collection[str], replace: bool) -> Response:
         outcome, prior = self.host.outcome, None if self.tainted else self.state
         if values is None:
             outcome.action = "delete" if self.state else None
-            return self._call(lambda call: call.plan(self.state, None, self.private)) if self.state else Answer()
+            return self._call(lambda call: call.plan(self.state, None, self.private)) if self.state else Response()
         config = self.host.checked(self._shape, values)
-        answer = self._propose(prior, config, ignore, self.private if prior else b"")
-        planned = answer.state or {}
-        if prior and (replace or any(planned[name] != prior[name] for name in answer.replace)):
-            prior, answer = None, self._propose(None, config, (), answer.private)
+        result = self._propose(prior, config, ignore, self.private if prior else b"")
+        planned = result.state or {}
+        if prior and (replace or any(planned[name] != prior[name] for name in result.requires_replace)):
+            prior, result = None, self._propose(None, config, (), result.private)
         if prior:
             outcome.action = "update" if planned != prior else None
         else:
             outcome.action = "replace" if self.state else "create"
-        outcome.values = answer.state or {}
-        return answer
+        outcome.values = result.state or {}
+        return result
 
-    def _propose(self, prior: Object | None, config: Object, ignore: Collection[str], kept: bytes) -> Answer:
+    def _propose(self, prior: Object | None, config: Object, ignore: Collection[str], kept: bytes) -> Response:
         config = config | ({name: prior[name] for name in ignore} if prior else {})
-        answer = self._call(lambda call: call.plan(prior, config, kept))
-        _require_none(rules.invalid_plan(self._shape, prior, config, answer.state or {}), "an invalid plan")
-        return answer
+        result = self._call(lambda call: call.plan(prior, config, kept))
+        _require_none(rules.invalid_plan(self._shape, prior, config, result.state or {}), "an invalid plan")
+        return result
 
-    def _carry_out(self, first: Answer, config: Object, ignore: Collection[str]) -> None:
+    def _carry_out(self, first: Response, config: Object, ignore: Collection[str]) -> None:
         prior = self.state if self.host.outcome.action == "update" else None
         final = self._propose(prior, config, ignore, self.private if prior else b"")
         _require_none(rules.misfits(self._shape, first.state, final.state), "an inconsistent final plan")
-        changed = [name for name in final.replace if prior and prior[name] != (final.state or {})[name]]
+        changed = [name for name in final.requires_replace if prior and prior[name] != (final.state or {})[name]]
         assert not changed, f"an update became a replacement, for {changed}"
         if final.state != prior:
             self._apply(final.state, config, final.private, creating=prior is None)
 
     def _apply(self, planned: Object | None, config: Object | None, kept: bytes, *, creating: bool = False) -> None:
         prior = None if creating else self.state
-        with self.host.session.resource(self.type_name, Link()) as call:
-            answer = self.host.receive(self._shape, call.apply(prior, planned, config, kept))
-        failed = any(each.error for each in answer.diagnostics)
-        assert not has_unknown(answer.state), "an apply gave an unknown value"
+        with self.host.session.resource(self.type_name, Connection()) as call:
+            result = self.host.receive(self._shape, call.apply(prior, planned, config, kept))
+        failed = any(each.error for each in result.diagnostics)
+        assert not has_unknown(result.state), "an apply gave an unknown value"
         if not failed:
-            _require_none(rules.misfits(self._shape, planned, answer.state), "an inconsistent result")
-        if answer.state is not None or not failed:  # otherwise the CLI keeps what it had
-            self.tainted = answer.state is not None and (failed if creating else self.tainted)
-            self.state, self.private = answer.state, answer.private
-        self.host.report(answer.diagnostics)
+            _require_none(rules.misfits(self._shape, planned, result.state), "an inconsistent result")
+        if result.state is not None or not failed:  # otherwise the CLI keeps what it had
+            self.tainted = result.state is not None and (failed if creating else self.tainted)
+            self.state, self.private = result.state, result.private
+        self.host.report(result.diagnostics)
 
-    def _call(self, make: Callable[[ResourceCall], Answer]) -> Answer:
-        with self.host.session.resource(self.type_name, Link()) as call:
+    def _call(self, make: Callable[[ResourceCall], Response]) -> Response:
+        with self.host.session.resource(self.type_name, Connection()) as call:
             return self.host.accept(self._shape, make(call))
 
     def _upgrade(self, text: str, version: int) -> Object:
-        opened, failure = guard(lambda: self.host.session.upgrade(self.type_name, text.encode(), version))
-        return self.host.accept(self._shape, Answer(opened, [diagnose(failure)] if failure else [])).state or {}
+        upgraded, failure = guard(lambda: self.host.session.upgrade(self.type_name, text.encode(), version))
+        return self.host.accept(self._shape, Response(upgraded, [diagnose(failure)] if failure else [])).state or {}
 
 
 def _require_none(paths: Iterable[Path], what: str) -> None:

@@ -1,1 +1,1 @@
-"""Plugin protocol 6. The only package that knows protobuf."""
+"""Converts between the protobuf messages of plugin protocol 6 and plain Python values. Nothing else uses protobuf."""

@@ -1,26 +1,28 @@
-"""The schema tree as protocol messages."""
+"""Encodes a provider's schemas as protocol messages."""
 
 import os
 import sys
 
 from tfplugin.base.codec import type_json
 from tfplugin.base.mode import Mode
-from tfplugin.handlers.kinds import action_shape, handler_shape
+from tfplugin.handlers.action import action_shape
+from tfplugin.handlers.handler import handler_shape
 from tfplugin.handlers.provider import Provider, resolve
 from tfplugin.schema.shape import Attribute, Shape, shape_of
 from tfplugin.wire._pb import tfplugin6_pb2 as pb
 
 PREBUILT = "tfplugin/wire/{name}.{part}"
-"""Where a build keeps each of `prebuilt`, which spares the launch that serves it the import of every handler."""
+"""Where the binary keeps the encoded schemas, so that GetProviderSchema need not import every handler."""
 
 
 def prebuilt(provider: Provider) -> dict[str, bytes]:
+    """Return the files that the build puts at `PREBUILT`."""
     parts = {"schema": provider_schema(provider), "identities": identity_schemas(provider)}
     return {PREBUILT.format(name=provider.name, part=part): data for part, data in parts.items()}
 
 
 def provider_schema(provider: Provider) -> bytes:
-    """The answer to GetProviderSchema, without the capabilities."""
+    """Return the encoded response to GetProviderSchema, without the capabilities."""
     if hasattr(sys, "_MEIPASS") and not Mode.pulumi:
         return _built(provider, "schema")
     message = pb.GetProviderSchema.Response(provider=schema_message(shape_of(provider.config)))
@@ -40,7 +42,7 @@ def provider_schema(provider: Provider) -> bytes:
 
 
 def identity_schemas(provider: Provider) -> bytes:
-    """The answer to GetResourceIdentitySchemas."""
+    """Return the encoded response to GetResourceIdentitySchemas."""
     if hasattr(sys, "_MEIPASS"):
         return _built(provider, "identities")
     message = pb.GetResourceIdentitySchemas.Response()
@@ -65,7 +67,7 @@ def _built(provider: Provider, part: str) -> bytes:
 
 
 def _input_schema(shape: Shape) -> pb.Schema:
-    """A query's and an action's configuration is never planned, so nothing in it is computed."""
+    """Return the schema of a query or an action. Their configuration is never planned, so nothing is computed."""
     message = schema_message(shape)
     parts: list[pb.Schema.Block | pb.Schema.Object] = [message.block]
     for part in parts:

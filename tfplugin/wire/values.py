@@ -6,12 +6,12 @@ from typing import Any
 from tfplugin.base import codec, secrets
 from tfplugin.base.errors import Diagnostic, Key, Path
 from tfplugin.base.logs import log
-from tfplugin.base.values import Object, whole_text
+from tfplugin.base.values import Object, normalize_text
 from tfplugin.schema.nested import register_sensitive, with_blocks
 from tfplugin.schema.shape import Shape
 from tfplugin.wire._pb import tfplugin6_pb2 as pb
 
-Found = Sequence[Diagnostic]
+Diagnostics = Sequence[Diagnostic]
 
 
 def decode_config(shape: Shape, message: pb.DynamicValue) -> Object:
@@ -41,8 +41,8 @@ def encode_identity(handler: Any, identity: Object | None, message: pb.ResourceI
         encode(handler.identity.shape, identity, message.identity_data)
 
 
-def shown(text: str) -> str:
-    return whole_text(secrets.mask(text))
+def displayable(text: str) -> str:
+    return normalize_text(secrets.mask(text))
 
 
 def encode_path(path: Path) -> pb.AttributePath:
@@ -57,13 +57,13 @@ def encode_path(path: Path) -> pb.AttributePath:
     return message
 
 
-def encode_diagnostics(found: Found) -> Iterable[pb.Diagnostic]:
+def encode_diagnostics(found: Diagnostics) -> Iterable[pb.Diagnostic]:
     for each in found:
         if each.error:  # a program that runs the CLI may show only summaries, and the log
             log.error("%s\n%s", each.summary, each.detail)
         yield pb.Diagnostic(
             severity=pb.Diagnostic.ERROR if each.error else pb.Diagnostic.WARNING,
-            summary=shown(each.summary),
-            detail=f"{shown(each.detail)}\n\nCode: {each.code}".lstrip("\n"),
+            summary=displayable(each.summary),
+            detail=f"{displayable(each.detail)}\n\nCode: {each.code}".lstrip("\n"),
             attribute=encode_path(each.path) if each.path else None,
         )

@@ -13,7 +13,7 @@ from resources.clients.aws import Service, batch
 from resources.common.aws.base import account_of, account_scope, best_effort
 from resources.common.aws.consistency import wait_until_created, wait_until_deleted
 from resources.common.aws.mapping import Json, camel, from_api, to_api
-from resources.common.untracked import warn_of_dropped
+from resources.common.dropped_settings import warn_of_dropped
 from tfplugin import (
     ApiError,
     Context,
@@ -222,7 +222,7 @@ class DefinitionResource(BatchResource[Definition]):
             alike = revisions.of_answer(each) == wanted
             same_tags = self.tags.visible(each.get("tags")) == self.tags.visible(pending.tags_all)
             if each["revision"] >= pending.revision and alike and same_tags:
-                self.verify_ownership(pending, place=account_of(each["jobDefinitionArn"]))
+                self.verify_ownership(pending, scope=account_of(each["jobDefinitionArn"]))
                 return each
         return None
 

@@ -5,9 +5,8 @@ import contextlib
 from resources.batch.environment.compute import INSTANCE_FIELDS, Compute
 from resources.batch.environment.managed import FIXED
 from resources.batch.environment.model import Environment
-from resources.common import untracked
 from resources.common.aws.mapping import to_api
-from tfplugin import UnknownValueError, clone, differs, known
+from tfplugin import UnknownValueError, clone, differs, fill_computed_blocks, known
 
 
 def compared(
@@ -15,7 +14,7 @@ def compared(
 ) -> tuple[Environment, Environment]:
     """The two sides of a change. To spell out what Batch already has, though the state does not, is none."""
     old, new = clone(old), clone(new)
-    untracked.complete(old, new, live)
+    fill_computed_blocks(old, new, live)
     with contextlib.suppress(UnknownValueError):
         before, after, held = old.compute_resources, new.compute_resources, live.compute_resources
         if before and after and held and written.compute_resources:

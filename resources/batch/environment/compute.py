@@ -64,8 +64,6 @@ class Override(TemplateReference):
 
 
 class LaunchTemplate(TemplateReference):
-    UNTRACKED: ClassVar[tuple[str, ...]] = ("overrides",)
-
     version: str = arg(
         "The template's version: a number, `$Latest` or `$Default`. Batch resolves the last two only at a create or "
         "an infrastructure update.",
@@ -76,7 +74,9 @@ class LaunchTemplate(TemplateReference):
         computed=True,
         null_means="EKS_BOOTSTRAP_SH",
     )
-    overrides: list[Override] = block("Other templates for some instance types.", unordered=True, max_items=10)
+    overrides: list[Override] = block(
+        "Other templates for some instance types.", computed=True, unordered=True, max_items=10
+    )
 
     @config_validator
     def distinct_targets(self) -> None:
@@ -109,7 +109,6 @@ class Compute(Model):
         "ordered_instance_types": "instanceTypes",
         "update_to_latest_image_version": None,
     }
-    UNTRACKED: ClassVar[tuple[str, ...]] = ("scaling_policy",)
 
     type: Literal["EC2", "SPOT", "FARGATE", "FARGATE_SPOT", "ECS_MANAGED_INSTANCES"] = arg(
         "What jobs run on.",
@@ -194,7 +193,7 @@ class Compute(Model):
     launch_template: LaunchTemplate | None = block(
         "A launch template for the instances.", as_list=True, replace_doc=_NO_UPDATE
     )
-    scaling_policy: Scaling | None = block("When instances end.", as_list=True)
+    scaling_policy: Scaling | None = block("When instances end.", computed=True, as_list=True)
     managed_instances_provider: ManagedInstances | None = block(
         "The instances of `ECS_MANAGED_INSTANCES`, which needs this block.", as_list=True
     )

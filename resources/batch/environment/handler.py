@@ -106,7 +106,7 @@ class EnvironmentResource(BatchResource[Environment]):
 
     def read(self, ctx: Context[Environment], state: Environment) -> None:
         found = self.refresh_past_delete(ctx, state)
-        requests.assign(state, found, importing=ctx.importing)
+        requests.assign(state, found)
         self.tags.read(state, found.get("tags"))
         self.warn_if_invalid(ctx, found)
 

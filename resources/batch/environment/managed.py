@@ -36,13 +36,6 @@ class LocalStorage(Model):
 
 
 class InstanceTemplate(Model):
-    UNTRACKED: ClassVar[tuple[str, ...]] = (
-        "instance_requirements",
-        "storage_configuration",
-        "capacity_reservations",
-        "local_storage_configuration",
-    )
-
     ec2_instance_profile_arn: str = arg("The instances' profile.")
     capacity_option_type: Literal["ON_DEMAND", "SPOT"] = arg(
         "How the instances are paid for.", default="ON_DEMAND", requires_replace=True
@@ -51,10 +44,14 @@ class InstanceTemplate(Model):
     monitoring: Literal["BASIC", "DETAILED"] = arg("How often CloudWatch gets their metrics.", computed=True)
     instance_metadata_tags_propagation: bool = arg("Show an instance's tags in its metadata.", default=False)
     network_configuration: Network = block("Where they run.", as_list=True)
-    instance_requirements: Requirements | None = block("Which types ECS may choose.", as_list=True)
-    storage_configuration: Storage | None = block("The root volume. Batch cannot unset it.", as_list=True)
-    capacity_reservations: Reservations | None = block("Reserved capacity. Batch cannot unset it.", as_list=True)
-    local_storage_configuration: LocalStorage | None = block("Instance store volumes.", as_list=True)
+    instance_requirements: Requirements | None = block("Which types ECS may choose.", computed=True, as_list=True)
+    storage_configuration: Storage | None = block(
+        "The root volume. Batch cannot unset it.", computed=True, as_list=True
+    )
+    capacity_reservations: Reservations | None = block(
+        "Reserved capacity. Batch cannot unset it.", computed=True, as_list=True
+    )
+    local_storage_configuration: LocalStorage | None = block("Instance store volumes.", computed=True, as_list=True)
 
 
 class Optimization(Model):
@@ -64,9 +61,9 @@ class Optimization(Model):
 
 
 class ManagedInstances(Model):
-    UNTRACKED: ClassVar[tuple[str, ...]] = ("infrastructure_optimization",)
-
     infrastructure_role_arn: str = arg("The role as which ECS manages the instances.")
     propagate_tags: Literal["CAPACITY_PROVIDER", "NONE"] = arg("Whose tags the instances get.", default="NONE")
     instance_launch_template: InstanceTemplate = block("What the instances are like.", as_list=True)
-    infrastructure_optimization: Optimization | None = block("Scaling in. Batch cannot unset it.", as_list=True)
+    infrastructure_optimization: Optimization | None = block(
+        "Scaling in. Batch cannot unset it.", computed=True, as_list=True
+    )

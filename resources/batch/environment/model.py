@@ -19,13 +19,13 @@ class AccessEntry(Model):
 
 
 class Eks(Model):
-    UNTRACKED: ClassVar[tuple[str, ...]] = ("access_entry",)
-
     eks_cluster_arn: str = arg("The EKS cluster's ARN.", requires_replace=True)
     kubernetes_namespace: str = arg(
         "The namespace that Batch runs pods in.", requires_replace=True, validator=check_namespace
     )
-    access_entry: AccessEntry | None = block("Whether Batch keeps an EKS access entry for itself.", as_list=True)
+    access_entry: AccessEntry | None = block(
+        "Whether Batch keeps an EKS access entry for itself.", computed=True, as_list=True
+    )
 
 
 class Ecs(Model):
@@ -60,7 +60,6 @@ class Environment(AwsModel, docs={"id": "The environment's name."}):
         "compute_environment_name": None,
         "compute_environment_name_prefix": None,
     }
-    UNTRACKED: ClassVar[tuple[str, ...]] = ("update_policy", "ecs_settings")
 
     name: str = arg(
         "The environment's name. Default: a generated one.", computed=True, requires_replace=True, validator=NAME
@@ -103,10 +102,11 @@ class Environment(AwsModel, docs={"id": "The environment's name."}):
         "The compute of the environment. `MANAGED` needs it, and `UNMANAGED` takes none.", as_list=True
     )
     eks_configuration: Eks | None = block("Runs jobs on an EKS cluster.", as_list=True)
-    ecs_settings: Ecs | None = block("Settings of the ECS cluster behind it.", as_list=True)
+    ecs_settings: Ecs | None = block("Settings of the ECS cluster behind it.", computed=True, as_list=True)
     update_policy: UpdatePolicy | None = block(
         "What an infrastructure update of `EC2` or `SPOT` does to running jobs. Without it, such an update fails "
         "while jobs run. Removing it restores Batch's defaults.",
+        computed=True,
         as_list=True,
     )
     arn: str = output("The environment's ARN.", use_state_for_unknown=True)

@@ -4,7 +4,6 @@ from resources.batch.environment import changes
 from resources.batch.environment.compute import ORDERED, Compute, TemplateReference
 from resources.batch.environment.managed import FIXED, ManagedInstances
 from resources.batch.environment.model import Environment
-from resources.common import untracked
 from resources.common.aws.mapping import Json, camel, from_api, to_api
 from tfplugin import clone, differs
 
@@ -76,13 +75,12 @@ def as_answered(state: Environment, found: Json) -> Environment:
     return live
 
 
-def assign(state: Environment, found: Json, *, importing: bool = False) -> None:
+def assign(state: Environment, found: Json) -> None:
     """Take the service's values, but not those that it owns while the configuration leaves them unset."""
     stored = clone(state)
     state.compute_resources = None
     from_api(state, found, skip=() if found.get("type") == "MANAGED" else ("compute_resources",))
     state.id, state.name_prefix = state.name, stored.name_prefix
-    untracked.conceal(state, None if importing else stored)
     if not state.is_ec2:  # Batch ignores it
         state.update_policy = stored.update_policy
     if state.compute_resources:

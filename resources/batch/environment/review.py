@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from resources.batch.environment import changes, drain
 from resources.batch.environment.compute import ORDERED, Compute
 from resources.batch.environment.model import Environment, UpdatePolicy
-from resources.common import untracked
 from resources.common.aws.mapping import Json
-from tfplugin import Operation, known
+from resources.common.dropped_settings import warn_of_dropped, warn_of_unsupported
+from tfplugin import Operation, known, omitted_blocks
 
 _NEVER_UNSET = ("storage_configuration", "capacity_reservations", "infrastructure_optimization")
 
@@ -29,14 +29,14 @@ def idle_policy(ctx: Operation, new: Environment) -> None:
 
 def replacement(ctx: Operation, old: Environment, written: Environment, live: Environment, found: Json) -> None:
     """The settings that the new environment lacks, of those that the plan does not show."""
-    successor, unseen = f"The compute environment that replaces {old.name}", untracked.omitted(live, old)
+    successor, unseen = f"The compute environment that replaces {old.name}", omitted_blocks(live, old)
     if found.get("context"):
-        untracked.warn_of_unserved(ctx, successor, "context")
-    names = [path for path in untracked.omitted(live, written) if path in unseen]
+        warn_of_unsupported(ctx, successor, "context")
+    names = [path for path in omitted_blocks(live, written) if path in unseen]
     held, wanted = live.compute_resources, written.compute_resources
     if held and wanted:
         names += [f"compute_resources.{name}" for name in _chosen_earlier(held, wanted)]
-    untracked.warn_of_dropped(ctx, successor, names)
+    warn_of_dropped(ctx, successor, names)
 
 
 def assumptions(ctx: Operation, old: Environment, new: Environment) -> None:
@@ -50,7 +50,7 @@ def assumptions(ctx: Operation, old: Environment, new: Environment) -> None:
 
 def leftovers(ctx: Operation, old: Environment, new: Environment, live: Environment) -> None:
     """Removed blocks that take more with them than the plan shows, or less."""
-    gone = [path.rpartition(".")[2] for path in untracked.omitted(old, new)]
+    gone = [path.rpartition(".")[2] for path in omitted_blocks(old, new)]
     if kept := [name for name in gone if name in _NEVER_UNSET]:
         detail = "Batch has no value that unsets it. Set the one that you want, or apply with -replace."
         ctx.warn(f"The compute environment {old.name} keeps its {' and '.join(kept)}.", detail)
@@ -59,8 +59,8 @@ def leftovers(ctx: Operation, old: Environment, new: Environment, live: Environm
         detail = 'To go back to Batch\'s image, keep an ec2_configuration block with image_id_override = "".'
         ctx.warn(f"The compute environment {old.name} keeps its custom image.", detail)
     if after and not after.launch_template:
-        unseen = [path for path in untracked.omitted(live, old) if path.endswith("overrides")]
-        untracked.warn_of_dropped(ctx, f"The compute environment {old.name}", unseen)
+        unseen = [path for path in omitted_blocks(live, old) if path.endswith("overrides")]
+        warn_of_dropped(ctx, f"The compute environment {old.name}", unseen)
 
 
 def instances(ctx: Operation, old: Environment, new: Environment, written: Environment) -> None:
@@ -74,7 +74,7 @@ def instances(ctx: Operation, old: Environment, new: Environment, written: Envir
     if names:
         summary = f"Batch {'will' if sure else 'may'} replace the instances of the compute environment {old.name}"
         fate, cause = _fate_of_jobs(new, written), f"That follows from {', '.join(names)}."
-        if "update_policy" in untracked.omitted(new, written):
+        if "update_policy" in omitted_blocks(new, written):
             cause += " Batch holds an update policy that the configuration does not have: add a block to change it."
         ctx.warn(f"{summary}, {fate}.", cause)
 

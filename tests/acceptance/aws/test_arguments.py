@@ -197,7 +197,7 @@ def test_the_account_is_asked_once(look, cloud):
 
 
 @pytest.mark.parametrize(
-    ("message", "cure"),
+    ("message", "hint"),
     [
         ("Forbidden", "it ends with the stage"),
         ("Missing Authentication Token", "it ends with the stage"),

@@ -293,7 +293,7 @@ FAILURES = [
 ]
 
 
-@pytest.mark.parametrize(("variables", "source", "cure"), FAILURES)
+@pytest.mark.parametrize(("variables", "source", "hint"), FAILURES)
 def test_a_failure_names_its_source_and_no_secret(shell, variables, source, hint):
     shell.file("file", "wrong-secret-in-a-file")
     shell.set(**ARM | {name: value and value.replace("LOGIN", shell.fake.login) for name, value in variables.items()})

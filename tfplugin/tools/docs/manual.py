@@ -4,7 +4,8 @@ import inspect
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, NotRequired, TypedDict
 
-from tfplugin.handlers.kinds import action_shape, handler_shape
+from tfplugin.handlers.action import action_shape
+from tfplugin.handlers.handler import handler_shape
 from tfplugin.handlers.provider import Provider, resolve
 from tfplugin.schema.shape import Shape
 

@@ -28,11 +28,11 @@ class _Example:
         if not self.path.is_file():
             raise Incomplete(f"{stem} has no example: write {self.path}.")
         self.text = self.path.read_text()
-        self._link = os.path.relpath(self.path, (folder / stem).parent)
+        self._connection = os.path.relpath(self.path, (folder / stem).parent)
 
     def section(self) -> list[str]:
         quoted = f"```terraform\n{self.text.rstrip()}\n```"
-        return ["## Example Usage", quoted, f"The tests apply [this file]({self._link})."]
+        return ["## Example Usage", quoted, f"The tests apply [this file]({self._connection})."]
 
     def label(self, entry: Entry) -> str:
         found = re.search(rf'^{entry.kind.keyword} "{entry.name}" "([\w-]+)"', self.text, re.MULTILINE)

@@ -1,6 +1,6 @@
-"""Warns of an object that a killed provider may have created, when another of the same name is about to be.
+"""Warns that a create may make a duplicate, because an earlier create of the same name was killed.
 
-A create keeps a note in the CLI's data folder while it runs. A note whose process has ended is a killed create's.
+Each create keeps a note in the CLI's data folder while it runs. If a note's process has ended, that create was killed.
 """
 
 import contextlib
@@ -14,23 +14,24 @@ from tfplugin.handlers.note_store import NoteStore
 
 @contextlib.contextmanager
 def noting_create(ctx: Context[Any], type_name: str, name: str | None) -> Iterator[None]:
-    """`name` is what `Resource.repeatable_name` returns."""
+    """Wrap a create. `name` is what `Resource.non_unique_name` returns."""
     if name is None:
         yield
         return
-    folder = NoteStore(f"{type_name}-creates")
-    for token, note in folder.read_all().items():
+    notes = NoteStore(f"{type_name}-creates")
+    for token, note in notes.read_all().items():
         if note["name"] == name and not _is_running(note["pid"]):
-            folder.remove(token)
+            notes.remove(token)
             ctx.warn(
                 f'An earlier apply was killed while it created the {type_name} "{name}", which may be in no state.',
                 "This apply creates another. Look for the first with `terraform query`, and import or delete it.",
+                code="possible_duplicate",
             )
-    folder.put(ctx.idempotency_token, {"name": name, "pid": os.getpid()})
+    notes.put(ctx.idempotency_token, {"name": name, "pid": os.getpid()})
     try:
         yield
     finally:
-        folder.remove(ctx.idempotency_token)
+        notes.remove(ctx.idempotency_token)
 
 
 def _is_running(pid: int) -> bool:
