@@ -1,10 +1,10 @@
-"""The only package that imports an SDK, and only when a handler first needs it."""
+"""API clients for the clouds and Kubernetes. Only this package imports an SDK, and only when a handler first calls."""
 
 import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from resources.clients.tidy import tidy_environment
+from resources.clients.environment import clean_environment
 from resources.settings import NoSettings, Settings
 from tfplugin import Model, convert
 
@@ -12,23 +12,24 @@ T = TypeVar("T")
 
 
 class Clients:
-    """What a configured provider shares among its handlers. Making one contacts nothing.
+    """The provider's settings and its shared API clients, which every handler receives.
 
-    Reading a setting that is not known yet raises UnknownValue, which the framework handles.
+    Creating it sends no request. Reading a setting that is not known until the apply raises UnknownValueError,
+    which the framework handles.
     """
 
     def __init__(self, config: Model) -> None:
-        tidy_environment()
+        clean_environment()
         self.settings = convert(config, Settings)
         self.has_block = not isinstance(config, NoSettings)
         """False under the name `iterative`, whose provider block takes no arguments."""
-        self._made: dict[object, Any] = {}
+        self._instances: dict[object, Any] = {}
         self._lock = threading.RLock()
 
-    def get(self, make: Callable[["Clients"], T]) -> T:
-        """The one `make(self)` of this provider. `make` must not wait for a service."""
+    def get(self, factory: Callable[["Clients"], T]) -> T:
+        """Return `factory(self)`, calling it once for each provider. It runs under a lock, so it must not block."""
         with self._lock:
-            if make not in self._made:
-                self._made[make] = make(self)
-            made: T = self._made[make]
-            return made
+            if factory not in self._instances:
+                self._instances[factory] = factory(self)
+            instance: T = self._instances[factory]
+            return instance

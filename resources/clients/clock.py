@@ -1,13 +1,13 @@
-"""Recognising the errors that a wrong clock on this machine causes."""
+"""Hints for the errors that a wrong clock on this machine causes."""
 
 import time
 
 TOLERANCE_SECONDS = 240
-"""AWS, Entra and Google refuse a signature that is five minutes off. The margin allows for a slow answer."""
+"""AWS, Entra and Google reject a signature that is five minutes off. The margin allows for a slow response."""
 
 
-def skew(date: str | None) -> str:
-    """What to tell the user if an answer's `Date` header is far from this machine's time. Otherwise empty."""
+def skew_hint(date: str | None) -> str:
+    """Return a hint if a response's `Date` header is far from this machine's time, and otherwise ""."""
     from email.utils import mktime_tz, parsedate_tz
 
     try:
@@ -20,8 +20,8 @@ def skew(date: str | None) -> str:
     return f"This machine's clock is {difference} the service's. Correct the clock, and run the command again."
 
 
-def certificate_dates(reason: object) -> str:
-    """What to tell the user if OpenSSL has refused a certificate for its dates. Otherwise empty."""
+def certificate_date_hint(reason: object) -> str:
+    """Return a hint if OpenSSL rejected a certificate as expired or not yet valid, and otherwise ""."""
     if not any(words in str(reason) for words in ("certificate is not yet valid", "certificate has expired")):
         return ""
     now = time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime())

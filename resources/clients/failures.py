@@ -1,4 +1,4 @@
-"""A failed call, as the kind of exception that tells the framework what it may do about it."""
+"""Builds the error for a failed API call. The error's class tells the framework whether it may retry."""
 
 import time
 
@@ -7,35 +7,39 @@ from tfplugin import ApiError, OutcomeUnknownError, RetryableError, ThrottlingEr
 NO_ANSWER = "Check the address, and any proxy or sign-in page on the way."
 
 
-def kind_of(status: int) -> type[ApiError]:
+def error_class_for(status: int) -> type[ApiError]:
+    """Return the error class for an HTTP status."""
     return ThrottlingError if status == 429 else OutcomeUnknownError if status >= 500 or status == 408 else ApiError
 
 
-def failed(
-    kind: type[ApiError],
+def api_error(
+    error_class: type[ApiError],
     operation: str,
-    code: str,
     message: str,
-    status: int = 0,
     hint: str = "",
-    wait: str | None = None,
+    *,
+    code: str = "",
+    api_code: str = "",
+    status: int = 0,
+    retry_after: str | None = None,
 ) -> ApiError:
-    """`operation` starts the summary: "Listing the runners". `wait` is the header Retry-After."""
-    name = code or (f"HTTP {status}" if status else "")
-    summary = f"{operation} failed: {message or 'no reason given'}{f' ({name})' if name else ''}"
-    return waiting(kind(summary, hint, api_code=code, api_message=message, status=status), wait)
+    """Return an error whose summary is "OPERATION failed: MESSAGE (API_CODE)".
+
+    `operation` reads like "Listing the runners". `retry_after` is the response's Retry-After header.
+    """
+    label = api_code or (f"HTTP {status}" if status else "")
+    summary = f"{operation} failed: {message or 'no reason given'}{f' ({label})' if label else ''}"
+    error = error_class(summary, hint, code=code, api_code=api_code, api_message=message, status=status)
+    return waiting(error, retry_after)
 
 
-def not_an_answer(operation: str, status: int) -> ApiError:
-    """For a page, or nothing, where the service's document should be."""
-    return failed(OutcomeUnknownError, operation, "", "the answer is not the service's", status, NO_ANSWER)
-
-
-def too_many(operation: str, wait: str | None) -> ApiError:
-    return failed(ThrottlingError, operation, "", "too many requests", 429, wait=wait)
+def invalid_response_error(operation: str, status: int) -> ApiError:
+    """Return the error for a response that has a web page, or nothing, in place of the service's document."""
+    return api_error(OutcomeUnknownError, operation, "the response is not from the service", NO_ANSWER, status=status)
 
 
 def waiting(error: ApiError, wait: str | None) -> ApiError:
+    """Set a retryable error's delay from a Retry-After header, which holds seconds or a date. Return the error."""
     if wait and isinstance(error, RetryableError):
         from email.utils import mktime_tz, parsedate_tz
 

@@ -1,4 +1,4 @@
-"""Plain HTTP calls, with failures turned into Problems that quote no header and no query."""
+"""A JSON client for REST APIs. Its errors never quote a header or a query string, which may hold secrets."""
 
 import json
 from collections.abc import Callable, Mapping
@@ -7,7 +7,7 @@ from urllib.parse import urljoin, urlsplit
 
 from resources import __version__
 from resources.clients import Clients, clock, trust
-from resources.clients.failures import failed, kind_of, not_an_answer
+from resources.clients.failures import api_error, error_class_for, invalid_response_error
 from tfplugin import ApiError, BeforeSend, OutcomeUnknownError, RetryableError, log
 
 if TYPE_CHECKING:
@@ -15,15 +15,18 @@ if TYPE_CHECKING:
 
 CONNECT_SECONDS, READ_SECONDS, REDIRECTS = 10, 30, 3
 
-_CURES = {
-    "SSLError": trust.CURE,
+_HINTS = {
+    "SSLError": trust.HINT,
     "ProxyError": "Check HTTPS_PROXY and NO_PROXY.",
     "InvalidHeader": "A token holds a line break or another character that HTTP does not allow.",
     "UnicodeEncodeError": "A token holds a character that HTTP does not allow.",
 }
+"""Keyed by the class name of the exception that requests raises."""
 
 
 class Reply(NamedTuple):
+    """An HTTP response, with the description of the operation that requested it."""
+
     operation: str
     status: int
     headers: Mapping[str, str]
@@ -32,45 +35,51 @@ class Reply(NamedTuple):
 
     @property
     def json(self) -> Any:
-        """The body as a document. An empty body is an empty object."""
+        """The body, parsed as JSON. An empty body gives an empty object."""
         try:
             return json.loads(self.text or "{}")
         except (ValueError, RecursionError):
-            raise not_an_answer(self.operation, self.status) from None
+            raise invalid_response_error(self.operation, self.status) from None
 
     def document(self) -> dict[str, Any]:
-        """The body, which must be an object with something in it."""
+        """Return the body, which must be a JSON object that is not empty."""
         if not isinstance(found := self.json, dict) or not found:
-            raise not_an_answer(self.operation, self.status)
+            raise invalid_response_error(self.operation, self.status)
         return found
 
     def error(self, code: str, message: str, hint: str = "", kind: type[ApiError] | None = None) -> ApiError:
-        """The exception for this status."""
-        said, wait = " ".join(message.split())[:1000], self.headers.get("Retry-After")
-        if self.status == 401:  # a token that was made here, or kept for too long
-            hint = f"{clock.skew(self.headers.get('Date'))} {hint}".strip()
-        return failed(kind or kind_of(self.status), self.operation, code, said, self.status, hint, wait)
+        """Return the error for this response. `code` and `message` are the service's; `kind` overrides the class."""
+        if self.status == 401:  # a wrong clock makes tokens look expired or not yet valid
+            hint = f"{clock.skew_hint(self.headers.get('Date'))} {hint}".strip()
+        return api_error(
+            kind or error_class_for(self.status),
+            self.operation,
+            " ".join(message.split())[:1000],
+            hint,
+            api_code=code,
+            status=self.status,
+            retry_after=self.headers.get("Retry-After"),
+        )
 
 
 def plain_error(reply: Reply) -> ApiError:
-    """Reads the `message` or `error` of a JSON body. Any other body is left out: it could be a whole page."""
+    """Return an error with the `message` or `error` of a JSON body. Any other body is omitted: it may be a web page."""
     try:
         body = reply.json
     except ApiError:
         body = None
-    said = body.get("message") or body.get("error_description") or body.get("error") if isinstance(body, dict) else ""
-    return reply.error("", str(said or ""))
+    text = body.get("message") or body.get("error_description") or body.get("error") if isinstance(body, dict) else ""
+    return reply.error("", str(text or ""))
 
 
 class Http:
-    """One pool of connections. Get it with `clients.get(Http)`. It makes one try, for `ctx.send`."""
+    """The provider's connection pool, from `clients.get(Http)`. It never retries: call it inside `ctx.send`."""
 
     def __init__(self, _: Clients) -> None:
-        import requests
+        from resources.clients.requests_session import RequestsSession
 
-        self.session = requests.Session()
+        self.session = RequestsSession()
         self.session.headers["User-Agent"] = f"muster/{__version__}"
-        self.session.auth = lambda request: request  # or ~/.netrc would replace the Authorization header
 
     def call(
         self,
@@ -85,8 +94,8 @@ class Http:
     ) -> Reply:
         """Send `body` as JSON, and raise `error(reply)` for any status but 2xx.
 
-        `operation` starts the message of a failure: "Listing the runners". A GET follows redirects
-        within its origin, and no further, since its headers hold credentials.
+        `operation` starts an error's summary, as in "Listing the runners". A GET follows redirects only within its
+        origin, because its headers hold credentials.
         """
         log.debug("%s", operation)
         answer = self._send(operation, method, url, headers, query, body)
@@ -111,8 +120,6 @@ class Http:
         query: Mapping[str, str] | None,
         body: Any,
     ) -> "requests.Response":
-        from requests.exceptions import SSLError
-
         try:
             return self.session.request(
                 method,
@@ -122,69 +129,74 @@ class Http:
                 json=body,
                 timeout=(CONNECT_SECONDS, READ_SECONDS),
                 allow_redirects=False,
-                verify=trust.authorities(),
             )
-        except (OSError, ValueError) as failure:  # its text quotes the query, or a header
-            code, (cause, reason) = type(failure).__name__, first_cause(failure)
-            if isinstance(failure, ValueError):
-                raise failed(ApiError, operation, code, "the request is malformed", hint=_CURES.get(code, "")) from None
-            untrusted = isinstance(failure, SSLError) and hasattr(cause, "verify_code")
-            if type(failure) is OSError:  # no such REQUESTS_CA_BUNDLE
-                raise failed(ApiError, operation, code, str(failure)) from None
-            message = f"no answer from {urlsplit(url).hostname}: {reason}"
-            kind = (
-                ApiError
-                if untrusted
-                else RetryableError
-                if isinstance(cause, ConnectionRefusedError)
-                else OutcomeUnknownError
-            )
-            fix = clock.certificate_dates(cause) or _CURES.get(code, "")
-            raise failed(kind, operation, code, message, hint=fix) from None
+        except (OSError, ValueError) as failure:  # its text would quote the query string or a header
+            raise _transport_error(operation, url, failure) from None
 
 
-class Caller(Protocol):
-    """Who has signed in."""
+def _transport_error(operation: str, url: str, failure: OSError | ValueError) -> ApiError:
+    """Return the error for a request that got no response."""
+    name, (cause, reason) = type(failure).__name__, root_cause(failure)
+    hint = clock.certificate_date_hint(cause) or _HINTS.get(name, "")
+    if isinstance(failure, ValueError):
+        return api_error(ApiError, operation, "the request is malformed", hint, code="malformed_request", api_code=name)
+    if type(failure) is OSError:  # REQUESTS_CA_BUNDLE names no file
+        return api_error(ApiError, operation, str(failure), code="invalid_ca_bundle", api_code=name)
+    message = f"no response from {urlsplit(url).hostname}: {reason}"
+    if hasattr(cause, "verify_code"):
+        return api_error(ApiError, operation, message, hint, code="untrusted_certificate", api_code=name)
+    error_class = RetryableError if isinstance(cause, ConnectionRefusedError) else OutcomeUnknownError
+    return api_error(error_class, operation, message, hint, api_code=name)
+
+
+class Authenticator(Protocol):
+    """Supplies the authentication headers for `call_authenticated`."""
 
     @property
-    def who(self) -> str: ...
+    def source_name(self) -> str:
+        """The source of the credentials, for messages."""
 
-    def headers(self) -> Mapping[str, str]: ...
+    def headers(self) -> Mapping[str, str]:
+        """Return the headers for a request, signing in first if that is needed."""
 
-    def forget(self) -> None: ...
+    def invalidate(self) -> None:
+        """Drop the cached token."""
 
-    def is_refused(self, error: ApiError) -> bool: ...
+    def is_denied(self, error: ApiError) -> bool:
+        """Return whether the error may come from having signed in as the wrong identity."""
 
 
-def call_as(caller: Caller, sending: BeforeSend, call: Callable[..., Reply], *, again: bool = True) -> Reply:
-    """`call` takes `headers`. A token that is not accepted is renewed once, and a refusal says who signed in."""
-    headers = caller.headers()
-    sending()
+def call_authenticated(
+    auth: Authenticator, before_send: BeforeSend, call: Callable[..., Reply], *, renew: bool = True
+) -> Reply:
+    """Run `call(headers=...)`. Renew a rejected token once, and name the credentials' source if access is denied."""
+    headers = auth.headers()
+    before_send()
     try:
         return call(headers=headers)
     except ApiError as error:
         if error.status == 401:
-            caller.forget()
-            if again:
-                return call_as(caller, sending, call, again=False)
-        if caller.is_refused(error):
-            error.detail = f"{error.detail} muster signed in with {caller.who}.".strip()
+            auth.invalidate()
+            if renew:
+                return call_authenticated(auth, before_send, call, renew=False)
+        if auth.is_denied(error):
+            error.detail = f"{error.detail} muster signed in with {auth.source_name}.".strip()
         raise
 
 
 def same_origin(one: str, other: str) -> bool:
-    """Whether credentials that are meant for the first address may go to the second."""
+    """Return whether two URLs have one scheme, host and port, so that credentials for one may go to the other."""
     return _origin(one) == _origin(other)
 
 
 def _origin(url: str) -> tuple[str, str]:
-    """Some of Azure's links spell out the default port."""
+    """Return the scheme and the host without a default port, which some of Azure's links spell out."""
     scheme, host = urlsplit(url.lower())[:2]
     return scheme, host.removesuffix(":443" if scheme == "https" else ":80")
 
 
-def first_cause(error: BaseException) -> tuple[BaseException, str]:
-    """With a reason that quotes nothing of the request."""
+def root_cause(error: BaseException) -> tuple[BaseException, str]:
+    """Return the innermost exception, and a reason that quotes nothing of the request."""
     while cause := error.__cause__ or error.__context__:
         error = cause
     return error, getattr(error, "strerror", None) or type(error).__name__

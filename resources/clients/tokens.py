@@ -1,4 +1,4 @@
-"""What signing in to Azure and to Google Cloud share: the SDK's connection, and its failures in words."""
+"""The HTTP session through which azure-identity and google-auth request tokens. Importing this loads requests."""
 
 import contextlib
 import json
@@ -9,79 +9,81 @@ from urllib.parse import parse_qsl, urlsplit
 import requests
 
 from resources.clients import clock, trust
-from resources.clients.failures import NO_ANSWER, failed, too_many
-from resources.clients.http import first_cause
-from tfplugin import ApiError, CredentialsError, RetryableError, mask, register_secret
+from resources.clients.failures import NO_ANSWER, api_error
+from resources.clients.http import root_cause
+from resources.clients.requests_session import RequestsSession
+from tfplugin import ApiError, CredentialsError, RetryableError, ThrottlingError, mask, register_secret
 
-_SECRETS = {
+_SECRET_FIELDS = {
     *("access_token", "assertion", "client_assertion", "client_secret", "id_token", "password", "refresh_token"),
     *("subject_token", "accessToken", "oidcToken", "SecretAccessKey", "Token", "value"),
 }
-_UNTIMELY = r"AADSTS700024|reasonable timeframe|Signature (expired|not yet current)"
-"""How Entra, Google and Google's federation from AWS refuse an assertion for its times."""
+_BAD_TIMESTAMP = r"AADSTS700024|reasonable timeframe|Signature (expired|not yet current)"
+"""How Entra, Google and Google's federation from AWS reject an assertion whose timestamps are out of range."""
 
 
-class TokenSession(requests.Session):
-    """For an SDK's requests for tokens. It masks the secrets that pass, and keeps what the SDK's errors drop."""
+class TokenSession(RequestsSession):
+    """Masks the secrets in token requests, and keeps the last response or exception, which the SDKs' errors drop."""
 
     def __init__(self) -> None:
         super().__init__()
-        self.auth = lambda request: request  # or ~/.netrc would replace the Authorization header
-        self.answer: requests.Response | None = None
+        self.last_response: requests.Response | None = None
         self._host = ""
-        self._failure: BaseException | None = None
+        self._exception: BaseException | None = None
 
-    def forget(self) -> None:
-        self.answer = self._failure = None
+    def reset(self) -> None:
+        """Forget the last request."""
+        self.last_response = self._exception = None
 
     def send(self, request: requests.PreparedRequest, **options: Any) -> requests.Response:
-        self.answer, self._failure, self._host = None, None, urlsplit(str(request.url)).hostname or ""
+        self.reset()
+        self._host = urlsplit(str(request.url)).hostname or ""
         register_secret(str(request.headers.get("Authorization", "")).partition(" ")[2])
         body = request.body.decode(errors="replace") if isinstance(request.body, bytes) else str(request.body or "")
-        register_secret([value for name, value in parse_qsl(body) if name in _SECRETS])
-        options["verify"] = trust.authorities()
+        register_secret([value for name, value in parse_qsl(body) if name in _SECRET_FIELDS])
         try:
-            answer = super().send(request, **options)
-            content = answer.content
-        except OSError as failure:
-            self._failure = failure
+            response = super().send(request, **options)
+            content = response.content
+        except OSError as exception:
+            self._exception = exception
             raise
         with contextlib.suppress(ValueError, AttributeError):
-            register_secret([value for name, value in json.loads(content).items() if name in _SECRETS])
-        self.answer = answer
-        return answer
+            register_secret([value for name, value in json.loads(content).items() if name in _SECRET_FIELDS])
+        self.last_response = response
+        return response
 
-    def trouble(self, operation: str) -> ApiError | None:
-        """What went wrong with the last request, unless the server itself judged the credentials."""
-        if cause := self._failure:
-            if not isinstance(cause, requests.RequestException):  # no such REQUESTS_CA_BUNDLE
-                return failed(CredentialsError, operation, "", str(cause), hint=trust.CURE)
-            cause, reason = first_cause(cause)
+    def last_error(self, operation: str) -> ApiError | None:
+        """Return the error for the last request if the network, the server's health or the clock made it fail.
+
+        Return None if it succeeded, or if the server rejected the credentials themselves.
+        """
+        host = self._host
+        if cause := self._exception:
+            if not isinstance(cause, requests.RequestException):  # REQUESTS_CA_BUNDLE names no file
+                return api_error(CredentialsError, operation, str(cause), trust.HINT, code="invalid_ca_bundle")
+            cause, reason = root_cause(cause)
             if hasattr(cause, "verify_code"):
-                fix = clock.certificate_dates(cause) or trust.CURE
-                return failed(ApiError, operation, "", f"{self._host} is not trusted: {reason}", hint=fix)
-            return failed(RetryableError, operation, "", f"no answer from {self._host}: {reason}", hint=NO_ANSWER)
-        if (answer := self.answer) is None:
+                message, hint = f"{host} is not trusted: {reason}", clock.certificate_date_hint(cause) or trust.HINT
+                return api_error(ApiError, operation, message, hint, code="untrusted_certificate")
+            return api_error(RetryableError, operation, f"no response from {host}: {reason}", NO_ANSWER)
+        if (response := self.last_response) is None:
             return None
-        status, wait = answer.status_code, answer.headers.get("Retry-After")
+        status, delay = response.status_code, response.headers.get("Retry-After")
         if status == 429:
-            return too_many(operation, wait)
+            return api_error(ThrottlingError, operation, "too many requests", status=status, retry_after=delay)
         if status >= 500 or status == 408:
-            return failed(
-                RetryableError, operation, "", f"{self._host} is not available", status, "Try again later.", wait
-            )
-        if (
-            status in (400, 401)
-            and re.search(_UNTIMELY, answer.text)
-            and (skew := clock.skew(answer.headers.get("Date")))
-        ):
-            return failed(CredentialsError, operation, "", f"{self._host} refuses the time of the request. {skew}")
-        if status < 300 and re.match(r"\s*(<|(\{\s*\})?\s*$)", answer.text):
-            return failed(RetryableError, operation, "", f"the answer of {self._host} is no token", hint=NO_ANSWER)
+            message = f"{host} is not available"
+            return api_error(RetryableError, operation, message, "Try again later.", status=status, retry_after=delay)
+        is_bad_timestamp = status in (400, 401) and re.search(_BAD_TIMESTAMP, response.text)
+        if is_bad_timestamp and (skew := clock.skew_hint(response.headers.get("Date"))):
+            message = f"{host} rejected the time of the request. {skew}"
+            return api_error(CredentialsError, operation, message, code="clock_skew")
+        if status < 300 and re.match(r"\s*(<|(\{\s*\})?\s*$)", response.text):
+            return api_error(RetryableError, operation, f"the response of {host} holds no token", NO_ANSWER)
         return None
 
 
-def words(said: object) -> str:
-    """What an SDK or a program said, on one line. It is masked first, since a secret that is cut is not known."""
-    text = " ".join(re.sub(r"\beyJ[-\w.]{16,}|\bya29\.[-\w.]+", "(sensitive)", mask(str(said))).split())
+def one_line(output: object) -> str:
+    """Return an SDK's or a program's message as one short line. It is masked before it is cut, or a part could show."""
+    text = " ".join(re.sub(r"\beyJ[-\w.]{16,}|\bya29\.[-\w.]+", "(sensitive)", mask(str(output))).split())
     return text if len(text) < 900 else f"{text[:400]} ... {text[-400:]}"

@@ -1,13 +1,17 @@
-"""Which authorities may vouch for a server that has none named for it."""
+"""The certificate authorities (CAs) to trust for a server that has none configured."""
 
 import atexit
 import contextlib
 import functools
 import os
+from typing import TYPE_CHECKING
 
 from tfplugin import private_folder
 
-CURE = "If a private authority signed its certificate, name its file in SSL_CERT_FILE (or REQUESTS_CA_BUNDLE, if set)."
+if TYPE_CHECKING:
+    import ssl
+
+HINT = "If a private authority signed its certificate, name its file in SSL_CERT_FILE (or REQUESTS_CA_BUNDLE, if set)."
 
 _VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "CURL_CA_BUNDLE")
 _SYSTEM = (
@@ -19,23 +23,33 @@ _SYSTEM = (
 _BEGIN, _END = b"-----BEGIN CERTIFICATE-----", b"-----END CERTIFICATE-----"
 
 
-def authorities() -> str:
-    """A PEM file for an SDK's `verify`. As in the clouds' CLIs, REQUESTS_CA_BUNDLE stands alone."""
-    from urllib3.util import ssl_
-
-    # Under Python 3.13 and later it refuses many a company's authority; Go does not.
-    vars(ssl_)["VERIFY_X509_STRICT"] = 0
-    return os.environ.get("REQUESTS_CA_BUNDLE", "").strip() or of_machine()
+def ca_bundle() -> str:
+    """Return the PEM file for an SDK's `verify`. As in the clouds' CLIs, REQUESTS_CA_BUNDLE replaces all other CAs."""
+    return os.environ.get("REQUESTS_CA_BUNDLE", "").strip() or system_ca_bundle()
 
 
-def of_machine() -> str:
-    """A PEM file of Mozilla's list, the system's, and those that the usual variables name."""
+def system_ca_bundle() -> str:
+    """Return a PEM file with Mozilla's CAs, the system's, and those that the usual variables name."""
     named = (path.strip() for name in _VARIABLES for path in os.environ.get(name, "").split(os.pathsep))
-    return _merged(tuple(filter(None, named)))
+    return _write_bundle(tuple(filter(None, named)))
+
+
+def new_tls_context() -> "ssl.SSLContext":
+    """Return a client context that has no CAs yet, and that verifies certificates by Go's rules.
+
+    From Python 3.13 the default contexts use strict X.509 checks, which reject many companies' CAs. Go accepts those,
+    and also accepts a CA that is not a root.
+    """
+    import ssl
+
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
+    context.hostname_checks_common_name = False
+    return context
 
 
 @functools.cache
-def _merged(named: tuple[str, ...]) -> str:
+def _write_bundle(named: tuple[str, ...]) -> str:
     import tempfile
     from pathlib import Path
 
@@ -49,5 +63,5 @@ def _merged(named: tuple[str, ...]) -> str:
     merged = tempfile.NamedTemporaryFile(suffix=".pem", dir=private_folder())  # noqa: SIM115
     merged.writelines(_BEGIN + body + _END + b"\n" for body in bodies)
     merged.flush()
-    atexit.register(merged.close)  # and until then it stays, even if two threads have each made one
+    atexit.register(merged.close)  # this also keeps the file alive if two threads have each written one
     return merged.name

@@ -1,4 +1,4 @@
-"""The provider blocks."""
+"""The models of the provider blocks, one for each of the three provider names."""
 
 from resources.settings.aws import DefaultTags, IgnoreTags, ParallelClusterSettings
 from resources.settings.kubernetes import KubernetesSettings
@@ -6,7 +6,7 @@ from tfplugin import Model, block
 
 
 class NoSettings(Model):
-    """Its block takes no arguments: each cloud's credentials come from the environment."""
+    """The provider block takes no arguments: each cloud's credentials come from the environment."""
 
 
 class Settings(ParallelClusterSettings):
@@ -17,7 +17,7 @@ class Settings(ParallelClusterSettings):
     """
 
     default_tags: DefaultTags | None = block(
-        "Tags for every Batch and EMR object, and for every new machine and runner."
+        "Tags to add to every Batch and EMR object, and to every new machine and runner."
     )
     ignore_tags: IgnoreTags | None = block("Tags of Batch and EMR objects that are never read, changed or removed.")
     kubernetes: KubernetesSettings | None = block("How to reach the Kubernetes cluster.")

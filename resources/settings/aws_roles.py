@@ -1,4 +1,4 @@
-"""The provider's blocks that assume an IAM role. They are spelt as in hashicorp/aws."""
+"""The provider's blocks that assume an IAM role. Their arguments are those of hashicorp/aws."""
 
 import json
 
@@ -13,7 +13,7 @@ _EXTERNAL_ID = matches(r"\s*([\w+=,.@:/-]{2,1224})?\s*", "2 to 1224 letters, dig
 
 def _duration(text: str) -> None:
     if text.strip() and not 900 <= seconds(text) <= 43200:
-        raise ProviderError(f"{text!r} is out of range.", 'Use from "15m" to "12h".')
+        raise ProviderError(f"{text!r} is out of range.", 'Use from "15m" to "12h".', code="out_of_range")
 
 
 def _policy(text: str) -> None:
@@ -22,7 +22,8 @@ def _policy(text: str) -> None:
     except (ValueError, RecursionError):
         is_object = False
     if not is_object:
-        raise ProviderError("It is not a JSON object.", "Use jsonencode({ Version = ..., Statement = [...] }).")
+        hint = "Use jsonencode({ Version = ..., Statement = [...] })."
+        raise ProviderError("It is not a JSON object.", hint, code="invalid_json")
 
 
 class RoleSession(Model):
@@ -31,21 +32,25 @@ class RoleSession(Model):
         "The session's name. Default: `muster-` and the time.", default=None, validator=_NAME
     )
     duration: str | None = arg(
-        "How long each set of keys lasts, from `15m` to `12h`. Default: `1h`. They are renewed.",
+        "How long each set of temporary keys is valid, from `15m` to `12h`. Default: `1h`. muster renews the keys.",
         default=None,
         validator=_duration,
     )
-    policy: str | None = arg("An IAM policy, as JSON, that narrows the session.", default=None, validator=_policy)
+    policy: str | None = arg(
+        "An IAM policy, as JSON, that restricts the session's permissions.", default=None, validator=_policy
+    )
     policy_arns: set[str] | None = arg(
-        "Managed policies that narrow the session.", default=None, validator=each(_POLICY)
+        "Managed policies that restrict the session's permissions.", default=None, validator=each(_POLICY)
     )
 
 
 class AssumeRole(RoleSession):
-    external_id: str | None = arg("The external id that the role demands.", default=None, validator=_EXTERNAL_ID)
-    source_identity: str | None = arg("Who is behind the session, for CloudTrail.", default=None, validator=_IDENTITY)
+    external_id: str | None = arg("The external id that the role requires.", default=None, validator=_EXTERNAL_ID)
+    source_identity: str | None = arg(
+        "The person or program behind the session, as CloudTrail records it.", default=None, validator=_IDENTITY
+    )
     tags: dict[str, str] | None = arg("Session tags.", default=None, validator=length(0, 50))
-    transitive_tag_keys: set[str] | None = arg("The session tags that pass on to later roles.", default=None)
+    transitive_tag_keys: set[str] | None = arg("The keys of the session tags that later roles inherit.", default=None)
 
 
 class WebIdentity(RoleSession):
@@ -55,5 +60,5 @@ class WebIdentity(RoleSession):
     )
 
     @config_validator
-    def one_token(self) -> None:
+    def validate_single_token(self) -> None:
         at_most_one(self, "web_identity_token", "web_identity_token_file")

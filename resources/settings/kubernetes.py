@@ -9,15 +9,17 @@ _HOST = matches(r"\s*(((?i:https?)://)?[^\s/?#@]+(/[^\s?#]*)?)?\s*", "an address
 
 def _pem(text: str) -> None:
     if text.strip() and "-----BEGIN " not in text:
-        raise ProviderError("It is not PEM text.", "Use file(PATH) for a file, or base64decode(...) for encoded data.")
+        hint = "Use file(PATH) for a file, or base64decode(...) for encoded data."
+        raise ProviderError("It is not PEM text.", hint, code="invalid_pem")
 
 
 def _proxy(text: str) -> None:
-    """Its message leaves out the text, which may hold a password."""
+    """Validate a proxy's URL. The error does not quote it, because it may hold a password."""
     if not re.fullmatch(r"(((?i:https?|socks5h?)://)?([^\s/?#]*@)?[^\s/?#@]+(/(?!/)[^\s@]*)?)?", text.strip()):
         raise ProviderError(
             "It is not a proxy's address.",
             "Write SCHEME://HOST:PORT, with http, https or socks5. Percent-encode any password in it.",
+            code="invalid_address",
         )
 
 
@@ -32,7 +34,8 @@ class ExecPlugin(Model):
 
 class KubernetesSettings(Model):
     config_path: str | None = arg(
-        "A kubeconfig file. Default: the files in `KUBECONFIG`, else `~/.kube/config`, else the pod's service account.",
+        "A kubeconfig file. Default: the files in `KUBECONFIG`, else the cluster of the `KUBE_*` variables, "
+        "else `~/.kube/config`, else the pod's service account.",
         default=None,
     )
     config_paths: list[str] | None = arg("Several kubeconfig files, merged as those in `KUBECONFIG` are.", default=None)
@@ -62,19 +65,20 @@ class KubernetesSettings(Model):
     exec: ExecPlugin | None = block("A program that prints credentials, such as `aws eks get-token`.", default=None)
 
     @config_validator
-    def whole_certificate(self) -> None:
+    def validate_client_certificate(self) -> None:
         both_or_neither(self, "client_certificate", "client_key")
 
     @config_validator
-    def one_source_of_tokens(self) -> None:
+    def validate_single_credential(self) -> None:
         at_most_one(self, "token", "exec", "username")
         at_most_one(self, "token", "exec", "password")
 
     @config_validator
-    def one_list_of_files(self) -> None:
+    def validate_config_paths(self) -> None:
         at_most_one(self, "config_path", "config_paths")
 
     @config_validator
-    def one_trust(self) -> None:
+    def validate_tls(self) -> None:
         if self.insecure and self.cluster_ca_certificate:
-            raise ProviderError("It cannot be true while cluster_ca_certificate is set.", "Remove one.", at="insecure")
+            summary = "It cannot be true while cluster_ca_certificate is set."
+            raise ProviderError(summary, "Remove one.", code="conflicting_arguments", at="insecure")

@@ -19,20 +19,22 @@ os.environ.update({env!r})
 from resources.clients import trust
 from resources.clients.aws import sdk
 from resources.clients.http import Http
-from resources.clients.kube.addresses import address
+from resources.clients.kube.addresses import parse_address
 from resources.clients.kube.transport import Transport
 from resources.clients.tokens import TokenSession
 url = {url!r}
 for call in (
     lambda: Http(None).call("Calling", "GET", url).status,
     lambda: TokenSession().get(url).status_code,
-    lambda: sdk.Web(trust.authorities(), 10, 10).send(sdk.Web.request("GET", url))[0],
-    lambda: Transport(address(url, "It"), None, dict(), "").send("Calling", "GET", "/", []).status,
+    lambda: sdk.Web(trust.ca_bundle(), 10, 10).send(sdk.Web.request("GET", url))[0],
+    lambda: Transport(parse_address(url, "It"), None, dict(), dict(), "").send("Calling", "GET", "/", []).status,
 ):
     try:
         print(call())
     except Exception as error:
         print("untrusted" if "verify failed" in str(error).lower() else repr(error))
+import ssl, urllib3.util
+assert urllib3.util.create_urllib3_context().verify_flags & ssl.VERIFY_X509_STRICT, "urllib3's default has changed"
 """
 
 
@@ -49,7 +51,7 @@ def server(public_dir):
 
     (public_dir / "authorities").mkdir()
     authority = issued("authority", signer, x509.BasicConstraints(True, None))
-    (public_dir / "authorities" / "ours.pem").write_bytes(b"\xef\xbb\xbf" + authority.replace(b"\n", b"\r\n"))
+    (public_dir / "authorities" / "private.pem").write_bytes(b"\xef\xbb\xbf" + authority.replace(b"\n", b"\r\n"))
     leaf = issued("server", own, x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(HOST))]))
     (public_dir / "pair").write_bytes(leaf + own.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()))
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -61,7 +63,7 @@ def server(public_dir):
 @pytest.mark.parametrize(
     ("env", "outcome"),
     [
-        ({"SSL_CERT_FILE": "authorities/ours.pem"}, "200"),
+        ({"SSL_CERT_FILE": "authorities/private.pem"}, "200"),
         ({"SSL_CERT_DIR": "/absent:authorities"}, "200"),
         ({}, "untrusted"),
     ],
@@ -69,4 +71,4 @@ def server(public_dir):
 )
 def test_every_client_trusts_a_private_authority_only_once_it_is_named(run_inside, server, env, outcome):
     result = run_inside(CALLS.format(env=env, url=server.url))
-    assert result.stdout.splitlines() == [outcome] * 4, result.stderr
+    assert result.stdout.splitlines() == [outcome] * 4 and not result.returncode, result.stderr

@@ -17,20 +17,20 @@ def failure(url, **options):
 
 
 @pytest.mark.parametrize(
-    ("answer", "kind", "summary"),
+    ("response", "kind", "summary"),
     [
         (reply(401, {"message": "Bad credentials"}), ApiError, "Asking failed: Bad credentials (HTTP 401)"),
         (reply(429, {"error": "slow down"}), ThrottlingError, "Asking failed: slow down (HTTP 429)"),
         (Response(502, b"<html>"), OutcomeUnknownError, "Asking failed: no reason given (HTTP 502)"),
     ],
 )
-def test_a_status_gives_its_kind_of_failure(answer, kind, summary):
-    with Server(lambda _: answer) as server:
+def test_a_status_gives_its_kind_of_failure(response, kind, summary):
+    with Server(lambda _: response) as server:
         error = failure(server.url)
-    assert (type(error), error.summary, error.status) == (kind, summary, answer.status)
+    assert (type(error), error.summary, error.status) == (kind, summary, response.status)
 
 
-def test_a_lost_answer_is_unsure_and_quotes_no_query():
+def test_a_lost_response_has_an_unknown_outcome_and_quotes_no_query():
     with Server(lambda _: None) as server:
         error = failure(f"{server.url}/log?sig=signature")
     assert type(error) is OutcomeUnknownError
@@ -41,7 +41,7 @@ def test_a_malformed_token_is_not_quoted():
     with Server(lambda _: reply(200, {})) as server:
         error = failure(server.url, headers={"Authorization": "Bearer first\nsecond"})
     assert type(error) is ApiError
-    assert "first" not in error.summary and "line break" in error.detail
+    assert error.code == "malformed_request" and "first" not in error.summary and "line break" in error.detail
 
 
 def test_redirects_stay_within_the_origin():
@@ -83,4 +83,5 @@ def test_a_certificate_that_is_refused_for_its_dates_names_the_clock(tmp_path, m
     certificate = Certificate(types.SimpleNamespace(dir=tmp_path), datetime.timedelta(days))
     monkeypatch.setenv("REQUESTS_CA_BUNDLE", str(certificate.path))
     with Server(lambda _: reply(200, {}), certificate.context) as server:
-        assert "This machine's clock says" in failure(server.url).detail
+        error = failure(server.url)
+    assert error.code == "untrusted_certificate" and "clock" in error.detail

@@ -1,8 +1,8 @@
-"""Which servers NO_PROXY covers. The answers are those of Go's http.ProxyFromEnvironment."""
+"""Which servers NO_PROXY covers. The expected results are those of Go's http.ProxyFromEnvironment."""
 
 import pytest
 
-from resources.clients.kube.addresses import address, proxy_for
+from resources.clients.kube.addresses import parse_address, proxy_for
 
 RULES = [
     ("", "localhost:6443", True),
@@ -36,5 +36,5 @@ RULES = [
 def test_no_proxy(monkeypatch, rules, server, direct):
     for name, value in {"HTTPS_PROXY": "upper:1", "https_proxy": "lower:1", "NO_PROXY": "", "no_proxy": rules}.items():
         monkeypatch.setenv(name, value)
-    proxy = proxy_for(address(f"https://{server}", "it"))
+    proxy = proxy_for(parse_address(f"https://{server}", "it"))
     assert (proxy and proxy.url) == (None if direct else "http://upper:1")

@@ -1,4 +1,4 @@
-"""AWS: credentials, and calls through boto3."""
+"""The AWS client: credentials, and calls through botocore."""
 
 from resources.clients.aws.service import Service
 from resources.clients.aws.session import Aws

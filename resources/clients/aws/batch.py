@@ -1,4 +1,4 @@
-"""Looking up AWS Batch objects, with the describe calls of a refresh shared."""
+"""Finds AWS Batch objects. During a refresh, concurrent reads share their describe calls."""
 
 import itertools
 import threading
@@ -16,20 +16,22 @@ MAX_KEYS = 100
 LIST_AFTER_READS, CALLS_PER_PAGE, MAX_PAGES = 10, 2, 20
 LISTING_SECONDS = 30
 LIVE = ("SUBMITTED", "PENDING", "RUNNABLE", "STARTING", "RUNNING")
-"""In a job's order, so that a listing of each in turn misses none that moves on meanwhile."""
+"""In the order of a job's life, so that listing each in turn misses no job that advances meanwhile."""
 STARTED = ("STARTING", "RUNNING")
 NAMED_JOBS = 10
 
 
 class Kind(NamedTuple):
+    """A type of Batch object, and the keys of its describe call."""
+
     noun: str
     describe: str
-    asks: str
+    request_key: str
     answers: str
     arn: str
     name: str
     listing: Json | None = None
-    """What makes `describe` list every live object, if it can."""
+    """The parameters with which `describe` lists every live object, or None if it cannot."""
 
 
 ENVIRONMENT = Kind(
@@ -60,25 +62,25 @@ def describe(service: Service, kind: Kind, **parameters: Any) -> list[Json]:
 
 
 def find(service: Service, kind: Kind, key: str) -> Json:
-    """The live object with this name or ARN, from a call of its own."""
-    return _live(kind, key, _named(service, kind, [key]).get(key))
+    """Return the live object with this name or ARN, from a call that no other read shares."""
+    return _require_live(kind, key, _describe_by_key(service, kind, [key]).get(key))
 
 
 def jobs(service: Service, ids: list[str]) -> list[Json]:
-    """Describe those of these jobs that Batch still knows."""
+    """Describe these jobs. Those that Batch no longer knows are left out."""
     chunks = (ids[start : start + MAX_KEYS] for start in range(0, len(ids), MAX_KEYS))
     return [job for chunk in chunks for job in describe(service, JOB, jobs=chunk)]
 
 
 def name_jobs(found: Iterable[Json]) -> str:
-    """The first few jobs by name and id, for a message. It reads no more of `found` than that takes."""
+    """Return the names and ids of the first few jobs, for a message. It consumes no more of `found` than that."""
     first = list(itertools.islice(found, NAMED_JOBS + 1))
     names = ", ".join(f"{job['jobName']} ({job['jobId']})" for job in first[:NAMED_JOBS])
     return names + (" and more" if len(first) > NAMED_JOBS else "")
 
 
 def live_jobs(service: Service, queue: str) -> Iterator[Json]:
-    """Summaries of those that have not ended, and that nobody has asked to."""
+    """Yield the summaries of a queue's jobs that are not finished, and are not being cancelled or terminated."""
     for status in LIVE:
         for page in service.each_page("list_jobs", jobQueue=queue, jobStatus=status):
             yield from (job for job in page["jobSummaryList"] if not is_ending(job))
@@ -93,30 +95,30 @@ def is_missing(error: ApiError) -> bool:
 
 
 def says(error: ApiError, *phrases: str) -> bool:
-    """Batch has one code for every refusal, and tells them apart by their text."""
+    """Return whether the error's message has any of these phrases. Batch uses one error code for every client error."""
     return any(phrase in error.api_message.lower() for phrase in phrases)
 
 
 class Readers:
-    """The provider's shared reads. Get it with `clients.get(Readers)`."""
+    """Batches and caches the provider's reads. Get it with `clients.get(Readers)`."""
 
     def __init__(self, clients: Clients) -> None:
         self._readers: dict[tuple[str, str], _Reader] = {}
 
     def find(self, service: Service, kind: Kind, key: str) -> Json:
-        """Like `find`, but for a kind with a listing the answer may be LISTING_SECONDS old."""
-        return _live(kind, key, self._reader(service, kind).get(service, key))
+        """Like the module's `find`, but if the type has a listing, the result may be LISTING_SECONDS old."""
+        return _require_live(kind, key, self._reader(service, kind).get(service, key))
 
     def offer(self, service: Service, kind: Kind, item: Json) -> None:
-        """Let what a query has just seen answer the next read of it."""
-        self._reader(service, kind).hold([item])
+        """Cache an object that a query has just listed, for the next read of it."""
+        self._reader(service, kind).cache([item])
 
     def _reader(self, service: Service, kind: Kind) -> "_Reader":
         return self._readers.setdefault((service.region, kind.noun), _Reader(kind))
 
 
-class _Round:
-    """The reads that one describe call answers."""
+class _SharedCall:
+    """The reads that share one describe call."""
 
     def __init__(self) -> None:
         self.keys: set[str] = set()
@@ -124,19 +126,18 @@ class _Round:
 
 
 class _Reader:
-    """No read waits on a timer. Those that arrive during a call share the next one.
+    """Batches the reads of one type in one region. Reads that arrive during a call share the next; there is no timer.
 
-    The host asks for about ten objects at a time and does not say which come next. So once a
-    refresh has proved large, pages of the account's listing are read ahead. They are rationed,
-    since the account may hold far more than the configuration does. Only a call by name can
-    declare an object gone.
+    The CLI asks for about ten objects at a time, and does not say which come next. So once a refresh has proved large,
+    pages of the account's listing are prefetched. Their number is limited, because the account may have far more
+    objects than the configuration. Only a call by name can show that an object is gone.
     """
 
     def __init__(self, kind: Kind) -> None:
         self._kind = kind
-        self._lock, self._turn = threading.Lock(), threading.Lock()
-        self._next = _Round()
-        self._ahead: dict[str, tuple[float, Json]] = {}
+        self._lock, self._call_lock = threading.Lock(), threading.Lock()
+        self._next = _SharedCall()
+        self._cache: dict[str, tuple[float, Json]] = {}
         self._listing = kind.listing
         self._reads = self._calls = self._pages = 0
 
@@ -146,63 +147,63 @@ class _Reader:
                 return found
             self._reads += 1
             if len(self._next.keys) == MAX_KEYS:
-                self._next = _Round()
-            mine = self._next
-            mine.keys.add(key)
-        with service.ctx.locked(self._turn, f"Batch to describe the {self._kind.noun} {key}"):
-            if mine.outcome is None:
-                mine.outcome = self._run(service, mine)
-        if not isinstance(mine.outcome, ProviderError):
-            return mine.outcome.get(key)
-        if isinstance(mine.outcome, RetryableError) or len(mine.keys) == 1:
-            raise mine.outcome
-        return _named(service, self._kind, [key]).get(key)  # the refusal may be of another's key
+                self._next = _SharedCall()
+            shared = self._next
+            shared.keys.add(key)
+        with service.ctx.locked(self._call_lock, f"Batch to describe the {self._kind.noun} {key}"):
+            if shared.outcome is None:
+                shared.outcome = self._run(service, shared)
+        if not isinstance(shared.outcome, ProviderError):
+            return shared.outcome.get(key)
+        if isinstance(shared.outcome, RetryableError) or len(shared.keys) == 1:
+            raise shared.outcome
+        return _describe_by_key(service, self._kind, [key]).get(key)  # another read's key may have caused the error
 
-    def hold(self, items: Iterable[Json]) -> None:
+    def cache(self, items: Iterable[Json]) -> None:
         expires = time.monotonic() + LISTING_SECONDS
         with self._lock:
             for key, item in _index(self._kind, items).items():
-                self._ahead[key] = expires, item
+                self._cache[key] = expires, item
 
-    def _run(self, service: Service, reads: _Round) -> dict[str, Json] | ProviderError:
-        self._read_ahead(service)
+    def _run(self, service: Service, reads: _SharedCall) -> dict[str, Json] | ProviderError:
+        self._prefetch(service)
         with self._lock:
             if self._next is reads:
-                self._next = _Round()
+                self._next = _SharedCall()
             found = {key: item for key in reads.keys if (item := self._take(key))}
         if not (missing := sorted(reads.keys - found.keys())):
             return found
         self._calls += 1
         try:
-            return found | _named(service, self._kind, missing)
-        except ProviderError as problem:
-            return problem
+            return found | _describe_by_key(service, self._kind, missing)
+        except ProviderError as error:
+            return error
 
-    def _read_ahead(self, service: Service) -> None:
+    def _prefetch(self, service: Service) -> None:
         if self._listing is None or self._reads < LIST_AFTER_READS or self._calls < self._pages * CALLS_PER_PAGE:
             return
         self._pages += 1
         try:
-            answer = service.once(self._kind.describe, **self._listing)
-        except ProviderError as problem:
-            log.info("not reading ahead: %s", problem.summary)
+            response = service.once(self._kind.describe, **self._listing)
+        except ProviderError as error:
+            log.info("not reading ahead: %s", error.summary)
             self._listing = None
             return
-        more = answer.get("nextToken") and self._pages < MAX_PAGES
-        self._listing = self._listing | {"nextToken": answer["nextToken"]} if more else None
-        self.hold(answer.get(self._kind.answers, []))
+        more = response.get("nextToken") and self._pages < MAX_PAGES
+        self._listing = self._listing | {"nextToken": response["nextToken"]} if more else None
+        self.cache(response.get(self._kind.answers, []))
 
     def _take(self, key: str) -> Json | None:
-        expires, item = self._ahead.pop(key, (0.0, None))
+        expires, item = self._cache.pop(key, (0.0, None))
         return item if time.monotonic() < expires else None
 
 
-def _named(service: Service, kind: Kind, keys: list[str]) -> dict[str, Json]:
-    return _index(kind, describe(service, kind, **{kind.asks: keys}))
+def _describe_by_key(service: Service, kind: Kind, keys: list[str]) -> dict[str, Json]:
+    return _index(kind, describe(service, kind, **{kind.request_key: keys}))
 
 
 def _index(kind: Kind, items: Iterable[Json]) -> dict[str, Json]:
-    """By ARN and by name. One that is DELETED may be a stale view of an earlier one of that name."""
+    """Index objects by ARN and by name. Skip DELETED ones, which may be a stale view of an earlier object."""
     found: dict[str, Json] = {}
     for item in items:
         if item.get("status") != "DELETED":
@@ -211,7 +212,7 @@ def _index(kind: Kind, items: Iterable[Json]) -> dict[str, Json]:
     return found
 
 
-def _live(kind: Kind, key: str, item: Json | None) -> Json:
+def _require_live(kind: Kind, key: str, item: Json | None) -> Json:
     if item is None:
         raise NotFoundError(f"The {kind.noun} {key} does not exist.", "Check its name, the region and the account.")
     if item.get("status") == "INACTIVE":

@@ -1,39 +1,24 @@
-"""botocore's data files, each read once in a process. Importing this loads a part of botocore."""
+"""Loads botocore's service models, once for each process. Importing this module loads a part of botocore."""
 
 import functools
-import json
 import os
-from typing import Any
 
-from resources.clients.aws.lean import lean
+from resources.clients.aws.import_botocore import without_awscrt
 
-with lean():
-    from botocore.loaders import JSONFileLoader, Loader
+with without_awscrt():
+    from botocore.loaders import Loader
     from botocore.model import ServiceModel
 
 
-class _PlainJson(JSONFileLoader):
-    """botocore makes an OrderedDict of every object, which takes three times as long."""
-
-    def _load_file(self, full_path: str, open_method: Any) -> Any:
-        if not os.path.isfile(full_path):
-            return None
-        with open_method(full_path, "rb") as file:
-            return json.loads(file.read())
-
-
-class Models(Loader):
-    """Only those that came with botocore: an older model in ~/.aws/models would lack what the provider sends."""
-
-    def __init__(self) -> None:
-        super().__init__(file_loader=_PlainJson())
+class ModelLoader(Loader):
+    """Loads only the models that come with botocore. An older one in ~/.aws/models could lack what muster sends."""
 
     @property
     def search_paths(self) -> list[str]:
         return [self.BUILTIN_DATA_PATH]
 
     def list_available_services(self, type_name: str) -> list[str]:
-        """botocore would look into each of 400 folders, twice."""
+        """List the services' folders. botocore's version searches each of the 400, twice."""
         return os.listdir(self.BUILTIN_DATA_PATH)
 
     @functools.cache  # noqa: B019
@@ -41,7 +26,7 @@ class Models(Loader):
         return ServiceModel(self.load_service_model(name, "service-2"), name)
 
     def domain_of(self, host: str) -> str | None:
-        """The usual domain of the partition that a host is in. None if the host is not AWS's."""
+        """Return the standard DNS suffix of a host's partition, or None if the host is not AWS's."""
         for partition in self.load_data("partitions")["partitions"]:
             usual, dual_stack = (partition["outputs"][key] for key in ("dnsSuffix", "dualStackDnsSuffix"))
             if host.endswith((f".{usual}", f".{dual_stack}")):
@@ -49,4 +34,4 @@ class Models(Loader):
         return None
 
 
-MODELS = Models()
+MODELS = ModelLoader()

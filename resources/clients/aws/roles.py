@@ -1,4 +1,4 @@
-"""The roles that the provider's arguments name, as requests to STS."""
+"""Expands the provider's role arguments into a chain of STS requests."""
 
 import os
 import time
@@ -14,7 +14,7 @@ API_SESSION = "pcluster-terraform-automation"
 
 
 class Role:
-    """It is assumed with the keys of `parent`, or with no parent those of the standard chain."""
+    """A role to assume. The request is signed with the keys of `parent`, or else with those of the standard chain."""
 
     operation, token_file = "assume_role", ""
     hint = "Check that the role exists, and that its trust policy admits the caller and these arguments."
@@ -28,50 +28,50 @@ class Role:
 
 
 ANONYMOUS = Role(None, {})
-"""Signs nothing."""
+"""The identity whose requests are not signed."""
 
 
-def expand(path: str) -> str:
+def expand_path(path: str) -> str:
+    """Expand `~` and environment variables in a path."""
     return os.path.expanduser(os.path.expandvars(path.strip()))
 
 
-def configured(settings: ParallelClusterSettings) -> Role | None:
-    """The last of the chain that the blocks make."""
-    role = _web_identity(block) if (block := settings.assume_role_with_web_identity) else None
+def from_settings(settings: ParallelClusterSettings) -> Role | None:
+    """Return the last role of the chain that the provider's blocks define, or None if they define none."""
+    role = _expand_web_identity(block) if (block := settings.assume_role_with_web_identity) else None
     for each in settings.assume_role:
         if _text(each.role_arn):
-            role = Role(role, _session(each) | _trust(each))
+            role = Role(role, _expand_session(each) | _expand_assume_role(each))
     return role
 
 
-def on_top(parent: Role | None, arn: str) -> Role:
+def chained(parent: Role | None, arn: str) -> Role:
+    """Return the role of `role_arn` or `use_user_role`, which is assumed after `parent`."""
     return Role(parent, {"RoleArn": arn, "RoleSessionName": API_SESSION})
 
 
-def _web_identity(block: WebIdentity) -> Role:
-    request = _session(block) | {
+def _expand_web_identity(block: WebIdentity) -> Role:
+    request = _expand_session(block) | {
         "RoleArn": _text(block.role_arn, "AWS_ROLE_ARN"),
         "RoleSessionName": _text(block.session_name, "AWS_ROLE_SESSION_NAME") or _new_name(),
         "WebIdentityToken": _text(block.web_identity_token),
     }
     role = Role(ANONYMOUS, request)
-    role.operation, role.hint = (
-        "assume_role_with_web_identity",
-        "Check that the token is current, and the trust policy.",
-    )
+    role.operation = "assume_role_with_web_identity"
+    role.hint = "Check that the token is current, and that the role's trust policy admits it."
     if not request["WebIdentityToken"]:
         role.token_file = _text(block.web_identity_token_file, "AWS_WEB_IDENTITY_TOKEN_FILE")
         if not role.token_file:
             hint = "Set its web_identity_token or web_identity_token_file, or AWS_WEB_IDENTITY_TOKEN_FILE."
-            raise ProviderError("The provider's assume_role_with_web_identity has no token.", hint)
+            summary = "The provider's assume_role_with_web_identity has no token."
+            raise ProviderError(summary, hint, code="no_web_identity_token")
     if not request["RoleArn"]:
-        raise ProviderError(
-            "The provider's assume_role_with_web_identity has no role.", "Set its role_arn, or AWS_ROLE_ARN."
-        )
+        summary = "The provider's assume_role_with_web_identity has no role."
+        raise ProviderError(summary, "Set its role_arn, or AWS_ROLE_ARN.", code="no_role_arn")
     return role
 
 
-def _session(block: RoleSession) -> dict[str, Any]:
+def _expand_session(block: RoleSession) -> dict[str, Any]:
     return {
         "RoleArn": _text(block.role_arn),
         "RoleSessionName": _text(block.session_name) or _new_name(),
@@ -81,7 +81,7 @@ def _session(block: RoleSession) -> dict[str, Any]:
     }
 
 
-def _trust(block: AssumeRole) -> dict[str, Any]:
+def _expand_assume_role(block: AssumeRole) -> dict[str, Any]:
     return {
         "ExternalId": _text(block.external_id),
         "SourceIdentity": _text(block.source_identity),

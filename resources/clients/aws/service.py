@@ -1,4 +1,4 @@
-"""Calls to one AWS service, for one operation."""
+"""Calls one AWS service, with the framework's retries and with pagination."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,7 +11,11 @@ _TOKENS = ("nextToken", "NextToken", "position")
 
 
 class Service:
-    """Operations take botocore's names: `describe_job_queues`. Without `assume`, `role_arn` is not used."""
+    """The client of one AWS service in one region, for one operation.
+
+    API operations have botocore's names, such as `describe_job_queues`. With `assume=False` the provider's `role_arn`
+    is not assumed.
+    """
 
     def __init__(self, aws: Aws, ctx: Operation, name: str, region: str | None = None, *, assume: bool = True) -> None:
         self.ctx, self.region, self._aws = ctx, region or aws.region, aws
@@ -26,31 +30,31 @@ class Service:
         return aws.client(key).meta
 
     def call(self, operation: str, **parameters: Any) -> dict[str, Any]:
-        """For a call that is safe to repeat."""
+        """Make a call that is safe to repeat, and retry it after a temporary failure."""
         return self.ctx.retry(lambda: self._send(operation, parameters))
 
     def once(self, operation: str, **parameters: Any) -> dict[str, Any]:
-        """Repeated only while it is throttled. For the `send` of `ctx.once`, and for a look that may fail."""
+        """Make a call, and retry it only if it is throttled. Use it in `ctx.send_once`, and for polling."""
         return self.ctx.retry(lambda: self._send(operation, parameters), on=ThrottlingError)
 
     def pages(self, operation: str, key: str, **parameters: Any) -> list[Any]:
-        """The items under `key` of every page."""
+        """Return the items under `key` from every page."""
         return list(self.each(operation, key, **parameters))
 
     def each(self, operation: str, key: str, **parameters: Any) -> Iterator[Any]:
-        """Like `pages`, but a page is fetched only when it is reached."""
+        """Yield the items under `key`, fetching each page only when it is reached."""
         for page in self.each_page(operation, **parameters):
             yield from page.get(key, [])
 
     def each_page(self, operation: str, **parameters: Any) -> Iterator[dict[str, Any]]:
-        further: dict[str, str] = {}
+        next_token: dict[str, str] = {}
         while True:
-            yield (page := self.call(operation, **parameters, **further))
-            if not (further := {name: page[name] for name in _TOKENS if page.get(name)}):
+            yield (page := self.call(operation, **parameters, **next_token))
+            if not (next_token := {name: page[name] for name in _TOKENS if page.get(name)}):
                 return
 
     def account(self) -> str:
-        """Whose the credentials are. STS answers that without a permission, and is asked once."""
+        """Return the credentials' account id. STS is asked only once, and that needs no permission."""
         _, region, role = self._key
         if role not in self._aws.accounts:
             sts = Service(self._aws, self.ctx, "sts", region, assume=role is self._aws.role)
@@ -62,7 +66,7 @@ class Service:
         log.debug("calling %s", description)
         return self.ctx.send(
             description,
-            lambda sending: self._aws.attempt(description, self._key, operation, parameters, sending),
+            lambda before_send: self._aws.attempt(description, self._key, operation, parameters, before_send),
             self._aws.pace(self._key),
             writes=not operation.startswith(_READS),
         )

@@ -1,4 +1,4 @@
-"""botocore's service models. Loading one needs no credentials and contacts nothing, but costs a tenth of a second."""
+"""Looks up shapes in botocore's service models. Loading a model sends no request, but takes a tenth of a second."""
 
 import threading
 from typing import Any
@@ -7,7 +7,7 @@ _LOCK = threading.Lock()
 
 
 def api_shape(service: str, name: str) -> Any:
-    """A shape of a service's model: `api_shape("batch", "ContainerProperties")`."""
+    """Return a shape of a service's model, such as `api_shape("batch", "ContainerProperties")`."""
     from resources.clients.aws.models import MODELS
 
     with _LOCK:

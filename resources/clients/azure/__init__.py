@@ -1,4 +1,4 @@
-"""Azure Resource Manager over plain REST, with tokens from azure-identity."""
+"""A REST client for Azure Resource Manager, with tokens from azure-identity."""
 
 import functools
 import threading
@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any
 from resources.clients import Clients
 from resources.clients.azure import environment
 from resources.clients.azure.environment import endpoint
-from resources.clients.failures import failed, not_an_answer
-from resources.clients.http import Http, Reply, call_as, same_origin
+from resources.clients.failures import api_error, invalid_response_error
+from resources.clients.http import Http, Reply, call_authenticated, same_origin
 from tfplugin import (
     ApiError,
     BeforeSend,
@@ -26,7 +26,7 @@ from tfplugin import (
 if TYPE_CHECKING:
     from azure.core.credentials import AccessToken
 
-    from resources.clients.azure.sign_in import SignIn
+    from resources.clients.azure.sign_in import AzureSignIn
 
 VERSIONS = {
     "microsoft.authorization": "2022-04-01",
@@ -37,11 +37,11 @@ VERSIONS = {
 }
 RENEW_SECONDS, BUSY_SECONDS = 300, 60
 MISSING = ("ResourceGroupNotFound", "ResourceNotFound", "NotFound")
-"""Not every 404: a wrong subscription gives one too."""
+"""The error codes of a missing resource. Status 404 is not enough, because a wrong subscription gives it too."""
 
 _BUSY = ("AnotherOperationInProgress", "ReferencedResourceNotProvisioned", "RetryableError")
 _RENEW = "Renew the Azure credentials and run the command again."
-_CURES = {
+_HINTS = {
     "AuthorizationFailed": "Give the caller a role with that action on the subscription.",
     "ExpiredAuthenticationToken": _RENEW,
     "InvalidAuthenticationToken": _RENEW,
@@ -51,60 +51,62 @@ _CURES = {
 
 
 def api_version(path: str) -> str:
-    """That of the last provider in the path: a role's assignment lies below its scope."""
+    """Return the API version of the last provider in the path: a role assignment's path starts with its scope's."""
     _, below, rest = path.lower().rpartition("/providers/")
     return VERSIONS[rest.partition("/")[0] if below else ""]
 
 
 def is_unreadable(error: ApiError) -> bool:
-    """The caller may not read it, or Azure does not show it."""
+    """Return whether the error means that the caller may not read the resource, or that Azure does not show it."""
     return error.status in (403, 404) and not isinstance(error, RetryableError)
 
 
 def client_secret() -> tuple[str, str, str] | None:
-    """The tenant, the client and its secret, if the caller has one."""
-    from resources.clients.azure import sign_in
+    """Return the tenant, the client and its secret, if the provider signs in with a client secret."""
+    from resources.clients.azure import credentials
 
-    return sign_in.client_secret()
+    return credentials.client_secret()
 
 
 class Azure:
-    """The Resource Manager, for one operation. Paths start with `/subscriptions/`."""
+    """The Resource Manager client for one operation. Paths start with `/subscriptions/`."""
 
     def __init__(self, clients: Clients, ctx: Operation) -> None:
-        self._ctx, self._http, self._caller = ctx, clients.get(Http), clients.get(_Caller)
+        self._ctx, self._http, self._auth = ctx, clients.get(Http), clients.get(_AzureAuthenticator)
 
     @functools.cached_property
     def subscription(self) -> str:
-        """That for a new machine: the one that a variable names, else the Azure CLI's if the CLI signs in."""
+        """The subscription for a new machine: from a variable, else the Azure CLI's if that is what signs in."""
 
-        def ask() -> str:
-            caller = self._caller
-            return self._ctx.send("Signing in to Azure", lambda _: caller.subscription(), caller.pace, writes=False)
+        def request() -> str:
+            auth = self._auth
+            return self._ctx.send("Signing in to Azure", lambda _: auth.subscription(), auth.rate_limiter, writes=False)
 
-        return environment.named_subscription() or self._ctx.retry(ask)
+        return environment.named_subscription() or self._ctx.retry(request)
 
     def call(self, operation: str, method: str, path: str, body: object = None, **query: str) -> Reply:
-        """Repeats the call after a passing failure: the caller names every resource, so none is made twice."""
+        """Make a call, with retries. Resources have names that the caller chose, so a retry creates no duplicate."""
         return self._ctx.retry(lambda: self.once(operation, method, path, body, **query), seconds=BUSY_SECONDS)
 
     def once(self, operation: str, method: str, path: str, body: object = None, **query: str) -> Reply:
+        """Make a call, and retry it only if it is throttled."""
         return self._send(operation, method, endpoint() + path, body, {"api-version": api_version(path)} | query)
 
     def put_new(self, operation: str, path: str, body: object) -> Reply:
-        """A PUT that fails with the status 412 if the resource exists, as it does after a lost answer."""
+        """Create a resource. If it exists, as it does after a lost response, this fails with status 412."""
         query, headers = {"api-version": api_version(path)}, {"If-None-Match": "*"}
         send = functools.partial(self._send, operation, "PUT", endpoint() + path, body, query, conditions=headers)
         return self._ctx.retry(send, seconds=BUSY_SECONDS)
 
     def array(self, operation: str, path: str) -> list[dict[str, Any]]:
-        """For the few listings that are a bare JSON array."""
+        """Return one of the few listings whose response is a bare JSON array."""
         query = {"api-version": api_version(path)}
         return list(
-            self._ctx.retry(lambda: self._send(operation, "GET", endpoint() + path, None, query, form=list)).json
+            self._ctx.retry(lambda: self._send(operation, "GET", endpoint() + path, None, query, body_type=list)).json
         )
 
     def find(self, operation: str, path: str, **query: str) -> dict[str, Any] | None:
+        """Return a resource, or None if it does not exist."""
         try:
             return self.call(operation, "GET", path, **query).document()
         except ApiError as error:
@@ -113,11 +115,11 @@ class Azure:
             raise
 
     def items(self, operation: str, path: str, **query: str) -> list[dict[str, Any]]:
-        """Every page of a listing."""
+        """Return the items from every page of a listing."""
         return list(self.each(operation, path, **query))
 
     def each(self, operation: str, path: str, **query: str) -> Iterator[dict[str, Any]]:
-        """The same, a page at a time."""
+        """Yield the items of a listing, fetching each page only when it is reached."""
         page = self.call(operation, "GET", path, **query).document()
         while True:
             yield from page["value"]
@@ -128,30 +130,33 @@ class Azure:
     def finish(self, started: Reply) -> None:
         """Wait for the long-running operation that a call started, if any, and raise its failure."""
         what = f"Azure to finish {started.operation[:1].lower()}{started.operation[1:]}"
-        if isinstance(ended := self._ctx.wait_until(what, lambda: self.outcome(started)), ApiError):
-            raise ended
+        if isinstance(result := self._ctx.wait_until(what, lambda: self.outcome(started)), ApiError):
+            raise result
 
     def outcome(self, started: Reply) -> Reply | ApiError | None:
-        """One look at that operation: None while it runs. Only the failure of the look itself is raised."""
+        """Poll a long-running operation once. Return None while it runs, and then its reply or its error.
+
+        It raises only if the poll itself fails.
+        """
         monitor = started.headers.get("Azure-AsyncOperation")
         url = monitor or (started.headers.get("Location") if started.status == 202 else None)
         if not url:
             return started
         try:
             reply = self._send(started.operation, "GET", url, may_be_empty=not monitor)
-        except ApiError as error:  # without a monitor, the operation's failure is the answer's status
+        except ApiError as error:  # without a monitor URL, the response's status is the operation's result
             if monitor or isinstance(error, RetryableError | CredentialsError) or error.status == 401:
                 raise
             return error
         if not monitor:
             return None if reply.status == 202 else reply
         if (status := reply.json.get("status")) in ("Failed", "Canceled"):
-            code, message = _reason(reply)
-            return failed(ApiError, started.operation, code or status, message, reply.status)
+            code, message = _parse_error(reply)
+            return api_error(ApiError, started.operation, message, api_code=code or status, status=reply.status)
         return reply if status == "Succeeded" else None
 
     def download(self, operation: str, signed_url: str) -> str:
-        """A blob whose address carries its own signature. The caller's token stays away from it."""
+        """Download a blob from a signed URL. The caller's token is not sent."""
         register_secret(signed_url.partition("?")[2])
         return self._ctx.send(
             operation, lambda _: self._http.call(operation, "GET", signed_url), RateLimiter(), writes=False
@@ -167,50 +172,53 @@ class Azure:
         *,
         may_be_empty: bool = False,
         conditions: Mapping[str, str] | None = None,
-        form: type = dict,
+        body_type: type = dict,
     ) -> Reply:
         if not same_origin(endpoint(), url):
-            raise ProviderError(
-                f"{operation} failed: a link leads away from the Resource Manager's address (ForeignOperation)"
-            )
+            summary = f"{operation} failed: a link leads away from the Resource Manager's address (ForeignOperation)"
+            raise ProviderError(summary, code="cross_origin_link")
 
         def call(headers: Mapping[str, str]) -> Reply:
             headers = {**headers, **(conditions or {})}
-            return self._http.call(operation, method, url, headers=headers, query=query, body=body, error=_failure)
+            return self._http.call(
+                operation, method, url, headers=headers, query=query, body=body, error=_response_error
+            )
 
-        def attempt(sending: BeforeSend) -> Reply:
-            reply = call_as(self._caller, sending, call)
+        def attempt(before_send: BeforeSend) -> Reply:
+            reply = call_authenticated(self._auth, before_send, call)
             started = method == "DELETE" or reply.status == 202 or "Azure-AsyncOperation" in reply.headers
-            if not isinstance(reply.json, form) or (reply.json == {} and not (started or may_be_empty)):
-                raise not_an_answer(operation, reply.status)
+            if not isinstance(reply.json, body_type) or (reply.json == {} and not (started or may_be_empty)):
+                raise invalid_response_error(operation, reply.status)
             return reply
 
         writes = method in ("PUT", "DELETE")
         return self._ctx.retry(
-            lambda: self._ctx.send(operation, attempt, self._caller.pace, writes=writes), on=ThrottlingError
+            lambda: self._ctx.send(operation, attempt, self._auth.rate_limiter, writes=writes), on=ThrottlingError
         )
 
 
-class _Caller:
+class _AzureAuthenticator:
+    """Caches the token and the default subscription for all operations."""
+
     def __init__(self, _: Clients) -> None:
-        self.pace, self._lock = RateLimiter(), threading.RLock()
+        self.rate_limiter, self._lock = RateLimiter(), threading.RLock()
         self._token: AccessToken | None = None
         self._subscription = ""
 
     @functools.cached_property
-    def sign_in(self) -> "SignIn":
-        from resources.clients.azure.sign_in import SignIn
+    def sign_in(self) -> "AzureSignIn":
+        from resources.clients.azure.sign_in import AzureSignIn
 
-        return SignIn()
+        return AzureSignIn()
 
     @property
-    def who(self) -> str:
-        return self.sign_in.source
+    def source_name(self) -> str:
+        return self.sign_in.source_name
 
-    def forget(self) -> None:
+    def invalidate(self) -> None:
         self._token = None
 
-    def is_refused(self, error: ApiError) -> bool:
+    def is_denied(self, error: ApiError) -> bool:
         return error.status in (401, 403) or error.api_code == "SubscriptionNotFound"
 
     def headers(self) -> dict[str, str]:
@@ -229,7 +237,8 @@ class _Caller:
             return self._subscription
 
 
-def _reason(reply: Reply) -> tuple[str, str]:
+def _parse_error(reply: Reply) -> tuple[str, str]:
+    """Return the error code and the message of a response, or empty strings."""
     try:
         error = reply.json["error"]
         messages = [each.get("message") or "" for each in [error, *(error.get("details") or [])]]
@@ -238,6 +247,6 @@ def _reason(reply: Reply) -> tuple[str, str]:
         return "", ""
 
 
-def _failure(reply: Reply) -> ApiError:
-    code, message = _reason(reply)
-    return reply.error(code, message, _CURES.get(code, ""), RetryableError if code in _BUSY else None)
+def _response_error(reply: Reply) -> ApiError:
+    code, message = _parse_error(reply)
+    return reply.error(code, message, _HINTS.get(code, ""), RetryableError if code in _BUSY else None)

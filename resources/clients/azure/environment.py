@@ -1,13 +1,13 @@
-"""What the environment says of Azure: the cloud, the subscription, and whose variables name the identity.
+"""Reads Azure's cloud, subscription and principal from the environment.
 
-AZURE_* are azure-identity's, and ARM_* are hashicorp/azurerm's. Where both are set, ARM_* may be meant for a backend.
+The AZURE_* variables are those of azure-identity and iterative/iterative. The ARM_* variables are hashicorp/azurerm's.
 """
 
 import os
 import re
 from typing import NamedTuple
 
-from resources.clients.variables import file_text, first, flag, value
+from resources.clients.variables import file_text, first_set, flag, value
 from tfplugin import CredentialsError, ProviderError, register_secret
 
 SUBSCRIPTION_VARIABLES = ("AZURE_SUBSCRIPTION_ID", "ARM_SUBSCRIPTION_ID")
@@ -25,20 +25,22 @@ ARM_CLIENT = ("ARM_CLIENT_ID", "ARM_CLIENT_ID_FILE_PATH")
 AKS = "ARM_USE_AKS_WORKLOAD_IDENTITY"
 
 
-class Cloud(NamedTuple):
+class AzureCloud(NamedTuple):
+    """The hosts of one of Azure's clouds."""
+
     name: str
-    """As `az` calls it."""
+    """The cloud's name in `az`."""
     login: str
     manager: str
     cached: str
-    """The resource for which `az login` keeps a token. For any other it must sign in again."""
+    """The resource for which `az login` caches a token. For any other resource it must sign in again."""
 
 
-PUBLIC = Cloud("AzureCloud", "login.microsoftonline.com", "management.azure.com", "management.core.windows.net")
-_US = Cloud(
+PUBLIC = AzureCloud("AzureCloud", "login.microsoftonline.com", "management.azure.com", "management.core.windows.net")
+_US = AzureCloud(
     "AzureUSGovernment", "login.microsoftonline.us", "management.usgovcloudapi.net", "management.core.usgovcloudapi.net"
 )
-_CHINA = Cloud(
+_CHINA = AzureCloud(
     "AzureChinaCloud", "login.chinacloudapi.cn", "management.chinacloudapi.cn", "management.core.chinacloudapi.cn"
 )
 CLOUDS = {
@@ -48,17 +50,18 @@ CLOUDS = {
 }
 
 
-def cloud() -> Cloud:
-    """ARM_ENVIRONMENT says where ARM_SUBSCRIPTION_ID is, not where AZURE_SUBSCRIPTION_ID is."""
-    if value("AZURE_SUBSCRIPTION_ID") or (value("ARM_RESOURCE_MANAGER_ENDPOINT") and value("AZURE_AUTHORITY_HOST")):
+def cloud() -> AzureCloud:
+    """Return the cloud that ARM_ENVIRONMENT names, unless AZURE_* give both the subscription and the identity."""
+    has_own_hosts = value("ARM_RESOURCE_MANAGER_ENDPOINT") and value("AZURE_AUTHORITY_HOST")
+    if has_own_hosts or (value("AZURE_SUBSCRIPTION_ID") and azure_credential_variable()):
         return PUBLIC
-    own = "set ARM_RESOURCE_MANAGER_ENDPOINT and AZURE_AUTHORITY_HOST to the cloud's addresses"
+    set_hosts = "set ARM_RESOURCE_MANAGER_ENDPOINT and AZURE_AUTHORITY_HOST to the cloud's addresses"
     if value("ARM_METADATA_HOSTNAME"):
-        raise ProviderError("muster does not look a cloud up at ARM_METADATA_HOSTNAME.", f"Also {own}.")
+        summary = "muster does not discover a cloud from ARM_METADATA_HOSTNAME."
+        raise ProviderError(summary, f"Also {set_hosts}.", code="unknown_cloud")
     if not (found := CLOUDS.get(value("ARM_ENVIRONMENT").lower())):
-        raise ProviderError(
-            "ARM_ENVIRONMENT names no cloud of Azure's.", f"Use public, usgovernment or china, or {own}."
-        )
+        hint = f"Use public, usgovernment or china, or {set_hosts}."
+        raise ProviderError("ARM_ENVIRONMENT is not the name of an Azure cloud.", hint, code="unknown_cloud")
     return found
 
 
@@ -72,71 +75,67 @@ def authority() -> str:
 
 
 def named_subscription() -> str:
-    """Empty if no variable names one."""
-    if not (name := first(*SUBSCRIPTION_VARIABLES)):
+    """Return the subscription that a variable names, or ""."""
+    if not (name := first_set(*SUBSCRIPTION_VARIABLES)):
         return ""
     if not re.fullmatch(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", found := value(name).lower()):
-        raise ProviderError(
-            f"{name} is not a subscription's id.", "Set it to what `az account show --query id` prints."
-        )
-    if name == "ARM_SUBSCRIPTION_ID" and (proof := azure_proof()):
+        hint = "Set it to what `az account show --query id` prints."
+        raise ProviderError(f"{name} is not a subscription's id.", hint, code="invalid_variable")
+    if name == "ARM_SUBSCRIPTION_ID" and (variable := azure_credential_variable()):
         own = value("AZURE_CLIENT_ID").lower()
         if (text_or_file("ARM_CLIENT_ID").lower() or own) != own:
             raise ProviderError(
-                f"ARM_SUBSCRIPTION_ID goes with ARM_CLIENT_ID, but {proof} signs in as another client.",
-                f"Set AZURE_SUBSCRIPTION_ID to use that client, or unset {proof} to use the ARM_* variables.",
+                f"ARM_SUBSCRIPTION_ID goes with ARM_CLIENT_ID, but {variable} signs in as another client.",
+                f"Set AZURE_SUBSCRIPTION_ID to use that client, or unset {variable} to use the ARM_* variables.",
+                code="conflicting_variables",
             )
     return found
 
 
 def may_have_subscription() -> bool:
+    """Return whether a variable or the Azure CLI could give a subscription. It runs no program."""
     profile = os.path.join(value("AZURE_CONFIG_DIR") or os.path.expanduser("~/.azure"), "azureProfile.json")
-    return bool(first(*SUBSCRIPTION_VARIABLES)) or os.path.exists(profile)
+    return bool(first_set(*SUBSCRIPTION_VARIABLES)) or os.path.exists(profile)
 
 
-def azure_proof() -> str:
-    """The variable by which AZURE_CLIENT_ID proves who it is, or "" if AZURE_* hold no whole identity."""
+def azure_credential_variable() -> str:
+    """Return the name of the variable that authenticates AZURE_CLIENT_ID, or "" if AZURE_* are incomplete."""
     if not value("AZURE_CLIENT_ID"):
         return ""
-    with_tenant = first("AZURE_CLIENT_SECRET", "AZURE_CLIENT_CERTIFICATE_PATH", "AZURE_FEDERATED_TOKEN_FILE")
-    password = first("AZURE_PASSWORD") if value("AZURE_USERNAME") else ""
+    with_tenant = first_set("AZURE_CLIENT_SECRET", "AZURE_CLIENT_CERTIFICATE_PATH", "AZURE_FEDERATED_TOKEN_FILE")
+    password = first_set("AZURE_PASSWORD") if value("AZURE_USERNAME") else ""
     if not value("AZURE_TENANT_ID") or (password and with_tenant == "AZURE_FEDERATED_TOKEN_FILE"):
         return password
     return with_tenant or password
 
 
-def arm_leads() -> bool:
-    """Whether to sign in exactly as hashicorp/azurerm would."""
-    if value("AZURE_SUBSCRIPTION_ID") or azure_proof():
-        return False
-    flags = ("ARM_USE_CLI", "ARM_USE_MSI", "ARM_USE_OIDC", AKS)
-    return bool(first("ARM_SUBSCRIPTION_ID", "ARM_TENANT_ID", *ARM_CLIENT, *ARM_SECRET, *ARM_CERTIFICATE, *flags))
-
-
 def arm_principal() -> tuple[str, str]:
-    """The tenant and the client. AKS gives its own in AZURE_*."""
+    """Return the tenant and the client of the ARM_* variables. On AKS, the pod's AZURE_* variables fill them in."""
     ids = []
-    for name, given in (("TENANT_ID", value("ARM_TENANT_ID")), ("CLIENT_ID", text_or_file("ARM_CLIENT_ID"))):
+    for name, configured in (("TENANT_ID", value("ARM_TENANT_ID")), ("CLIENT_ID", text_or_file("ARM_CLIENT_ID"))):
         of_pod = value(f"AZURE_{name}") if flag(AKS) else ""
-        if given and of_pod and given.lower() != of_pod.lower():
-            raise CredentialsError(f"ARM_{name} differs from the pod's AZURE_{name}.", f"Unset ARM_{name}, or {AKS}.")
-        ids.append(given or of_pod)
+        if configured and of_pod and configured.lower() != of_pod.lower():
+            summary = f"ARM_{name} differs from the pod's AZURE_{name}."
+            raise CredentialsError(summary, f"Unset ARM_{name}, or {AKS}.", code="conflicting_variables")
+        ids.append(configured or of_pod)
     return ids[0], ids[1]
 
 
 def text_or_file(name: str) -> str:
-    """A variable that has a _FILE_PATH form."""
+    """Return a variable's value, or the text of the file that NAME_FILE_PATH names. If both are set they must agree."""
     text, path = value(name), f"{name}_FILE_PATH"
-    held = file_text(path) if value(path) else text
+    result = file_text(path) if value(path) else text
     if name != "ARM_CLIENT_ID":
-        register_secret([text, held])
-    if text and text != held:
-        raise CredentialsError(f"{name} differs from the file that {path} names.", "Unset one of them.")
-    return held
+        register_secret([text, result])
+    if text and text != result:
+        summary = f"{name} differs from the file that {path} names."
+        raise CredentialsError(summary, "Unset one of them.", code="conflicting_variables")
+    return result
 
 
-def hide_secrets() -> None:
-    own = ("CLIENT_SECRET", "CLIENT_CERTIFICATE_PASSWORD")
-    names = [f"{family}_{name}" for family in ("AZURE", "ARM") for name in own]
+def register_secrets() -> None:
+    """Register the secrets in Azure's variables for masking."""
+    suffixes = ("CLIENT_SECRET", "CLIENT_CERTIFICATE_PASSWORD")
+    names = [f"{prefix}_{suffix}" for prefix in ("AZURE", "ARM") for suffix in suffixes]
     names += ["AZURE_PASSWORD", "ARM_CLIENT_CERTIFICATE", "ARM_OIDC_TOKEN", "IDENTITY_HEADER", "MSI_SECRET"]
     register_secret([value(name) for name in (*names, *REQUEST_TOKEN)])

@@ -1,4 +1,4 @@
-"""Compute Engine and IAM over plain REST, with tokens from google-auth."""
+"""A REST client for Compute Engine and IAM, with tokens from google-auth."""
 
 import functools
 import threading
@@ -7,23 +7,24 @@ from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from resources.clients import Clients
-from resources.clients.failures import failed
-from resources.clients.gcp.environment import endpoint
-from resources.clients.http import Http, Reply, call_as
+from resources.clients.failures import api_error
+from resources.clients.gcp import credentials
+from resources.clients.http import Http, Reply, call_authenticated
+from resources.clients.variables import value
 from tfplugin import ApiError, BeforeSend, Operation, RateLimiter, RetryableError, ThrottlingError
 
 if TYPE_CHECKING:
-    from resources.clients.gcp.sign_in import SignIn
+    from resources.clients.gcp.sign_in import GcpSignIn
 
 T = TypeVar("T")
 BUSY_SECONDS = 120
 
-_KINDS = {
+_ERROR_CLASSES = {
     "rateLimitExceeded": ThrottlingError,
     "userRateLimitExceeded": ThrottlingError,
     "resourceNotReady": RetryableError,
 }
-_CURES = {
+_HINTS = {
     "accessNotConfigured": "Enable the API once: `gcloud services enable compute.googleapis.com iam.googleapis.com`.",
     "authError": "Renew the Google Cloud credentials and run the command again.",
     "QUOTA_EXCEEDED": "Ask for a higher quota, or choose another region or type.",
@@ -31,12 +32,14 @@ _CURES = {
 
 
 class Started(NamedTuple):
+    """A Compute Engine operation that has been started."""
+
     description: str
     path: str
 
 
 def is_missing(error: ApiError, path: str) -> bool:
-    """Not for every 404: a wrong project gives one too."""
+    """Return whether the error says that the resource does not exist. A wrong project gives a 404 too."""
     return (
         error.api_code in ("notFound", "RESOURCE_NOT_FOUND", "NOT_FOUND")
         and f"'{_project_of(path)}'" not in error.api_message
@@ -44,44 +47,61 @@ def is_missing(error: ApiError, path: str) -> bool:
 
 
 def is_forbidden(error: ApiError) -> bool:
-    """Not for every 403: a rate limit gives one too."""
+    """Return whether the error is a denied permission. A rate limit gives a 403 too."""
     return error.status == 403 and not isinstance(error, RetryableError)
 
 
-def own_key() -> dict[str, Any]:
-    """The credentials' document, or nothing if there is none or the caller acts as another account."""
-    from resources.clients.gcp.sign_in import SignIn
+def has_credentials() -> bool:
+    """Return whether a variable or a gcloud login gives credentials. It does not ask the metadata server."""
+    return credentials.configured_sources(go_order=False) != [credentials.METADATA_SERVER]
 
-    sign_in = SignIn()
-    return {} if sign_in.acts_as else sign_in.source.key or {}
+
+def own_key(clients: Clients) -> dict[str, Any]:
+    """Return the JSON of the provider's credentials, or {} if they have none or another account is impersonated."""
+    source = credentials.find_source(go_order=not clients.has_block)
+    return {} if credentials.impersonation_chain(source) else source.key or {}
+
+
+def endpoint(api: str = "compute") -> str:
+    """Return the base URL of `compute` or `iam`."""
+    if api == "iam":  # gcloud's override for this API has no version in it
+        return f"{value('CLOUDSDK_API_ENDPOINT_OVERRIDES_IAM').rstrip('/') or 'https://iam.googleapis.com'}/v1"
+    return value("CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE").rstrip("/") or "https://compute.googleapis.com/compute/v1"
 
 
 class Gcp:
-    """One API, `compute` or `iam`, for one operation. Paths start with `projects/`."""
+    """The client of one API, `compute` or `iam`, for one operation. Paths start with `projects/`.
+
+    With `go_order`, and always under the name `iterative`, it prefers the credentials that iterative/iterative reads.
+    """
 
     def __init__(self, clients: Clients, ctx: Operation, api: str = "compute", *, go_order: bool = False) -> None:
-        """For `go_order`, see `SignIn`."""
-        self._ctx, self._http, self._caller = ctx, clients.get(Http), clients.get(_GoCaller if go_order else _Caller)
-        self._root = endpoint(api)
+        self._ctx, self._http, self._root = ctx, clients.get(Http), endpoint(api)
+        self._auth = clients.get(_GoOrderAuthenticator if go_order or not clients.has_block else _GcpAuthenticator)
 
     @functools.cached_property
     def project(self) -> str:
-        def ask(sign_in: "SignIn") -> str:
-            sign_in.headers()  # the operation takes a call that succeeds for proof that the credentials once worked
+        """The project for a new machine."""
+
+        def find_project(sign_in: "GcpSignIn") -> str:
+            sign_in.headers()  # `ctx` takes any successful call as proof that the credentials have worked
             return sign_in.project
 
-        description, caller = "Signing in to Google Cloud", self._caller
+        description, auth = "Signing in to Google Cloud", self._auth
         return self._ctx.retry(
-            lambda: self._ctx.send(description, lambda _: caller.ask(ask), RateLimiter(), writes=False)
+            lambda: self._ctx.send(description, lambda _: auth.with_sign_in(find_project), RateLimiter(), writes=False)
         )
 
     def get(self, description: str, path: str, **query: str) -> dict[str, Any]:
+        """Read a resource, with retries."""
         return self._ctx.retry(lambda: self.once(description, path, **query))
 
     def once(self, description: str, path: str, **query: str) -> dict[str, Any]:
+        """Read a resource, and retry only if the call is throttled."""
         return self._send(description, "GET", path, None, query)
 
     def find(self, description: str, path: str) -> dict[str, Any] | None:
+        """Return a resource, or None if it does not exist."""
         try:
             return self.get(description, path)
         except ApiError as error:
@@ -97,11 +117,11 @@ class Gcp:
             query["pageToken"] = page["nextPageToken"]
 
     def post(self, description: str, path: str, body: object) -> dict[str, Any]:
-        """For a call that is no operation, and does no harm if it is repeated."""
+        """Make a POST that starts no long-running operation, and is safe to repeat."""
         return self._ctx.retry(lambda: self._send(description, "POST", path, body, {}))
 
     def starter(self, description: str, method: str, path: str, body: object = None) -> Callable[[], Started]:
-        """What sends the request for an operation. Its id makes a repeat harmless."""
+        """Return a function that starts an operation. Calling it again is harmless, since the request id is fixed."""
         query = {"requestId": str(uuid.uuid4())}
 
         def send() -> Started:
@@ -113,61 +133,68 @@ class Gcp:
         return send
 
     def run(self, description: str, method: str, path: str, body: object = None) -> None:
+        """Start an operation, and wait for it."""
         self.finish(self._ctx.retry(self.starter(description, method, path, body), seconds=BUSY_SECONDS))
 
     def finish(self, started: Started) -> None:
         """Wait for an operation, and raise its failure."""
         description = started.description
 
-        def look() -> dict[str, Any] | None:
-            now = self.once(description, started.path)
-            return now if now["status"] == "DONE" else None
+        def poll() -> dict[str, Any] | None:
+            operation = self.once(description, started.path)
+            return operation if operation["status"] == "DONE" else None
 
-        ended = self._ctx.wait_until(f"Google Cloud to finish {description[:1].lower()}{description[1:]}", look)
-        if errors := ended.get("error", {}).get("errors"):
-            code, message = errors[0].get("code", ""), " ".join(each.get("message", "") for each in errors)
-            raise failed(
-                ApiError, description, code, message, ended.get("httpErrorStatusCode", 0), _CURES.get(code, "")
-            )
+        done = self._ctx.wait_until(f"Google Cloud to finish {description[:1].lower()}{description[1:]}", poll)
+        if errors := done.get("error", {}).get("errors"):
+            api_code, message = errors[0].get("code", ""), " ".join(each.get("message", "") for each in errors)
+            hint, status = _HINTS.get(api_code, ""), done.get("httpErrorStatusCode", 0)
+            raise api_error(ApiError, description, message, hint, api_code=api_code, status=status)
 
     def _send(self, description: str, method: str, path: str, body: object, query: dict[str, str]) -> dict[str, Any]:
         url = f"{self._root}/{path}"
-        call = functools.partial(self._http.call, description, method, url, query=query, body=body, error=_failure)
+        call = functools.partial(
+            self._http.call, description, method, url, query=query, body=body, error=_response_error
+        )
 
-        def attempt(sending: BeforeSend) -> dict[str, Any]:
-            return call_as(self._caller, sending, call).document()
+        def attempt(before_send: BeforeSend) -> dict[str, Any]:
+            return call_authenticated(self._auth, before_send, call).document()
 
-        pace, writes = self._caller.pace, method != "GET"
-        return self._ctx.retry(lambda: self._ctx.send(description, attempt, pace, writes=writes), on=ThrottlingError)
+        rate_limiter, writes = self._auth.rate_limiter, method != "GET"
+        return self._ctx.retry(
+            lambda: self._ctx.send(description, attempt, rate_limiter, writes=writes), on=ThrottlingError
+        )
 
 
-class _Caller:
+class _GcpAuthenticator:
+    """Shares one sign-in among all operations."""
+
     go_order = False
 
     def __init__(self, _: Clients) -> None:
-        self.pace, self._lock = RateLimiter(), threading.Lock()
-        self._sign_in: SignIn | None = None
-        self.who = ""
+        self.rate_limiter, self._lock = RateLimiter(), threading.Lock()
+        self._sign_in: GcpSignIn | None = None
+        self.source_name = ""
 
-    def forget(self) -> None:
+    def invalidate(self) -> None:
         self._sign_in = None
 
-    def is_refused(self, error: ApiError) -> bool:
+    def is_denied(self, error: ApiError) -> bool:
         return error.status in (401, 403) and not isinstance(error, RetryableError)
 
     def headers(self) -> dict[str, str]:
-        return self.ask(lambda sign_in: sign_in.headers())
+        return self.with_sign_in(lambda sign_in: sign_in.headers())
 
-    def ask(self, use: Callable[["SignIn"], T]) -> T:
-        from resources.clients.gcp.sign_in import SignIn
+    def with_sign_in(self, use: Callable[["GcpSignIn"], T]) -> T:
+        """Call `use` with the sign-in, under the lock."""
+        from resources.clients.gcp.sign_in import GcpSignIn
 
         with self._lock:
-            sign_in = self._sign_in = self._sign_in or SignIn(go_order=self.go_order)
-            self.who = ", as ".join([sign_in.source.name, *sign_in.acts_as[-1:]])
+            sign_in = self._sign_in = self._sign_in or GcpSignIn(go_order=self.go_order)
+            self.source_name = ", as ".join([sign_in.source.name, *sign_in.impersonation_chain[-1:]])
             return use(sign_in)
 
 
-class _GoCaller(_Caller):
+class _GoOrderAuthenticator(_GcpAuthenticator):
     go_order = True
 
 
@@ -175,11 +202,11 @@ def _project_of(path: str) -> str:
     return "/".join(path.split("/")[:2])
 
 
-def _failure(reply: Reply) -> ApiError:
+def _response_error(reply: Reply) -> ApiError:
     try:
         error = reply.json["error"]
         code = (error.get("errors") or [{}])[0].get("reason") or error.get("status", "")
         message = error.get("message", "")
     except (ApiError, AttributeError, KeyError, TypeError):
         code = message = ""
-    return reply.error(code, message, _CURES.get(code, ""), _KINDS.get(code))
+    return reply.error(code, message, _HINTS.get(code, ""), _ERROR_CLASSES.get(code))

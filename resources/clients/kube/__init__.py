@@ -1,4 +1,4 @@
-"""Kubernetes, through raw calls to its API server."""
+"""The Kubernetes client. It works on plain dictionaries, and imports the kubernetes package at its first request."""
 
 from resources.clients.kube.client import Kube, in_any_version
 from resources.clients.kube.cluster import Cluster

@@ -1,12 +1,20 @@
-"""Calls to a Kubernetes API server, for one operation."""
+"""Reads and writes Kubernetes objects as plain dictionaries."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeVar
 from urllib.parse import urlencode
 
-from resources.clients.kube.cluster import Cluster, Identity
-from resources.clients.kube.errors import NOT_A_SERVER, KubeNotFound, NoSuchKind, document, failure, is_of_the_api
+from resources.clients.kube.cluster import Cluster, ClusterIdentity
+from resources.clients.kube.errors import (
+    NOT_A_SERVER,
+    KubeNotFoundError,
+    KubeWarning,
+    NoSuchKind,
+    is_api_object,
+    parse_object,
+    status_error,
+)
 from resources.clients.kube.kinds import POD, Kind, Object
 from tfplugin import (
     ApiError,
@@ -28,7 +36,10 @@ _NAMESPACE = Kind("v1", "Namespace", "namespaces")
 
 
 def in_any_version(kind: Kind, call: Callable[[Kind], T]) -> T:
-    """With the newest version that the cluster serves. Only a write has to ask for this: its body may differ."""
+    """Run `call` with the newest API version of `kind` that the cluster supports.
+
+    `Kube` does this by itself for reads. A write has to ask for it, because its body may differ between versions.
+    """
     newest, *older = kind.versions()
     try:
         return call(newest)
@@ -40,20 +51,23 @@ def in_any_version(kind: Kind, call: Callable[[Kind], T]) -> T:
 
 
 def _selectors(labels: Mapping[str, str] | None, fields: Mapping[str, str] | None) -> Object | None:
-    """None if nothing can match."""
+    """Return the query parameters that select these labels and fields, or None if nothing can match them."""
     query = {}
     for name, pairs in (("labelSelector", labels or {}), ("fieldSelector", fields or {})):
         if any(set(key + value) & set(",=!()\\ ") for key, value in pairs.items()):
-            return None  # no label or name is like that, and in a selector it would be syntax
+            return None  # no label or name has these characters, and a selector would read them as syntax
         query[name] = ",".join(f"{key}={value}" for key, value in pairs.items())
     return query
 
 
 class Kube:
-    """Every call but a create is repeated after a passing failure; none is, for a look that is only a `best_effort`."""
+    """The Kubernetes client for one operation.
+
+    It retries every call except a create after a temporary failure. With `best_effort` it retries only throttling.
+    """
 
     def __init__(self, cluster: Cluster, ctx: Operation, *, best_effort: bool = False) -> None:
-        self._cluster, self._ctx, self._courtesy = cluster, ctx, best_effort
+        self._cluster, self._ctx, self._best_effort = cluster, ctx, best_effort
 
     @property
     def namespace(self) -> str:
@@ -62,10 +76,10 @@ class Kube:
 
     @property
     def address(self) -> str:
-        return self._cluster.settings.address
+        return self._cluster.configured_identity.address
 
     def identity(self) -> str:
-        """This cluster, as the state of a new object records it."""
+        """Return the text by which the state of a new object records this cluster."""
         if self._cluster.uid is None:
             try:
                 self._cluster.uid = self.get(_NAMESPACE, None, "kube-system")["metadata"]["uid"]
@@ -73,40 +87,50 @@ class Kube:
                 if error.status not in (403, 404):
                     raise
                 self._cluster.uid = ""
-        return str(self._cluster.settings._replace(uid=self._cluster.uid or ""))
+        return str(self._cluster.configured_identity._replace(uid=self._cluster.uid or ""))
 
     def confirmed(self, recorded: str | None) -> str:
-        """The record of an object that has just been found here. It costs no call if the settings tell enough."""
-        if not recorded and not self._cluster.settings.ca:
+        """Return the cluster identity to store for an object that has just been found in this cluster.
+
+        It sends a request only if nothing is `recorded` yet and the settings name no certificate authority.
+        """
+        configured = self._cluster.configured_identity
+        if not recorded and not configured.ca:
             return self.identity()
-        return str(self._cluster.settings._replace(uid=Identity.parse(recorded or "").uid or self._cluster.uid or ""))
+        return str(configured._replace(uid=ClusterIdentity.parse(recorded or "").uid or self._cluster.uid or ""))
 
     def compared(self, recorded: str) -> str:
-        """`recorded` if that is this cluster, and else this cluster's own record."""
-        home = Identity.parse(recorded)
-        here = Identity.parse(self.identity()) if home.uid else self._cluster.settings
-        return recorded if home.is_same(here) else str(here)
+        """Return `recorded` if it identifies this cluster, and otherwise this cluster's identity."""
+        stored = ClusterIdentity.parse(recorded)
+        current = ClusterIdentity.parse(self.identity()) if stored.uid else self._cluster.configured_identity
+        return recorded if stored.is_same(current) else str(current)
 
     def stored(self, kind: Kind, namespace: str | None, name: str) -> Object:
-        """Like `get`, for an object of the state. A CRD takes its objects with it, but any server can answer 404."""
+        """Get an object that is in the state. If its CRD is gone, warn and raise NotFoundError.
+
+        Deleting a CRD deletes its objects. But any server can return 404, so API discovery must confirm it.
+        """
         try:
             return self.get(kind, namespace, name)
         except NoSuchKind as error:
-            if versions := self._versions(kind):
-                summary = f"The cluster serves {kind.name} in {', '.join(versions)}, but answered 404 for {name}."
+            label = kind.label(namespace, name)
+            if versions := self._supported_versions(kind):
                 raise ProviderError(
-                    summary, f"The provider needs {kind.api_version}. Check any proxy on the way."
+                    f"Reading {label} returned 404, although the cluster supports that kind in {', '.join(versions)}.",
+                    f"The provider needs {kind.api_version}. Check any proxy between it and the cluster.",
+                    code="unsupported_api_version",
                 ) from error
-            self._ctx.warn(f"{kind.label(namespace, name)} counts as gone: {error.api_message}", error.detail)
+            self._ctx.warn(f"{label} is treated as deleted: {error.api_message}", error.detail, code="crd_missing")
             raise NotFoundError(error.summary) from error
 
     def get(self, kind: Kind, namespace: str | None, name: str) -> Object:
         return self._json("GET", kind, namespace, name)
 
     def find(self, kind: Kind, namespace: str | None, name: str) -> Object | None:
+        """Return the object, or None if it does not exist."""
         try:
             return self.get(kind, namespace, name)
-        except KubeNotFound:
+        except KubeNotFoundError:
             return None
 
     def list(
@@ -118,13 +142,13 @@ class Kube:
         fields: Mapping[str, str] | None = None,
         limit: int | None = None,
     ) -> list[Object]:
-        """The objects that have all of these labels and fields, up to `limit`. With no namespace, from all of them."""
+        """Return up to `limit` objects that have all these labels and fields. No namespace means every namespace."""
         if (query := _selectors(labels, fields)) is None:
             return []
         return self._json("GET", kind, namespace, None, {"limit": limit} | query).get("items") or []
 
     def each(self, kind: Kind, namespace: str | None, labels: Mapping[str, str] | None = None) -> Iterator[Object]:
-        """Like `list`, a page at a time. The items have their `apiVersion` and `kind`."""
+        """Yield the objects that have these labels, a page at a time. Each has its `apiVersion` and `kind`."""
         query = _selectors(labels, None)
         while query is not None:
             page = self._json("GET", kind, namespace, None, {"limit": PAGE} | query)
@@ -135,15 +159,18 @@ class Kube:
     def create(
         self, kind: Kind, namespace: str | None, body: Object, *, dry_run: bool = False, manager: str = MANAGER
     ) -> Object:
-        """Unknown fields are refused. `apiVersion` and `kind` may be left out. The server records the `manager`."""
+        """Create an object, as the field manager `manager`. The server rejects unknown fields.
+
+        The body may omit `apiVersion` and `kind`.
+        """
         return self._write("POST", kind, namespace, None, body, dry_run, manager)
 
     def replace(self, kind: Kind, namespace: str | None, body: Object, *, dry_run: bool = False) -> Object:
-        """Raises Conflict unless the body's resourceVersion is the current one."""
+        """Replace an object. Raise Conflict unless the body's resourceVersion is the current one."""
         return self._write("PUT", kind, namespace, body["metadata"]["name"], body, dry_run, MANAGER)
 
     def patch(self, kind: Kind, namespace: str | None, name: str, changes: Object) -> Object:
-        """A JSON merge patch: None removes a key."""
+        """Apply a JSON merge patch, in which None removes a key."""
         return self._json("PATCH", kind, namespace, name, {"fieldManager": MANAGER}, changes)
 
     def delete(
@@ -156,9 +183,9 @@ class Kube:
         version: str | None = None,
         foreground: bool = False,
     ) -> Object:
-        """What the object owns goes too; in the `foreground`, before it.
+        """Delete an object and its dependents. With `foreground`, the object stays until they are gone.
 
-        If the object has another `uid` or resource `version`, it stays and this raises Conflict.
+        If the object has another `uid` or resource `version`, it is not deleted and this raises Conflict.
         """
         options: Object = {"propagationPolicy": "Foreground" if foreground else "Background"}
         if preconditions := {key: value for key, value in (("uid", uid), ("resourceVersion", version)) if value}:
@@ -166,24 +193,27 @@ class Kube:
         return self._json("DELETE", kind, namespace, name, None, options)
 
     def log(self, namespace: str, pod: str, container: str | None = None, *, lines: int | None = 200) -> str:
-        """The end of a container's log. One that has not started gives "" or a CallError of status 400."""
+        """Return the end of a container's log. A container that has not started gives "" or an ApiError with 400."""
         query = {"container": container, "tailLines": lines, "limitBytes": 4 << 20}
         operation, path = f"Reading the log of {POD.label(namespace, pod)}", f"{POD.path(namespace, pod)}/log"
         data: bytes = self._call(operation, "GET", path, query, None, (POD, pod), lambda data: data)
         return data.decode(errors="replace")
 
-    def _versions(self, kind: Kind) -> Sequence[str]:
-        """Those in which the server's own index lists the kind."""
+    def _supported_versions(self, kind: Kind) -> Sequence[str]:
+        """Return the API versions in which the server's discovery documents list the kind."""
 
-        def index(path: str, key: str) -> Any:
-            found = self._call(f"Reading {path}", "GET", path, {}, None, (None, None), document)
+        def discover(path: str, key: str) -> Any:
+            found = self._call(f"Reading {path}", "GET", path, {}, None, (None, None), parse_object)
             return found.get(key) or []
 
         group: Object = next(
-            (each for each in index("/apis", "groups") if kind.api_version.startswith(f"{each['name']}/")), {}
+            (each for each in discover("/apis", "groups") if kind.api_version.startswith(f"{each['name']}/")), {}
         )
-        served = (each["groupVersion"] for each in group.get("versions", []))
-        return [it for it in served if any(each["name"] == kind.plural for each in index(f"/apis/{it}", "resources"))]
+        return [
+            version
+            for version in (each["groupVersion"] for each in group.get("versions", []))
+            if any(each["name"] == kind.plural for each in discover(f"/apis/{version}", "resources"))
+        ]
 
     def _write(
         self,
@@ -211,10 +241,10 @@ class Kube:
         verb = {"GET": "Reading", "POST": "Creating", "DELETE": "Deleting"}.get(method, "Updating")
         operation = f"{verb} {kind.label(namespace, name or (body or {}).get('metadata', {}).get('name'))}"
 
-        def call(served: Kind) -> Object:
-            path = served.path(namespace, name)
-            answer: Object = self._call(operation, method, path, query or {}, body, (served, name), document)
-            return answer
+        def call(version: Kind) -> Object:
+            path = version.path(namespace, name)
+            result: Object = self._call(operation, method, path, query or {}, body, (version, name), parse_object)
+            return result
 
         return in_any_version(kind, call)
 
@@ -225,39 +255,42 @@ class Kube:
         path: str,
         query: Object,
         body: Object | None,
-        about: tuple[Kind | None, str | None],
+        subject: tuple[Kind | None, str | None],
         parse: Callable[[bytes], Any],
     ) -> Any:
-        given = urlencode({key: value for key, value in query.items() if value})
-        target, writes = path + (f"?{given}" if given else ""), method != "GET" and not query.get("dryRun")
-        warnings: list[tuple[str, str]] = []
+        """Send a request with retries, and pass on the server's warnings. `subject` is the kind and name asked for."""
+        encoded = urlencode({key: value for key, value in query.items() if value})
+        target, writes = path + (f"?{encoded}" if encoded else ""), method != "GET" and not query.get("dryRun")
+        warnings: list[KubeWarning] = []
 
-        def attempt(sending: BeforeSend) -> Any:
+        def attempt(before_send: BeforeSend) -> Any:
             log.debug("calling %s %s", method, target)
             session = self._cluster.connect()
             warnings.extend(session.warnings)
-            sending()
-            status, data, wait, said = session.send(operation, method, target, body)
-            if status == 401:  # a token file or a plugin may have a newer token
-                session = self._cluster.connect(refused=session)
+            before_send()
+            response = session.send(operation, method, target, body)
+            if response.status == 401:  # a token file or an exec plugin may have a newer token
+                session = self._cluster.connect(rejected=session)
                 warnings.extend(session.warnings)
-                status, data, wait, said = session.send(operation, method, target, body)
-            warnings.extend((f"Kubernetes warns: {text}", f"The server's answer to: {operation}.") for text in said)
-            if not 200 <= status < 300:
-                raise failure(operation, *about, status, data, wait, session.stranger)
-            answer = parse(data)
-            if not isinstance(answer, bytes) and not is_of_the_api(answer):
-                raise OutcomeUnknownError(
-                    f"{operation} failed: the answer is not JSON of the API.", NOT_A_SERVER, status=status
+                response = session.send(operation, method, target, body)
+            for text in response.warnings:
+                warnings.append(
+                    KubeWarning("kubernetes_warning", f"Kubernetes warns: {text}", f"Request: {operation}.")
                 )
-            return answer
+            if not 200 <= response.status < 300:
+                raise status_error(operation, *subject, response, session.unauthenticated)
+            result = parse(response.data)
+            if not isinstance(result, bytes) and not is_api_object(result):
+                summary = f"{operation} failed: the response is not JSON of the Kubernetes API."
+                raise OutcomeUnknownError(summary, NOT_A_SERVER, status=response.status)
+            return result
 
-        passing = ThrottlingError if self._courtesy or (writes and method == "POST") else RetryableError
+        retry_on = ThrottlingError if self._best_effort or (writes and method == "POST") else RetryableError
         try:
             return self._ctx.retry(
-                lambda: self._ctx.send(operation, attempt, self._cluster.pace, writes=writes), on=passing
+                lambda: self._ctx.send(operation, attempt, self._cluster.rate_limiter, writes=writes), on=retry_on
             )
         finally:
-            for summary, detail in warnings:
-                if self._cluster.is_news(summary):
-                    self._ctx.warn(summary, detail)
+            for warning in warnings:
+                if self._cluster.is_first_warning(warning.summary):
+                    self._ctx.warn(warning.summary, warning.detail, code=warning.code)

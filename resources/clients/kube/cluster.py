@@ -1,4 +1,4 @@
-"""One cluster: its connection, and the text by which a state records it."""
+"""One Kubernetes cluster: its shared session, and the identity by which a state records it."""
 
 import contextlib
 import functools
@@ -9,15 +9,19 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from resources.clients import Clients
 from resources.clients.kube import config
-from resources.clients.kube.kubeconfig import material
+from resources.clients.kube.kubeconfig import read_pem
 from tfplugin import ProviderError, RateLimiter
 
 if TYPE_CHECKING:
-    from resources.clients.kube.session import Session
+    from resources.clients.kube.auth import KubeSession
 
 
-class Identity(NamedTuple):
-    """`uid` is that of the namespace kube-system, which not every caller may read. `ca` is a fingerprint."""
+class ClusterIdentity(NamedTuple):
+    """What tells one cluster from another.
+
+    `ca` is a fingerprint of its certificate authority. `uid` is that of the namespace kube-system, which not every
+    caller may read.
+    """
 
     address: str
     ca: str = ""
@@ -27,66 +31,66 @@ class Identity(NamedTuple):
         return " ".join([self.address, *(f"{key}={it}" for key, it in (("ca", self.ca), ("uid", self.uid)) if it)])
 
     @classmethod
-    def parse(cls, text: str) -> "Identity":
+    def parse(cls, text: str) -> "ClusterIdentity":
         address, *parts = text.split(" ")
-        given = dict(part.partition("=")[::2] for part in parts)
-        return cls(address, given.get("ca", ""), given.get("uid", ""))
+        fields = dict(part.partition("=")[::2] for part in parts)
+        return cls(address, fields.get("ca", ""), fields.get("uid", ""))
 
-    def is_same(self, other: "Identity") -> bool:
-        """A cluster that was rebuilt may have its old address, and one that was not may have a new one."""
+    def is_same(self, other: "ClusterIdentity") -> bool:
+        """Compare by uid if both have one: a rebuilt cluster may keep its address, and an old one may get a new one."""
         if self.uid and other.uid:
             return self.uid == other.uid
         return self.address == other.address and (self.ca == other.ca or not (self.ca and other.ca))
 
 
 class Cluster:
-    """`clients.get(Cluster)` is the provider's."""
+    """What all operations on one cluster share. `clients.get(Cluster)` gives the cluster of the provider's settings."""
 
-    def __init__(self, clients: Clients, locate: Callable[[], config.Target] | None = None) -> None:
-        # Read once, so that a `kubectl config use-context` during an apply does not move it to another cluster.
-        self.target = functools.cache(locate or (lambda: config.from_settings(clients.settings.kubernetes)))
-        self.pace, self._lock = RateLimiter(), threading.Lock()
+    def __init__(self, clients: Clients, resolve: Callable[[], config.KubeTarget] | None = None) -> None:
+        # Resolved once, so that `kubectl config use-context` cannot move a running apply to another cluster.
+        self.target = functools.cache(resolve or (lambda: config.from_settings(clients.settings.kubernetes)))
+        self.rate_limiter, self._lock = RateLimiter(), threading.Lock()
         self.uid: str | None = None
-        """Once it has been asked for. Empty if the caller may not read it."""
-        self._session: Session | None = None
-        self._last_failure: ProviderError | None = None
+        """The uid of kube-system. None until it has been requested, and "" if the caller may not read it."""
+        self._session: KubeSession | None = None
+        self._last_error: ProviderError | None = None
         self._warned: dict[str, object] = {}
 
     @classmethod
     def from_text(cls, clients: Clients, kubeconfig: str, source: str) -> "Cluster":
-        """The cluster of a kubeconfig's text. `source` names where that is from, for messages."""
+        """Return the cluster of a kubeconfig's text. `source` says where the text is from, for messages."""
         return cls(clients, lambda: config.from_text(kubeconfig, source))
 
     @functools.cached_property
-    def settings(self) -> Identity:
-        """What the settings tell, without a call."""
+    def configured_identity(self) -> ClusterIdentity:
+        """The part of the identity that the settings give without a request."""
         import hashlib
 
-        entry, authority = self.target().cluster, b""
-        with contextlib.suppress(ProviderError):  # connecting reports it
-            authority = material(entry, "certificate-authority")
+        entry, ca = self.target().cluster, b""
+        with contextlib.suppress(ProviderError):  # `connect` reports it
+            ca = read_pem(entry, "certificate-authority")
         address = re.sub(r"//[^/]*@", "//", str(entry.get("server", ""))).strip().rstrip("/").removesuffix(":443")
-        return Identity(address, hashlib.sha256(b"".join(authority.split())).hexdigest()[:16] if authority else "")
+        return ClusterIdentity(address, hashlib.sha256(b"".join(ca.split())).hexdigest()[:16] if ca else "")
 
-    def is_news(self, warning: str) -> bool:
-        """True the first time, whichever thread asks."""
-        return self._warned.setdefault(warning, mine := object()) is mine
+    def is_first_warning(self, warning: str) -> bool:
+        """Return True only the first time that any thread passes this text."""
+        return self._warned.setdefault(warning, marker := object()) is marker
 
-    def connect(self, refused: "Session | None" = None) -> "Session":
-        before = self._last_failure
+    def connect(self, rejected: "KubeSession | None" = None) -> "KubeSession":
+        """Return the shared session. Sign in again if it has expired, or is the one that the server `rejected`."""
+        earlier_error = self._last_error
         with self._lock:
-            if (
-                failure := self._last_failure
-            ) and failure is not before:  # or each would wait out a hung plugin in turn
-                raise type(failure)(failure.summary, failure.detail)
-            if self._session is None or self._session is refused or self._session.expired:
+            # Threads that waited for a failed sign-in share its error. Otherwise each would wait for a hung plugin.
+            if (error := self._last_error) and error is not earlier_error:
+                raise type(error)(error.summary, error.detail, code=error.code)
+            if self._session is None or self._session is rejected or self._session.expired:
                 target = self.target()
 
-                from resources.clients.kube.session import Session
+                from resources.clients.kube.auth import KubeSession
 
                 try:
-                    self._session = Session(target)
-                except ProviderError as problem:
-                    self._last_failure = problem
+                    self._session = KubeSession(target)
+                except ProviderError as failure:
+                    self._last_error = failure
                     raise
             return self._session

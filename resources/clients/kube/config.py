@@ -1,11 +1,10 @@
-"""Which cluster to call, and as whom: from the provider's block, kubeconfig files or text, the pod, or KUBE_*."""
+"""Chooses the cluster and the user: from the provider block, KUBECONFIG, KUBE_*, ~/.kube/config or the pod."""
 
 import base64
-import contextlib
 import os
 from typing import NamedTuple
 
-from resources.clients.kube.kubeconfig import Entry, Found, Kubeconfig, contents, given, parse
+from resources.clients.kube.kubeconfig import Entry, Kubeconfig, LocatedEntry, drop_empty, parse, read_file
 from resources.clients.variables import clean
 from resources.settings.kubernetes import KubernetesSettings
 from tfplugin import ProviderError, clone, register_secret
@@ -29,112 +28,115 @@ _VARIABLES = {
     "client_certificate": "KUBE_CLIENT_CERT_DATA",
     "client_key": "KUBE_CLIENT_KEY_DATA",
 }
-"""Those of hashicorp/kubernetes, with KUBE_CONFIG_PATHS and KUBE_INSECURE."""
+"""The variables of hashicorp/kubernetes, by argument. It also has KUBE_CONFIG_PATHS and KUBE_INSECURE."""
 
 
-class Target(NamedTuple):
+class KubeTarget(NamedTuple):
+    """The cluster to call and the user to call it as, in the form of kubeconfig entries."""
+
     url: str
     cluster: Entry
     user: Entry
-    """Signing in keeps its tokens up to date."""
+    """Signing in updates the tokens in this entry."""
     namespace: str
     source: str
     """Where the user is from, for messages."""
-    home: tuple[str, str] = ("", "")
-    """The file that holds the user, and its name there."""
-    warning: tuple[str, str] | None = None
+    user_location: tuple[str, str] = ("", "")
+    """The file that holds the user, and the user's name in it."""
 
 
-def from_settings(block: KubernetesSettings | None) -> Target:
+def from_settings(block: KubernetesSettings | None) -> KubeTarget:
+    """Return the target of the provider block, or else the first that the environment gives."""
     block = block or KubernetesSettings()
-    if _paths(block) or (clean(block.host) and not _picks(block)):
-        return _named(block, _BLOCK)
+    if _config_paths(block) or (clean(block.host) and not _selects_entry(block)):
+        return _from_block(block, _BLOCK)
     listed = os.environ.get("KUBECONFIG", "").strip()
+    if not listed and (target := _from_variables(block)):
+        return target
     paths = [each for each in (listed or "~/.kube/config").split(os.pathsep) if each]
-    files = Kubeconfig.of_files(present) if (present := _present(paths)) else None
-    # A KUBECONFIG that names no file may be misspelt, or yet to be written: the pod's cluster is not what it means.
-    if not (_picks(block) or (files.current if files else listed)) and (pod := _pod()):
-        target = _overridden(pod, block, _BLOCK)
-    elif files:
-        target = _target(files, block, _BLOCK)
-    elif not listed and (last := _from_variables(block)):
-        return last
-    else:
-        raise ProviderError(
-            f"No Kubernetes cluster is configured: there is no file {', '.join(paths)}.",
-            "Set KUBECONFIG to a kubeconfig file, or add a `kubernetes` block to the provider.",
-        )
-    with contextlib.suppress(ProviderError):
-        if not listed and (other := _from_variables(block)) and other.url != target.url:
-            summary = f"The KUBE_* variables name another cluster than that of {target.source}, which is used."
-            return target._replace(warning=(summary, f"Choose with KUBECONFIG, or with config_path in {_BLOCK}."))
-    return target
+    files = Kubeconfig.from_files(existing) if (existing := _existing(paths)) else None
+    # If KUBECONFIG names only missing files, it is misspelt or not written yet. It does not mean the pod's cluster.
+    if not (_selects_entry(block) or (files.current_context if files else listed)) and (pod := _in_cluster()):
+        return _apply_block(pod, block, _BLOCK)
+    if files:
+        return _from_kubeconfig(files, block, _BLOCK)
+    raise ProviderError(
+        f"No Kubernetes cluster is configured: there is no file {', '.join(paths)}.",
+        "Set KUBECONFIG to a kubeconfig file, or add a `kubernetes` block to the provider.",
+        code="no_cluster",
+    )
 
 
-def from_text(text: str, source: str) -> Target:
-    """`source` says where the text is from, for messages."""
-    return _target(Kubeconfig({"": parse(text, source)}, source), KubernetesSettings(), source)
+def from_text(text: str, source: str) -> KubeTarget:
+    """Return the target of a kubeconfig's text. `source` says where the text is from, for messages."""
+    return _from_kubeconfig(Kubeconfig({"": parse(text, source)}, source), KubernetesSettings(), source)
 
 
-def _from_variables(block: KubernetesSettings) -> Target | None:
-    """They come last, since where they are set for hashicorp/kubernetes they may mean another cluster."""
-    block = clone(block)
+def _from_variables(block: KubernetesSettings) -> KubeTarget | None:
+    """Return the target of the block with KUBE_* for its unset arguments, or None if they name no cluster."""
+    merged = clone(block)
     for name, variable in _VARIABLES.items():
-        setattr(block, name, clean(getattr(block, name)) or clean(os.environ.get(variable)))
-    register_secret([block.token, block.password, block.client_key])
-    block.config_paths = os.environ.get("KUBE_CONFIG_PATHS", "").split(os.pathsep)
-    if block.insecure is None and clean(os.environ.get("KUBE_INSECURE")).lower() in ("1", "t", "true"):
-        block.insecure = not block.cluster_ca_certificate
-    return _named(block, "the KUBE_* variables") if block.host or _paths(block) else None
+        setattr(merged, name, clean(getattr(block, name)) or clean(os.environ.get(variable)))
+    register_secret([merged.token, merged.password, merged.client_key])
+    merged.config_paths = os.environ.get("KUBE_CONFIG_PATHS", "").split(os.pathsep)
+    if merged.insecure is None and clean(os.environ.get("KUBE_INSECURE")).lower() in ("1", "t", "true"):
+        merged.insecure = not merged.cluster_ca_certificate
+    # KUBE_HOST by itself reads no kubeconfig, so it must not displace a context that the block names.
+    names_cluster = _config_paths(merged) or (merged.host and not _selects_entry(block))
+    return _from_block(merged, "the KUBE_* variables") if names_cluster else None
 
 
-def _named(block: KubernetesSettings, source: str) -> Target:
-    if not (paths := _paths(block)):
-        return _overridden(Target("", {}, {}, "default", source), block, source)
+def _from_block(block: KubernetesSettings, source: str) -> KubeTarget:
+    """Return the target of a block that has a host or names its kubeconfig files."""
+    if not (paths := _config_paths(block)):
+        return _apply_block(KubeTarget("", {}, {}, "default", source), block, source)
     if any("\n" in each for each in paths):
-        raise ProviderError("config_path holds text, and not a path.", "Give the path of the kubeconfig file.")
-    return _target(Kubeconfig.of_files(_present(paths) or paths), block, source)
+        hint = "Give the path of the kubeconfig file."
+        raise ProviderError("config_path holds a file's text, not its path.", hint, code="invalid_config_path")
+    return _from_kubeconfig(Kubeconfig.from_files(_existing(paths) or paths), block, source)
 
 
-def _pod() -> Target | None:
+def _in_cluster() -> KubeTarget | None:
+    """Return the target of this pod's service account, or None outside a pod."""
     host, port = os.environ.get("KUBERNETES_SERVICE_HOST"), os.environ.get("KUBERNETES_SERVICE_PORT", "443")
     if not host or not os.path.exists(f"{SERVICE_ACCOUNT}/token"):
         return None
     server = f"https://[{host}]:{port}" if ":" in host else f"https://{host}:{port}"
-    return Target(
+    return KubeTarget(
         server,
         {"server": server, "certificate-authority": f"{SERVICE_ACCOUNT}/ca.crt"},
         {"tokenFile": f"{SERVICE_ACCOUNT}/token"},
-        contents(f"{SERVICE_ACCOUNT}/namespace", "the pod's namespace in").decode().strip(),
+        read_file(f"{SERVICE_ACCOUNT}/namespace", "the pod's namespace in").decode().strip(),
         "the pod's service account",
     )
 
 
-def _target(files: Kubeconfig, block: KubernetesSettings, source: str) -> Target:
-    name, host = clean(block.config_context) or files.current, clean(block.host)
+def _from_kubeconfig(files: Kubeconfig, block: KubernetesSettings, source: str) -> KubeTarget:
+    """Return the target of the context that the block selects, or else of the current context."""
+    name, host = clean(block.config_context) or files.current_context, clean(block.host)
     context = files.get("context", name).entry if name else {}
     cluster_name = clean(block.config_context_cluster) or context.get("cluster", "")
     if not (name or cluster_name or host):
-        raise ProviderError(
-            f"The kubeconfig in {files.source} has no current context.", "Run `kubectl config use-context`."
-        )
+        summary = f"The kubeconfig in {files.source} has no current context."
+        raise ProviderError(summary, "Run `kubectl config use-context`.", code="no_current_context")
     cluster = files.get("cluster", cluster_name).entry if cluster_name or not host else {}
     user_name, user = clean(block.config_context_auth_info) or context.get("user", ""), None
-    if user_name and not _identity(block):
+    if user_name and not _block_user(block):
         secure = cluster.get("server", "").lower().startswith("https:")
         user = (files.get if secure else files.find)("user", user_name)
-    entry, path = user or Found({}, "")
-    whose = f"{f'the user {user_name!r}' if user else 'the kubeconfig'} in {path or files.source}"
-    base = Target("", cluster, entry, context.get("namespace", "default"), whose, (path, user_name))
-    return _overridden(base, block, source)
+    entry, path = user or LocatedEntry({}, "")
+    user_source = f"{f'the user {user_name!r}' if user else 'the kubeconfig'} in {path or files.source}"
+    base = KubeTarget("", cluster, entry, context.get("namespace", "default"), user_source, (path, user_name))
+    return _apply_block(base, block, source)
 
 
-def _overridden(base: Target, block: KubernetesSettings, source: str) -> Target:
+def _apply_block(base: KubeTarget, block: KubernetesSettings, source: str) -> KubeTarget:
+    """Return `base` with the block's connection arguments. Credentials in the block replace the whole user."""
     host = clean(block.host)
-    cluster = base.cluster | given(
+    cluster = base.cluster | drop_empty(
         {
             "server": host if "://" in host or not host else f"https://{host}",
-            "certificate-authority-data": _encoded(block.cluster_ca_certificate),
+            "certificate-authority-data": _base64(block.cluster_ca_certificate),
             "tls-server-name": clean(block.tls_server_name),
             "proxy-url": clean(block.proxy_url),
         }
@@ -143,32 +145,33 @@ def _overridden(base: Target, block: KubernetesSettings, source: str) -> Target:
         cluster["insecure-skip-tls-verify"] = bool(block.insecure)
     elif "insecure-skip-tls-verify" in cluster and _AUTHORITY & cluster.keys():
         summary = f"The cluster of {base.source} has both a certificate authority and insecure-skip-tls-verify."
-        raise ProviderError(summary, "Remove one: kubectl refuses this too.")
-    if own := _identity(block):
-        base = base._replace(user=own, source=source)
-    url = _url(cluster, base)
-    if url.startswith("http:") and not own:  # kubectl sends no credentials in clear text
+        raise ProviderError(summary, "Remove one: kubectl refuses this too.", code="conflicting_tls_settings")
+    if block_user := _block_user(block):
+        base = base._replace(user=block_user, source=source)
+    url = _server_url(cluster, base)
+    if url.startswith("http:") and not block_user:  # kubectl sends no credentials in clear text
         base = base._replace(user={key: base.user[key] for key in IMPERSONATION if key in base.user})
     return base._replace(url=url, cluster=cluster)
 
 
-def _url(cluster: Entry, base: Target) -> str:
-    """With no scheme kubectl speaks plain HTTP, which cannot be meant where there is an authority or a credential."""
+def _server_url(cluster: Entry, base: KubeTarget) -> str:
+    """Return the server's URL. With no scheme it is HTTP, as for kubectl, unless there is a CA or a credential."""
     if not (server := clean(cluster.get("server"))):
-        raise ProviderError(f"The cluster of {base.source} has no address.", "Set its `server`.")
+        raise ProviderError(f"The cluster of {base.source} has no address.", "Set its `server`.", code="no_server")
     scheme, _, rest = server.partition("://") if "://" in server else ("", "", server)
     secure = base.user.keys() - IMPERSONATION or _AUTHORITY & cluster.keys() or cluster.get("insecure-skip-tls-verify")
     return f"{scheme.lower() or ('https' if secure else 'http')}://{rest.rstrip('/')}"
 
 
-def _identity(block: KubernetesSettings) -> Entry:
-    user = given(
+def _block_user(block: KubernetesSettings) -> Entry:
+    """Return the block's credentials as a kubeconfig user, which is empty if it has none."""
+    user = drop_empty(
         {
             "token": clean(block.token),
             "username": clean(block.username),
             "password": block.password,
-            "client-certificate-data": _encoded(block.client_certificate),
-            "client-key-data": _encoded(block.client_key),
+            "client-certificate-data": _base64(block.client_certificate),
+            "client-key-data": _base64(block.client_key),
         }
     )
     if plugin := block.exec:
@@ -181,18 +184,18 @@ def _identity(block: KubernetesSettings) -> Entry:
     return user
 
 
-def _paths(block: KubernetesSettings) -> list[str]:
+def _config_paths(block: KubernetesSettings) -> list[str]:
     return [path] if (path := clean(block.config_path)) else list(filter(None, map(clean, block.config_paths or ())))
 
 
-def _present(paths: list[str]) -> list[str]:
+def _existing(paths: list[str]) -> list[str]:
     return [each for each in paths if os.path.exists(os.path.expanduser(each))]
 
 
-def _picks(block: KubernetesSettings) -> bool:
-    """Whether it names something in a kubeconfig."""
+def _selects_entry(block: KubernetesSettings) -> bool:
+    """Return whether the block names a context, a cluster or a user of a kubeconfig."""
     return any(map(clean, (block.config_context, block.config_context_cluster, block.config_context_auth_info)))
 
 
-def _encoded(pem: str | None) -> str:
+def _base64(pem: str | None) -> str:
     return base64.b64encode(clean(pem).encode()).decode()

@@ -1,27 +1,51 @@
-"""An API server's failures as the framework's."""
+"""Turns an API server's error responses into the framework's exceptions."""
 
 import json
+from typing import NamedTuple
 
-from resources.clients.failures import kind_of, waiting
+from resources.clients.failures import error_class_for, waiting
 from resources.clients.kube.kinds import Kind, Object
 from tfplugin import ApiError, NotFoundError, mask
 
 NOT_A_SERVER = "Check that the address is a Kubernetes API server."
 
 
-class KubeNotFound(ApiError, NotFoundError):
-    """The server knows the kind, and has no such object."""
+class KubeWarning(NamedTuple):
+    """The arguments for `ctx.warn`, from a thread or a sign-in that has no `ctx`."""
+
+    code: str
+    summary: str
+    detail: str
+
+
+class KubeResponse(NamedTuple):
+    status: int
+    data: bytes
+    retry_after: str | None
+    warnings: list[str]
+    """The texts of the `Warning` headers."""
+
+
+class KubeNotFoundError(ApiError, NotFoundError):
+    """The server supports the kind, and has no object of that name."""
+
+    code = "not_found"
 
 
 class NoSuchKind(ApiError):
-    """Nothing is served at this kind's address, as when its CRD is missing."""
+    """The server does not support this kind in this API version, usually because its CRD is not installed."""
+
+    code = "crd_missing"
 
 
 class Conflict(ApiError):
-    """The name is taken (`code` is AlreadyExists), or the object has changed since it was read."""
+    """The name is taken (`api_code` is AlreadyExists), or the object has changed since it was read."""
+
+    code = "conflict"
 
 
-def document(data: bytes) -> Object | None:
+def parse_object(data: bytes) -> Object | None:
+    """Return the JSON object in a response's body, or None if the body is anything else."""
     try:
         found = json.loads(data)
     except ValueError:
@@ -29,43 +53,40 @@ def document(data: bytes) -> Object | None:
     return found if isinstance(found, dict) else None
 
 
-def is_of_the_api(answer: Object | None) -> bool:
-    """An object with a uid need not name its kind, as for client-go's typed clients."""
-    metadata = (answer or {}).get("metadata")
-    return "kind" in (answer or ()) or (isinstance(metadata, dict) and "uid" in metadata)
+def is_api_object(body: Object | None) -> bool:
+    """Return whether a body is a Kubernetes object. As for client-go's typed clients, one with a uid needs no kind."""
+    metadata = (body or {}).get("metadata")
+    return "kind" in (body or ()) or (isinstance(metadata, dict) and "uid" in metadata)
 
 
-def failure(
-    operation: str,
-    kind: Kind | None,
-    name: str | None,
-    status: int,
-    data: bytes,
-    wait: str | None,
-    stranger: tuple[str, str],
+def status_error(
+    operation: str, kind: Kind | None, name: str | None, response: KubeResponse, unauthenticated: tuple[str, str]
 ) -> ApiError:
-    """`stranger` is the cause and the cure if the server does not know who calls."""
-    answer = document(data) or {}
-    text = mask(data.decode(errors="replace"))[:300].strip()  # a secret that is cut would no longer be masked
-    message, reason = str(answer.get("message") or f"HTTP {status} {text}")[:3000], str(answer.get("reason", ""))
-    raised, hint = kind_of(status), ""
+    """Return the error for a response that is not 2xx.
+
+    `unauthenticated` is the cause and the hint to give if the server does not recognise the caller.
+    """
+    status, body = response.status, parse_object(response.data) or {}
+    text = mask(response.data.decode(errors="replace"))[:300].strip()  # masked first: a cut secret would not be
+    message, reason = str(body.get("message") or f"HTTP {status} {text}")[:3000], str(body.get("reason", ""))
+    error_class, hint, code = error_class_for(status), "", ""
     if status == 404:
-        missing = (answer.get("details") or {}).get("name")
+        missing = (body.get("details") or {}).get("name")
         if name and missing == name:
-            raised = KubeNotFound
+            error_class = KubeNotFoundError
         elif missing and not name:
-            hint = "Create the namespace first."
-        elif kind and "." in kind.api_version and (answer.get("kind") == "Status" or text == "404 page not found"):
-            raised, message = NoSuchKind, f"the cluster does not serve {kind.name} in {kind.api_version}."
+            hint, code = "Create the namespace first.", "namespace_missing"
+        elif kind and "." in kind.api_version and (body.get("kind") == "Status" or text == "404 page not found"):
+            error_class, message = NoSuchKind, f"the cluster does not support {kind.name} in {kind.api_version}."
             hint = f"Install the CustomResourceDefinition {kind.plural}.{kind.api_version.partition('/')[0]}."
         else:
-            hint = NOT_A_SERVER
+            hint, code = NOT_A_SERVER, "not_an_api_server"
     elif status == 401 or (status == 403 and 'User "system:anonymous"' in message):
-        message, hint = f"{message}. {stranger[0]}", stranger[1]
+        message, hint, code = f"{message}. {unauthenticated[0]}", unauthenticated[1], "unauthenticated"
     elif status == 409:
-        raised = Conflict
+        error_class = Conflict
     elif status in (400, 422) and "of type string" in message:
         hint = "A bare number, yes or no is not text: put it in quotes."
-    return waiting(
-        raised(f"{operation} failed: {message}", hint, api_code=reason, api_message=message, status=status), wait
-    )
+    summary = f"{operation} failed: {message}"
+    error = error_class(summary, hint, code=code, api_code=reason, api_message=message, status=status)
+    return waiting(error, response.retry_after)

@@ -1,4 +1,4 @@
-"""Kinds of object, and where the API serves them."""
+"""The kinds of Kubernetes object that the provider uses, their API paths, and helpers to read their status."""
 
 from typing import Any, NamedTuple
 from urllib.parse import quote
@@ -9,22 +9,26 @@ Object = dict[str, Any]
 
 
 class Kind(NamedTuple):
+    """A kind of Kubernetes object in one API version."""
+
     api_version: str
     name: str
     plural: str
     older: str = ""
-    """The version to use where the cluster does not serve `api_version`."""
+    """The API version to fall back to if the cluster does not support `api_version`."""
 
     def versions(self) -> list["Kind"]:
+        """Return this kind in each of its API versions, newest first."""
         return [self._replace(api_version=each, older="") for each in (self.api_version, self.older) if each]
 
     def path(self, namespace: str | None, name: str | None = None) -> str:
-        """`namespace` is None for a kind that has none."""
+        """Return the API path of a collection or an object. `namespace` is None for a cluster-scoped kind."""
         root = f"/apis/{self.api_version}" if "/" in self.api_version else f"/api/{self.api_version}"
         scope = "" if namespace is None else f"/namespaces/{_segment(namespace)}"
         return f"{root}{scope}/{self.plural}" + ("" if name is None else f"/{_segment(name)}")
 
     def label(self, namespace: str | None, name: str | None) -> str:
+        """Return an object's name for messages, such as "Job default/train"."""
         return f"{self.name} {'/'.join(filter(None, (namespace, name)))}"
 
 
@@ -48,17 +52,17 @@ WORKLOAD = _kueue("Workload", "workloads")
 
 
 def condition(holder: Object, kind: str, status: str | None = None) -> Object:
-    """The condition of this type in an object's `status`, if it has that value. Otherwise empty."""
+    """Return the condition of this type from an object's status, or {} if it is absent or has another `status`."""
     found = (each for each in holder.get("conditions") or () if each.get("type") == kind)
     return next((each for each in found if status in (None, each.get("status"))), {})
 
 
 def why(holder: Object) -> str:
-    """The reason and the message of a condition, an event or a status, on one line."""
+    """Return the reason and the message of a condition, an event or a status, on one line."""
     return ": ".join(" ".join(str(holder[key]).split())[:1000] for key in ("reason", "message") if holder.get(key))
 
 
 def _segment(text: str) -> str:
     if not text.strip("."):
-        raise ProviderError(f"{text!r} is not the name of a Kubernetes object or namespace.")
+        raise ProviderError(f"{text!r} is not the name of a Kubernetes object or namespace.", code="invalid_name")
     return quote(text, safe="")

@@ -1,48 +1,54 @@
-"""The `oidc` auth-provider: an ID token, which is refreshed at its issuer and saved where kubectl will find it."""
+"""The `oidc` auth-provider: refreshes an ID token at its issuer, and saves the new tokens where kubectl finds them.
+
+The kubernetes package's own refresh is not used. It has no timeout, does not verify an issuer that has no CA
+configured, returns the expired token after some failures, and rewrites the kubeconfig without a lock.
+"""
 
 import base64
 import contextlib
 import json
 import time
-from urllib.parse import quote_plus, urlencode, urljoin, urlsplit
+from urllib.parse import quote_plus, urljoin, urlsplit
 
-from resources.clients.kube import saving
-from resources.clients.kube.addresses import address, basic, proxy_for
-from resources.clients.kube.config import Target
-from resources.clients.kube.errors import document
-from resources.clients.kube.kubeconfig import Entry, Kubeconfig, given
+from resources.clients.kube import token_store
+from resources.clients.kube.addresses import basic_auth, parse_address, proxy_for
+from resources.clients.kube.config import KubeTarget
+from resources.clients.kube.errors import KubeWarning, parse_object
+from resources.clients.kube.kubeconfig import Entry, Kubeconfig, drop_empty
 from resources.clients.kube.transport import Transport
 from tfplugin import ProviderError, register_secret
 
-EARLY_SECONDS, REDIRECTS = 10, 10
+EXPIRY_MARGIN_SECONDS, REDIRECTS = 10, 10
 _LOG_IN = "Log in again, and put the new tokens in the kubeconfig."
-_DISTRUST = "Name the issuer's authority in idp-certificate-authority, or in SSL_CERT_FILE."
+_UNTRUSTED_HINT = "Name the issuer's authority in idp-certificate-authority, or in SSL_CERT_FILE."
 _TOKENS = ("id-token", "refresh-token")
 
 
-def id_token(target: Target) -> tuple[str, float, tuple[str, str] | None]:
-    """The token, the time at which to ask again, and a warning if a new refresh token could not be saved."""
-    provider, (path, name), warning = target.user["auth-provider"], target.home, None
-    provider["config"] = config = _config(target.user)
+def get_id_token(target: KubeTarget) -> tuple[str, float, tuple[KubeWarning, ...]]:
+    """Return a valid ID token, the time at which to ask again, and a warning if a new refresh token was not saved."""
+    provider, (path, name) = target.user["auth-provider"], target.user_location
+    provider["config"] = config = _provider_config(target.user)
+    warnings: tuple[KubeWarning, ...] = ()
     if _expiry(config) <= time.time():
-        with saving.turn(path):
-            stored = _stored(path, name, config)
-            if stored and stored != provider.get("stored"):  # another program may have refreshed them, or logged in
+        with token_store.refresh_lock(path):
+            stored = _stored_tokens(path, name, config)
+            if stored and stored != provider.get("stored"):  # another program has refreshed them, or logged in
                 config |= stored
                 provider["stored"] = stored
             if _expiry(config) <= time.time():
-                saving.require_unlocked(path)  # before the refresh token is spent
-                spent = config.get("refresh-token")
+                token_store.wait_unlocked(path)  # fail now, while the refresh token is still unused
+                used = config.get("refresh-token")
                 config |= _refresh(config)
-                obstacle = saving.save(path, name, _tokens(config)) if stored else "no kubeconfig file holds that user"
-                if obstacle and config["refresh-token"] != spent:
-                    summary = f"The new OIDC refresh token of {target.source} was not saved: {obstacle}."
-                    warning = summary, "The issuer may refuse the old one from now on. Use a file that can be written."
-    return config["id-token"], _expiry(config), warning
+                error = token_store.save_tokens(path, name, _tokens(config)) if stored else "no file holds that user"
+                if error and config["refresh-token"] != used:
+                    summary = f"The new OIDC refresh token of {target.source} was not saved: {error}."
+                    hint = "The issuer may reject the old one from now on. Use a kubeconfig file that can be written."
+                    warnings = (KubeWarning("oidc_token_not_saved", summary, hint),)
+    return config["id-token"], _expiry(config), warnings
 
 
-def _config(user: Entry) -> Entry:
-    config = given(user.get("auth-provider", {}).get("config") or {})
+def _provider_config(user: Entry) -> Entry:
+    config = drop_empty(user.get("auth-provider", {}).get("config") or {})
     register_secret([config.get(key) for key in (*_TOKENS, "client-secret")])
     return config
 
@@ -51,65 +57,62 @@ def _tokens(config: Entry) -> Entry:
     return {key: config[key] for key in _TOKENS if key in config}
 
 
-def _stored(path: str, name: str, config: Entry) -> Entry:
-    """The tokens that the file has now, if they are still for this issuer and client."""
+def _stored_tokens(path: str, name: str, config: Entry) -> Entry:
+    """Return the tokens that the file has now, if they are still for this issuer and client."""
     with contextlib.suppress(ProviderError):
-        now = _config(Kubeconfig.of_files([path]).get("user", name).entry) if path else {}
-        if all(now.get(key) == config.get(key) for key in ("idp-issuer-url", "client-id")):
-            return _tokens(now)
+        current = _provider_config(Kubeconfig.from_files([path]).get("user", name).entry) if path else {}
+        if all(current.get(key) == config.get(key) for key in ("idp-issuer-url", "client-id")):
+            return _tokens(current)
     return {}
 
 
 def _expiry(config: Entry) -> float:
+    """Return the time at which to refresh the ID token. A missing or malformed token counts as expired."""
     try:
-        return (
-            float(json.loads(base64.urlsafe_b64decode(config["id-token"].split(".")[1] + "=="))["exp"]) - EARLY_SECONDS
-        )
+        claims = json.loads(base64.urlsafe_b64decode(config["id-token"].split(".")[1] + "=="))
+        return float(claims["exp"]) - EXPIRY_MARGIN_SECONDS
     except (ValueError, TypeError, LookupError):
         return 0
 
 
 def _refresh(config: Entry) -> Entry:
+    """Exchange the refresh token for new tokens."""
     if missing := [key for key in ("refresh-token", "idp-issuer-url", "client-id") if key not in config]:
-        raise ProviderError(
-            f"it has no OIDC id-token that is still valid, and no {missing[0]} to get one with.", _LOG_IN
-        )
+        summary = f"it has no OIDC id-token that is still valid, and no {missing[0]} to get one with."
+        raise ProviderError(summary, _LOG_IN, code="oidc_login_required")
     issuer, client, secret = config["idp-issuer-url"].rstrip("/"), config["client-id"], config.get("client-secret", "")
-    status, found = _ask(config, f"{issuer}/.well-known/openid-configuration")
-    if status != 200 or not isinstance(endpoint := found.get("token_endpoint"), str):
-        raise ProviderError(
-            f"the OIDC issuer {issuer} named no token endpoint (HTTP {status}).", "Check idp-issuer-url."
-        )
+    status, body = _request(config, f"{issuer}/.well-known/openid-configuration")
+    if status != 200 or not isinstance(endpoint := body.get("token_endpoint"), str):
+        summary = f"the OIDC issuer {issuer} named no token endpoint (HTTP {status})."
+        raise ProviderError(summary, "Check idp-issuer-url.", code="oidc_discovery_failed")
     form = {"grant_type": "refresh_token", "refresh_token": config["refresh-token"]}
-    status, found = _ask(config, endpoint, form, basic(quote_plus(client), quote_plus(secret)))
-    if 400 <= status < 500:  # some issuers take the client only from the form; kubectl tries both, too
-        second = _ask(config, endpoint, form | given({"client_id": client, "client_secret": secret}))
-        if second[0] == 200 or found.get("error") != "invalid_grant":
-            status, found = second
-    register_secret([found.get(key) for key in ("id_token", "refresh_token", "access_token")])
-    if status != 200 or "error" in found:
-        said = ": ".join(str(found[key]) for key in ("error", "error_description") if key in found) or f"HTTP {status}"
-        raise ProviderError(f"the OIDC issuer {issuer} did not refresh the token ({said}).", _LOG_IN)
-    if not found.get("id_token"):
-        raise ProviderError(f"the OIDC issuer {issuer} gave no id_token.", "Log in again, with the scope `openid`.")
-    return {
-        "id-token": str(found["id_token"]),
-        "refresh-token": str(found.get("refresh_token") or form["refresh_token"]),
-    }
+    status, body = _request(config, endpoint, form, basic_auth(quote_plus(client), quote_plus(secret)))
+    if 400 <= status < 500:  # some issuers take the client only from the form, so kubectl tries both ways too
+        second = _request(config, endpoint, form | drop_empty({"client_id": client, "client_secret": secret}))
+        if second[0] == 200 or body.get("error") != "invalid_grant":
+            status, body = second
+    register_secret([body.get(key) for key in ("id_token", "refresh_token", "access_token")])
+    if status != 200 or "error" in body:
+        reason = ": ".join(str(body[key]) for key in ("error", "error_description") if key in body) or f"HTTP {status}"
+        summary = f"the OIDC issuer {issuer} did not refresh the token ({reason})."
+        raise ProviderError(summary, _LOG_IN, code="oidc_refresh_failed")
+    if not body.get("id_token"):
+        hint = "Log in again, with the scope `openid`."
+        raise ProviderError(f"the OIDC issuer {issuer} gave no id_token.", hint, code="oidc_refresh_failed")
+    return {"id-token": str(body["id_token"]), "refresh-token": str(body.get("refresh_token") or form["refresh_token"])}
 
 
-def _ask(config: Entry, url: str, form: Entry | None = None, login: str = "") -> tuple[int, Entry]:
-    """Only the look-up, which holds no secret, follows redirects."""
-    trusted = {key: config.get(f"idp-{key}") for key in ("certificate-authority", "certificate-authority-data")}
-    headers = {"Accept": "application/json", "Authorization": login}
-    headers["Content-Type"] = "application/x-www-form-urlencoded" if form else ""
-    method, body = ("POST", urlencode(form)) if form else ("GET", None)
+def _request(config: Entry, url: str, form: Entry | None = None, authorization: str = "") -> tuple[int, Entry]:
+    """GET the URL, or POST a form to it. Only a GET, which holds no secret, follows redirects."""
+    ca = {key: config.get(f"idp-{key}") for key in ("certificate-authority", "certificate-authority-data")}
+    content_type = "application/x-www-form-urlencoded" if form else ""
+    headers = drop_empty({"Accept": "application/json", "Authorization": authorization, "Content-Type": content_type})
     for _ in range(REDIRECTS):
-        server = address(url, "The OIDC issuer's address")
-        transport = Transport(server, proxy_for(server), trusted, _DISTRUST)
-        query = urlsplit(url).query
-        answer = transport.send("Asking the OIDC issuer", method, query and f"?{query}", given(headers).items(), body)
-        if form or not (location := answer.get_redirect_location()):
+        server, query = parse_address(url, "The OIDC issuer's address"), urlsplit(url).query
+        response = Transport(server, proxy_for(server), ca, {}, _UNTRUSTED_HINT).send(
+            "Calling the OIDC issuer", "POST" if form else "GET", query and f"?{query}", headers.items(), form=form
+        )
+        if form or not (location := response.get_redirect_location()):
             break
         url = urljoin(url, location)
-    return answer.status, document(answer.data) or {}
+    return response.status, parse_object(response.data) or {}

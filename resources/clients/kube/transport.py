@@ -1,128 +1,184 @@
-"""Connections to one server, with a kubeconfig's TLS and proxy. Importing this module loads urllib3."""
+"""Sends requests through the kubernetes package's ApiClient. Importing this module loads the package.
+
+Only `call_api` is used: the generated APIs and models take over half a second to import, and the binary omits them.
+"""
 
 import contextlib
 import re
 import ssl
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import urllib3
+from kubernetes.client.api_client import ApiClient
+from kubernetes.client.configuration import Configuration
+from kubernetes.client.exceptions import ApiException
+from kubernetes.config.config_exception import ConfigException
+from kubernetes.config.kube_config import KubeConfigLoader
 from urllib3.exceptions import ConnectTimeoutError, HTTPError, ProxyError, SSLError
 
 from resources import __version__
 from resources.clients import clock, trust
-from resources.clients.kube.addresses import Address, basic
-from resources.clients.kube.kubeconfig import Entry, material
-from tfplugin import ApiError, OutcomeUnknownError, ProviderError, RetryableError, private_folder
+from resources.clients.kube.addresses import Address, basic_auth
+from resources.clients.kube.kubeconfig import Entry, drop_empty, read_pem
+from tfplugin import ApiError, OutcomeUnknownError, ProviderError, RetryableError, private_folder, register_secret
 
 CONNECT_SECONDS, READ_SECONDS = 5, 30
-_PROXY_CURE = "Check the proxy's address, user and password, in proxy-url or HTTPS_PROXY, and check NO_PROXY."
+
+_PROXY_HINT = "Check the proxy's address, user and password, in proxy-url or HTTPS_PROXY, and check NO_PROXY."
+_LOADER_LOCK = threading.Lock()
+"""The loader shares its temporary files across the process, so one thread could delete a file that another needs."""
 
 
 class Transport:
-    """`cluster` has the keys of a kubeconfig's cluster, `pair` is a client certificate with its key, as PEM text.
+    """A connection pool for one server. `cluster` and `user` are kubeconfig entries, and `user` has only static values.
 
-    `distrust` is the cure for a certificate that is refused.
+    `untrusted_hint` says what to do if the server's certificate is rejected.
     """
 
     def __init__(
-        self, server: Address, proxy: Address | None, cluster: Entry, distrust: str, pair: bytes = b""
+        self, server: Address, proxy: Address | None, cluster: Entry, user: Entry, untrusted_hint: str
     ) -> None:
-        self._server, self._proxy, self._distrust = server, proxy, distrust
-        name = cluster.get("tls-server-name")
-        options: dict[str, Any] = {"maxsize": 64}
-        if server.scheme == "https":
-            options |= {"ssl_context": _tls(cluster, pair), "server_hostname": name}
-        if proxy is None:
-            manager = urllib3.PoolManager(**options)
-        elif proxy.scheme.startswith("socks"):
-            from urllib3.contrib.socks import SOCKSProxyManager
-
-            user, password = proxy.login or (None, None)
-            url = f"socks5h://{proxy.url.partition('://')[2]}"  # Go leaves names to the proxy under either scheme
-            manager = SOCKSProxyManager(url, user, password, **options)
-        else:
-            if proxy.scheme == "https":  # Go holds the proxy to the server's settings
-                options["proxy_ssl_context"] = _tls(cluster, pair, with_machine=True)
-                options["proxy_assert_hostname"] = None if cluster.get("insecure-skip-tls-verify") else name
-            login = {"Proxy-Authorization": basic(*proxy.login)} if proxy.login else {}
-            manager = urllib3.ProxyManager(proxy.url, proxy_headers=login, **options)
-        self._manager = manager
-        self._forwarded = isinstance(manager, urllib3.ProxyManager) and server.scheme == "http"
+        self._server, self._proxy, self._untrusted_hint = server, proxy, untrusted_hint
+        settings = Configuration(retries=False, proxy="", no_proxy="", connection_pool_maxsize=64)
+        # The loader writes keys to files, because OpenSSL reads only files. They are deleted once OpenSSL has them.
+        with _LOADER_LOCK, tempfile.TemporaryDirectory(dir=private_folder()) as folder:
+            _load_context(settings, server, cluster, user, folder)
+            context = _tls_context(settings, cluster) if server.scheme == "https" else None
+            if proxy and proxy.scheme == "https":  # Go applies the server's TLS settings to the proxy too
+                settings.proxy_ssl_context = _tls_context(settings, cluster, add_system_cas=True)
+        settings.cert_file = settings.key_file = None
+        self._authorization = settings.api_key.get("BearerToken", "")
+        register_secret(self._authorization.partition(" ")[2])
+        if proxy:
+            _set_proxy(settings, proxy)
+        self._client = ApiClient(settings)
+        rest = self._client.rest_client
+        if server.scheme == "http" and proxy and not proxy.scheme.startswith("socks"):
+            rest.pool_manager = _ForwardingProxyManager(
+                proxy.url,
+                proxy_headers=settings.proxy_headers,
+                proxy_ssl_context=settings.proxy_ssl_context,
+                cert_reqs=ssl.CERT_REQUIRED if settings.verify_ssl else ssl.CERT_NONE,
+                retries=False,
+            )
+        rest.pool_manager.connection_pool_kw["ssl_context"] = context  # Configuration has no option for it
 
     def send(
-        self, operation: str, method: str, path: str, headers: Iterable[tuple[str, str]], body: str | None = None
+        self,
+        operation: str,
+        method: str,
+        path: str,
+        headers: Iterable[tuple[str, str]],
+        body: object = None,
+        *,
+        form: Entry | None = None,
     ) -> urllib3.BaseHTTPResponse:
-        """One try. `path` is added to the server's address."""
-        url, lines = self._server.url + path, urllib3.HTTPHeaderDict({"User-Agent": f"muster/{__version__}"})
-        for name, value in headers:
+        """Send one request to `path` below the server's URL, with a JSON body or a form. Redirects are not followed."""
+        own = drop_empty({"User-Agent": f"muster/{__version__}", "Authorization": self._authorization})
+        lines = urllib3.HTTPHeaderDict()  # unlike a dict, it can repeat Impersonate-Group
+        for name, value in (*own.items(), *headers):
             if re.search(r"[\0-\x08\n-\x1f\x7f]", value):
-                raise ProviderError(
-                    f"{operation} failed: the value for {name} holds a line break or a control character."
-                )
+                summary = f"{operation} failed: the value for {name} holds a line break or a control character."
+                raise ProviderError(summary, code="malformed_request")
             lines.add(name, value.encode(errors="replace").decode("latin-1"))  # so that UTF-8 is sent
-        try:  # through the pool, since a proxy's manager would join a repeated header into one line
-            return self._manager.connection_from_url(url).urlopen(
-                method,
-                url if self._forwarded else urllib3.util.parse_url(url).request_uri,
-                body,
-                lines,
-                retries=False,
-                redirect=False,
-                assert_same_host=False,
-                timeout=urllib3.Timeout(connect=CONNECT_SECONDS, read=READ_SECONDS),
-            )
+        url, timeout = self._server.url + path, (CONNECT_SECONDS, READ_SECONDS)
+        try:
+            wrapper = self._client.call_api(method, url, lines, body, form, _request_timeout=timeout)
+            wrapper.read()  # type: ignore[no-untyped-call]
+        except ApiException as error:  # it only wraps urllib3's SSLError
+            raise self._transport_error(operation, error.__context__ or error) from None
         except (HTTPError, ValueError) as error:
-            raise self._failure(operation, error) from None
+            raise self._transport_error(operation, error) from None
+        response: urllib3.BaseHTTPResponse = wrapper.response
+        return response
 
-    def _failure(self, operation: str, error: Exception) -> ApiError:
-        """urllib3 blames the proxy for a lost answer too, so only the cause shows that nothing was sent."""
+    def _transport_error(self, operation: str, error: BaseException) -> ApiError:
+        """Return the error for a request that got no response.
+
+        urllib3 also raises ProxyError for a lost response, so only the cause can show that nothing was sent.
+        """
         cause = error.original_error if isinstance(error, ProxyError) else error
         where = self._server.url + (f" through the proxy {self._proxy.url}" if self._proxy else "")
-        said, hint = str(cause.__cause__ or cause), _PROXY_CURE if self._proxy else ""
-        silence = f"{operation} failed: no answer from {where}: {said}"
-        if isinstance(cause, SSLError) and re.search("CERTIFICATE|WRONG_VERSION|RECORD_LAYER_F|UNKNOWN_CA|match", said):
-            fix = clock.certificate_dates(said) or self._distrust
-            return ApiError(f"No trusted connection to {where}: {said}", fix)
+        reason, hint = str(cause.__cause__ or cause), _PROXY_HINT if self._proxy else ""
+        if isinstance(cause, SSLError) and re.search(
+            "CERTIFICATE|WRONG_VERSION|RECORD_LAYER_F|UNKNOWN_CA|match", reason
+        ):
+            hint = clock.certificate_date_hint(reason) or self._untrusted_hint
+            return ApiError(f"No trusted connection to {where}: {reason}", hint, code="untrusted_certificate")
         if isinstance(cause, ValueError):
-            return ApiError(f"Cannot call {where}: {said}", "Check the address.")
-        if re.search(r"Tunnel connection failed: 40[1357]|SOCKS5 authentication", said):
-            return ApiError(f"{operation} failed: no way to {where}: {said}", hint)
-        if isinstance(cause, ConnectTimeoutError) or "Tunnel connection failed" in said:  # a refusal is one, too
-            return RetryableError(silence, hint)
-        return OutcomeUnknownError(silence, hint)
+            return ApiError(f"Cannot call {where}: {reason}", "Check the address.", code="invalid_address")
+        if re.search(r"Tunnel connection failed: 40[1357]|SOCKS5 authentication", reason):
+            return ApiError(f"{operation} failed: cannot reach {where}: {reason}", hint, code="proxy_refused")
+        # A refused connection is a ConnectTimeoutError too.
+        was_not_sent = isinstance(cause, ConnectTimeoutError) or "Tunnel connection failed" in reason
+        error_class = RetryableError if was_not_sent else OutcomeUnknownError
+        return error_class(f"{operation} failed: no response from {where}: {reason}", hint)
 
 
-def _tls(cluster: Entry, pair: bytes, *, with_machine: bool = False) -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN  # to Go, an authority need not be a root
+class _ForwardingProxyManager(urllib3.ProxyManager):
+    """Keeps repeated headers apart. For an http:// server, ProxyManager would join two groups into one group's name."""
+
+    def urlopen(self, method: str, url: str, redirect: bool = True, **options: Any) -> urllib3.BaseHTTPResponse:  # type: ignore[override]
+        return urllib3.PoolManager.urlopen(self, method, url, redirect, **options)
+
+
+def _load_context(settings: Configuration, server: Address, cluster: Entry, user: Entry, folder: str) -> None:
+    """Fill `settings` from a kubeconfig that has only this cluster and user. Keys go to files in `folder`."""
+    tls_keys = ("insecure-skip-tls-verify", "tls-server-name")  # `_tls_context` reads the CA, and explains a bad one
+    entries = {
+        "context": {"cluster": "only", "user": "only"},
+        "user": user,
+        "cluster": {"server": server.url} | drop_empty({key: cluster.get(key) for key in tls_keys}),
+    }
+    document = {f"{section}s": [{"name": "only", section: entry}] for section, entry in entries.items()}
+    try:
+        KubeConfigLoader(document, "only", temp_file_path=folder).load_and_set(settings)  # type: ignore[no-untyped-call]
+    except ConfigException:  # its text can quote the user's secrets
+        hint = "Check it with `kubectl config view`."
+        raise ProviderError("the kubeconfig cannot be loaded.", hint, code="invalid_kubeconfig") from None
+
+
+def _tls_context(settings: Configuration, cluster: Entry, *, add_system_cas: bool = False) -> ssl.SSLContext:
+    """Return a context with the cluster's CA, and the client certificate that the loader has written to files."""
+    context = trust.new_tls_context()
     named = "in the settings" if cluster.get("certificate-authority-data") else cluster.get("certificate-authority")
-    if cluster.get("insecure-skip-tls-verify"):
+    if not settings.verify_ssl:
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
     else:
         if named:
-            with _loading(f"the certificate authority {named} holds no certificate.", "Give it as PEM text."):
-                pem = material(cluster, "certificate-authority").decode("ascii", "ignore")
-                context.load_verify_locations(cadata=pem)
-        if with_machine or not named:
-            with _loading("one of this machine's authorities is damaged.", "Check SSL_CERT_FILE and SSL_CERT_DIR."):
-                context.load_verify_locations(trust.of_machine())
-    if pair:
+            summary = f"the certificate authority {named} holds no certificate."
+            with _explain_ssl_error(summary, "Give it as PEM text.", code="invalid_ca_bundle"):
+                context.load_verify_locations(
+                    cadata=read_pem(cluster, "certificate-authority").decode("ascii", "ignore")
+                )
+        if add_system_cas or not named:
+            summary = "one of this machine's certificate authorities is damaged."
+            with _explain_ssl_error(summary, "Check SSL_CERT_FILE and SSL_CERT_DIR.", code="invalid_ca_bundle"):
+                context.load_verify_locations(trust.system_ca_bundle())
+    if settings.cert_file:
+        summary = "its client certificate and key cannot be loaded."
         hint = "They must be PEM text and belong together, and the key must have no passphrase."
-        with (
-            _loading("its client certificate and key cannot be loaded.", hint),
-            tempfile.TemporaryDirectory(dir=private_folder()) as folder,  # OpenSSL takes a key only from a file
-        ):
-            Path(folder, "pair").write_bytes(pair)
-            context.load_cert_chain(Path(folder, "pair"), password="")
+        with _explain_ssl_error(summary, hint, code="invalid_client_certificate"):
+            context.load_cert_chain(settings.cert_file, settings.key_file, password="")
     return context
 
 
+def _set_proxy(settings: Configuration, proxy: Address) -> None:
+    if proxy.scheme.startswith("socks"):  # under either scheme, Go lets the proxy resolve names
+        login = ":".join(quote(part, safe="") for part in proxy.login) + "@" if proxy.login else ""
+        settings.proxy = f"socks5h://{login}{proxy.url.partition('://')[2]}"
+    else:
+        settings.proxy = proxy.url
+        settings.proxy_headers = {"Proxy-Authorization": basic_auth(*proxy.login)} if proxy.login else {}
+
+
 @contextlib.contextmanager
-def _loading(summary: str, hint: str) -> Iterator[None]:
+def _explain_ssl_error(summary: str, hint: str, *, code: str) -> Iterator[None]:
     try:
         yield
     except (ssl.SSLError, ValueError):
-        raise ProviderError(summary, hint) from None
+        raise ProviderError(summary, hint, code=code) from None

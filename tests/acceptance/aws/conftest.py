@@ -41,12 +41,15 @@ def home(tmp_path, monkeypatch, cloud):
 
 
 @pytest.fixture
-def look(home):
-    """Reads a Batch queue with these provider settings. No diagnostic may hold a secret."""
+def read_queue(home):
+    """Read a Batch queue with these provider settings, and check that no diagnostic holds a secret.
 
-    def read(fails=False, **settings):
-        outcome = Host(MUSTER, **settings).read_data_source("muster_batch_job_queue", {"name": "q"}, fails=fails)
+    Given a code, it asserts that the read fails with that code, and returns the error's text.
+    """
+
+    def read(code=None, **settings):
+        outcome = Host(MUSTER, **settings).read_data_source("muster_batch_job_queue", {"name": "q"}, fails=bool(code))
         assert "hush" not in outcome.errors + outcome.warnings
-        return outcome.errors
+        return code and outcome.error(code)
 
     return read

@@ -1,4 +1,4 @@
-"""Everything that hands out AWS keys, and a Batch that says whose keys it got. moto takes any key and renews none."""
+"""A fake of the services that issue AWS keys, and of a Batch that records who signed. moto accepts any key."""
 
 import datetime
 import re

@@ -62,79 +62,83 @@ def test_a_chain_under_the_real_cli(workspace, cloud, cli):
         "Policy": '{"Statement":[]}',
         "PolicyArns.member.1.arn": POLICY,
     }
-    assert (
-        "allowed_account_ids" in tf.plan(provider.replace("[222222222222]", f"[{ACCOUNT}]") + LOOKUP, fails=True).errors
-    )
+    assert "allowed_account_ids" in tf.plan(
+        provider.replace("[222222222222]", f"[{ACCOUNT}]") + LOOKUP, fails=True
+    ).error("account_not_allowed")
 
 
-def test_given_keys_take_their_token_and_an_empty_block_is_none(look, cloud):
-    look(**KEYS, assume_role=[{"role_arn": ""}])
+def test_given_keys_take_their_token_and_an_empty_block_is_none(read_queue, cloud):
+    read_queue(**KEYS, assume_role=[{"role_arn": ""}])
     assert cloud.order == [(BATCH, "own")]
     assert cloud.seen[0].request.headers["X-Amz-Security-Token"] == "hush-token"
 
 
-def test_role_arn_comes_after_the_blocks(look, cloud):
-    look(**KEYS, assume_role=CHAIN[:1], role_arn=SECOND)
+def test_role_arn_comes_after_the_blocks(read_queue, cloud):
+    read_queue(**KEYS, assume_role=CHAIN[:1], role_arn=SECOND)
     assert cloud.order == [("AssumeRole", "own"), ("AssumeRole", "first1"), (BATCH, "second1")]
 
 
 @pytest.mark.parametrize(("life", "used"), [(900, {"second1"}), (60, {"second1", "second2", "second3"})])
-def test_keys_are_renewed_only_near_their_end(look, cloud, life, used):
+def test_keys_are_renewed_only_near_their_expiry(read_queue, cloud, life, used):
     cloud.life, cloud.pages = life, 3
-    look(**KEYS, assume_role=CHAIN)
+    read_queue(**KEYS, assume_role=CHAIN)
     assert {each.key for each in cloud.of(BATCH)} == used
 
 
-def test_a_web_identity_takes_the_environment_and_reads_its_file_anew(home, look, cloud, tmp_path):
+def test_a_web_identity_takes_the_environment_and_reads_its_file_again(home, read_queue, cloud, tmp_path):
     home(files={"jwt": "hush-1\n"}, AWS_ROLE_ARN=ROLE, AWS_WEB_IDENTITY_TOKEN_FILE="~/jwt", AWS_ROLE_SESSION_NAME="ci")
     cloud.life, cloud.pages, answer = 60, 2, cloud.handle
     cloud.handle = lambda request: ((tmp_path / "jwt").write_text("hush-2"), answer(request))[1]
-    look(assume_role_with_web_identity={"duration": "15m"})
+    read_queue(assume_role_with_web_identity={"duration": "15m"})
     sent = [each.form for each in cloud.of("AssumeRoleWithWebIdentity")]
     assert [each["WebIdentityToken"] for each in sent] == ["hush-1", "hush-2"]
     assert (sent[0]["RoleSessionName"], sent[0]["DurationSeconds"]) == ("ci", "900")
 
 
 @pytest.mark.parametrize(
-    ("settings", "expected"),
+    ("settings", "code", "at"),
     [
-        ({"assume_role": [{"role_arn": "deploy"}]}, "Invalid assume_role[0].role_arn"),
-        ({"assume_role": [{"role_arn": ROLE}, {}]}, "Invalid assume_role[1].role_arn"),
-        ({"assume_role": [{"duration": "5m"}]}, "Invalid assume_role[0].duration"),
-        ({"assume_role": [{"policy": "[]"}]}, "Invalid assume_role[0].policy"),
-        ({"assume_role": [{"session_name": "a b"}]}, "Invalid assume_role[0].session_name"),
-        ({"allowed_account_ids": ["12345678901"]}, "twelve digits"),
-        ({"allowed_account_ids": [ACCOUNT], "forbidden_account_ids": [ACCOUNT]}, "Invalid forbidden_account_ids"),
-        ({"access_key": "own"}, "Invalid secret_key"),
-        ({"token": "hush-token"}, "Invalid token"),
-        (KEYS | {"aws_key": "own", "aws_secret": "hush-secret"}, "Invalid aws_key"),
-        ({"max_retries": -1}, "Invalid max_retries"),
+        ({"assume_role": [{"role_arn": "deploy"}]}, "invalid_format", "assume_role[0].role_arn"),
+        ({"assume_role": [{"role_arn": ROLE}, {}]}, "no_role_arn", "assume_role[1].role_arn"),
+        ({"assume_role": [{"duration": "5m"}]}, "out_of_range", "assume_role[0].duration"),
+        ({"assume_role": [{"policy": "[]"}]}, "invalid_json", "assume_role[0].policy"),
+        ({"assume_role": [{"session_name": "a b"}]}, "invalid_format", "assume_role[0].session_name"),
+        ({"allowed_account_ids": ["12345678901"]}, "invalid_format", "allowed_account_ids"),
+        (
+            {"allowed_account_ids": [ACCOUNT], "forbidden_account_ids": [ACCOUNT]},
+            "conflicting_arguments",
+            "forbidden_account_ids",
+        ),
+        ({"access_key": "own"}, "missing_argument", "secret_key"),
+        ({"token": "hush-token"}, "token_without_keys", "token"),
+        (KEYS | {"aws_key": "own", "aws_secret": "hush-secret"}, "conflicting_arguments", "aws_key"),
+        ({"max_retries": -1}, "out_of_range", "max_retries"),
     ],
 )
-def test_bad_settings(settings, expected):
+def test_bad_settings(settings, code, at):
     host = Host(MUSTER)
     with host.command(fails=True) as outcome:
         host.checked(shape_of(MUSTER.config), settings)
-    assert expected in outcome.errors
+    outcome.error(code, at=at)
 
 
 @pytest.mark.parametrize(
-    ("block", "expected"),
+    ("block", "code", "fact"),
     [
-        ({"role_arn": ROLE}, "has no token"),
-        ({"web_identity_token": "hush-jwt"}, "has no role"),
-        ({"role_arn": ROLE, "web_identity_token_file": "~/x"}, "cannot read ~/x"),
+        ({"role_arn": ROLE}, "no_web_identity_token", "web_identity_token_file"),
+        ({"web_identity_token": "hush-jwt"}, "no_role_arn", "AWS_ROLE_ARN"),
+        ({"role_arn": ROLE, "web_identity_token_file": "~/x"}, "unreadable_file", "~/x"),
     ],
 )
-def test_a_web_identity_that_lacks_a_part(look, cloud, block, expected):
-    assert expected in look(fails=True, assume_role_with_web_identity=block)
+def test_a_web_identity_that_lacks_a_part(read_queue, cloud, block, code, fact):
+    assert fact in read_queue(code, assume_role_with_web_identity=block)
     assert not cloud.seen
 
 
-def test_a_refused_step_is_named_and_not_taken_for_the_services_answer(home, cloud):
+def test_a_refused_step_is_named_and_not_taken_for_the_services_error(home, cloud):
     cloud.instead["AssumeRole"] = sts_refusal("ValidationError", "Too long, hush-token", 400)
     host = Host(MUSTER, **KEYS, assume_role=CHAIN, api_stack_name="api")
-    errors = host.read_data_source("muster_list_clusters", {}, fails=True).errors
+    errors = host.read_data_source("muster_list_clusters", {}, fails=True).error("credentials_error")
     assert f"Assuming the role {ROLE} (sts:AssumeRole) failed: Too long, (sensitive)" in errors
 
 
@@ -152,7 +156,7 @@ def test_a_refused_step_is_named_and_not_taken_for_the_services_answer(home, clo
 def test_an_unknown_setting_skips_the_refresh(home, cloud, settings):
     queue = Host(MUSTER, **KEYS | settings).manage("muster_batch_job_queue")
     queue.open({"id": "q", "name": "q", "region": "us-east-1", "priority": 1})
-    assert "The refresh was skipped" in queue.refresh().warnings
+    queue.refresh().warning("refresh_skipped")
     assert not cloud.seen
 
 
@@ -170,7 +174,8 @@ def test_no_family_reaches_a_wrong_account(home, cloud, tmp_path, guard):
         Host(MUSTER, **settings, pcluster_cli="~/pcluster").read_data_source("muster_list_clusters", {}, fails=True),
     ]
     for outcome in outcomes:
-        assert f"account 222222222222, which the provider's {next(iter(guard))}" in outcome.errors
+        text = outcome.error("account_not_allowed")
+        assert "222222222222" in text and next(iter(guard)) in text
     assert {each.what for each in cloud.seen} == {"AssumeRole", "GetCallerIdentity"}
     assert not (tmp_path / "ran").exists()
 
@@ -181,7 +186,7 @@ def test_the_apis_user_role_is_checked_too(home, cloud):
     body = f"<DescribeStacksResponse><DescribeStacksResult>{stacks}</DescribeStacksResult></DescribeStacksResponse>"
     cloud.instead["DescribeStacks"] = web.Response(200, body.encode())
     host = Host(MUSTER, **KEYS, endpoint=cloud.url, use_user_role=True, allowed_account_ids=[ACCOUNT])
-    assert "account 222222222222" in host.read_data_source("muster_list_clusters", {}, fails=True).errors
+    assert "222222222222" in host.read_data_source("muster_list_clusters", {}, fails=True).error("account_not_allowed")
     assert [each.what for each in cloud.seen] == [
         "GetCallerIdentity",
         "DescribeStacks",
@@ -190,9 +195,9 @@ def test_the_apis_user_role_is_checked_too(home, cloud):
     ]
 
 
-def test_the_account_is_asked_once(look, cloud):
+def test_the_account_is_asked_once(read_queue, cloud):
     cloud.pages = 2
-    look(**KEYS, forbidden_account_ids=["222222222222"])
+    read_queue(**KEYS, forbidden_account_ids=["222222222222"])
     assert [each.what for each in cloud.seen] == ["GetCallerIdentity", BATCH, BATCH]
 
 
@@ -207,7 +212,7 @@ def test_the_account_is_asked_once(look, cloud):
         ("User: u is not authorized to perform: execute-api:Invoke", "use_user_role"),
     ],
 )
-def test_each_403_of_api_gateway_has_its_cure(home, cloud, message, hint):
+def test_each_403_of_api_gateway_has_its_hint(home, cloud, message, hint):
     cloud.instead[CLUSTERS] = web.reply(403, {"message": message})
     assert (
         hint in Host(MUSTER, **KEYS, endpoint=cloud.url).read_data_source("muster_list_clusters", {}, fails=True).errors

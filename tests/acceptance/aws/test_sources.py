@@ -15,10 +15,12 @@ import pytest
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, utils
 
+from resources.catalog import MUSTER
 from tests.acceptance.aws.fake import LOOKUP, ROLE, Cloud, keys, later, refusal, sts_refusal
 from tests.paths import ROOT
 from tests.sandbox import web
 from tests.sandbox.certificate import Certificate
+from tfplugin.testing import Host
 
 BATCH = "/v1/describejobqueues"
 STATIC = "aws_access_key_id = static\naws_secret_access_key = hush-secret\naws_session_token = hush-token-static\n"
@@ -83,10 +85,10 @@ WORKING = {
 
 
 @pytest.mark.parametrize(("key", "source", "config", "files", "env"), WORKING.values(), ids=WORKING)
-def test_a_source_signs_and_is_masked(home, look, cloud, key, source, config, files, env):
+def test_a_source_signs_and_is_masked(home, read_queue, cloud, key, source, config, files, env):
     home(config, files, **env)
     cloud.instead[BATCH] = lambda _: refusal("InvalidSignatureException", quote_all(cloud))
-    errors = look(fails=True)
+    errors = read_queue("api_error")
     assert cloud.order[-1] == (BATCH, key)
     assert "X-Amz-Security-Token: (sensitive)" in errors
     assert source in errors.partition("The keys come from")[2]
@@ -94,21 +96,21 @@ def test_a_source_signs_and_is_masked(home, look, cloud, key, source, config, fi
 
 @pytest.mark.parametrize("blank", ["", " \r"])
 @pytest.mark.parametrize("source", ["environment", "source_profile", "web identity", "container", "instance"])
-def test_a_blank_variable_is_unset_and_a_line_end_is_no_part_of_one(home, look, cloud, source, blank):
+def test_a_blank_variable_is_unset_and_a_line_end_is_no_part_of_one(home, read_queue, cloud, source, blank):
     key, _, config, files, env = WORKING[source]
     code = "".join(path.read_text() for path in Path(botocore.__file__).parent.glob("*.py"))
     unused = set(re.findall(r"['\"](AWS_\w+)['\"]", code)) - set(os.environ) | {"AWS_REGION", "AWS_DEFAULT_REGION"}
     assert {"AWS_CREDENTIAL_FILE", "AWS_CONTAINER_CREDENTIALS_RELATIVE_URI", "AWS_DEFAULTS_MODE"} < unused
     saved = {name: f"{text}\r" for name, text in env.items()}
     home(f"region = eu-west-2\n{config}", files, **dict.fromkeys(unused, blank) | saved, AWS_PAGER="")
-    look()
+    read_queue()
     assert cloud.seen[-1][:3] == (BATCH, key, "eu-west-2") and os.environ["AWS_PAGER"] == ""
 
 
 LEAK = '{"SecretAccessKey": "hush-leaked"'
 BROKEN = {
-    "none": ("none in the environment, in the profile default", "", {}, {}),
-    "no profile": ("There is no AWS profile absent in", "", {}, {"AWS_PROFILE": "absent"}),
+    "none": ("the environment, in the profile default", "", {}, {}),
+    "no profile": ("profile absent", "", {}, {"AWS_PROFILE": "absent"}),
     "half a key": ("from the environment failed", "", {}, {"AWS_ACCESS_KEY_ID": "env"}),
     "stale keys": (
         "environment failed: the keys have expired",
@@ -124,7 +126,7 @@ BROKEN = {
         {},
         {},
     ),
-    "no program for the shell": ("~/helper ended with status 127", PROCESS, {}, {}),
+    "no program for the shell": ("~/helper exited with status 127", PROCESS, {}, {}),
     "no json": ("something other than a JSON object", PROCESS, helper("echo hush-bare"), {}),
     "a list": ("something other than a JSON object", PROCESS, helper("echo '[1]'"), {}),
     "no key": ("Missing required key", PROCESS, helper("""echo '{"Version": 1}'"""), {}),
@@ -146,10 +148,19 @@ BROKEN = {
 }
 
 
-@pytest.mark.parametrize(("expected", "config", "files", "env"), BROKEN.values(), ids=BROKEN)
-def test_a_broken_source_is_named(home, look, cloud, expected, config, files, env):
+CODES = {
+    "none": "no_credentials",
+    "no profile": "no_profile",
+    "bad line": "invalid_aws_config",
+    "no section": "invalid_aws_config",
+}
+
+
+@pytest.mark.parametrize("name", BROKEN)
+def test_a_broken_source_is_named(home, read_queue, cloud, name):
+    expected, config, files, env = BROKEN[name]
     home(config, files, **env)
-    assert expected in look(fails=True)
+    assert expected in read_queue(CODES.get(name, "credentials_error"))
     assert not cloud.of(BATCH)
 
 
@@ -168,11 +179,11 @@ def test_a_broken_source_is_named(home, look, cloud, expected, config, files, en
         ("login renewed", "/v1/token", refusal("Other", "Not you: hush-refresh", 400), "aws login"),
     ],
 )
-def test_a_refusal_to_hand_out_keys_is_passed_on(home, look, cloud, name, what, answer, expected):
+def test_a_refusal_to_hand_out_keys_is_passed_on(home, read_queue, cloud, name, what, answer, expected):
     _, source, config, files, env = WORKING[name]
     home(config, files, **env)
     cloud.instead[what] = answer
-    errors = look(fails=True)
+    errors = read_queue("credentials_error")
     assert source in errors and "Not you" in errors and expected in errors
     assert not cloud.of(BATCH)
 
@@ -180,55 +191,66 @@ def test_a_refusal_to_hand_out_keys_is_passed_on(home, look, cloud, name, what, 
 @pytest.mark.parametrize(
     "command", ["HOME/helper a&b", "WORD='a&b'; $HOME/helper $WORD 2>/dev/null", "echo | ~/helper 'a&b' && true"]
 )
-def test_a_credential_process_is_read_as_by_the_aws_cli_or_by_a_shell(home, look, cloud, tmp_path, command):
+def test_a_credential_process_is_read_as_by_the_aws_cli_or_by_a_shell(home, read_queue, cloud, tmp_path, command):
     script = printing()["helper"].replace("echo", "[ \"$1\" = 'a&b' ] && echo")
     home(f"credential_process = {command.replace('HOME/helper a', f'{tmp_path}/helper a')}", {"helper": script})
-    look()
+    read_queue()
     assert cloud.of(BATCH)
 
 
 @pytest.mark.parametrize(("zone", "region"), [("eu-north-1b", "eu-north-1"), ("us-west-2-lax-1a", "us-west-2")])
-def test_on_an_instance_its_region_is_the_default(home, look, cloud, monkeypatch, zone, region):
+def test_on_an_instance_its_region_is_the_default(home, read_queue, cloud, monkeypatch, zone, region):
     home(**INSTANCE, AWS_REGION="", AWS_DEFAULT_REGION="")
     cloud.instead["/latest/meta-data/placement/availability-zone/"] = web.Response(200, zone.encode())
-    look()
+    read_queue()
     assert cloud.of(BATCH)[0].region == region
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    assert "No AWS region is set" in look(fails=True)
+    read_queue("no_region")
 
 
-def test_an_instance_without_a_role(home, look, cloud):
+def test_keys_that_a_service_rejects_as_expired_are_fetched_again(home, cloud):
+    home(**CONTAINER)
+    host = Host(MUSTER)
+    with host.one_process():
+        cloud.instead[BATCH] = refusal("ExpiredToken", "It has expired", 400)
+        host.read_data_source("muster_batch_job_queue", {"name": "q"}, fails=True)
+        cloud.instead = {"/container": web.reply(200, keys("renewed") | {"Token": "hush-token"})}
+        host.read_data_source("muster_batch_job_queue", {"name": "q"})
+    assert [each.key for each in cloud.of(BATCH)] == ["container", "renewed"]
+
+
+def test_an_instance_without_a_role(home, read_queue, cloud):
     home(**INSTANCE)
     cloud.instead["/latest/meta-data/iam/security-credentials/"] = web.Response(404)
-    assert "the instance metadata service gave none" in look(fails=True)
+    assert "gave none" in read_queue("no_credentials")
 
 
-def test_a_profiles_role_is_assumed_in_the_providers_region(home, look, cloud):
+def test_a_profiles_role_is_assumed_in_the_providers_region(home, read_queue, cloud):
     home(CHAINED + STATIC)
-    look(region="cn-north-1")
+    read_queue(region="cn-north-1")
     assert cloud.of("AssumeRole")[0].region == "cn-north-1"
 
 
-def test_a_chosen_profile_comes_before_the_environment_and_later_files_win(home, look, cloud, monkeypatch):
+def test_a_chosen_profile_comes_before_the_environment_and_later_files_win(home, read_queue, cloud, monkeypatch):
     files = {"a": "\ufeff[profile p]\nregion = eu-west-1\n", "b": "[profile p]\r\nregion = eu-west-2\r\n"}
     files |= {"c": f"[p]\n{STATIC}", "d": "[p]\naws_access_key_id = later\n"}
     home("", files, **EXPORTED, AWS_REGION="")
     monkeypatch.delenv("AWS_DEFAULT_REGION")
-    look(profile="p", shared_config_files=["~/a", "$HOME/b", "~/absent"], shared_credentials_files=["~/c", "~/d"])
+    read_queue(profile="p", shared_config_files=["~/a", "$HOME/b", "~/absent"], shared_credentials_files=["~/c", "~/d"])
     assert cloud.seen[0][:3] == (BATCH, "later", "eu-west-2")
 
 
-def test_a_services_section_gives_an_endpoint(home, look, cloud, monkeypatch):
+def test_a_services_section_gives_an_endpoint(home, read_queue, cloud, monkeypatch):
     section = f"[services own]\nbatch =\n  endpoint_url = {cloud.url}"
     home(f"{STATIC}services = own\nendpoint_url = http://127.0.0.1:1\n{section}")
     monkeypatch.delenv("AWS_ENDPOINT_URL")
-    look()
+    read_queue()
     assert cloud.of(BATCH)
 
 
 @pytest.mark.parametrize("trust", ["AWS_CA_BUNDLE", "SSL_CERT_FILE", "ca_bundle", "nothing", "a missing file"])
 @pytest.mark.parametrize("name", ["environment", "source_profile", "sso renewed", "login renewed"])
-def test_each_call_verifies_tls(home, look, sandbox, name, trust):
+def test_each_call_verifies_tls(home, read_queue, sandbox, name, trust):
     key, _, config, files, env = WORKING[name]
     certificate = sandbox.get(Certificate)
     path = str(certificate.path)
@@ -237,30 +259,32 @@ def test_each_call_verifies_tls(home, look, sandbox, name, trust):
         own = f"ca_bundle = {path}\n" if trust == "ca_bundle" else ""
         home(own + config, files, **env, **named, AWS_ENDPOINT_URL=cloud.url)
         if trust in ("nothing", "a missing file"):
-            assert "AWS_CA_BUNDLE" in look(fails=True, max_retries=10**6)  # it is final, or this would never end
+            assert "AWS_CA_BUNDLE" in read_queue(
+                "untrusted_certificate", max_retries=10**6
+            )  # a retry would never finish
             assert not cloud.seen
         else:
-            look()
+            read_queue()
             assert cloud.order[-1] == (BATCH, key)
 
 
-def test_a_proxy_is_used_and_its_password_hidden(home, look, cloud):
+def test_a_proxy_is_used_and_its_password_hidden(home, read_queue, cloud):
     home(STATIC, AWS_ENDPOINT_URL="http://127.0.0.1:1", http_proxy=cloud.url.replace("//", "//ada:hush%40proxy@"))
     cloud.instead[BATCH] = refusal("Denied", "ada:hush@proxy may not")
-    look(fails=True)
+    read_queue("api_error")
     assert (
         cloud.seen[0].request.headers["Proxy-Authorization"] == f"Basic {base64.b64encode(b'ada:hush@proxy').decode()}"
     )
-    for address in ("http://ada:hush-proxy@127.0.0.1:1", "http://ada:hush/proxy@127.0.0.1:1"):
-        home(STATIC, http_proxy=address)
-        assert "HTTPS_PROXY" in look(fails=True, max_retries=0)
+    for password, code in (("hush-proxy", "outcome_unknown"), ("hush/proxy", "invalid_address")):
+        home(STATIC, http_proxy=f"http://ada:{password}@127.0.0.1:1")
+        assert "HTTPS_PROXY" in read_queue(code, max_retries=0)
 
 
 def test_mfa_without_a_terminal(workspace, cloud, home, tmp_path):
     home(f"mfa_serial = arn:aws:iam::123456789012:mfa/u\n{CHAINED}{STATIC}")
     env = {"AWS_ENDPOINT_URL": cloud.url, "AWS_CONFIG_FILE": str(tmp_path / ".aws/config"), "AWS_ACCESS_KEY_ID": ""}
-    errors = workspace(mode="source", env=env).plan(LOOKUP, fails=True).errors
-    assert "it needs an MFA code" in errors and "export-credentials" in errors
+    errors = workspace(mode="source", env=env).plan(LOOKUP, fails=True).error("mfa_required")
+    assert "export-credentials" in errors
 
 
 @pytest.mark.parametrize("mode", ["binary", "attached-binary"], ids=["installed", "single file"])
@@ -288,7 +312,7 @@ def test_shared_files_retries_and_a_forbidden_account_under_the_real_cli(workspa
     assert "X-Amz-Security-Token: (sensitive)" in result.errors and "hush" not in result.stdout + result.stderr
 
     cloud.accounts["static"] = "222222222222"
-    assert "forbidden_account_ids names" in tf.plan(fails=True).errors
+    assert "forbidden_account_ids" in tf.plan(fails=True).error("account_not_allowed")
     assert len(cloud.of(BATCH)) == 2
 
 
@@ -299,7 +323,7 @@ from resources.catalog import MUSTER
 from tfplugin.testing import Host
 guard()
 before = dict(os.environ)
-Host(MUSTER).look_up("muster_batch_job_queue", {"name": "q"})
+Host(MUSTER).read_data_source("muster_batch_job_queue", {"name": "q"})
 assert dict(os.environ) == before
 print(*sys.modules)
 """
@@ -313,30 +337,22 @@ def modules_of_a_fresh_process():
 
 def test_mfa_is_asked_for_on_a_terminal(home, cloud):
     home(f"mfa_serial = arn:aws:iam::123456789012:mfa/u\n{CHAINED}{STATIC}")
-    ours, theirs = os.openpty()
-    code = f"open({os.ttyname(theirs)!r}, 'rb+', 0)\n{FRESH}"  # a new session takes the first terminal that it opens
+    parent, child = os.openpty()
+    code = f"open({os.ttyname(child)!r}, 'rb+', 0)\n{FRESH}"  # a new session takes the first terminal that it opens
     with subprocess.Popen([sys.executable, "-c", code], cwd=ROOT, stdout=subprocess.DEVNULL, start_new_session=True):
-        assert multiprocessing.connection.wait([ours], 60) and b"MFA code" in os.read(ours, 999)
-        os.write(ours, b"135790\n")
-    for each in (ours, theirs):
+        assert multiprocessing.connection.wait([parent], 60) and b"MFA code" in os.read(parent, 999)
+        os.write(parent, b"135790\n")
+    for each in (parent, child):
         os.close(each)
     assert cloud.seen[0].form["TokenCode"] == "135790"
     assert cloud.order[-1] == (BATCH, "first1")
 
 
-def test_a_call_loads_boto3_and_none_of_its_unused_parts(home):
+def test_a_call_loads_botocore_and_no_unused_library(home):
     home(LOGIN, login(3600))
     loaded = modules_of_a_fresh_process()
-    assert "boto3.session" in loaded
-    unused = (
-        "awscrt",
-        "_awscrt",
-        "s3transfer",
-        "boto3.docs",
-        "boto3.resources",
-        "boto3.dynamodb",
-        "botocore.docs.bcdoc",
-    )
+    assert "botocore.session" in loaded
+    unused = ("awscrt", "_awscrt", "s3transfer", "boto3")
     assert [name for name in loaded if name.startswith(unused)] == []
 
 

@@ -9,7 +9,7 @@ from tests.sandbox.emr import Emr
 from tfplugin.base.values import UNKNOWN
 from tfplugin.testing import Host
 
-POLICY, HELD = "muster_batch_scheduling_policy", "scheduling-policy/teams"
+POLICY, KEY = "muster_batch_scheduling_policy", "scheduling-policy/teams"
 IGNORE = {"keys": ["owner"], "key_prefixes": ["scan:", ""]}
 
 
@@ -29,37 +29,37 @@ def test_ignored_tags_are_no_drift_and_stay(workspace, batch):
     tf.write('provider "muster" {\nignore_tags {\nkeys = ["owner"]\nkey_prefixes = ["scan:"]\n}\n}', "provider.tf")
     tf.apply(configs.policy(tags='{ team = "x" }'), replan=False)
     others = dict.fromkeys(["owner", "scan:date", "b", "bot/x"], "theirs")
-    batch.get(HELD)["tags"] |= others
+    batch.get(KEY)["tags"] |= others
     tf.assert_no_changes()
-    batch.get(HELD)["tags"]["Owner"] = "stray"
+    batch.get(KEY)["tags"]["Owner"] = "stray"
     tf.apply(configs.policy())
-    assert batch.get(HELD)["tags"] == others
+    assert batch.get(KEY)["tags"] == others
 
 
 @pytest.mark.parametrize("refresh", [True, False])
 def test_a_tag_that_was_read_before_it_was_ignored_stays(batch, refresh):
     policy = Host(MUSTER).manage(POLICY)
     policy.apply(teams(team="x"))
-    batch.get(HELD)["tags"]["owner"] = "theirs"
+    batch.get(KEY)["tags"]["owner"] = "theirs"
     policy.refresh()
     policy.host.settings["ignore_tags"] = IGNORE
     assert policy.plan(teams(team="x")).action is None
     policy.apply(teams(team="y"), refresh=refresh)
-    assert batch.get(HELD)["tags"] == {"team": "y", "owner": "theirs"}
+    assert batch.get(KEY)["tags"] == {"team": "y", "owner": "theirs"}
     assert policy.host.read_data_source(POLICY, {"arn": policy["arn"]}).values["tags"] == {"team": "y"}
 
 
 def test_an_ignored_tag_that_is_configured_is_set_once(batch):
     policy = Host(MUSTER, ignore_tags=IGNORE, default_tags={"tags": {"scan:made": "1"}}).manage(POLICY)
     policy.apply(teams(owner="me"))
-    assert batch.get(HELD)["tags"] == {"owner": "me", "scan:made": "1"}
-    batch.get(HELD)["tags"]["owner"] = "theirs"
+    assert batch.get(KEY)["tags"] == {"owner": "me", "scan:made": "1"}
+    batch.get(KEY)["tags"]["owner"] = "theirs"
     policy.host.settings["default_tags"] = {"tags": {"scan:made": "2"}}
     assert policy.plan(teams(owner="me")).action is None
     for config in (teams(owner="you"), teams()):
         policy.apply(config)
         assert policy.plan(config).action is None
-    assert batch.get(HELD)["tags"] == {"owner": "theirs", "scan:made": "1"}
+    assert batch.get(KEY)["tags"] == {"owner": "theirs", "scan:made": "1"}
 
 
 def test_a_new_revision_gets_the_configured_ignored_tags(batch):
@@ -78,12 +78,12 @@ def test_emr_ignores_tags_and_waits_for_an_unknown_list(sandbox, monkeypatch):
     for name, value in emr.env.items():
         monkeypatch.setenv(name, value)
     cluster = Host(MUSTER, ignore_tags=IGNORE).manage("muster_emrcontainers_virtual_cluster")
-    place = {"id": "analytics", "type": "EKS", "info": [{"eks_info": [{"namespace": "jobs"}]}]}
-    cluster.apply(config := {"name": "spark", "container_provider": [place]})
+    provider = {"id": "analytics", "type": "EKS", "info": [{"eks_info": [{"namespace": "jobs"}]}]}
+    cluster.apply(config := {"name": "spark", "container_provider": [provider]})
     emr.objects["virtualclusters"][cluster["id"]]["tags"]["owner"] = "theirs"
     assert cluster.plan(config).action is None
     cluster.host.settings["ignore_tags"] = {"keys": UNKNOWN}
-    assert "The refresh was skipped" in cluster.refresh().warnings
+    cluster.refresh().warning("refresh_skipped")
     assert cluster["tags"] == {}
 
 
@@ -110,7 +110,7 @@ def test_no_retries_lose_no_object(batch):
     batch.fail("describe_scheduling_policies", None, "error", "throttle", "error")
     policy = Host(MUSTER, max_retries=0).manage(POLICY)
     policy.apply(teams())
-    assert not policy.tainted and batch.holdings() == [HELD]
+    assert not policy.tainted and batch.holdings() == [KEY]
 
 
 def test_no_retries_cancel_no_run(batch, monkeypatch):

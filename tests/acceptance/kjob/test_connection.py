@@ -11,10 +11,11 @@ from resources.clients import Clients
 from resources.clients.kube import POD, Cluster, Kube, config
 from resources.settings import Settings
 from resources.settings.kubernetes import ExecPlugin, KubernetesSettings
+from tests.harness.diagnostics import raises
 from tests.harness.hcl import quote
 from tests.sandbox.kubernetes import TOKEN, Kubernetes, self_signed
 from tests.sandbox.loopback import HOST
-from tfplugin import Operation, ProviderError, RetryableError
+from tfplugin import Operation, ProviderError
 
 
 @pytest.fixture
@@ -81,10 +82,12 @@ def test_the_first_of_several_files_chooses_the_context(cluster, monkeypatch, tm
     monkeypatch.setenv("KUBECONFIG", f"{tmp_path}/absent:{tmp_path}/first:{tmp_path}/second")
     assert reaches(connect())
     assert connect().namespace == "mine"
-    with pytest.raises(RetryableError, match=f"no answer from https://{HOST}:1"):
+    with raises("temporary_failure") as caught:
         reaches(connect(config_context="other"))
-    with pytest.raises(ProviderError, match="has no context 'sandbx'"):
+    assert f"https://{HOST}:1" in caught.value.summary
+    with raises("missing_kubeconfig_entry") as caught:
         reaches(connect(config_context="sandbx"))
+    assert "context 'sandbx'" in caught.value.summary
 
 
 def test_a_switch_of_context_does_not_move_a_running_provider(cluster, tmp_path):
@@ -143,20 +146,24 @@ def test_failures_name_their_cause(cluster, tmp_path):
     (tmp_path / "broken").write_text("users:\n- user: {token: very-secret-token\n")
     failing = ExecPlugin(command="sh", args=["-c", "echo log in first >&2; exit 3"])
     cases = {
-        "No trusted connection": {"host": cluster.url, "cluster_ca_certificate": self_signed("CN=other")[0]},
-        "returned 3. log in first": {"host": cluster.url, "exec": failing},
-        "printed no credential": {"host": cluster.url, "exec": ExecPlugin(command="echo", args=["[]"])},
-        "no-such-plugin": {"host": cluster.url, "exec": ExecPlugin(command="no-such-plugin")},
-        r"is not valid YAML \(line 3\)\.$": {"config_path": str(tmp_path / "broken")},
-        "No such file": {"config_path": "~/absent"},
+        ("untrusted_certificate", cluster.url): {
+            "host": cluster.url,
+            "cluster_ca_certificate": self_signed("CN=other")[0],
+        },
+        ("exec_plugin_failed", "3. log in first"): {"host": cluster.url, "exec": failing},
+        ("invalid_exec_output", "echo"): {"host": cluster.url, "exec": ExecPlugin(command="echo", args=["[]"])},
+        ("exec_plugin_missing", "no-such-plugin"): {"host": cluster.url, "exec": ExecPlugin(command="no-such-plugin")},
+        ("invalid_kubeconfig", r"\(line 3\)\.$"): {"config_path": str(tmp_path / "broken")},
+        ("unreadable_file", "No such file"): {"config_path": "~/absent"},
     }
-    for message, block in cases.items():
-        with pytest.raises(ProviderError, match=message):
+    for (code, fact), block in cases.items():
+        with raises(code) as caught:
             reaches(connect(**block))
+        caught.match(fact)
     assert reaches(connect(host=cluster.url.removeprefix("https://"), insecure=True, token=TOKEN))
 
 
-def test_a_plugin_that_hangs_is_ended(cluster, monkeypatch):
-    monkeypatch.setattr("resources.clients.kube.plugin.PLUGIN_SECONDS", 0.2)
-    with pytest.raises(ProviderError, match="exec plugin sleep did not end"):
+def test_a_plugin_that_hangs_is_killed(cluster, monkeypatch):
+    monkeypatch.setattr("resources.clients.kube.exec_plugin.PLUGIN_SECONDS", 0.2)
+    with raises("exec_plugin_timeout"):
         reaches(connect(host=cluster.url, exec=ExecPlugin(command="sleep", args=["1000"])))

@@ -1,4 +1,4 @@
-"""One kubeconfig, put to the real kubectl and to muster."""
+"""One kubeconfig, given to both the real kubectl and muster."""
 
 import base64
 import json
@@ -33,10 +33,11 @@ def whoami(kube):
     return kube.create(REVIEW, None, {})["status"]["userInfo"]
 
 
-def refusal(kube=None, kind=ProviderError):
-    """As the user reads it."""
+def refusal(code, kube=None, kind=ProviderError):
+    """Assert that a request fails with this code. Return the message as the user reads it."""
     with pytest.raises(kind) as raised:
         whoami(kube or connect())
+    assert raised.value.code == code, raised.value
     return mask(f"{raised.value.summary} {raised.value.detail}")
 
 
@@ -88,7 +89,7 @@ class Home:
         assert found == whoami(connect())
         return found
 
-    def refused(self):
-        """muster's message, where kubectl fails too."""
+    def refused(self, code):
+        """Assert that kubectl fails, and that muster fails with this code. Return muster's message."""
         assert self.kubectl() is None
-        return refusal()
+        return refusal(code)

@@ -1,4 +1,4 @@
-"""Each field of a kubeconfig's cluster, and the choice of a context, with the real kubectl as the judge."""
+"""Each field of a kubeconfig's cluster, and the choice of a context, checked against the real kubectl."""
 
 import json
 
@@ -42,16 +42,16 @@ def test_a_proxy_with_a_password(home, monkeypatch, scheme):
         assert len(proxy.asked) == 4, "loopback is reached directly"
 
         home.write(cluster={"proxy-url": f"{scheme}://ann:bad@{proxy.address}"})
-        said = home.refused()
-        assert f"no way to {home.cluster.direct_url} through the proxy {scheme}://{proxy.address}" in said
-        assert "user and password" in said and "bad" not in said
+        message = home.refused("proxy_refused")
+        assert f"{home.cluster.direct_url} through the proxy {scheme}://{proxy.address}" in message
+        assert "user and password" in message and "bad" not in message
 
 
 @pytest.mark.parametrize("scheme", ["http", "https", "socks5"])
 def test_only_a_request_that_cannot_have_left_counts_as_not_sent(home, scheme):
     with Proxy(scheme, tls=home.cluster.tls) as proxy, web.Server(lambda _: None, home.cluster.tls) as silent:
         home.write(cluster={"server": silent.url, "proxy-url": f"{scheme}://{proxy.address}"})
-        assert "no answer" in refusal(kind=OutcomeUnknownError)
+        assert silent.url in refusal("outcome_unknown", kind=OutcomeUnknownError)
     with pytest.raises(RetryableError) as raised:
         whoami(connect())
     assert not isinstance(raised.value, OutcomeUnknownError)
@@ -73,19 +73,19 @@ def test_plain_http_gets_no_credentials(home):
 def test_the_servers_address(home):
     home.write(cluster={"server": home.cluster.direct_url.removeprefix("https://")})
     assert whoami(connect())["username"] == "admin"
-    with web.Server(echo, home.cluster.tls) as server:  # `kubectl --raw` drops a prefix, so it cannot judge
+    with web.Server(echo, home.cluster.tls) as server:  # `kubectl --raw` drops a prefix, so it cannot be compared
         home.write(cluster={"server": f"{server.url}/k8s/clusters/c-1/?x=y"})
         assert whoami(connect())["path"].startswith("/k8s/clusters/c-1/apis/")
 
 
 def test_whom_the_client_trusts(home, monkeypatch):
     home.write(cluster=NO_AUTHORITY)
-    assert "No trusted connection" in home.refused()
+    home.refused("untrusted_certificate")
     monkeypatch.setenv("SSL_CERT_FILE", str(home.dir / "ca.crt"))
     assert home.agreed()["username"] == "admin"
     other = self_signed("CN=other")[0]
     home.write(cluster=NO_AUTHORITY | {"certificate-authority-data": encoded(other)})
-    assert "No trusted connection" in home.refused()
+    home.refused("untrusted_certificate")
     home.write(cluster=NO_AUTHORITY | {"certificate-authority-data": encoded(f"# Åsa's\n{other}{home.cluster.ca}")})
     assert home.agreed()["username"] == "admin"
 
@@ -99,22 +99,22 @@ def test_no_verification_is_a_choice(home):
 
 
 @pytest.mark.parametrize(
-    ("entry", "message"),
+    ("entry", "code", "fact"),
     [
-        ({"insecure-skip-tls-verify": True}, "both a certificate authority and insecure-skip-tls-verify"),
-        (NO_AUTHORITY | {"insecure-skip-tls-verify": "false"}, "wrong type in `insecure-skip-tls-verify`"),
-        ({"tls-server-name": "other"}, "No trusted connection"),
-        ({"certificate-authority": "absent"}, "cannot read the certificate-authority file"),
-        ({"certificate-authority": "token"}, "holds no certificate"),
-        ({"proxy-url": f"ftp://ann:pw@{HOST}:1"}, "proxy-url is not a usable address"),
-        ({"proxy-url": f"http://ann:pw#1@{HOST}:1"}, "Percent-encode"),
-        ({"server": f"https://{HOST}:port"}, "is not a usable address"),
+        ({"insecure-skip-tls-verify": True}, "conflicting_tls_settings", "insecure-skip-tls-verify"),
+        (NO_AUTHORITY | {"insecure-skip-tls-verify": "false"}, "invalid_kubeconfig", "`insecure-skip-tls-verify`"),
+        ({"tls-server-name": "other"}, "untrusted_certificate", "tls-server-name"),
+        ({"certificate-authority": "absent"}, "unreadable_file", "certificate-authority"),
+        ({"certificate-authority": "token"}, "invalid_ca_bundle", "/token"),
+        ({"proxy-url": f"ftp://ann:pw@{HOST}:1"}, "invalid_address", "proxy-url"),
+        ({"proxy-url": f"http://ann:pw#1@{HOST}:1"}, "invalid_address", "Percent-encode"),
+        ({"server": f"https://{HOST}:port"}, "invalid_address", "server"),
     ],
 )
-def test_what_kubectl_refuses_names_the_cause(home, entry, message):
+def test_what_kubectl_refuses_names_the_cause(home, entry, code, fact):
     home.write(cluster=entry)
-    said = home.refused()
-    assert message in said and ":pw" not in said
+    message = home.refused(code)
+    assert fact in message and ":pw" not in message
 
 
 def test_merging(home, monkeypatch):
@@ -130,7 +130,7 @@ def test_merging(home, monkeypatch):
     assert whoami(connect(config_paths=paths))["username"] == "admin"
     document["clusters"].append({"name": "it", "cluster": {"server": home.cluster.url}})
     home.path.write_text(json.dumps(document))
-    assert "is there twice" in home.refused()
+    assert "cluster 'it'" in home.refused("duplicate_kubeconfig_entry")
 
 
 def test_a_cluster_and_a_user_by_name(home):
@@ -139,53 +139,71 @@ def test_a_cluster_and_a_user_by_name(home):
     home.path.write_text(json.dumps(document))
     ours = whoami(connect(config_context_cluster="it", config_context_auth_info="ann"))
     assert ours == home.kubectl("--cluster=it", "--user=ann") and ours["username"] == "ann"
-    assert "has no user 'anne'. Did you mean" in refusal(connect(config_context="it", config_context_auth_info="anne"))
-    assert "has no current context" in refusal()
+    misspelt = connect(config_context="it", config_context_auth_info="anne")
+    assert "'anne'. Did you mean" in refusal("missing_kubeconfig_entry", misspelt)
+    refusal("no_current_context")
 
 
-def test_the_pod_stands_in_for_an_empty_kubeconfig_and_not_for_a_missing_one(home, monkeypatch):
+def test_the_pod_is_used_with_an_empty_kubeconfig_and_not_with_a_missing_one(home, monkeypatch):
     (home.dir / "namespace").write_text("pods")
     monkeypatch.setattr(config, "SERVICE_ACCOUNT", str(home.dir))
     monkeypatch.setenv("KUBERNETES_SERVICE_HOST", HOST)
     monkeypatch.setenv("KUBERNETES_SERVICE_PORT", home.cluster.direct_url.rpartition(":")[2])
-    assert "there is no file" in refusal()
+    assert str(home.path) in refusal("no_cluster")
     home.path.touch()
     assert (whoami(connect())["username"], connect().namespace) == ("admin", "pods")
 
 
-def test_the_variables_of_hashicorps_provider_come_last(home, monkeypatch):
-    def look():
-        return Host(MUSTER).read_data_source(PROFILE, {"name": "absent"}, fails=True)
+def test_the_kube_variables_come_after_kubeconfig_and_before_the_default_file(home, monkeypatch):
+    def chosen(**block):
+        kube = connect(**block)
+        return whoami(kube)["username"], kube.address
 
+    of_variables, of_file = ("admin", home.cluster.url), ("ann", home.cluster.direct_url)
     monkeypatch.setenv("KUBE_HOST", home.cluster.url)
     monkeypatch.setenv("KUBE_CLUSTER_CA_CERT_DATA", home.cluster.ca)
     monkeypatch.setenv("KUBE_TOKEN", TOKEN)
-    assert "there is no file" in refusal()
+    refusal("no_cluster")
+    home.write({"token": TOKEN, "as": "ann"}, {"certificate-authority": str(home.dir / "ca.crt")})
+    assert chosen() == of_file
     monkeypatch.delenv("KUBECONFIG")
-    assert (whoami(connect())["username"], connect().address) == ("admin", home.cluster.url)
+    assert chosen() == of_variables
 
     (home.dir / ".kube").mkdir()
-    home.write({"token": TOKEN, "as": "ann"}, {"certificate-authority": str(home.dir / "ca.crt")})
     default = home.path.rename(home.dir / ".kube/config")
-    assert (whoami(connect())["username"], connect().address) == ("ann", home.cluster.direct_url)
-    assert "The KUBE_* variables name another cluster" in look().warnings
+    assert chosen() == of_variables
+    assert chosen(config_context="it") == chosen(config_path=str(default)) == of_file
+    assert not Host(MUSTER).read_data_source(PROFILE, {"name": "absent"}, fails=True).warnings
 
     monkeypatch.delenv("KUBE_HOST")
     monkeypatch.delenv("KUBE_TOKEN")
-    monkeypatch.setenv("KUBE_CONFIG_PATHS", f"{default}:{home.path}")
-    assert not look().warnings
-    default.rename(home.path)
-    assert whoami(connect())["username"] == "ann"
+    assert chosen() == of_file
+    home.write()
+    monkeypatch.setenv("KUBE_CONFIG_PATHS", f"{home.dir}/absent:{home.path}")
+    assert chosen() == ("admin", home.cluster.direct_url)
+
+
+@pytest.mark.parametrize("through_proxy", [False, True])
+def test_a_redirect_is_not_followed(home, through_proxy):
+    reached = []
+    with (
+        web.Server(lambda request: reached.append(request) or echo(request)) as other,
+        web.Server(lambda _: web.reply(307, {}, Location=other.url)) as server,
+    ):
+        proxied = {"host": f"http://{HOST}:1", "proxy_url": server.url}
+        kube = connect(token="a-secret-token", **(proxied if through_proxy else {"host": server.url}))
+        assert "307" in refusal("api_error", kube)
+    assert not reached
 
 
 def test_a_bad_block_fails_at_validate_and_quotes_no_password(workspace):
     w = workspace()
-    for block, message in (
-        ('proxy_url = "ftp://ann:pw@proxy"', "not a proxy's address"),
-        ('proxy_url = "http://ann:pw/1@proxy"', "not a proxy's address"),
-        ('token = "t"\npassword = "p"', "cannot be set together with token"),
-        ('config_path = "a"\nconfig_paths = ["b"]', "cannot be set together with config_path"),
+    for block, code, fact in (
+        ('proxy_url = "ftp://ann:pw@proxy"', "invalid_address", "proxy_url"),
+        ('proxy_url = "http://ann:pw/1@proxy"', "invalid_address", "proxy_url"),
+        ('token = "t"\npassword = "p"', "conflicting_arguments", "token"),
+        ('config_path = "a"\nconfig_paths = ["b"]', "conflicting_arguments", "config_path"),
     ):
         hcl = f'provider "muster" {{\nkubernetes {{\n{block}\n}}\n}}\ndata "{PROFILE}" "it" {{ name = "it" }}'
-        errors = w.validate(hcl, fails=True).errors
-        assert message in errors and "pw" not in errors
+        result = w.validate(hcl, fails=True)
+        assert fact in result.error(code) and "pw" not in result.errors

@@ -1,4 +1,4 @@
-"""The `oidc` auth-provider, beside the real kubectl on the same file."""
+"""The `oidc` auth-provider, shared with the real kubectl on the same file."""
 
 import errno
 import json
@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from resources.catalog import MUSTER
-from resources.clients.kube import saving
+from resources.clients.kube import token_store
 from tests.acceptance.kubeconfig.support import connect, echo, encoded, refusal, whoami
 from tests.sandbox import web
 from tests.sandbox.kubernetes.issuer import CLIENT, SECRET, Issuer, id_token
@@ -91,16 +91,16 @@ def test_a_file_that_cannot_be_replaced_is_written_in_place(home, issuer, write,
         raise OSError(errno.EBUSY, os.strerror(errno.EBUSY))
 
     write()
-    monkeypatch.setattr(saving.Path, "replace", mounted)
+    monkeypatch.setattr(token_store.Path, "replace", mounted)
     whoami(connect())
     assert issuer.refresh_token in home.path.read_text()
 
 
 def test_kubectls_lock_is_respected_before_the_refresh_token_is_spent(home, issuer, write, monkeypatch):
-    monkeypatch.setattr(saving, "LOCK_SECONDS", 0)
+    monkeypatch.setattr(token_store, "LOCK_SECONDS", 0)
     write()
     (home.dir / "config.lock").touch()
-    assert f"{home.path}.lock keeps new tokens from being saved" in refusal(kind=CredentialsError)
+    assert f"{home.path}.lock" in refusal("kubeconfig_locked", kind=CredentialsError)
     assert not issuer.calls and (home.dir / "config.lock").exists()
 
 
@@ -109,14 +109,14 @@ def test_a_refresh_token_that_cannot_be_saved_is_used_with_a_warning(home, issue
     monkeypatch.chdir(home.dir)
     monkeypatch.setenv("KUBERNETES_CONFIGURATION", home.path.read_text())
     outcome = Host(MUSTER).manage("muster_machine").import_("kubernetes/cml-absent", fails=True)
-    assert "The server refused the OIDC token of the user 'it'" in outcome.errors and len(issuer.issued) == 1
-    assert "refresh token of the user 'it' in KUBERNETES_CONFIGURATION was not saved" in outcome.warnings
+    assert "OIDC token of the user 'it'" in outcome.errors and len(issuer.issued) == 1
+    assert "the user 'it' in KUBERNETES_CONFIGURATION" in outcome.warning("oidc_token_not_saved")
 
 
 def test_the_issuer_is_verified(home, issuer, write, monkeypatch):
     write({"idp-certificate-authority-data": None})
-    said = home.refused()
-    assert f"no trusted connection to {issuer.url}" in said and "idp-certificate-authority" in said
+    message = home.refused("untrusted_certificate")
+    assert issuer.url in message and "idp-certificate-authority" in message
     assert not issuer.calls
     monkeypatch.setenv("SSL_CERT_FILE", str(home.dir / "ca.crt"))
     assert [token(whoami(connect()))] == issuer.issued
@@ -124,5 +124,5 @@ def test_the_issuer_is_verified(home, issuer, write, monkeypatch):
 
 def test_a_refusal_gives_the_issuers_reason_and_no_secret(home, write):
     write({"refresh-token": "one-that-was-spent"})
-    said = home.refused()
-    assert "invalid_grant: (sensitive) of (sensitive) is spent" in said and "Log in again" in said
+    message = home.refused("oidc_refresh_failed")
+    assert "invalid_grant: (sensitive) of (sensitive) is spent" in message and "Log in again" in message

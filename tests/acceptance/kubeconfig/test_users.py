@@ -1,4 +1,4 @@
-"""Each field of a kubeconfig's user, with the real kubectl as the judge and the real API server as the witness."""
+"""Each field of a kubeconfig's user, checked against the real kubectl and the real API server."""
 
 import json
 import os
@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from resources.clients.kube import credentials
+from resources.clients.kube import auth
 from tests.acceptance.kubeconfig.support import V1, connect, echo, encoded, refusal, whoami
 from tests.sandbox import web
 from tests.sandbox.kubernetes import TOKEN
@@ -57,33 +57,41 @@ def test_a_password(home):
 
 
 @pytest.mark.parametrize(
-    ("user", "message"),
+    ("user", "code", "fact"),
     [
-        ({"token": TOKEN, "as-groups": ["lab"]}, "need `as`"),
-        ({"token": TOKEN, "as": "ann", "as-groups": "lab"}, "wrong type in `as-groups`"),
-        ({"token": TOKEN, "username": "ann", "password": "anns-password"}, "both a token and a username"),
-        ({"token": "two-lines\nof-token"}, "holds a line break"),
-        ({"token": "an-unknown-token"}, "The server refused the token of"),
-        ({"tokenFile": "absent"}, "cannot read the token file"),
-        ({"tokenFile": os.devnull}, "is empty"),
-        ({"client-certificate": "me.crt"}, "has no key"),
-        (PAIR | {"client-key": "ca.crt"}, "certificate and key cannot be loaded"),
-        ({"client-certificate-data": "A", "client-key": "me.key"}, "client-certificate-data is not base64"),
-        ({"auth-provider": {"name": "gcp"}}, "Install gke-gcloud-auth-plugin"),
-        ({"auth-provider": {"name": "azure", "config": {"access-token": TOKEN}}}, "kubelogin convert-kubeconfig"),
-        (OIDC, "no refresh-token"),
-        (OIDC | FAILING, "both exec and auth-provider"),
-        ({"exec": {"command": "true"}}, "has no apiVersion"),
-        ({"exec": FAILING["exec"] | {"command": "no-such-plugin", "installHint": "Ask Ann."}}, "Ask Ann."),
-        ({"exec": FAILING["exec"] | {"interactiveMode": "Always"}}, "a provider has no terminal"),
-        ({}, "There are no credentials in"),
+        ({"token": TOKEN, "as-groups": ["lab"]}, "incomplete_impersonation", "`as`"),
+        ({"token": TOKEN, "as": "ann", "as-groups": "lab"}, "invalid_kubeconfig", "`as-groups`"),
+        ({"token": TOKEN, "username": "ann", "password": "anns-password"}, "conflicting_credentials", "username"),
+        ({"token": "two-lines\nof-token"}, "invalid_token", "line break"),
+        ({"token": "an-unknown-token"}, "unauthenticated", "the token of"),
+        ({"tokenFile": "absent"}, "unreadable_file", "/absent"),
+        ({"tokenFile": os.devnull}, "empty_file", os.devnull),
+        ({"client-certificate": "me.crt"}, "invalid_client_certificate", "client-key"),
+        (PAIR | {"client-key": "ca.crt"}, "invalid_client_certificate", "PEM"),
+        ({"client-certificate-data": "A", "client-key": "me.key"}, "invalid_base64", "client-certificate-data"),
+        ({"auth-provider": {"name": "gcp"}}, "removed_auth_provider", "gke-gcloud-auth-plugin"),
+        (
+            {"auth-provider": {"name": "azure", "config": {"access-token": TOKEN}}},
+            "removed_auth_provider",
+            "kubelogin convert-kubeconfig",
+        ),
+        (OIDC, "oidc_login_required", "refresh-token"),
+        (OIDC | FAILING, "conflicting_credentials", "auth-provider"),
+        ({"exec": {"command": "true"}}, "invalid_kubeconfig", "apiVersion"),
+        (
+            {"exec": FAILING["exec"] | {"command": "no-such-plugin", "installHint": "Ask Ann."}},
+            "exec_plugin_missing",
+            "Ask Ann.",
+        ),
+        ({"exec": FAILING["exec"] | {"interactiveMode": "Always"}}, "exec_plugin_failed", "interactiveMode"),
+        ({}, "unauthenticated", "no credentials"),
     ],
 )
-def test_what_kubectl_refuses_names_the_user_and_the_cause(home, user, message):
+def test_what_kubectl_refuses_names_the_user_and_the_cause(home, user, code, fact):
     home.write(user)
-    said = home.refused()
-    assert message in said and f"user 'it' in {home.path}" in said
-    assert "of-token" not in said
+    message = home.refused(code)
+    assert fact in message and f"user 'it' in {home.path}" in message
+    assert "of-token" not in message
 
 
 def test_what_kubectl_refuses_and_has_one_meaning_works(home):
@@ -98,7 +106,7 @@ def test_what_kubectl_refuses_and_has_one_meaning_works(home):
 
 
 def test_a_token_file_is_read_again_before_its_token_is_refused(home, monkeypatch):
-    monkeypatch.setattr(credentials, "FILE_SECONDS", 0)
+    monkeypatch.setattr(auth, "FILE_SECONDS", 0)
     with web.Server(echo, home.cluster.tls) as server:
         home.write({"tokenFile": "token"}, {"server": server.url})
         kube, sent = connect(), []
@@ -142,10 +150,26 @@ def test_a_plugins_failure_shows_none_of_its_secrets(home):
     script = 'echo "$@" "$AWS_SECRET_ACCESS_KEY" "$KUBERNETES_EXEC_INFO" >&2; exit 1'
     proxy = {"proxy-url": "http://ann:fourth-secret@127.0.0.1:1"}
     home.write(home.plugin(script, args=args, env=env, provideClusterInfo=True), proxy)
-    said = refusal(kind=CredentialsError)
-    assert "--name visible" in said and said.count("(sensitive)") == 4, said
+    message = refusal("exec_plugin_failed", kind=CredentialsError)
+    assert "--name visible" in message and message.count("(sensitive)") == 4, message
     home.write(home.plugin(status={"clientKeyData": home.cluster.client_pair[1]}))
-    assert "only one of a certificate and its key" in home.refused()
+    assert "key" in home.refused("invalid_exec_output")
+
+
+@pytest.mark.parametrize(
+    ("script", "token", "code"),
+    [
+        ("exit 1", TOKEN, "exec_plugin_failed"),
+        ("exit 0", TOKEN, "invalid_exec_output"),
+        ("", " ", "invalid_exec_output"),
+    ],
+)
+def test_a_failed_plugin_never_leads_to_an_anonymous_request(home, script, token, code):
+    reached = []
+    with web.Server(lambda request: reached.append(request) or echo(request), home.cluster.tls) as server:
+        home.write(home.plugin(script, status={"token": token}), {"server": server.url})
+        refusal(code, kind=CredentialsError)
+    assert not reached
 
 
 def test_a_server_that_repeats_a_credential_does_not_show_it(home):
@@ -157,4 +181,4 @@ def test_a_server_that_repeats_a_credential_does_not_show_it(home):
     with web.Server(repeat, home.cluster.tls) as server:
         for user in ({"tokenFile": "token"}, basic, home.plugin(status={"token": "a-plugins-token"})):
             home.write(user, {"server": server.url})
-            assert refusal().strip().endswith(" (sensitive)")
+            assert refusal("api_error").strip().endswith(" (sensitive)")

@@ -65,7 +65,7 @@ def test_oidc_under_the_cli(workspace, home, ns):
         config["refresh-token"] = issuer.refresh_token
         home.write(user, {"server": home.cluster.url})
         w = workspace(env={"KUBECONFIG": str(home.path)})
-        assert "no trusted connection" in w.apply(template(ns), fails=True).errors
+        assert issuer.url in w.apply(template(ns), fails=True).error("untrusted_certificate")
         config["idp-certificate-authority-data"] = encoded(home.cluster.ca)
         home.write(user, {"server": home.cluster.url})
         w.apply()
@@ -80,10 +80,11 @@ def test_a_machine_shows_them(home, ns, monkeypatch):
 
 
 def test_a_data_source_shows_them_even_when_it_fails(home):
-    said = '299 - "a \\"quoted\\", word", 110 cache "stale" "Mon, 02 Jan 2006 15:04:05 GMT", 299 - "åter"'
-    header = {"Warning": said.encode().decode("latin-1")}
+    message = '299 - "a \\"quoted\\", word", 110 cache "stale" "Mon, 02 Jan 2006 15:04:05 GMT", 299 - "åter"'
+    header = {"Warning": message.encode().decode("latin-1")}
     home.cluster.intercept = lambda request, forward: forward(request)._replace(headers=header)
     home.write(cluster={"server": home.cluster.url})
     outcome = Host(MUSTER).read_data_source("muster_kjob_application_profile", {"name": "absent"}, fails=True)
+    assert outcome.warning_codes == ["kubernetes_warning"] * 2
     warnings = [each.summary for each in outcome.diagnostics if not each.error]
     assert warnings == ['Kubernetes warns: a "quoted", word', "Kubernetes warns: åter"]

@@ -1,4 +1,4 @@
-"""What the tests of signing in to Azure and to Google Cloud share."""
+"""Helpers for the tests of signing in to Azure and to Google Cloud."""
 
 import os
 import sys
@@ -43,7 +43,13 @@ class Shell:
     def apply(self, fails=False, **arguments):
         return self.machine.apply({"cloud": self.cloud.name, **arguments}, fails=fails)
 
-    def look(self):
-        """Sign in and ask for a machine that is not there. Gives what went wrong besides that."""
-        errors = self.machine.import_(f"{self.cloud.name}/us-west1-b/cml-absent", fails=True).errors
-        return "" if "non-existent" in errors else errors
+    def signs_in(self):
+        """Assert that signing in works, by importing a machine that does not exist."""
+        assert "non-existent" in (errors := self._import().errors), errors
+
+    def fails(self, code):
+        """Assert that the same import fails with this code. Return the error's text."""
+        return self._import().error(code)
+
+    def _import(self):
+        return self.machine.import_(f"{self.cloud.name}/us-west1-b/cml-absent", fails=True)

@@ -1,14 +1,14 @@
-"""What needs boto3. Importing this package loads it.
+"""The code that needs botocore. Importing this package loads it.
 
-Import it inside a function, and only as `from resources.clients.aws import sdk`: then a second thread waits for it.
+Import it inside a function, and only as `from resources.clients.aws import sdk`. With that form, a second thread waits
+until the import is complete.
 """
 
 from typing import Any
 
-from resources.clients.aws.lean import lean
+from resources.clients.aws.import_botocore import without_awscrt
 
-with lean():
-    import boto3  # noqa: F401
+with without_awscrt():
     import botocore.credentials
 
 from resources.clients.aws.sdk.files import SharedFiles
@@ -18,8 +18,8 @@ from resources.clients.aws.sdk.web import Web
 __all__ = ["Session", "SharedFiles", "Web"]
 
 
-class _LateEC:
-    """Renewing the keys of `aws login` is the one use of awscrt."""
+class _LazyEC:
+    """Imports awscrt's elliptic curves on first use. Only renewing the keys of `aws login` needs them."""
 
     def __getattr__(self, name: str) -> Any:
         from awscrt.crypto import EC
@@ -27,4 +27,5 @@ class _LateEC:
         return getattr(EC, name)
 
 
-vars(botocore.credentials)["EC"] = _LateEC()
+# With awscrt hidden, botocore sets this to None and rejects every `aws login` profile. It has no option for it.
+botocore.credentials.EC = _LazyEC()  # type: ignore[attr-defined]

@@ -1,4 +1,4 @@
-"""What a profile makes the provider run or ask: its credential_process, and its MFA code."""
+"""Runs a profile's credential_process, and prompts for its MFA code."""
 
 import getpass
 import json
@@ -10,28 +10,28 @@ from typing import Any
 
 from resources.clients.aws import secrets
 
-MFA_CURE = (
+MFA_HINT = (
     "Sign in beforehand, with `aws configure export-credentials --profile NAME --format env`, and use those keys "
     "without the profile. Or use a credential_process that keeps the session."
 )
-_FOR_A_SHELL = re.compile(r"^\w+=|(^|\s)(~|&&|\d?[<>])|;\s|[$`|]")
-"""hashicorp/aws gives every command to a shell, and the AWS CLI none. Only a shell makes sense of these."""
+_SHELL_SYNTAX = re.compile(r"^\w+=|(^|\s)(~|&&|\d?[<>])|;\s|[$`|]")
+"""Syntax that only a shell understands. hashicorp/aws runs every command in a shell, and the AWS CLI runs none."""
 
 
-class Unusable(Exception):
-    """Why a source gave no keys, in words that hold no secret."""
+class UnusableSourceError(Exception):
+    """A source of credentials gave no keys. The message holds no secret."""
 
 
 class CredentialProcess:
-    """In the place of Popen, for botocore. No message repeats the program's arguments or its standard output."""
+    """The `popen` for botocore's ProcessProvider. Its errors never quote the program's arguments or standard output."""
 
     returncode = 0
 
     def __init__(self, profile: Mapping[str, str], argv: list[str], **_: Any) -> None:
         if not argv:
-            raise Unusable("it is empty")
+            raise UnusableSourceError("it is empty")
         command = profile["credential_process"]
-        self._argv = ["/bin/sh", "-c", command] if _FOR_A_SHELL.search(command) else argv
+        self._argv = ["/bin/sh", "-c", command] if _SHELL_SYNTAX.search(command) else argv
         self._program = next((word for word in argv if "=" not in word), "it")
 
     def communicate(self) -> tuple[bytes, bytes]:
@@ -39,24 +39,24 @@ class CredentialProcess:
         try:
             done = subprocess.run(self._argv, capture_output=True, encoding="utf-8-sig", errors="replace")
         except OSError as error:
-            raise Unusable(f"cannot run {program}: {error.strerror}") from None
-        secrets.hide_printed(done.stdout + done.stderr)
-        said = f": {secrets.excerpt(done.stderr)}" if done.stderr.strip() else ""
+            raise UnusableSourceError(f"cannot run {program}: {error.strerror}") from None
+        secrets.register_printed(done.stdout + done.stderr)
+        message = f": {secrets.excerpt(done.stderr)}" if done.stderr.strip() else ""
         if done.returncode:
-            raise Unusable(f"{program} ended with status {done.returncode}{said}")
+            raise UnusableSourceError(f"{program} exited with status {done.returncode}{message}")
         try:
             keys = dict(json.loads(done.stdout))
         except (ValueError, TypeError):
-            raise Unusable(f"{program} printed something other than a JSON object{said}") from None
+            raise UnusableSourceError(f"{program} printed something other than a JSON object{message}") from None
         return json.dumps(keys).encode(), b""
 
 
-def ask_for_code(prompt: str) -> str:
-    """A process that reads a terminal from the background is stopped, so it must be in the foreground."""
+def prompt_for_mfa_code(prompt: str) -> str:
+    """Prompt on the terminal, but only from the foreground: a background process that reads it is suspended."""
     try:
         with open("/dev/tty", "rb", buffering=0) as terminal:
             if os.tcgetpgrp(terminal.fileno()) == os.getpgrp():
                 return getpass.getpass(prompt).strip()
     except (OSError, EOFError):
         pass
-    raise Unusable("it needs an MFA code, and there is no terminal to ask on")
+    raise UnusableSourceError("it needs an MFA code, and there is no terminal to ask on")

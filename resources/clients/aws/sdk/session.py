@@ -1,34 +1,35 @@
-"""A boto3 session with the provider's files, authorities and models."""
+"""A botocore session that uses the provider's shared files, certificate authorities and service models."""
 
+import datetime
 import os
 import re
 from collections.abc import Callable
 from typing import Any
+from urllib.request import getproxies
 
-import boto3
 import botocore.session
 from botocore import UNSIGNED
 from botocore.config import Config
-from botocore.credentials import Credentials, DeferredRefreshableCredentials, ReadOnlyCredentials
+from botocore.credentials import Credentials, ReadOnlyCredentials, RefreshableCredentials
 from botocore.utils import IMDSRegionProvider
 
 from resources import __version__
 from resources.clients import trust
 from resources.clients.aws import secrets
-from resources.clients.aws.errors import require_answer
+from resources.clients.aws.errors import require_service_response
 from resources.clients.aws.models import MODELS
-from resources.clients.aws.roles import expand
+from resources.clients.aws.roles import expand_path
+from resources.clients.aws.sdk.credential_chain import SIGN_IN_SERVICES, CredentialChain
 from resources.clients.aws.sdk.files import SharedFiles
-from resources.clients.aws.sdk.sources import SIGN_IN, Chain
 from tfplugin import CredentialsError
 
 CONNECT_SECONDS, READ_SECONDS = 10, 30
 
-_NEVER_FIRED = re.compile(r"docs\.|creating-resource-class\.|[^.]+\.(s3|s3-control|glacier|rds|neptune|docdb)(\.|$)")
-"""Most of the events that a session has handlers for. Registering them is most of what a session costs."""
+ROLE_RENEW_SECONDS, ROLE_MUST_RENEW_SECONDS = 600, 300
+"""How early a role's keys are renewed. botocore's default of 15 minutes would renew the shortest at every call."""
 
 
-class _Core(botocore.session.Session):
+class _BotocoreSession(botocore.session.Session):
     def __init__(self, files: SharedFiles, profile: str | None) -> None:
         self._files = files
         super().__init__(profile=profile)
@@ -36,53 +37,46 @@ class _Core(botocore.session.Session):
 
     @property
     def full_config(self) -> dict[str, Any]:
-        return self._files.both
+        return self._files.merged
 
     def get_config_variable(self, logical_name: str, methods: Any = None) -> Any:
-        """Every client asks here for its authorities, and so do those that botocore makes to sign in."""
+        """Return a setting. Every client reads its `ca_bundle` here, including those that botocore makes to sign in."""
         if logical_name == "ca_bundle":
-            return self.own_authorities() or trust.authorities()
+            return self.own_authorities() or trust.ca_bundle()
         value = super().get_config_variable(logical_name, methods)
         return (value or "").strip() or None if logical_name == "profile" else value
 
     def own_authorities(self) -> str:
-        return expand(os.environ.get("AWS_CA_BUNDLE") or self.get_scoped_config().get("ca_bundle", ""))
-
-    def register(self, event_name: str, *args: Any, **options: Any) -> None:
-        if not _NEVER_FIRED.match(event_name):
-            super().register(event_name, *args, **options)
-
-
-class _RoleKeys(DeferredRefreshableCredentials):
-    """botocore starts to renew with 15 minutes left. For the shortest session, that is at every call."""
-
-    _advisory_refresh_timeout, _mandatory_refresh_timeout = 600, 300
+        return expand_path(os.environ.get("AWS_CA_BUNDLE") or self.get_scoped_config().get("ca_bundle", ""))
 
 
 class Session:
-    """One identity. Before it signs, one of the `use_` methods says where its keys come from."""
+    """The session of one identity. Call one of the `use_` methods before it signs a request."""
 
     def __init__(self, files: SharedFiles, profile: str | None) -> None:
-        secrets.hide_environment()
-        self._core = core = _Core(files, profile)
-        if core.profile and core.profile not in core.available_profiles:
+        secrets.register_environment()
+        self._botocore = session = _BotocoreSession(files, profile)
+        if session.profile and session.profile not in session.available_profiles:
             hint = "Correct AWS_PROFILE or the provider's `profile`."
-            raise CredentialsError(f"There is no AWS profile {core.profile} in {files.names}.", hint)
-        core.set_default_client_config(
+            raise CredentialsError(
+                f"There is no AWS profile {session.profile} in {files.names}.", hint, code="no_profile"
+            )
+        session.set_default_client_config(
             Config(
                 connect_timeout=CONNECT_SECONDS,
                 read_timeout=READ_SECONDS,
                 retries={"mode": "standard"},  # for the calls that botocore makes to sign in
                 user_agent_extra=f"muster/{__version__}",
+                # With a bundle for the proxy, botocore does not use urllib3's strict X.509 checks for it.
+                proxies_config={"proxy_ca_bundle": self.setting("ca_bundle")} if _has_https_proxy() else None,
             )
         )
-        for name in SIGN_IN:
-            core.register(f"before-parameter-build.{name}", lambda params, **_: secrets.hide_named(params))
-            core.register(f"after-call.{name}", lambda parsed, **_: secrets.hide_named(parsed))
-        self._boto = boto3.Session(botocore_session=core)
-        self._chain = Chain(core, files, self._boto.client)
+        for name in SIGN_IN_SERVICES:
+            session.register(f"before-parameter-build.{name}", lambda **call: secrets.register_named(call["params"]))
+            session.register(f"after-call.{name}", lambda **call: secrets.register_named(call["parsed"]))
+        self._chain = CredentialChain(session, files)
         self._credentials: Credentials | None = None
-        core.register_component("credential_provider", self)
+        session.register_component("credential_provider", self)
 
     @property
     def has_source(self) -> bool:
@@ -90,26 +84,26 @@ class Session:
 
     @property
     def source(self) -> str:
-        """Where the keys come from, and how to renew them. Empty for a role."""
+        """A hint that says where the keys come from and how to renew them. Empty for a role."""
         return self._chain.describe(self._credentials)
 
     def setting(self, name: str) -> Any:
-        return self._core.get_config_variable(name)
+        return self._botocore.get_config_variable(name)
 
     def own_authorities(self) -> str:
-        """AWS_CA_BUNDLE or the profile's ca_bundle, if either is set."""
-        return self._core.own_authorities()
+        """Return AWS_CA_BUNDLE or the profile's ca_bundle, or "" if neither is set."""
+        return self._botocore.own_authorities()
 
     def instance_region(self) -> str:
-        """Empty off EC2. botocore takes a Local Zone for a region."""
-        found = re.match(r"[a-z]+(-[a-z]+)+-\d+", IMDSRegionProvider(self._core).provide() or "")
+        """Return the region of this EC2 instance, or "" elsewhere. For a Local Zone, botocore returns the zone."""
+        found = re.match(r"[a-z]+(-[a-z]+)+-\d+", IMDSRegionProvider(self._botocore).provide() or "")
         return found[0] if found else ""
 
     def use_keys(self, key: str, secret: str, token: str | None) -> None:
-        self._credentials = self._chain.given(Credentials(key, secret, token))
+        self._credentials = self._chain.wrap_static(Credentials(key, secret, token))
 
     def use_role(self, assume: Callable[[], dict[str, Any]]) -> None:
-        """`assume` gives STS's answer. It is called at the first use, and again before the keys expire."""
+        """Use a role's keys. `assume` returns STS's response, and is called on first use and before the keys expire."""
 
         def renew() -> dict[str, str]:
             keys = assume()["Credentials"]
@@ -120,14 +114,24 @@ class Session:
                 "expiry_time": keys["Expiration"].isoformat(),
             }
 
-        self._credentials = _RoleKeys(renew, "assume-role")
+        # Starting as expired makes the first use call `renew`.
+        self._credentials = RefreshableCredentials(
+            "",
+            "",
+            "",
+            datetime.datetime.fromtimestamp(0, datetime.UTC),
+            renew,
+            "assume-role",
+            advisory_timeout=ROLE_RENEW_SECONDS,
+            mandatory_timeout=ROLE_MUST_RENEW_SECONDS,
+        )
 
     def use_chain(self, region: str) -> None:
-        """`region` is that of STS."""
+        """Use the standard credential chain, with STS in `region`."""
         self._credentials = self._chain.load(region)
 
     def load_credentials(self) -> Credentials:
-        """As botocore asks for them."""
+        """Return the credentials. botocore calls this, since the session is its `credential_provider`."""
         assert self._credentials
         return self._credentials
 
@@ -135,9 +139,13 @@ class Session:
         return self.load_credentials().get_frozen_credentials()
 
     def client(self, name: str, region: str, *, signed: bool) -> Any:
-        """It tries a call once."""
+        """Return a client that never retries."""
         options: dict[str, Any] = {} if signed else {"signature_version": UNSIGNED}
         config = Config(retries={"mode": "standard", "total_max_attempts": 1}, max_pool_connections=64, **options)
-        client = self._boto.client(name, region, config=config)
-        client.meta.events.register("before-parse", require_answer)
+        client = self._botocore.create_client(name, region, config=config)
+        client.meta.events.register("before-parse", require_service_response)
         return client
+
+
+def _has_https_proxy() -> bool:
+    return any(url.lower().startswith("https:") for url in getproxies().values())

@@ -1,4 +1,6 @@
-"""Requests that belong to no model of botocore's."""
+"""Sends, and optionally signs, HTTP requests for which botocore has no service model."""
+
+from typing import Any
 
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
@@ -8,10 +10,10 @@ from botocore.utils import get_environ_proxies
 
 
 class Web:
-    """With the proxies that AWS clients use."""
+    """An HTTP client with the proxies and certificate authorities of the AWS clients."""
 
-    def __init__(self, authorities: str, connect_seconds: int, read_seconds: int) -> None:
-        self._options: dict[str, object] = {"verify": authorities, "timeout": (connect_seconds, read_seconds)}
+    def __init__(self, ca_bundle: str, connect_seconds: int, read_seconds: int) -> None:
+        self._ca_bundle, self._timeout = ca_bundle, (connect_seconds, read_seconds)
         self._pools: dict[bool, URLLib3Session] = {}
 
     @staticmethod
@@ -23,9 +25,11 @@ class Web:
         SigV4Auth(keys, name, region).add_auth(request)
 
     def send(self, request: AWSRequest) -> tuple[int, bytes, str | None]:
-        """The status, the body and the header Retry-After."""
+        """Return the response's status, body and Retry-After header."""
         proxies = get_environ_proxies(str(request.url))
         if (key := bool(proxies)) not in self._pools:
-            self._pools[key] = URLLib3Session(proxies=proxies, max_pool_connections=32, **self._options)  # type: ignore[arg-type]
+            options: dict[str, Any] = {"verify": self._ca_bundle, "timeout": self._timeout}
+            options["proxies_config"] = {"proxy_ca_bundle": self._ca_bundle}  # avoids urllib3's strict X.509 checks
+            self._pools[key] = URLLib3Session(proxies=proxies, max_pool_connections=32, **options)
         response = self._pools[key].send(request.prepare())
         return response.status_code, response.content, response.headers.get("Retry-After")

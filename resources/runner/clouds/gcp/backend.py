@@ -7,7 +7,6 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from resources.clients import gcp
-from resources.clients.gcp import environment
 from resources.runner.clouds import EVERYWHERE, Backend, Boot, Found, Making, Ref, Sighting, Spec, sightings, tables
 from resources.runner.clouds.gcp import choices, removal, shared, survey
 from resources.runner.clouds.gcp.choices import CLOUD
@@ -124,12 +123,12 @@ class GcpBackend(Backend):
         account = "yes" * (given.reaches_compute if given else spec.needs_right)
         if not (spec.runner and (account or spec.forward_credentials)):
             return ""
-        return snippet("gcp", api=environment.endpoint(), name=spec.id, account=account)
+        return snippet("gcp", api=gcp.endpoint(), name=spec.id, account=account)
 
     def credentials(self, spec: Spec) -> Mapping[str, str]:
         if not spec.runner:
             return {}
-        key = gcp.own_key()
+        key = gcp.own_key(self.clients)
         wanted = {name: key.get(name) for name in ("client_email", "private_key", "token_uri")}
         if key.get("type") != "service_account" or not all(wanted.values()):
             raise ProviderError(
@@ -205,7 +204,7 @@ class GcpBackend(Backend):
             raise NotFoundError(f"{CLOUD} has no instance {ref.id}.")
 
     def search(self, machine_id: str) -> str | None:
-        if not (environment.before_the_machine() or environment.has_later_source()):
+        if not gcp.has_credentials():
             return None
         path = f"projects/{self._api.project}/aggregated/instances"
         for page in self._api.pages("Listing the instances", path, filter=f'name = "{machine_id}"'):

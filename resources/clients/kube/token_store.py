@@ -1,4 +1,4 @@
-"""Writing refreshed tokens into a kubeconfig file, beside kubectl and other providers that may do the same."""
+"""Saves refreshed OIDC tokens in a kubeconfig file that kubectl and other provider processes may be writing too."""
 
 import contextlib
 import fcntl
@@ -16,10 +16,10 @@ LOCK_SECONDS = 5
 
 
 @contextlib.contextmanager
-def turn(path: str) -> Iterator[None]:
-    """A refresh token may work only once, so providers take turns from reading it to saving the next.
+def refresh_lock(path: str) -> Iterator[None]:
+    """Keep other provider processes out between reading a refresh token and saving the next: it may work only once.
 
-    kubectl's own lock is not held for that long: it is a file, which a killed process would leave behind.
+    kubectl's lock is not taken for that long, because it is a file that a killed process would leave behind.
     """
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):  # not every file system has locks
@@ -30,27 +30,27 @@ def turn(path: str) -> Iterator[None]:
         yield
 
 
-def require_unlocked(path: str) -> None:
-    end = time.monotonic() + LOCK_SECONDS
+def wait_unlocked(path: str) -> None:
+    """Wait until kubectl's lock file for this kubeconfig is gone."""
+    deadline = time.monotonic() + LOCK_SECONDS
     while path and os.path.lexists(f"{path}.lock"):
-        if time.monotonic() > end:
-            raise ProviderError(
-                f"{path}.lock keeps new tokens from being saved.", "If no kubectl is running, remove it."
-            )
+        if time.monotonic() > deadline:
+            summary = f"{path}.lock prevents new tokens from being saved."
+            raise ProviderError(summary, "If no kubectl is running, remove it.", code="kubeconfig_locked")
         time.sleep(0.05)
 
 
-def save(path: str, user: str, tokens: dict[str, str]) -> str:
-    """What kept it from saving them, if anything did."""
+def save_tokens(path: str, user: str, tokens: dict[str, str]) -> str:
+    """Write the tokens to the kubeconfig, under kubectl's lock. Return an error message, or ""."""
     import yaml
 
     lock, real = Path(f"{path}.lock"), Path(path).resolve()
     try:
-        require_unlocked(path)
+        wait_unlocked(path)
         lock.touch(0, exist_ok=False)
         try:
-            with real.open("r+b") as file:  # a file that is read-only stays as it is
-                text = _edited(file.read(), user, tokens)
+            with real.open("r+b") as file:  # opened for writing, so that a read-only file is not replaced
+                text = _with_tokens(file.read(), user, tokens)
             _replace(real, text)
         finally:
             lock.unlink()
@@ -61,8 +61,11 @@ def save(path: str, user: str, tokens: dict[str, str]) -> str:
     return ""
 
 
-def _edited(text: bytes, user: str, tokens: dict[str, str]) -> bytes:
-    """Edits nodes, since Python and Go read some bare values differently. Comments go, as they do under kubectl."""
+def _with_tokens(text: bytes, user: str, tokens: dict[str, str]) -> bytes:
+    """Return the kubeconfig's text with the new tokens. Comments are lost, as they are under kubectl.
+
+    It edits YAML nodes and not values, because Python and Go read some unquoted values differently.
+    """
     import yaml
 
     def under(node: Any, *keys: str) -> Any:
@@ -85,6 +88,7 @@ def _edited(text: bytes, user: str, tokens: dict[str, str]) -> bytes:
 
 
 def _replace(path: Path, text: bytes) -> None:
+    """Replace a file atomically, keeping its mode and owner. If that is not possible, overwrite it in place."""
     with tempfile.TemporaryDirectory(dir=path.parent, prefix=".muster-") as folder:
         with open(new := Path(folder, path.name), "wb") as file:
             file.write(text)
@@ -94,5 +98,5 @@ def _replace(path: Path, text: bytes) -> None:
         try:
             os.chown(new, path.stat().st_uid, path.stat().st_gid)
             new.replace(path)
-        except OSError:  # someone else's file, or one that is mounted into a container by itself
+        except OSError:  # the file has another owner, or is bind-mounted into a container
             path.write_bytes(text)
