@@ -1,1 +1,1 @@
-"""What more than one family needs."""
+"""Code that two or more resource families use."""

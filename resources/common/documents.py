@@ -1,4 +1,4 @@
-"""YAML and JSON arguments: parsing within limits, and comparing by meaning."""
+"""Parses YAML and JSON arguments within size limits, and compares them by meaning."""
 
 import functools
 import json
@@ -12,16 +12,16 @@ MAX_DEPTH = 64
 MAX_VALUES = 200_000
 """Counted with every YAML alias expanded."""
 
-_SLIPS = {
+_MISTAKES = {
     r"\s*```": "is a Markdown fence. Remove it.",
     r" *\t": "is indented with a tab. Use spaces.",
     r"\s*(-|[^:#]*:)?\xa0": "has a no-break space, as text copied from a web page does. Type a plain space.",
 }
-"""Lines that look right in an editor, and for which YAML's own message names no cause."""
+"""Mistakes that look right in an editor, and for which YAML's own message names no cause."""
 
 
 class Bare(NamedTuple):
-    """A number or a truth value, with its text: where a service wants a string, `3.10` is not 3.1, nor `NO` false."""
+    """An unquoted number or boolean, with its text. Where a service wants a string, `3.10` must not become 3.1."""
 
     value: bool | int | float
     text: str
@@ -31,12 +31,12 @@ _BARE: dict[str, Any] = {"parse_int": lambda it: Bare(int(it), it), "parse_float
 
 
 def clean(text: str) -> str:
-    """The text without a byte-order mark, and with Unix line ends."""
+    """Return the text without a byte-order mark, and with Unix line ends."""
     return text.removeprefix("\ufeff").replace("\r\n", "\n")
 
 
 def load_json(text: str, *, bare: bool = False) -> Any:
-    """With `bare`, each number is a Bare."""
+    """Parse JSON. With `bare`, each number is a Bare."""
     text = _sized(text)
     depth = 0
     for token in re.finditer(r'"(?:[^"\\]|\\.)*+"?|([][{}])', text, re.DOTALL):
@@ -45,48 +45,48 @@ def load_json(text: str, *, bare: bool = False) -> Any:
     try:
         return json.loads(text, object_pairs_hook=_distinct, parse_constant=_no_constant, **(_BARE if bare else {}))
     except json.JSONDecodeError as error:
-        where = f"line {error.lineno}, column {error.colno}"
-        raise ProviderError(f"It is not JSON: {error.msg} ({where}).", "Correct it, or use jsonencode().") from None
+        cause = f"{error.msg} (line {error.lineno}, column {error.colno})"
     except ValueError as error:
-        raise ProviderError(f"It is not JSON: {error}.", "Correct it, or use jsonencode().") from None
+        cause = str(error)
+    raise ProviderError(f"It is not JSON: {cause}.", "Correct it, or use jsonencode().", code="invalid_json")
 
 
 def load_yaml(text: str, *, bare: bool = False) -> Any:
-    """Takes JSON too. Dates stay text. With `bare`, so do keys, and each number and truth value is a Bare.
+    """Parse YAML or JSON. Dates stay strings. With `bare`, keys do too, and each number and boolean is a Bare.
 
-    Messages never quote the document, which may hold secrets.
+    Errors never quote the document, which may contain secrets.
     """
     import yaml
 
     text, hint = _sized(text), "Correct it, or use yamlencode()."
     try:
-        _measure(text)
+        _check_limits(text)
         return yaml.load(text, _loader(bare))
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         cause = f"{error.problem} (line {mark.line + 1}, column {mark.column + 1})" if mark else str(error.problem)
-        hint = (mark and _slip(text, mark.line)) or hint
+        hint = (mark and _explain_mistake(text, mark.line)) or hint
     except (yaml.YAMLError, ValueError, LookupError, AttributeError) as error:  # the last three: a bad `!!int x`
         cause = getattr(error, "reason", "a value does not fit its type")
-    raise ProviderError(f"It is not YAML or JSON: {cause}.", hint)
+    raise ProviderError(f"It is not YAML or JSON: {cause}.", hint, code="invalid_yaml")
 
 
 def load_mapping(text: str, *, bare: bool = False) -> dict[str, Any]:
-    """A YAML or JSON document whose top level is a mapping."""
+    """Parse a YAML or JSON document whose top level must be a mapping."""
     document = load_yaml(text, bare=bare)
     if not isinstance(document, dict):
         cause = "It is empty." if document is None else "It is not a mapping of keys to values."
-        raise ProviderError(cause, "Give the document's text. To read a file, use file(PATH).")
+        raise ProviderError(cause, "Give the document's text. To read a file, use file(PATH).", code="not_a_mapping")
     return document
 
 
 def same_yaml(stored: str, other: str) -> bool:
-    """Equal but for comments, layout and the order of keys."""
+    """Return whether two documents are equal apart from comments, layout and the order of keys."""
     return bool(_typed(load_yaml(stored)) == _typed(load_yaml(other)))
 
 
 def _typed(value: Any) -> Any:
-    """Python holds that True equals 1."""
+    """Tag each scalar with whether it is a boolean, since in Python True equals 1."""
     if isinstance(value, dict):
         return {key: _typed(item) for key, item in value.items()}
     return [_typed(item) for item in value] if isinstance(value, list) else (isinstance(value, bool), value)
@@ -94,28 +94,33 @@ def _typed(value: Any) -> Any:
 
 def _sized(text: str) -> str:
     if len(text) > MAX_CHARACTERS:
-        raise ProviderError(f"It has {len(text):,} characters.", f"The limit is {MAX_CHARACTERS:,}.")
+        limit = f"The limit is {MAX_CHARACTERS:,}."
+        raise ProviderError(f"It has {len(text):,} characters.", limit, code="document_too_large")
     return clean(text)
 
 
-def _slip(text: str, index: int) -> str | None:
-    """The likely cause of an error in this line. The parser may notice it one line late."""
+def _explain_mistake(text: str, index: int) -> str | None:
+    """Return the likely cause of an error in this line, or in the one before: the parser may notice it late."""
     near = list(enumerate(text.split("\n")[: index + 1], 1))[-2:]
     found = (
-        f"Line {n} {said}" for n, line in near[::-1] for slip, said in _SLIPS.items() if re.match(slip, line[:200])
+        f"Line {n} {explanation}"
+        for n, line in near[::-1]
+        for pattern, explanation in _MISTAKES.items()
+        if re.match(pattern, line[:200])
     )
     return next(found, None)
 
 
 def _too_deep() -> ProviderError:
-    return ProviderError("It is nested too deeply.", f"The limit is {MAX_DEPTH} levels.")
+    return ProviderError("It is nested too deeply.", f"The limit is {MAX_DEPTH} levels.", code="document_too_deep")
 
 
 def _distinct(pairs: list[tuple[Any, Any]]) -> dict[Any, Any]:
     found: dict[Any, Any] = {}
     for key, value in pairs:
         if key in found:
-            raise ProviderError(f"The key {str(key)[:80]!r} appears twice in one mapping.", "Remove one of them.")
+            summary = f"The key {str(key)[:80]!r} appears twice in one mapping."
+            raise ProviderError(summary, "Remove one of them.", code="duplicate_key")
         found[key] = value
     return found
 
@@ -124,8 +129,8 @@ def _no_constant(name: str) -> None:
     raise ValueError(f"{name} is not a JSON value")
 
 
-def _measure(text: str) -> None:
-    """Refuse from the parser's events, before any object is built or any alias expanded."""
+def _check_limits(text: str) -> None:
+    """Check the limits on the parser's events, before any object is built or any alias is expanded."""
     import yaml
 
     anchors: dict[str | None, tuple[int, int]] = {}  # how many values, how many levels
@@ -149,7 +154,8 @@ def _measure(text: str) -> None:
         if deepest > MAX_DEPTH:
             raise _too_deep()
         if count > MAX_VALUES:
-            raise ProviderError("It holds too many values.", f"The limit is {MAX_VALUES:,}, with aliases expanded.")
+            limit = f"The limit is {MAX_VALUES:,}, with aliases expanded."
+            raise ProviderError("It has too many values.", limit, code="too_many_values")
 
 
 @functools.cache

@@ -1,4 +1,4 @@
-"""What the `config` blocks of queries share."""
+"""Filters by name and by tags, for the `config` block of a query."""
 
 import fnmatch
 from collections.abc import Mapping
@@ -8,7 +8,7 @@ from tfplugin import Model, arg
 
 class NameFilter(Model):
     name: str | None = arg(
-        "Only this name, in any letter case. `*` stands for any text, and `?` for one character.", default=None
+        "List only this name, in any letter case. `*` matches any text, and `?` one character.", default=None
     )
 
     def matches_name(self, name: str | None) -> bool:
@@ -17,11 +17,11 @@ class NameFilter(Model):
 
 
 class TagFilter(NameFilter):
-    tags: dict[str, str | None] = arg("Only what has all of these tags. A null value stands for any.", default={})
+    tags: dict[str, str | None] = arg("List only objects with all of these tags. Null matches any value.", default={})
 
     def matches_tags(self, tags: Mapping[str, str] | None) -> bool:
         return has_all(self.tags, tags or {})
 
 
-def has_all(wanted: Mapping[str, str | None], held: Mapping[str, str]) -> bool:
-    return all(key in held and value in (None, held[key]) for key, value in wanted.items())
+def has_all(wanted: Mapping[str, str | None], tags: Mapping[str, str]) -> bool:
+    return all(key in tags and value in (None, tags[key]) for key, value in wanted.items())

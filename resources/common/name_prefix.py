@@ -1,4 +1,4 @@
-"""Names that the provider makes up from a prefix, so that a replacement can be made before the old object goes."""
+"""Generates a unique name from a `name_prefix`, so that a replacement can be created before the old object is gone."""
 
 import re
 import time
@@ -16,6 +16,6 @@ def is_generated(name: str, prefix: str) -> bool:
 
 
 def plan_prefix(plan: Plan[Any], field: str, name: str) -> None:
-    """An import cannot learn the prefix. So one that the stored `name` has, or none, replaces nothing."""
+    """Replace the object only if its `name` lacks the configured prefix. An import cannot read the prefix itself."""
     if known(plan.new, field):
         plan.requires_replace(field, not name.startswith(getattr(plan.new, field) or ""))

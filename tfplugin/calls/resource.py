@@ -213,6 +213,8 @@ class ResourceCall(OwnershipCall):
 
     def _explain_partial_state(self, state: Object) -> str:
         """Say what becomes of the object of a failed create, under the CLI that is running."""
+        if not Mode.pulumi and self.handler.keep_when_gone:  # a run's own error says what the next apply does
+            return "It is in the state as tainted."
         if not Mode.pulumi:
             return "It is in the state as tainted, so the next apply replaces it. To keep it instead, `untaint` it."
         import_id = self.import_id(state)

@@ -1,4 +1,4 @@
-"""Holding a user's document to botocore's model of an AWS API."""
+"""Checks a user's JSON or YAML document against botocore's model of an AWS API, and normalizes it."""
 
 from typing import Any
 
@@ -9,19 +9,18 @@ from tfplugin import Key, Path, ProviderError, show_path, suggest
 
 
 def conform(document: Any, service: str, shape: str, *, at: str | Path | None = None) -> Any:
-    """A parsed document as the API takes it: keys and choices in their proper case, scalars of their proper type.
+    """Return a parsed document as the API takes it: keys and enums in the right case, and scalars of the right type.
 
-    Load the document with `bare`, so that text is sent as it was typed. Nulls are dropped. Anything else
-    that the service's model lacks is a Problem. This loads botocore, so
-    call it from `plan` when the text has changed, and never from a check or a rule.
+    Parse the document with `bare`, so that strings are sent as they were typed. Nulls are dropped, and anything that
+    the API lacks is an error. This imports botocore, so call it while planning a change, and never from a validator.
     """
     try:
         return _conform(api_shape(service, shape), document, ())
-    except ProviderError as problem:
+    except ProviderError as error:
         if at is None:
             raise
         name = at if isinstance(at, str) else show_path(at)
-        raise ProviderError(f"Invalid {name}: {problem.summary}", problem.detail, at=at) from None
+        raise ProviderError(f"Invalid {name}: {error.summary}", error.detail, code=error.code, at=at) from None
 
 
 def _conform(shape: Any, value: Any, path: Path) -> Any:
@@ -54,13 +53,14 @@ def _conform_structure(shape: Any, value: dict[Any, Any], path: Path) -> Json:
     for key, item in value.items():
         if (name := spelled.get(str(key).lower())) is None:
             hint = suggest(str(key), shape.members) or f"Use one of: {', '.join(sorted(shape.members))}."
-            raise ProviderError(f'{_place(path)} has the unknown key "{str(key)[:80]}".', hint)
+            raise ProviderError(f'{_describe(path)} has the unknown key "{str(key)[:80]}".', hint, code="unknown_key")
         if name in found:
-            raise ProviderError(f'{_place(path)} has the key "{name}" twice, in different letter case.', "Remove one.")
+            summary = f'{_describe(path)} has the key "{name}" twice, in different letter case.'
+            raise ProviderError(summary, "Remove one.", code="duplicate_key")
         if item is not None:
             found[name] = _conform(shape.members[name], item, (*path, name))
     if missing := [name for name in shape.required_members if name not in found]:
-        raise ProviderError(f'{_place(path)} lacks the key "{missing[0]}".', "Add it.")
+        raise ProviderError(f'{_describe(path)} lacks the key "{missing[0]}".', "Add it.", code="missing_key")
     return found
 
 
@@ -72,14 +72,14 @@ def _conform_text(shape: Any, value: str | float, path: Path) -> str:
         if choice.lower() == text.lower():
             return str(choice)
     hint = f"Use one of: {', '.join(shape.enum)}. {suggest(text, shape.enum)}"
-    raise ProviderError(f"{_place(path)} cannot be {text[:80]!r}.", hint.strip())
+    raise ProviderError(f"{_describe(path)} cannot be {text[:80]!r}.", hint.strip(), code="invalid_choice")
 
 
 def _expect(value: Any, kind: Any, form: str, path: Path) -> Any:
     if not isinstance(value, kind):
-        raise ProviderError(f"{_place(path)} is not {form}.", f"Give {form}.")
+        raise ProviderError(f"{_describe(path)} is not {form}.", f"Give {form}.", code="wrong_type")
     return value
 
 
-def _place(path: Path) -> str:
+def _describe(path: Path) -> str:
     return show_path(path) or "The document"

@@ -1,8 +1,8 @@
-"""Where an AWS object is: its region and its account. And the base of Batch's and EMR's handlers.
+"""The base models and handlers of Batch's and EMR's types: region, account, tags and import ids.
 
-hashicorp/aws stores an unset argument as "", 0, false or an empty collection, so its state does not
-tell whether the configuration has that value or none. Give such an argument that value as its
-`default`, and both plan no change after a `moved` block.
+hashicorp/aws stores an unset argument as "", 0, false or an empty collection, so its state does not show whether the
+configuration has that value or none. Give such an argument that value as its `default`, so that both cases plan no
+change after a `moved` block.
 """
 
 import contextlib
@@ -36,7 +36,7 @@ from tfplugin import (
 REGION_PATTERN = r"[a-z]{2,4}(-[a-z]+)+-[0-9]+"
 _REGION = matches(f"(?i:{REGION_PATTERN})", "a region such as us-east-1")
 _REGION_DOC = (
-    "The AWS region. Default: the provider's when the object is made. "
+    "The AWS region. Default: the provider's region when the object is created. "
     "A later change of the provider's region does not affect it."
 )
 ACTION_REGION_DOC = "The AWS region to run in. Default: the provider's."
@@ -55,17 +55,19 @@ def account_scope(account: str | None) -> Scope:
 
 
 def is_denied(error: ApiError) -> bool:
-    """For a call that hashicorp/aws does not make, and that a role which sufficed for it may therefore lack."""
+    """Return whether IAM denied a call. A role that was enough for hashicorp/aws may lack muster's extra calls."""
     return "AccessDenied" in error.api_code
 
 
 class CheckDeniedError(ProviderError):
-    """The caller may not make a check that protects jobs or data."""
+    """The caller lacks the permission for a check that protects jobs or data."""
+
+    code = "check_denied"
 
 
 @contextlib.contextmanager
 def safety_check(question: str, permissions: str, override: str = "apply force_destroy = true first") -> Iterator[None]:
-    """Turn a denied call into an error that names both ways on. `question` completes "Cannot check"."""
+    """Turn a denied call into an error that names the permission and the override. `question` follows "Cannot check"."""
     try:
         yield
     except ApiError as error:
@@ -77,9 +79,9 @@ def safety_check(question: str, permissions: str, override: str = "apply force_d
 
 @contextlib.contextmanager
 def best_effort(operation: str) -> Iterator[None]:
-    """For a look that only informs a plan: if it cannot be made, the plan goes on without it.
+    """Skip the rest of the block if it fails or reads an unknown value. For a check that only adds to a plan.
 
-    A denied safety check is the exception, since the apply would be denied too.
+    A denied safety check is still raised, since the apply would be denied too.
     """
     try:
         yield
@@ -90,7 +92,7 @@ def best_effort(operation: str) -> Iterator[None]:
 
 
 def split_import_id(import_id: str) -> tuple[str, str | None]:
-    """`ID` or `ID@REGION`. An ARN tells its own region."""
+    """Split `ID` or `ID@REGION` into id and region. The region of an ARN is the one in it."""
     name, _, region = (part.strip() for part in import_id.partition("@"))
     if region := region or region_of(name) or "":
         _REGION(region)
@@ -129,13 +131,13 @@ T = TypeVar("T", bound=AwsModel)
 
 
 class Region:
-    """The part of a handler that knows where its objects are."""
+    """Chooses an object's region, and opens the service there. For handlers that cannot subclass AwsResource too."""
 
     def __init__(self, api: Clients, service: str) -> None:
         self._aws, self._service = api.get(Aws), service
 
     def service(self, ctx: Operation, state: RegionalModel | RegionFilter) -> Service:
-        """In the object's region, which this fills in if it is unset."""
+        """Return a client for the object's region. If the region is unset, set it to the provider's."""
         state.region = state.region or self._aws.region
         return Service(self._aws, ctx, self._service, state.region.lower())
 
@@ -161,7 +163,7 @@ class AwsDataSource(DataSource[R, Clients]):
 
 
 class AwsResource(Resource[T, Clients]):
-    """A subclass that has its own `plan`, `locate` or `move` calls this one first."""
+    """A subclass that overrides `modify_plan`, `import_state` or `move_state` must call this class's first."""
 
     service_name: ClassVar[str]
 
@@ -194,6 +196,7 @@ def _part(arn: str | None, index: int) -> str | None:
 
 
 def _drop_zeros(attributes: Mapping[str, Attribute], stored: dict[str, Any]) -> None:
+    """Make null the zero values that hashicorp/aws stores for unset arguments."""
     for name, attribute in attributes.items():
         value = stored.get(name)
         if attribute.nested:

@@ -1,4 +1,4 @@
-"""Waiting until an eventually consistent service shows a write that it has accepted."""
+"""Waits until an eventually consistent service shows a write that it has accepted."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,7 @@ SHOWN_SECONDS = 30
 
 
 def wait_for_write(ctx: Operation, find: Callable[[], Json], shows: Callable[[Json | None], bool]) -> None:
-    """Poll until `shows` accepts what `find` returns, or None if it raises NotFound.
+    """Poll `find` until `shows` accepts its result, which is None if it raises NotFoundError.
 
     This is for a write whose response is its whole outcome, so the wait never fails: it only keeps the next
     data source or plan from reading the old values.

@@ -1,7 +1,7 @@
-"""Between models and the requests and answers of an AWS API.
+"""Converts models to the requests of an AWS API (expand), and its responses to models (flatten).
 
-A field's name in the API is its name in camel case. A model lists the exceptions, with None for a
-field that the API does not have; it inherits those of its bases. `local` fields are never mapped.
+A field's name in the API is its name in camel case. A model lists the exceptions, with None for a field that the API
+does not have, and inherits those of its bases. `local` fields are never mapped.
 
     API_NAMES: ClassVar[Names] = {"name": "jobQueueName", "name_prefix": None}
 """
@@ -17,9 +17,9 @@ UNKNOWN = "(known after apply)"
 
 
 def to_api(model: Model, *only: str, skip: Collection[str] = (), written: Model | None = None) -> Json:
-    """The model's arguments and blocks, or `only` those. Null and empty are left out; 0 and false are sent.
+    """Return a request with the model's arguments, or `only` those. Null and empty are left out; 0 and false are sent.
 
-    `written` is the same part of the configuration. With it, a false that is only a default is left out too.
+    `written` is the same part of the configuration. If it is given, a false that is only a default is left out too.
     """
     found = {}
     for each, key in mapped(type(model), only, skip):
@@ -31,7 +31,7 @@ def to_api(model: Model, *only: str, skip: Collection[str] = (), written: Model 
 
 
 def outline(model: Model, *only: str) -> Json:
-    """Like `to_api`, for a plan: UNKNOWN stands for each value that is not known yet."""
+    """Return what `to_api` would, during a plan: with UNKNOWN for each value that is not known yet."""
     found: Json = {}
     for each, key in mapped(type(model), only):
         try:
@@ -47,13 +47,13 @@ def outline(model: Model, *only: str) -> Json:
     return {key: value for key, value in found.items() if not is_blank(value)}
 
 
-def from_api(model: Model, answer: Mapping[str, Any], *only: str, skip: Collection[str] = ()) -> None:
-    """Assign every field, or `only` those, from an answer. What it lacks becomes null, or the field's default.
+def from_api(model: Model, response: Mapping[str, Any], *only: str, skip: Collection[str] = ()) -> None:
+    """Set every field, or `only` those, from a response. A field that it lacks becomes null, or gets its default.
 
-    A block that sends nothing stays when the answer has nothing. A time becomes RFC 3339 text.
+    An empty block stays if the response has nothing for it. A time becomes an RFC 3339 string.
     """
     for each, key in mapped(type(model), only, skip):
-        value = answer.get(key)
+        value = response.get(key)
         if is_blank(value) and each.is_block and _is_idle(model, each):
             continue
         setattr(model, each.name, _from_api(each, value))
@@ -67,7 +67,7 @@ def camel(name: str) -> str:
 def mapped(
     model: type[Model], only: Collection[str] = (), skip: Collection[str] = ()
 ) -> Iterator[tuple[Attribute, str]]:
-    """Each field that the API has, with its name there."""
+    """Yield each field that the API has, with its name in the API."""
     names: Names = {}
     for base in reversed(model.__mro__):
         names |= vars(base).get("API_NAMES", {})
@@ -91,8 +91,9 @@ def _to_api(shape: Shape, value: Any, written: Any = None) -> Any:
 
 
 def _is_idle(model: Model, block: Attribute) -> bool:
-    held = getattr(model, block.name)
-    return isinstance(held, Model) and known(held) and not to_api(held)
+    """Return whether the model has this block, and it adds nothing to a request."""
+    value = getattr(model, block.name)
+    return isinstance(value, Model) and known(value) and not to_api(value)
 
 
 def _from_api(attribute: Attribute, value: Any) -> Any:
@@ -124,7 +125,7 @@ def _decode(shape: Shape, value: Any) -> Any:
 
 
 def _decode_record(shape: Shape, value: Mapping[str, Any]) -> Json:
-    """A TypedDict's keys match in any case, a list may stand for one object, and a bool for ENABLED."""
+    """Decode a TypedDict. Keys match in any case, one object can fill a list, and "ENABLED" can fill a bool."""
     given = {key.lower(): item for key, item in value.items()}
     record = {}
     for name, each in shape.attributes.items():

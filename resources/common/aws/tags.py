@@ -1,4 +1,4 @@
-"""The tags of a Batch or EMR object: its own, the provider's defaults, and those that others add."""
+"""Implements `tags` and `tags_all` for Batch and EMR, with the provider's `default_tags` and `ignore_tags`."""
 
 import os
 from collections.abc import Callable, Mapping
@@ -12,19 +12,22 @@ from tfplugin import Model, Plan, ProviderError, UnknownValueError, arg, known_p
 
 MAX_TAGS, MAX_KEY, MAX_VALUE = 50, 128, 256
 MARK_PREFIX = "muster:unrecorded:"
-"""Starts the tags that EMR job runs put on their virtual cluster while an apply waits for them."""
-TAGS_DOC = "Its tags, which are added to the provider's `default_tags`. One whose value is null is left out."
+"""The prefix of the tags that EMR job runs put on their virtual cluster while an apply waits for them."""
+TAGS_DOC = "Its tags, which are added to the provider's `default_tags`. A tag whose value is null is left out."
 
 
 def check_tags(tags: Mapping[str, str | None]) -> None:
     if len(tags) > MAX_TAGS:
-        raise ProviderError(f"There are {len(tags)} tags.", f"AWS allows {MAX_TAGS}, default_tags included.")
+        hint = f"AWS allows {MAX_TAGS}, default_tags included."
+        raise ProviderError(f"There are {len(tags)} tags.", hint, code="too_many_tags")
     for key, value in tags.items():
         if not 0 < len(key) <= MAX_KEY or len(value or "") > MAX_VALUE:
             hint = f"A key takes 1 to {MAX_KEY} characters, and a value up to {MAX_VALUE}."
-            raise ProviderError(f"The tag {key[:40]!r} has the wrong length.", hint)
+            raise ProviderError(f"The tag {key[:40]!r} has the wrong length.", hint, code="invalid_length")
         if _is_reserved(key):
-            raise ProviderError(f"The tag {key!r} starts with aws:, which AWS keeps for itself.", "Rename it.")
+            raise ProviderError(
+                f"The tag {key!r} starts with aws:, which AWS reserves.", "Rename it.", code="reserved_tag"
+            )
 
 
 class TaggedModel(Model):
@@ -32,7 +35,7 @@ class TaggedModel(Model):
 
     tags: dict[str, str | None] = arg(TAGS_DOC, default={}, validator=check_tags)
     tags_all: dict[str, str] = arg(
-        "`tags` and the provider's `default_tags` together, less its `ignore_tags`.",
+        "`tags` merged with the provider's `default_tags`, without its `ignore_tags`.",
         computed=True,
         settable=False,
         may_hold_secrets=True,
@@ -40,17 +43,17 @@ class TaggedModel(Model):
 
 
 class Tags:
-    """The part of a handler that plans, sends and reads them.
+    """Plans, sends and reads a resource's tags.
 
-    An ignored tag that the configuration sets goes out when the object is made, and never after. The state has it
-    in `tags` but not in `tags_all`, which tells it from one that was read before it was ignored.
+    If the configuration sets a tag that `ignore_tags` covers, it is sent with the create and never again. The state has
+    it in `tags` but not in `tags_all`, unlike a tag that was read before it came to be ignored.
     """
 
     def __init__(self, api: Clients) -> None:
         self._settings = api.settings
 
     def plan(self, plan: Plan[Any]) -> None:
-        """Never raises UnknownValue."""
+        """Plan `tags_all`. If a tag is unknown, so is `tags_all`; this does not raise UnknownValueError."""
         try:
             sent = self._defaults() | _own(plan.new)
             merged = self.visible(sent)
@@ -60,19 +63,20 @@ class Tags:
         if plan.old is None or merged != (plan.old.tags_all or {}):
             try:
                 check_tags(sent)
-            except ProviderError as problem:
-                summary = f"Invalid tags, with default_tags: {problem.summary}"
-                raise ProviderError(summary, problem.detail, at="tags") from None
+            except ProviderError as error:
+                summary = f"Invalid tags, with default_tags: {error.summary}"
+                raise ProviderError(summary, error.detail, code=error.code, at="tags") from None
             plan.new.tags_all = merged
 
     def request(self, new: TaggedModel, old: TaggedModel | None = None) -> Json:
-        """For a call that makes an object."""
+        """Return the tags for a create request. Pass `old` if the request makes a new revision of an object."""
         wanted = self._defaults() | _own(new)
         if old:
             wanted = {key: wanted[key] for key in wanted.keys() - self.visible(wanted)} | self._wanted(old, new)
         return {"tags": wanted} if wanted else {}
 
     def read(self, state: TaggedModel, tags: Mapping[str, str] | None) -> None:
+        """Set `tags` and `tags_all` from the tags that the service returned."""
         found, own = self.visible(tags), state.tags or {}
         inherited = {key for key in state.tags_all or {} if own.get(key) is None}
         inherited |= {
@@ -84,14 +88,14 @@ class Tags:
         state.tags_all = found
 
     def read_own(self, state: TaggedModel, tags: Mapping[str, str] | None) -> None:
-        """Only the keys that the state has. `tags_all` may lack some: a configuration that names it holds it still."""
-        ours = {*_own(state), *(state.tags_all or ())}
-        self.read(state, {key: value for key, value in (tags or {}).items() if key in ours})
+        """Read only the keys that the state has, in `tags` or in `tags_all`. A configuration can pin `tags_all`."""
+        managed = {*_own(state), *(state.tags_all or ())}
+        self.read(state, {key: value for key, value in (tags or {}).items() if key in managed})
 
     def update(
         self, service: Service, arn: str, old: TaggedModel, new: TaggedModel, find: Callable[[], Json] | None = None
     ) -> None:
-        """With `find`, which describes the object, wait until it shows the new tags."""
+        """Add and remove tags. If `find` is given, poll it until the object shows the new tags."""
         before, after = self.visible(old.tags_all), self.visible(self._wanted(old, new))
         if removed := sorted(before.keys() - after.keys()):
             service.call("untag_resource", resourceArn=arn, tagKeys=removed)
@@ -106,7 +110,7 @@ class Tags:
             wait_for_write(service.ctx, find, shows)
 
     def visible(self, tags: Mapping[str, str] | None) -> dict[str, str]:
-        """Without those that the provider ignores, its own marks, and AWS's tags, which nobody can change."""
+        """Return the tags without ignored ones, the provider's own marks, and AWS's, which nobody can change."""
         block = self._settings.ignore_tags
         keys = _listed(block.keys if block else None, "TF_AWS_IGNORE_TAGS_KEYS")
         prefixes = _listed(block.key_prefixes if block else None, "TF_AWS_IGNORE_TAGS_KEY_PREFIXES")
@@ -120,7 +124,7 @@ class Tags:
         after = new.tags_all or {}
         if after != (old.tags_all or {}):
             return after
-        dropped = _own(old).keys() - self._defaults().keys()  # `ignore_changes` may hold tags_all, while tags change
+        dropped = _own(old).keys() - self._defaults().keys()  # `ignore_changes` may pin tags_all while tags change
         return {key: value for key, value in after.items() if key not in dropped} | _own(new)
 
     def _defaults(self) -> dict[str, str]:
@@ -128,12 +132,12 @@ class Tags:
         return dict(block.tags or {}) if block else {}
 
     def _known_defaults(self) -> dict[str, str | None]:
-        """With None for a value that waits for the apply, such as `timestamp()`. No read waits for that."""
+        """Return the default tags, with None for an unknown value such as `timestamp()`, so that a read can go on."""
         return (known_part(self._settings, "default_tags") or {}).get("tags") or {}
 
 
 def _listed(given: set[str] | None, variable: str) -> tuple[str, ...]:
-    """An empty prefix would match every key."""
+    """Merge a setting with its environment variable. Drop empty entries, since an empty prefix matches every key."""
     return tuple(filter(None, (*(given or ()), *map(str.strip, os.environ.get(variable, "").split(",")))))
 
 

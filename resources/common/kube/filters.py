@@ -1,4 +1,4 @@
-"""The `config` blocks of queries for Kubernetes objects."""
+"""Filters by label and by namespace, for the `config` block of a query for Kubernetes objects."""
 
 from resources.common.filters import NameFilter
 from resources.common.kube.names import dns_label, valid_labels
@@ -6,14 +6,14 @@ from tfplugin import arg
 
 
 class LabelFilter(NameFilter):
-    """The results leave out what is being deleted, and what a controller owns."""
+    """The results leave out objects that are being deleted, and those that a controller owns."""
 
-    labels: dict[str, str] = arg("Only what has all of these labels.", default={}, validator=valid_labels)
+    labels: dict[str, str] = arg("List only objects with all of these labels.", default={}, validator=valid_labels)
 
 
 class NamespaceFilter(LabelFilter):
-    """The results leave out what is being deleted, and what a controller owns."""
+    """The results leave out objects that are being deleted, and those that a controller owns."""
 
     namespace: str | None = arg(
-        "Only those in this namespace. Default: every namespace.", default=None, validator=dns_label
+        "List only this namespace. Default: every namespace.", default=None, validator=dns_label
     )

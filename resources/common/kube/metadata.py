@@ -1,4 +1,4 @@
-"""What every type of Kubernetes object has."""
+"""The metadata attributes of all Kubernetes resources, and the base class that connects to the cluster."""
 
 from typing import TypeVar
 
@@ -13,7 +13,7 @@ class LabelledModel(Model):
     annotations: dict[str, str] | None = arg("The object's annotations.", default=None, validator=valid_annotations)
     uid: str | None = output("The identifier that the cluster gave the object.", use_state_for_unknown=True)
     kubernetes_cluster: str | None = output(
-        "The cluster's address and other marks, by which the provider notices credentials for another cluster.",
+        "The cluster's address and identity. The provider uses it to notice credentials for another cluster.",
         use_state_for_unknown=True,
     )
 

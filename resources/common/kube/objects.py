@@ -1,4 +1,4 @@
-"""The life cycle of a named Kubernetes object whose whole content muster owns."""
+"""The base class of resources that manage the whole content of one named Kubernetes object."""
 
 import contextlib
 from abc import abstractmethod
@@ -27,6 +27,7 @@ from tfplugin import (
     UniqueIds,
     UnknownValueError,
     arg,
+    as_provider_error,
     clone,
     differs,
     fields,
@@ -37,7 +38,7 @@ from tfplugin import (
 
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _DENIED = "denied the request"
-"""By an admission webhook, which chooses its own status."""
+"""What an admission webhook's refusal says. Its HTTP status can be any."""
 _METADATA = ("labels", "annotations")
 
 
@@ -58,53 +59,55 @@ def scope(model: LabelledModel) -> str | None:
     return model.namespace if isinstance(model, NamespacedModel) else None
 
 
-class Planned(set[tuple[Kind, str | None, str]]):
-    """The kind, namespace and name of each object that this run of the provider has planned."""
+class PlannedObjects(set[tuple[Kind, str | None, str]]):
+    """The kind, namespace and name of each object that this provider process has planned."""
 
     def __init__(self, clients: Clients) -> None:
         super().__init__()
 
 
 class ObjectResource(KubernetesResource[N]):
+    """Implements create, read, update, delete, import and query. A subclass sets `kind`, `expand` and `flatten`."""
+
     timeouts = Timeouts(create="5m", update="5m", delete="5m")
     import_id_format = "NAMESPACE/NAME"
     identity = IdentitySchema("name", optional=("namespace",))
     list_config: ClassVar[type[Model]] = NamespaceFilter
     kind: ClassVar[Kind]
     _listed: Object | None = None
-    """In a query: the result that is to be read next."""
+    """In a query, the object that was just listed, so that reading it needs no second request."""
 
     @abstractmethod
     def expand(self, model: N) -> Object:
-        """The object's top-level fields, apart from its metadata."""
+        """Return the object's top-level fields, apart from its metadata."""
 
     @abstractmethod
     def flatten(self, state: N, live: Object) -> None:
-        """The inverse of `content`."""
+        """Set the model's attributes from the live object: the inverse of `expand`."""
 
     def merge(self, live: Object, model: N) -> Object:
-        """The object as an update leaves it."""
+        """Return the live object with the model's content, for an update."""
         return live | self.expand(model)
 
     def convert_to_version(self, body: Object) -> Object:
-        """Respell what is to be sent, if its `apiVersion` is an older one."""
+        """Convert a request's body to the field names of its `apiVersion`, if that is an older one."""
         return body
 
     def after_write(self, ctx: Context[N], new: N, live: Object) -> None:
-        """After a create or an update, which is saved by now."""
+        """Called after a create or an update, when the state has been saved."""
 
     def explain_finalizers(self, ctx: Context[N], live: Object) -> str:
-        """What keeps a deleted object from going, and what to do about it."""
+        """Say what keeps a deleted object from disappearing, and what to do about it."""
         return f"It has the finalizers {', '.join(live['metadata'].get('finalizers', ()))}."
 
     def unique_ids(self, state: N) -> UniqueIds:
         return (state.uid,)
 
     def modify_plan(self, ctx: Context[N], plan: Plan[N]) -> None:
-        self.api.get(Planned).add((self.kind, scope(plan.new), plan.new.name))
+        self.api.get(PlannedObjects).add((self.kind, scope(plan.new), plan.new.name))
 
     def validate_plan(self, ctx: Context[N], plan: Plan[N]) -> None:
-        """A dry run. Only its verdict on the content counts: the cluster, CRD or namespace may be yet to come."""
+        """Do a dry run. Only a refusal of the content counts: the apply may yet create the CRD or the namespace."""
         old, new = plan.old, plan.new
         if not plan.changed() or plan.replace_attributes or not known(new):
             return
@@ -116,7 +119,8 @@ class ObjectResource(KubernetesResource[N]):
         except ProviderError as error:
             if isinstance(error, ApiError) and (error.status in (400, 422) or _DENIED in error.api_message):
                 refusal = f"The cluster would refuse {self._label(new)}: {error.api_message}"
-                raise ProviderError(refusal, error.detail or "Correct the fields that it names.") from error
+                hint = error.detail or "Correct the fields that it names."
+                raise ProviderError(refusal, hint, code="dry_run_refused") from error
             log.info("no dry run: %s", error.summary)
 
     def create(self, ctx: Context[N], new: N) -> None:
@@ -131,15 +135,15 @@ class ObjectResource(KubernetesResource[N]):
                     raise RetryableError(error.summary) from error  # as when a quota was being updated
                 if "deletionTimestamp" in live["metadata"]:
                     summary = f"An earlier {self._label(new)} is still being deleted."
-                    raise RetryableError(summary, self.explain_finalizers(ctx, live)) from error
+                    raise RetryableError(summary, self.explain_finalizers(ctx, live), code="being_deleted") from error
                 hint = f'Import it with the id "{new.id}", or choose another name.'
-                raise ProviderError(f"{self._label(new)} exists already.", hint) from error
+                raise ProviderError(f"{self._label(new)} already exists.", hint, code="already_exists") from error
 
         def find() -> Object | None:
             live = kube.find(self.kind, scope(new), new.name)
-            return live if live and _made_with(ctx.idempotency_token, live) else None
+            return live if live and _was_created_with(ctx.idempotency_token, live) else None
 
-        # A CRD that this apply has installed may not be served yet.
+        # A CRD that this apply has installed may not be available yet.
         made = ctx.send_once(new, send=lambda: ctx.retry(post, on=NoSuchKind), find=find, unique=True)
         new.uid = made["metadata"]["uid"]
         ctx.save(new)
@@ -149,16 +153,18 @@ class ObjectResource(KubernetesResource[N]):
         stored, live = clone(state), self._get(ctx, state)
         metadata = live["metadata"]
         if "deletionTimestamp" in metadata:
-            ctx.warn(f"{self._label(state)} is being deleted.", self.explain_finalizers(ctx, live))
+            ctx.warn(
+                f"{self._label(state)} is being deleted.", self.explain_finalizers(ctx, live), code="being_deleted"
+            )
         self.flatten(state, live)
-        if not ctx.importing and differs(stored, state) and self._is_servers_doing(ctx, stored, live):
+        if not ctx.importing and differs(stored, state) and self._differs_by_defaults(ctx, stored, live):
             for name, attribute in fields(state).items():
                 if not attribute.is_output:
                     setattr(state, name, getattr(stored, name))
-        for name in _METADATA:  # keys that the configuration never had belong to others
-            held = metadata.get(name, {})
-            ours = held.keys() - {_LAST_APPLIED} if ctx.importing else getattr(stored, name) or ()
-            setattr(state, name, {key: held[key] for key in ours if key in held} or None)
+        for name in _METADATA:  # keys that the configuration never had are not managed by it
+            present = metadata.get(name, {})
+            managed = present.keys() - {_LAST_APPLIED} if ctx.importing else getattr(stored, name) or ()
+            setattr(state, name, {key: present[key] for key in managed if key in present} or None)
         state.id, state.uid = self.import_id(state), metadata["uid"]
         state.kubernetes_cluster = self.kube(ctx).confirmed(state.kubernetes_cluster)
 
@@ -170,14 +176,14 @@ class ObjectResource(KubernetesResource[N]):
     def delete(self, ctx: Context[N], old: N) -> None:
         old.uid = old.uid or self._get(ctx, old)["metadata"]["uid"]
         try:
-            answer = self.kube(ctx).delete(self.kind, scope(old), old.name, uid=old.uid)
+            response = self.kube(ctx).delete(self.kind, scope(old), old.name, uid=old.uid)
         except Conflict:
             raise IdentityMismatchError(self.import_id(old)) from None
         except NoSuchKind:
-            self._get(ctx, old)  # which tells what that means
+            self._get(ctx, old)  # raises NotFoundError if the missing kind proves that the object is gone
             raise
-        if answer.get("metadata", {}).get("finalizers"):
-            self._await_removal(ctx, old, answer)
+        if response.get("metadata", {}).get("finalizers"):
+            self._wait_until_deleted(ctx, old, response)
 
     def import_id(self, state: N) -> str:
         return "/".join(filter(None, (scope(state), state.name)))
@@ -191,7 +197,7 @@ class ObjectResource(KubernetesResource[N]):
             dns_subdomain(state.name)
         except ProviderError:
             hint = f"Use {self.import_id_format}, in lower case."
-            raise ProviderError(f"{import_id[:80]!r} is not an import id.", hint) from None
+            raise ProviderError(f"{import_id[:80]!r} is not an import id.", hint, code="invalid_import_id") from None
 
     def list_resources(self, ctx: Operation, where: LabelFilter) -> Iterator[ListResult]:
         namespace = getattr(where, "namespace", None)
@@ -203,42 +209,43 @@ class ObjectResource(KubernetesResource[N]):
                     self._listed = live
                     identity = {key: metadata[key] for key in ("namespace", "name") if key in metadata}
                     yield ListResult(identity, "/".join(identity.values()))
-        except NoSuchKind as error:  # an error would cost the query's other lists their results
-            ctx.warn(f"There is no {self.kind.name} to list: {error.api_message}")
+        except NoSuchKind as error:  # after an error, the CLI would drop the results of the query's other lists
+            ctx.warn(f"There is no {self.kind.name} to list: {error.api_message}", code="kind_not_installed")
         except ApiError as error:
             if error.status == 403 and isinstance(where, NamespaceFilter) and not namespace:
                 error.detail = f"To list only one namespace, set `namespace`. {error.detail}".strip()
             raise
 
     def find_missing(self, ctx: Context[N], wanted: list[tuple[Kind, str]], namespace: str | None) -> list[str]:
-        """Those that are neither planned nor in the cluster. None of them, if the cluster cannot tell."""
+        """Name the objects that are neither planned nor in the cluster. Return [] if the cluster cannot be asked."""
         kube = self.kube(ctx, best_effort=True)
         with contextlib.suppress(ProviderError, UnknownValueError):
             return [
                 kind.label(namespace, name)
                 for kind, name in dict.fromkeys(wanted)
-                if (kind, namespace, name) not in self.api.get(Planned) and not kube.find(kind, namespace, name)
+                if (kind, namespace, name) not in self.api.get(PlannedObjects) and not kube.find(kind, namespace, name)
             ]
         return []
 
-    def _await_removal(self, ctx: Context[N], old: N, live: Object) -> None:
+    def _wait_until_deleted(self, ctx: Context[N], old: N, live: Object) -> None:
         try:
             ctx.wait_until_gone(self._label(old), lambda: live.update(self._get(ctx, old)))
         except (OperationTimeoutError, Cancelled) as error:
             with ctx.cleanup(5):
                 cause = self.explain_finalizers(ctx, live)
-            summary = "Interrupted." if isinstance(error, Cancelled) else error.summary
-            raise ProviderError(summary, f"{cause} It is marked for deletion, and goes once it is free.") from error
+            failure = as_provider_error(error)
+            detail = f"{cause} It is marked for deletion, and disappears once its finalizers are removed."
+            raise ProviderError(failure.summary, detail, code=failure.code) from error
 
     def _get(self, ctx: Context[N], state: N, *, best_effort: bool = False) -> Object:
         live = self._listed or self.kube(ctx, best_effort=best_effort).stored(self.kind, scope(state), state.name)
         self.verify_ownership(state, ids=(live["metadata"]["uid"],))
         if not (state.uid or ctx.importing):
-            ctx.verify_pending_request(self.import_id(state), lambda doubt: _made_with(doubt.token, live))
+            ctx.verify_pending_request(self.import_id(state), lambda request: _was_created_with(request.token, live))
         return live
 
-    def _is_servers_doing(self, ctx: Context[N], stored: N, live: Object) -> bool:
-        """Whether writing the stored content again would change nothing: a default or webhook made the difference."""
+    def _differs_by_defaults(self, ctx: Context[N], stored: N, live: Object) -> bool:
+        """Return whether a default or a webhook caused the difference: writing the stored content changes nothing."""
         try:
             again = self.kube(ctx).replace(self.kind, scope(stored), self._merged(live, stored), dry_run=True)
         except ApiError as error:
@@ -260,12 +267,12 @@ class ObjectResource(KubernetesResource[N]):
         return self.convert_to_version(self.merge(live, model))
 
     def _put(self, ctx: Context[N], old: N, new: N, *, dry_run: bool = False) -> Object:
-        """A PUT, since an apply patch would leave the fields that others have added."""
+        """Update with a PUT, since an apply patch would leave the fields that others have added."""
         live = self._get(ctx, old, best_effort=dry_run)
         metadata = live["metadata"]
         for name in _METADATA:
-            foreign = {k: v for k, v in metadata.get(name, {}).items() if k not in (getattr(old, name) or ())}
-            metadata[name] = foreign | (getattr(new, name) or {})
+            unmanaged = {k: v for k, v in metadata.get(name, {}).items() if k not in (getattr(old, name) or ())}
+            metadata[name] = unmanaged | (getattr(new, name) or {})
         return self.kube(ctx, best_effort=dry_run).replace(
             self.kind, scope(new), self._merged(live, new), dry_run=dry_run
         )
@@ -281,9 +288,9 @@ class ClusterObjectResource(ObjectResource[N]):
 
 
 def _manager(token: str) -> str:
-    """The server records who wrote an object. That marks the request, and adds nothing to the user's metadata."""
+    """Return a field manager that identifies one request. The server records it, so no label is needed for that."""
     return f"muster-{token[:16]}"
 
 
-def _made_with(token: str, live: Object) -> bool:
+def _was_created_with(token: str, live: Object) -> bool:
     return any(each["manager"] == _manager(token) for each in live["metadata"].get("managedFields", []))

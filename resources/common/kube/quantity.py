@@ -1,4 +1,4 @@
-"""Kubernetes quantities, such as `500m` and `4Gi`, by value."""
+"""Parses, compares and formats Kubernetes quantities, such as `500m` and `4Gi`."""
 
 import math
 import re
@@ -12,9 +12,10 @@ _DECIMAL = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9, "T": 12, "
 
 
 def parse(text: str) -> Decimal:
-    """The value, rounded up to a billionth as the server does. Also serves as a field's `check`."""
+    """Return the value, rounded up to a billionth as the server does. This also works as a `validator`."""
     if not (found := re.fullmatch(_FORM, text.strip(), re.ASCII)):
-        raise ProviderError(f"{text[:80]!r} is not a Kubernetes quantity.", "Use a form such as 2, 500m, 4G or 4Gi.")
+        hint = "Use a form such as 2, 500m, 4G or 4Gi."
+        raise ProviderError(f"{text[:80]!r} is not a Kubernetes quantity.", hint, code="invalid_quantity")
     digits, binary, decimal, exponent = found.groups()
     top, bottom = Decimal(f"{digits}e{int(exponent or _DECIMAL[decimal or '']) + 9}").as_integer_ratio()
     top *= 1024 ** (_BINARY.index(binary) + 1) if binary else 1
@@ -30,7 +31,7 @@ def is_binary(text: str) -> bool:
 
 
 def show(value: Decimal | int, *, binary: bool = False) -> str:
-    """The server's spelling: a whole number with the largest suffix, of 1024s if `binary` and they fit."""
+    """Format a value as the server does: a whole number with the largest suffix that fits, such as Gi if `binary`."""
     if not value:
         return "0"
     if binary and value == int(value) and abs(int(value)) >= 1024:

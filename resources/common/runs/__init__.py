@@ -1,1 +1,1 @@
-"""The contract that runs of every kind share. docs/guides/runs.md states it for users."""
+"""What the resources that run a job share: starting it exactly once, waiting for it, and cancelling it."""

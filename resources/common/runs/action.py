@@ -1,4 +1,4 @@
-"""Starting a run as an action: a resource's create, with nothing recorded."""
+"""The base class of actions that start a run. They do what the resource's create does, and store nothing."""
 
 import contextlib
 from typing import Any, ClassVar
@@ -8,11 +8,11 @@ from resources.common.runs.handler import RunResource
 from resources.common.runs.marked import R
 from tfplugin import Action, Context, Plan, Timeouts, UnknownValueError
 
-WAIT_DOC = "Wait until the run has ended, and fail the action if the run fails."
+WAIT_DOC = "Wait until the run has finished, and fail the action if the run fails."
 
 
 class RunAction(Action[R, Clients]):
-    """Its model is the resource's, or a subclass that has words of its own."""
+    """Its model is the resource's, or a subclass with descriptions of its own."""
 
     timeouts = Timeouts(invoke=RunResource.timeouts.create)
     unlimited_wait = RunResource.unlimited_wait

@@ -1,10 +1,10 @@
-"""A run's life: started once, watched, and cancelled only if nobody will watch it."""
+"""The base class of run resources: a job that is started exactly once, waited for, and cancelled on Ctrl-C."""
 
 import contextlib
 from abc import abstractmethod
 from typing import Any
 
-from resources.common.runs.interrupted_runs import Earlier, Unseen, leave_note
+from resources.common.runs.interrupted_runs import InterruptedRun, InterruptedRuns, leave_note
 from resources.common.runs.marked import R
 from resources.common.runs.marks import is_from, is_markable
 from resources.common.runs.model import ENDED, Phase, Run, RunStatus, inputs, outputs
@@ -18,6 +18,7 @@ from tfplugin import (
     ProviderError,
     Timeouts,
     UnconfirmedRequestError,
+    as_provider_error,
     differs,
     fields,
     known,
@@ -25,15 +26,18 @@ from tfplugin import (
 )
 
 _NEXT_APPLY = (
-    "If it has succeeded by the next apply, it is not started again. If it is still going, that apply "
-    "cancels it and starts a new one; `untaint` it to wait for it instead."
+    "If it has succeeded by the next apply, it is not started again. If it is still running, that apply "
+    "cancels it and starts a new one; to wait for it instead, `untaint` it."
 )
-_UNRECORDED = "An action records nothing, so nothing will look for it again: cancel it yourself if it is unwanted."
-_FORGOTTEN = "To accept it as done, `untaint` it. To run it again, `untaint` it and then apply with `-replace`."
+_AFTER_ACTION = "An action stores nothing, so no later command will check on it. Cancel it yourself if it is unwanted."
+_IF_EXPIRED = "To accept it as done, `untaint` it. To run it again, `untaint` it and then apply with `-replace`."
 
 
 class RunResource(WatchedResource[R]):
-    """A kind of run supplies the abstract methods, and the other hooks as it needs them."""
+    """Implements create, read, update and delete for a run.
+
+    A subclass implements the abstract methods of this class and of its two bases, and optional hooks as needed.
+    """
 
     timeouts = Timeouts(create="24h", update="24h", delete="20m")
     unlimited_wait = "the wait for the run"
@@ -41,24 +45,24 @@ class RunResource(WatchedResource[R]):
 
     @abstractmethod
     def start(self, ctx: Context[R], new: R) -> None:
-        """Send the request through `ctx.once`, with `new.request_id` and any mark that it calls for. Set `new.id`."""
+        """Start the run through `ctx.send_once`, with `new.request_id` and its mark (see marks.py). Set `new.id`."""
 
     @abstractmethod
     def update_run(self, ctx: Context[R], old: R, new: R) -> None:
-        """Change what changes in place."""
+        """Apply the arguments that change in place, such as tags."""
 
     def resume(self, ctx: Context[R], new: R) -> None:
-        """Do what `start` may have left undone, for a live run whose apply was killed."""
+        """Finish what `start` may have left undone, for a running job whose apply was killed."""
 
     def time_limit(self, state: R) -> int | None:
-        """The seconds for which the run's own arguments let it go on."""
+        """Return the time limit, in seconds, that the run's own arguments set."""
         return None
 
     def read_inputs(self, ctx: Context[R], state: R) -> None:
-        """On import, before `observe`: assign the arguments that the run was started with."""
+        """Set the arguments that the run was started with. Called on import, before `read_status`."""
 
     def clean_up(self, ctx: Context[R], old: R) -> None:
-        """On destroy, once the run has ended or is gone: remove what it left behind."""
+        """Delete what the run has left behind. Called on destroy, once the run has finished or is gone."""
 
     @classmethod
     def upgrade_state(cls, stored: dict[str, Any], version: int) -> None:
@@ -76,114 +80,109 @@ class RunResource(WatchedResource[R]):
 
     def on_state_loaded(self, state: R) -> None:
         if state.interrupted:
-            self._unseen.put(Earlier(state, self.stored_outcome(state)))
+            self._interrupted_runs.put(InterruptedRun(state, self.stored_outcome(state)))
 
     def modify_plan(self, ctx: Context[R], plan: Plan[R]) -> None:
         old, new = plan.old, plan.new
-        if old and old.interrupted:  # it was untainted, or there would be no `old`: the update takes up the wait
-            self._unseen.withdraw(old)
+        if old and old.interrupted:  # it was untainted, or there would be no `old`, so the update resumes the wait
+            self._interrupted_runs.withdraw(old)
             plan.private["earlier"], new.interrupted = "untainted", False
-        elif not old and not ctx.stateless and (found := self._unseen.candidates(new)):
+        elif not old and not ctx.stateless and (found := self._interrupted_runs.candidates(new)):
             stored = [each for each in found if not (each.deleted or each.taken)]
             noted = [each for each in stored if not self._needs_no_note(ctx, each, new)]
             for each in noted:
                 leave_note(each, new)
             if not (earlier := found[0]).deleted:
                 ctx.warn(
-                    f"An apply lost sight of the run {earlier.run.id or earlier.run.request_id}. This one replaces it.",
-                    f"{_NEXT_APPLY} If the service has forgotten it, the apply fails. {_FORGOTTEN}",
+                    f"A previous apply ended before the result of the run {self.label(earlier.run)} was known.",
+                    f"{_NEXT_APPLY} If the service no longer has a record of it, the apply fails. {_IF_EXPIRED}",
+                    code="run_interrupted",
                 )
             if known(new, *inputs(new)):
                 plan.private["earlier"] = "same inputs"
-                if noted or not stored:  # an apply that lacks the note plans otherwise, and the host stops it
+                if noted or not stored:  # an apply that lacks the note then plans differently, and the CLI stops it
                     new.interrupted = False
 
     def validate_plan(self, ctx: Context[R], plan: Plan[R]) -> None:
         allowed = ctx.configured_timeouts.get(verb := "invoke" if ctx.stateless else "create")
         if allowed is not None and starts(plan) and plan.new.wait and (own := self.time_limit(plan.new) or 0) > allowed:
             ctx.warn(
-                f"The apply would cancel the run after {_span(allowed)}, but its own time limit is {_span(own)}.",
+                f"The apply would cancel the run after {_format_duration(allowed)}, but its own time limit is {_format_duration(own)}.",
                 f"Remove `{verb}` from `timeouts`, or raise it to cover that limit and the time in a queue.",
+                code="timeout_below_run_limit",
             )
 
     def validate_destroy(self, ctx: Context[R], old: R) -> None:
         if old.id and not self.stored_outcome(old) and not ctx.remote_gone:
-            fate = "replaces" if ctx.replacing else "destroys"
-            ctx.warn(f"The run {old.id} has not ended, and will be cancelled.", f"This plan {fate} it.")
+            ctx.warn(
+                f"The run {self.label(old)} has not finished, and will be cancelled.",
+                f"This plan {'replaces' if ctx.replacing else 'destroys'} it.",
+                code="run_will_be_cancelled",
+            )
 
     def create(self, ctx: Context[R], new: R) -> None:
-        if not ctx.stateless and (earlier := self._unseen.take(new)) and self._keeps(ctx, earlier, new):
+        if (
+            not ctx.stateless
+            and (earlier := self._interrupted_runs.take(new))
+            and self._adopt_if_succeeded(ctx, earlier, new)
+        ):
             return
         checked = not (ctx.stateless or new.skip_duplicate_check)
         unrecorded = self.find_unrecorded(ctx, new) if checked else None
         if unrecorded and self.stored_outcome(unrecorded) == "succeeded":
-            self._keep(ctx, unrecorded, new)
+            self._adopt(ctx, unrecorded, new)
             return
-        new.request_id, new.interrupted = (
-            self.marks.request_id(ctx.idempotency_token, new) if checked else ctx.idempotency_token,
-            True,
-        )
+        new.request_id = self.marks.request_id(ctx.idempotency_token, new) if checked else ctx.idempotency_token
+        new.interrupted = True
         for name in outputs(new):  # left unknown, they would cost a read, which could fail
             setattr(new, name, getattr(unrecorded or new, name))
         self.marks.claim(new.request_id)
-        try:
-            if unrecorded:
-                self._take_over(ctx, unrecorded, new)
-            else:
-                self.start(ctx, new)
-                ctx.save(new)
-                ctx.progress(f"Started the run {new.id}.")
-            progress = self._follow(ctx, new) if new.wait else self._glance(ctx, new)
-        except (PollingError, UnconfirmedRequestError) as error:
-            if ctx.saved is not None:
-                ctx.save(new)
-                error.detail += f" The run (request id {new.request_id}) may still be going.\n\n{_afterwards(ctx)}"
-            raise
-        except (ProviderError, Cancelled) as error:
-            if ctx.saved is None:
-                raise
-            progress = self._give_up(ctx, new, error)
+        status = self._start_and_wait(ctx, new, unrecorded)
         ctx.save(new)
-        self._conclude(ctx, new, progress)
+        self._conclude(ctx, new, status)
 
     def read(self, ctx: Context[R], state: R) -> None:
         if ctx.importing:
             self.read_inputs(ctx, state)
             state.interrupted = False
         interrupted = state.interrupted
-        if not self._identify(ctx, state):
-            self._unseen.put(Earlier(state, "failed"))
+        if not self._ensure_id(ctx, state):
+            self._interrupted_runs.put(InterruptedRun(state, "failed"))
             return
         try:
             self.read_status(ctx, state)
         finally:
             if interrupted:
-                self._unseen.put(Earlier(state, self.stored_outcome(state) if state.interrupted else "failed"))
+                self._interrupted_runs.put(
+                    InterruptedRun(state, self.stored_outcome(state) if state.interrupted else "failed")
+                )
 
     def update(self, ctx: Context[R], old: R, new: R) -> None:
         _inherit(new, old)
-        if not self._identify(ctx, old):
-            raise ProviderError("The run was never started.", "Apply with `-replace` to start it.")
+        if not self._ensure_id(ctx, old):
+            raise ProviderError(
+                "The run was never started.", "Apply with `-replace` to start it.", code="run_not_started"
+            )
         new.id = old.id
         if differs(old, new, *_in_place(new)):
             self.update_run(ctx, old, new)
         if old.interrupted:
             self.marks.claim(old.request_id)
-            self._conclude(ctx, new, self._follow(ctx, new) if new.wait else self._glance(ctx, new))
+            self._conclude(ctx, new, self._wait(ctx, new) if new.wait else self._read_once(ctx, new))
         else:
-            self._glance(ctx, new)
+            self._read_once(ctx, new)
 
     def delete(self, ctx: Context[R], old: R) -> None:
-        forgotten, interrupted = None, old.interrupted  # as the plan saw it: a look may learn the outcome
+        not_found, interrupted = None, old.interrupted  # as the plan saw it, before a poll learns the outcome
         outcome = self.stored_outcome(old)
         try:
-            outcome = self._end(ctx, old)
+            outcome = self._cancel_and_wait(ctx, old)
         except NotFoundError as error:
-            forgotten, outcome = error, self.stored_outcome(old) or outcome
+            not_found, outcome = error, self.stored_outcome(old) or outcome
         if interrupted and ctx.private.get("earlier") != "untainted":
-            self._unseen.put(Earlier(old, outcome, deleted=True))
+            self._interrupted_runs.put(InterruptedRun(old, outcome, deleted=True))
         elif old.request_id:
-            self._unseen.withdraw(old)
+            self._interrupted_runs.withdraw(old)
         if not (interrupted and outcome == "succeeded" and ctx.private.get("earlier") == "same inputs"):
             self.marks.claim(old.request_id)
             if interrupted:
@@ -191,50 +190,80 @@ class RunResource(WatchedResource[R]):
             elif not old.request_id and outcome == "succeeded":
                 self.unmark_imported(ctx, old)
             self.clean_up(ctx, old)
-        if forgotten:
-            raise forgotten
+        if not_found:
+            raise not_found
 
     def rollback(self, ctx: Context[R], made: R, old: R | None) -> bool:
-        """A failed run stays to be looked at while a host is there to say so."""
+        """Cancel the run if the CLI has died. While the CLI can show the error, a failed run is kept for inspection."""
         if old is not None or not ctx.cli_disconnected:
             return False
         if is_from(made.request_id, ctx.idempotency_token):  # one that was taken over is left as it was found
             outcome: Phase = "failed"
             with contextlib.suppress(NotFoundError):
-                outcome = self._end(ctx, made)
+                outcome = self._cancel_and_wait(ctx, made)
             if outcome != "succeeded":
                 self.unmark(ctx, made, required=False)
                 self.clean_up(ctx, made)
                 return True
-            # A note stands in where the mark cannot name the state. Pulumi's stacks would share its folder.
+            # A note is needed where the mark cannot name the state. Pulumi's stacks would all share its folder.
             if self.marks.owner(made.request_id) != "this state" and not under_pulumi():
-                leave_note(Earlier(made, "succeeded"), made)
+                leave_note(InterruptedRun(made, "succeeded"), made)
         if is_markable(made.request_id) and not made.interrupted:
             self.set_mark(ctx, made, marked=True)
         return False
 
     @property
-    def _unseen(self) -> Unseen:
-        return self.api.get(Unseen)
+    def _interrupted_runs(self) -> InterruptedRuns:
+        return self.api.get(InterruptedRuns)
 
-    def _needs_no_note(self, ctx: Context[R], earlier: Earlier[R], new: R) -> bool:
+    def _needs_no_note(self, ctx: Context[R], earlier: InterruptedRun[R], new: R) -> bool:
         checked = known(new, "skip_duplicate_check") and not new.skip_duplicate_check
         return checked and earlier.outcome == "succeeded" and self.is_findable(ctx, earlier.run)
 
+    def _start_and_wait(self, ctx: Context[R], new: R, unrecorded: R | None) -> RunStatus:
+        """Start the run, or take over an unrecorded one, and wait for it. Cancel it if the wait fails."""
+        status: RunStatus | None = None
+
+        def cancel(error: BaseException) -> bool:
+            nonlocal status
+            is_expected = isinstance(error, ProviderError | Cancelled)
+            if ctx.saved is None or not is_expected or isinstance(error, UnconfirmedRequestError):
+                return False
+            status = self._cancel_after(ctx, new, error)
+            return True
+
+        try:
+            with ctx.on_failure(cancel):
+                if unrecorded:
+                    self._take_over(ctx, unrecorded, new)
+                else:
+                    self.start(ctx, new)
+                    ctx.save(new)
+                    ctx.progress(f"Started the run {self.label(new)}.")
+                status = self._wait(ctx, new) if new.wait else self._read_once(ctx, new)
+        except (PollingError, UnconfirmedRequestError) as error:
+            if ctx.saved is not None:
+                ctx.save(new)
+                error.detail += f" The run (request id {new.request_id}) may still be running.{_afterwards(ctx)}"
+            raise
+        assert status
+        return status
+
     def _take_over(self, ctx: Context[R], run: R, new: R) -> None:
-        ctx.warn(f"The run {run.id} was still going after its apply was interrupted.", "It was not started again.")
+        summary = f"The run {self.label(run)} was still running after its apply was interrupted."
+        ctx.warn(summary, "It was not started again.", code="run_resumed")
         new.interrupted = True
         ctx.save(new)
         self.resume(ctx, new)
         if differs(run, new, *_in_place(new)):
             self.update_run(ctx, run, new)
 
-    def _keeps(self, ctx: Context[R], earlier: Earlier[R], new: R) -> bool:
-        """Whether the earlier run has succeeded, and now stands for the new one."""
+    def _adopt_if_succeeded(self, ctx: Context[R], earlier: InterruptedRun[R], new: R) -> bool:
+        """Use the interrupted run as the result of this create if it has succeeded, and return whether it has."""
         run, outcome = earlier.run, earlier.outcome
         if outcome is None and not earlier.deleted:
             with contextlib.suppress(NotFoundError):
-                outcome = self._end(ctx, run)
+                outcome = self._cancel_and_wait(ctx, run)
         if outcome == "failed":
             self.unmark(ctx, run, required=False)
             return False
@@ -243,16 +272,18 @@ class RunResource(WatchedResource[R]):
         if earlier.deleted:
             ctx.save(run)
         if outcome is None:
-            summary = (
-                f"The service has forgotten the run {run.id}, whose outcome was never seen. It was not started again."
+            raise ProviderError(
+                f"The service no longer has a record of the run {self.label(run)}, whose result was never known.",
+                f"It was not started again. {_IF_EXPIRED}",
+                code="run_result_lost",
             )
-            raise ProviderError(summary, _FORGOTTEN)
-        self._keep(ctx, run, new)
+        self._adopt(ctx, run, new)
         return True
 
-    def _keep(self, ctx: Context[R], run: R, new: R) -> None:
+    def _adopt(self, ctx: Context[R], run: R, new: R) -> None:
         self.marks.claim(run.request_id)
-        ctx.warn(f"The run {run.id} succeeded after its apply was interrupted.", "It was not started again.")
+        summary = f"The run {self.label(run)} succeeded after its apply was interrupted."
+        ctx.warn(summary, "It was not started again.", code="run_already_succeeded")
         _inherit(new, run)
         new.interrupted = False
         if differs(run, new, *_in_place(new)):
@@ -260,47 +291,48 @@ class RunResource(WatchedResource[R]):
                 self.update_run(ctx, run, new)
         self.unmark(ctx, new)
 
-    def _give_up(self, ctx: Context[R], new: R, error: ProviderError | Cancelled) -> RunStatus:
-        """The create cannot go on. Return the outcome if there is one after all; else cancel the run and raise."""
+    def _cancel_after(self, ctx: Context[R], new: R, error: BaseException) -> RunStatus:
+        """Cancel the run, and raise the error with what became of it. If it has finished, return its status instead."""
         fate = "The service does not show the run."
         try:
             if not isinstance(error, NotFoundError):
-                with ctx.cleanup():
-                    progress = self._stop(ctx, new)
-                if progress.phase in ENDED:
-                    return progress
+                if (status := self._request_cancel(ctx, new)).phase in ENDED:
+                    return status
                 fate = "The run was cancelled."
         except NotFoundError:
             pass
         except ProviderError as failure:
             fate = (
-                f"The run (request id {new.request_id}) may still be going, and could not be cancelled: "
-                f"{failure.summary}\n\n{_afterwards(ctx)}"
+                f"The run (request id {new.request_id}) may still be running, and could not be cancelled: "
+                f"{failure.summary}{_afterwards(ctx)}"
             )
         ctx.save(new)
-        cause = error if isinstance(error, ProviderError) else ProviderError("Interrupted.", "".join(error.args))
-        raise ProviderError(cause.summary, f"{cause.detail} {fate}".strip(), at=cause.path) from error
+        cause = as_provider_error(error)
+        raise ProviderError(cause.summary, f"{cause.detail} {fate}".strip(), code=cause.code, at=cause.path) from error
 
-    def _conclude(self, ctx: Context[R], state: R, progress: RunStatus) -> None:
-        self.unmark(ctx, state, required=progress.phase != "failed")
+    def _conclude(self, ctx: Context[R], state: R, status: RunStatus) -> None:
+        """Record that the run's status is known, and raise if the run has failed."""
+        self.unmark(ctx, state, required=status.phase != "failed")
         state.interrupted = False
         ctx.save(state)
-        if state.wait and progress.phase == "failed":
-            raise ProviderError(f"The run {state.id} failed: {progress.reason or 'no reason given'}", progress.detail)
-        if progress.phase in ("succeeded", "ready"):
-            ctx.progress(f"The run {state.id} {'is ready' if progress.phase == 'ready' else 'has succeeded'}.")
+        if state.wait and status.phase == "failed":
+            summary = f"The run {self.label(state)} failed: {status.reason or 'no reason given'}"
+            raise ProviderError(summary, status.detail, code="run_failed")
+        if status.phase in ("succeeded", "ready"):
+            ctx.progress(f"The run {self.label(state)} {'is ready' if status.phase == 'ready' else 'has succeeded'}.")
 
 
 def starts(plan: Plan[R]) -> bool:
-    """Whether the plan starts a run. The host shows only the warnings of a replacement's first plan."""
+    """Return whether the plan starts a run. That includes a replacement's first plan, whose warnings the CLI shows."""
     return bool(plan.replace_attributes) if plan.old else plan.private.get("earlier") != "same inputs"
 
 
 def _afterwards(ctx: Context[R]) -> str:
-    return _UNRECORDED if ctx.stateless else _NEXT_APPLY
+    """Return a paragraph on what happens next to a run that may still be running."""
+    return "" if under_pulumi() else f"\n\n{_AFTER_ACTION if ctx.stateless else _NEXT_APPLY}"
 
 
-def _span(seconds: float) -> str:
+def _format_duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     parts = zip((*divmod(minutes, 60), rest), "hms", strict=True)
     return "".join(f"{number}{unit}" for number, unit in parts if number) or "0s"

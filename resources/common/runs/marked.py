@@ -8,7 +8,18 @@ from typing import ClassVar, TypeVar
 from resources.clients import Clients
 from resources.common.runs.marks import KEEP_VARIABLE, STATE_VARIABLE, Mark, Marks, is_markable, kept_by_user
 from resources.common.runs.model import Run, RunStatus
-from tfplugin import ApiError, Context, NotFoundError, ProviderError, Resource, UnknownValueError, clone, log
+from tfplugin import (
+    ApiError,
+    Context,
+    NotFoundError,
+    ProviderError,
+    Resource,
+    UnknownValueError,
+    clone,
+    fields,
+    known_part,
+    log,
+)
 
 R = TypeVar("R", bound=Run)
 
@@ -19,7 +30,7 @@ CONFIRM_SECONDS = 3
 
 class MarkedResource(Resource[R, Clients]):
     mark_permissions: ClassVar[str]
-    """What searching for marks and changing them takes, for messages."""
+    """The permissions that are needed to search for marks and to change them, for messages."""
 
     @abstractmethod
     def search_scope(self, new: R) -> Hashable:
@@ -31,24 +42,29 @@ class MarkedResource(Resource[R, Clients]):
 
     @abstractmethod
     def set_mark(self, ctx: Context[R], state: R, *, marked: bool) -> None:
-        """Add or remove the mark of a run that has been started. May raise NotFound."""
+        """Add or remove the mark of a run that has been started. May raise NotFoundError."""
 
     @abstractmethod
     def read_marked(self, ctx: Context[R], state: R) -> RunStatus:
-        """Read a run that is known by its mark alone. Raise NotFound if there is no such run."""
+        """Read a run that is known by its mark alone. Raise NotFoundError if there is no such run."""
 
     @property
     def marks(self) -> Marks:
         return self.api.get(Marks)
+
+    def label(self, run: R) -> str:
+        """Return how messages name a run: by the name that its user gave it, and its id."""
+        name, run_id = known_part(run, "name") if "name" in fields(run) else None, run.id or run.request_id or ""
+        return f"{name} ({run_id})" if name and name not in run_id else run_id
 
     def find_unrecorded(self, ctx: Context[R], new: R) -> R | None:
         """Return the run that an earlier apply of this state started with these inputs, unless it has failed."""
         with self.explaining_denial():
             found = self.marks.matching(ctx, new, self.search_scope(new), lambda: self.list_marks(ctx, new))
         for mark in found:
-            if not (self.marks.claim(mark["request_id"]) and self._stays(ctx, new, mark)):
+            if not (self.marks.claim(mark["request_id"]) and self._is_still_marked(ctx, new, mark)):
                 continue
-            run, certain = _with(new, mark), self.marks.owner(mark["request_id"]) == "this state"
+            run, certain = _run_of_mark(new, mark), self.marks.owner(mark["request_id"]) == "this state"
             try:
                 phase = self.read_marked(ctx, run).phase
             except NotFoundError:
@@ -61,12 +77,15 @@ class MarkedResource(Resource[R, Clients]):
                 return run
             elif phase == "succeeded":
                 self.marks.release(mark["request_id"])
-                summary = f"The run {run.id} has succeeded with the same inputs, but no apply recorded it."
                 raise ProviderError(
-                    summary, f"No run was started. {_whose(run)} To start a new one, change `triggers`."
+                    f"The run {self.label(run)} has succeeded with the same inputs, but no apply recorded it.",
+                    "No run was started, since muster cannot tell which state that one belongs to. If it is this "
+                    f"one's, apply with {KEEP_VARIABLE}={run.id}. To start a new run, change `triggers`.",
+                    code="unrecorded_run",
                 )
             else:
-                ctx.warn(f"The run {run.id} has the same inputs, and is still going.", _SECOND_RUN)
+                summary = f"The run {self.label(run)} has the same inputs, and is still running."
+                ctx.warn(summary, _SECOND_RUN, code="possible_duplicate_run")
         return None
 
     def is_findable(self, ctx: Context[R], run: R) -> bool:
@@ -82,7 +101,7 @@ class MarkedResource(Resource[R, Clients]):
         return any(mark["request_id"] == run.request_id for mark in self.list_marks(ctx, run))
 
     def unmark(self, ctx: Context[R], state: R, *, required: bool = True) -> None:
-        """Remove the mark. One that stayed on a successful run would keep a later apply from running it again."""
+        """Remove the mark. If it stayed on a successful run, a later apply would not run the same inputs again."""
         if not is_markable(state.request_id):
             return
         try:
@@ -90,14 +109,16 @@ class MarkedResource(Resource[R, Clients]):
                 self.set_mark(ctx, state, marked=False)
         except ProviderError as error:
             if required and not state.skip_duplicate_check:
-                summary = f"Could not mark the run {state.id} as recorded: {error.summary}"
-                raise ProviderError(summary, error.detail) from error
+                summary = f"Could not mark the run {self.label(state)} as recorded: {error.summary}"
+                raise ProviderError(summary, error.detail, code="unmark_failed") from error
             log.info("the run %s keeps its mark: %s", state.id, error.summary)
 
     def unmark_imported(self, ctx: Context[R], old: R) -> None:
-        """An import cannot write, so a run that was imported after a killed apply still has its mark."""
+        """Remove the mark of a run that was imported after a killed apply. The import itself could not write."""
         with contextlib.suppress(ApiError, NotFoundError):
-            for run in (_with(old, mark) for mark in self.list_marks(ctx, old) if mark.get("id", old.id) == old.id):
+            for run in (
+                _run_of_mark(old, mark) for mark in self.list_marks(ctx, old) if mark.get("id", old.id) == old.id
+            ):
                 with contextlib.suppress(NotFoundError):
                     self.read_marked(ctx, run)
                 if run.id == old.id:
@@ -106,33 +127,32 @@ class MarkedResource(Resource[R, Clients]):
 
     @contextlib.contextmanager
     def explaining_denial(self) -> Iterator[None]:
+        """Add to a denied call's error which permissions the duplicate check needs."""
         try:
             yield
         except ApiError as error:
             if error.api_code == "Forbidden" or "AccessDenied" in error.api_code:
+                error.code = "duplicate_check_denied"
                 error.detail = (
                     f"To start a run only once, even after a killed apply, muster needs {self.mark_permissions}. "
                     "Allow that, or set skip_duplicate_check = true."
                 )
             raise
 
-    def _stays(self, ctx: Context[R], new: R, mark: Mark) -> bool:
+    def _is_still_marked(self, ctx: Context[R], new: R, mark: Mark) -> bool:
+        """Return whether a mark is still there a moment later, and so was not a stale read."""
         over = ctx.grace_period(CONFIRM_SECONDS)
         ctx.wait_until("the mark of an earlier run to settle", lambda: over() or None)
-        return self.has_mark(ctx, _with(new, mark))
+        return self.has_mark(ctx, _run_of_mark(new, mark))
 
 
 _SECOND_RUN = (
     "muster cannot tell which state it belongs to, so it started another. If a killed apply left the first, cancel it. "
-    f"Set {STATE_VARIABLE} to a name for this state, and such a run is taken over."
+    f"To have such a run taken over instead, set {STATE_VARIABLE} to a name for this state."
 )
 
 
-def _whose(run: Run) -> str:
-    return f"muster cannot tell which state it belongs to. If it is this one's, apply with {KEEP_VARIABLE}={run.id}."
-
-
-def _with(model: R, mark: Mark) -> R:
+def _run_of_mark(model: R, mark: Mark) -> R:
     run = clone(model)
     for name, value in {"id": "", **mark}.items():
         setattr(run, name, value)

@@ -1,8 +1,9 @@
-"""Finds runs that an earlier apply started and never recorded, through a mark that the service holds.
+"""Marks, by which an apply finds a run that an earlier apply started and never got into the state.
 
-A run is marked from its start until its result is handed to the CLI. Its request id has three parts: a random one, a
-digest of its inputs, and a digest of the state that it belongs to. So a later create, on any machine, can tell whether
-a marked run is the one that it was about to start.
+A mark is a tag or a label in the service that holds the run's request id. It is there from the run's start until its
+result is returned to the CLI. The request id has three parts: a random one, a digest of the run's inputs, and a digest
+of the name of its state. So a later create, on any machine, can tell whether a marked run is the one that it was about
+to start.
 """
 
 import functools
@@ -21,7 +22,7 @@ _PART = 20
 _UNKNOWN_STATE = "0" * _PART
 
 Mark = dict[str, Any]
-"""The outputs that lead to a marked run: `request_id`, and any others that the search gave."""
+"""The outputs that identify a marked run: `request_id`, and any others that the search returned."""
 Owner = Literal["this state", "another state", "unknown"]
 
 
@@ -46,7 +47,7 @@ def kept_by_user(run_id: str) -> bool:
 
 
 class Marks:
-    """What one provider process knows of marks. Get it with `clients.get(Marks)`."""
+    """The marks that one provider process has found and claimed. Get it with `clients.get(Marks)`."""
 
     def __init__(self, _: Clients) -> None:
         self._lock = threading.Lock()
@@ -99,6 +100,6 @@ class Marks:
 
 
 def _inputs_digest(run: Run) -> str:
-    """Unset arguments are left out, so that one which a later release adds does not change the digest."""
+    """Digest the inputs that are set, so that an argument which a later release adds does not change the result."""
     values = {name: known_part(run, name) for name in inputs(run)}
     return digest({name: it for name, it in values.items() if not is_blank(it) and it is not False})[:_PART]

@@ -1,4 +1,4 @@
-"""What every run has."""
+"""The attributes and the statuses that all runs have."""
 
 from typing import Literal, NamedTuple
 
@@ -9,45 +9,49 @@ ENDED = ("succeeded", "failed")
 
 
 class RunStatus(NamedTuple):
-    """`ready` is live, but ends the wait. `stopping` needs no cancelling. A cancelled run has `failed`."""
+    """`live` is queued or running. `ready` is running, and ends the wait. `stopping` is being cancelled already.
+
+    A cancelled run has `failed`.
+    """
 
     phase: Phase
     reason: str = ""
-    """Why it failed, or what it waits for: one line."""
+    """One line on why it failed, or what it is waiting for."""
     detail: str = ""
     """More about a failure, such as the end of the log."""
 
 
 class Run(ImportableModel):
-    """A subclass names what changes `in_place`. A change of any other argument starts a new run."""
+    """The base of a run's model. A subclass lists what changes `in_place`; any other change starts a new run."""
 
     wait: bool = arg(
-        "Wait until the run has ended, and fail the apply if the run fails. Changing this starts nothing.",
+        "Wait until the run has finished, and fail the apply if the run fails. Changing this does not start a run.",
         default=True,
         local=True,
     )
     triggers: dict[str, str] | None = arg(
-        "Values of your choice, which the run does not get. Change one to start a new run.",
+        "Values of your choice, which are not passed to the run. Change one to start a new run.",
         default=None,
         unreadable=True,
     )
     skip_duplicate_check: bool = arg(
         "Start the run without searching for one that an interrupted apply started with the same inputs. That search "
-        "needs more permissions; without it, the work can be done twice. Changing this starts nothing.",
+        "needs more permissions; without it, the work can be done twice. Changing this does not start a run.",
         default=False,
         local=True,
     )
     id: str = output("The run's id.", use_state_for_unknown=True)
     request_id: str | None = output(
-        "A unique value that marks the request which started the run. Null for an imported run.",
+        "A unique value that identifies the request which started the run. Null for an imported run.",
         use_state_for_unknown=True,
     )
     interrupted: bool | None = output(
-        "True if the apply that started the run ended without learning its outcome.", use_state_for_unknown=True
+        "True if the apply that started the run ended before its result was known.", use_state_for_unknown=True
     )
 
 
 def inputs(run: Run) -> list[str]:
+    """Return the arguments whose change starts a new run."""
     return [name for name, each in fields(run).items() if each.field.requires_replace]
 
 

@@ -1,4 +1,4 @@
-"""Watching a run that was started, and stopping it."""
+"""The part of a run's handler that polls a run, and cancels it."""
 
 import contextlib
 from abc import abstractmethod
@@ -11,51 +11,52 @@ from tfplugin import ApiError, Cancelled, Context, NotFoundError, OperationTimeo
 class WatchedResource(MarkedResource[R]):
     @abstractmethod
     def read_status(self, ctx: Context[R], state: R) -> RunStatus:
-        """Look once: assign the outputs and what changes in place, or raise NotFound. Leave the inputs alone."""
+        """Read the run once, or raise NotFoundError. Set its outputs and what changes in place, but not its inputs."""
 
     @abstractmethod
     def stored_outcome(self, state: R) -> Phase | None:
-        """How the stored outputs say that the run has ended, if they do."""
+        """Return the result that the stored outputs show, or None if they show an unfinished run."""
 
     @abstractmethod
     def cancel(self, ctx: Context[R], state: R) -> None:
-        """Ask a live run to stop, without waiting. That it has just ended is no failure."""
+        """Ask the service to cancel the run, without waiting. Do not fail if it has just finished."""
 
     def find_id(self, ctx: Context[R], state: R) -> str | None:
-        """The id of the run marked `state.request_id`. Not needed if `start` chooses the id."""
+        """Return the id of the run that was started with `state.request_id`. Not needed if `start` chooses the id."""
         return None
 
     def read_marked(self, ctx: Context[R], state: R) -> RunStatus:
-        if not self._identify(ctx, state):
+        if not self._ensure_id(ctx, state):
             raise NotFoundError("The run was never started.")
         return ctx.retry_not_found(lambda: self.read_status(ctx, state))
 
-    def _identify(self, ctx: Context[R], state: R) -> bool:
-        """Learn the id of a run whose start was never answered. False if it was never started."""
+    def _ensure_id(self, ctx: Context[R], state: R) -> bool:
+        """Find the id of a run whose start request got no response. Return False if it was never started."""
 
-        def look() -> str:
+        def find() -> str:
             if found := self.find_id(ctx, state):
                 return found
             raise NotFoundError("The run was never started.")
 
         if not state.id:
             with contextlib.suppress(NotFoundError):
-                state.id = ctx.retry_not_found(look)
+                state.id = ctx.retry_not_found(find)
         return bool(state.id)
 
-    def _follow(self, ctx: Context[R], state: R) -> RunStatus:
+    def _wait(self, ctx: Context[R], state: R) -> RunStatus:
+        """Wait until the run has finished or is ready. An error or Ctrl-C reports its last status."""
         last: RunStatus | None = None
 
-        def look() -> RunStatus | None:
+        def poll() -> RunStatus | None:
             nonlocal last
             last = ctx.retry_not_found(lambda: self.read_status(ctx, state))
             if last.phase == "live":
-                ctx.progress(f"The run {state.id}: {last.reason}")
+                ctx.progress(f"The run {self.label(state)}: {last.reason}")
             return None if last.phase in ("live", "stopping") else last
 
         ctx.remove_deadline()
         try:
-            return ctx.wait_until(f"the run {state.id}", look)
+            return ctx.wait_until(f"the run {self.label(state)}", poll)
         except Cancelled as stop:
             if last and last.reason:
                 stop.args = (f"Last status: {last.reason.rstrip('.')}.",)
@@ -63,42 +64,44 @@ class WatchedResource(MarkedResource[R]):
         except ProviderError as error:
             if last and last.reason:
                 error.detail = f"Last status: {last.reason.rstrip('.')}. {error.detail}".strip()
-            if last and isinstance(error, NotFoundError):  # someone removed it before our eyes
+            if last and isinstance(error, NotFoundError):  # someone deleted it during the wait
                 state.interrupted = False
             raise
 
-    def _glance(self, ctx: Context[R], state: R) -> RunStatus:
-        """Fill the outputs if that is possible now. The next refresh does it otherwise."""
+    def _read_once(self, ctx: Context[R], state: R) -> RunStatus:
+        """Read the run once to fill in its outputs. If that fails, the next refresh does it."""
         try:
             return ctx.retry_not_found(lambda: self.read_status(ctx, state))
         except (ApiError, NotFoundError, OperationTimeoutError) as error:
             if isinstance(error, NotFoundError) and ctx.verb == "update":
                 raise
-            log.info("could not look at the run %s: %s", state.id, error.summary)
+            log.info("could not read the run %s: %s", state.id, error.summary)
             return RunStatus("live")
 
-    def _stop(self, ctx: Context[R], state: R) -> RunStatus:
+    def _request_cancel(self, ctx: Context[R], state: R) -> RunStatus:
+        """Ask the service to cancel the run, unless it has finished."""
+
         def stop() -> RunStatus:
-            progress = self.read_status(ctx, state)
-            if progress.phase not in ("live", "ready"):
-                return progress
+            status = self.read_status(ctx, state)
+            if status.phase not in ("live", "ready"):
+                return status
             self.cancel(ctx, state)
             return RunStatus("stopping")
 
         return ctx.retry_not_found(lambda: ctx.retry(stop)) if self.stored_outcome(state) is None else ctx.retry(stop)
 
-    def _end(self, ctx: Context[R], state: R) -> Phase:
-        """Cancel the run if it is live, and wait for its outcome. NotFound if the service has forgotten it."""
+    def _cancel_and_wait(self, ctx: Context[R], state: R) -> Phase:
+        """Cancel the run if need be, and wait for its result. Raise NotFoundError if the service has no record of it."""
 
         def ended() -> Phase | None:
             phase = self.read_status(ctx, state).phase
             return phase if phase in ENDED else None
 
-        if not self._identify(ctx, state):
+        if not self._ensure_id(ctx, state):
             return "failed"
-        if (phase := self._stop(ctx, state).phase) in ENDED:
+        if (phase := self._request_cancel(ctx, state).phase) in ENDED:
             return phase
         try:
-            return ctx.wait_until(f"the run {state.id} to stop", ended)
+            return ctx.wait_until(f"the run {self.label(state)} to stop", ended)
         except NotFoundError:
             return "failed"
