@@ -98,14 +98,14 @@ class Http:
         origin, because its headers hold credentials.
         """
         log.debug("%s", operation)
-        answer = self._send(operation, method, url, headers, query, body)
+        response = self._send(operation, method, url, headers, query, body)
         for _ in range(REDIRECTS):
-            target = urljoin(url, answer.headers.get("Location", ""))
-            if method != "GET" or not answer.is_redirect or not same_origin(url, target):
+            target = urljoin(url, response.headers.get("Location", ""))
+            if method != "GET" or not response.is_redirect or not same_origin(url, target):
                 break
-            answer = self._send(operation, method, target, headers, None, None)
-        reply = Reply(operation, answer.status_code, answer.headers, answer.content.decode("utf-8-sig", "replace"))
-        if answer.is_redirect:
+            response = self._send(operation, method, target, headers, None, None)
+        reply = Reply(operation, response.status_code, response.headers, response.content.decode("utf-8-sig", "replace"))
+        if response.is_redirect:
             raise reply.error("", "the server redirects to another address", "Use the address that it redirects to.")
         if reply.status >= 300:
             raise error(reply)
