@@ -1,4 +1,4 @@
-"""The executable. Its file name chooses which provider it is."""
+"""The executable's entry point. The executable's file name chooses which provider it is."""
 
 import gc
 

@@ -1,4 +1,4 @@
-"""The three providers that one executable can be, and the types that each serves."""
+"""The three providers that the one executable can be, and the types that each supports."""
 
 from collections.abc import Mapping
 

@@ -1,4 +1,4 @@
-"""What the reference pages say beside the schema: a `Manual` for tfplugin/tools/docs. No launch imports this."""
+"""What the reference pages need besides the schema: titles, guides and example import ids. Only `make docs` uses it."""
 
 from resources.catalog import PROVIDERS
 
@@ -6,8 +6,8 @@ _REGION = "us-east-1"
 _VIRTUAL_CLUSTER = "k3v9x2m7q1w8e5r4t6y0u2p4a"
 _NAME = {"name": "The object's name."}
 _NAMESPACE = {"namespace": "Its namespace. Default: `default`."}
-_OR_BY_NAME = {"note": "Any but the ARN is looked for in the provider's region, unless it ends in `@REGION`."}
-_OR_BY_ARN = {"note": "It is looked for in the provider's region, unless it ends in `@REGION`. The ARN serves too."}
+_OR_BY_NAME = {"note": "An id that is not an ARN refers to the provider's region, unless it ends in `@REGION`."}
+_OR_BY_ARN = {"note": "The id refers to the provider's region, unless it ends in `@REGION`. You can also use the ARN."}
 
 _FAMILIES = {
     "resources.parallelcluster": {
@@ -24,14 +24,14 @@ _FAMILIES = {
         "guide": "../guides/runners.md",
         "identity": {
             "id": "The machine's `id`.",
-            "cloud": "Its cloud. Default: it is looked for in each.",
-            "region": "Its region. This needs `cloud`. Default: it is looked for.",
+            "cloud": "Its cloud. Default: every cloud is searched.",
+            "region": "Its region. This needs `cloud`. Default: every region is searched.",
         },
     },
     "resources.batch": {
         "title": "AWS Batch",
         "guide": "../guides/batch.md",
-        "identity": {"arn": "The ARN, which also tells the region."},
+        "identity": {"arn": "The ARN, which also gives the region."},
     },
     "resources.emr": {
         "title": "EMR on EKS",
@@ -53,8 +53,8 @@ def _stack(key: str, name: str, **query: str) -> dict[str, object]:
 
 
 def _machine(machine_id: str) -> dict[str, object]:
-    place = {"cloud": "aws", "region": "us-east"}
-    return {"id": "/".join([*place.values(), machine_id]), "identity": {"id": machine_id, **place}, "query": place}
+    where = {"cloud": "aws", "region": "us-east"}
+    return {"id": "/".join([*where.values(), machine_id]), "identity": {"id": machine_id, **where}, "query": where}
 
 
 def _batch(path: str, **query: str) -> dict[str, object]:
@@ -68,15 +68,15 @@ def _emr(ids: dict[str, str], **query: str) -> dict[str, object]:
 
 
 def _namespaced(name: str) -> dict[str, object]:
-    place = {"namespace": "default"}
-    return {"id": f"default/{name}", "identity": place | {"name": name}, "query": place}
+    where = {"namespace": "default"}
+    return {"id": f"default/{name}", "identity": where | {"name": name}, "query": where}
 
 
 def _cluster_wide(name: str, pattern: str) -> dict[str, object]:
     return {"id": name, "identity": {"name": name}, "query": {"name": pattern}}
 
 
-_SPECIMENS = {
+_IMPORT_EXAMPLES = {
     "cluster": _stack("cluster_name", "genomics", status="CREATE_COMPLETE"),
     "compute_fleet_status": _stack("cluster_name", "shared", status="STOPPED"),
     "image": _stack("image_id", "solvers", status="AVAILABLE"),
@@ -107,4 +107,4 @@ _SPECIMENS = {
     "kueue_workload_priority_class": _cluster_wide("deadline", "dead*"),
 }
 
-MANUAL = {"providers": PROVIDERS, "families": _FAMILIES, "specimens": _SPECIMENS}
+MANUAL = {"providers": PROVIDERS, "families": _FAMILIES, "import_examples": _IMPORT_EXAMPLES}

@@ -1,4 +1,4 @@
-"""A framework for Terraform providers, on plugin protocol 6. This is all that handlers import."""
+"""A framework for Terraform providers on plugin protocol 6. Handlers import everything that they need from here."""
 
 from tfplugin.base.durations import seconds
 from tfplugin.base.errors import (
@@ -21,7 +21,6 @@ from tfplugin.base.errors import (
     as_provider_error,
     show_path,
 )
-from tfplugin.base.imports import patterns_deferred
 from tfplugin.base.logs import log
 from tfplugin.base.mode import (
     in_destroy_command,
@@ -133,7 +132,6 @@ __all__ = [
     "matches",
     "omitted_blocks",
     "output",
-    "patterns_deferred",
     "private_folder",
     "register_secret",
     "remove_from_state_command",

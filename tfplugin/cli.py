@@ -96,14 +96,14 @@ def _print_notices() -> None:
 def _install(providers: Sequence[Provider], mirror: str) -> None:
     import json
 
-    from tfplugin.tools.mirror import InUse, install, user_mirror
+    from tfplugin.tools.mirror import InUseError, install, user_mirror
 
     program = environment.program()
     if program.endswith(".py"):
         raise SystemExit("Run `install` from the built binary, or from the command that `pip install` made.")
     try:
         paths = install(program, providers, mirror)
-    except InUse as error:
+    except InUseError as error:
         raise SystemExit(f"Another build is running from {error}. Let its command end, then install.") from None
     except OSError as error:
         raise SystemExit(f"Cannot write the mirror in {mirror}: {error.strerror}. Choose another --dir.") from None

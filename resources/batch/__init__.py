@@ -1,4 +1,4 @@
-"""AWS Batch. The tables name each handler, so that importing this package loads none."""
+"""The AWS Batch types. Each table names its handlers as strings, so that importing this package imports none."""
 
 RESOURCES: dict[str, str] = {
     "batch_compute_environment": "resources.batch.environment.handler:EnvironmentResource",
@@ -8,9 +8,9 @@ RESOURCES: dict[str, str] = {
     "batch_scheduling_policy": "resources.batch.policy:PolicyResource",
 }
 DATA_SOURCES: dict[str, str] = {
-    "batch_compute_environment": "resources.batch.lookups:EnvironmentLookup",
-    "batch_job_definition": "resources.batch.definition.lookup:DefinitionLookup",
-    "batch_job_queue": "resources.batch.lookups:QueueLookup",
-    "batch_scheduling_policy": "resources.batch.lookups:PolicyLookup",
+    "batch_compute_environment": "resources.batch.data_sources:EnvironmentDataSource",
+    "batch_job_definition": "resources.batch.definition.data_source:DefinitionDataSource",
+    "batch_job_queue": "resources.batch.data_sources:QueueDataSource",
+    "batch_scheduling_policy": "resources.batch.data_sources:PolicyDataSource",
 }
-ACTIONS: dict[str, str] = {"batch_submit_job": "resources.batch.submit:SubmitJob"}
+ACTIONS: dict[str, str] = {"batch_submit_job": "resources.batch.submit_action:SubmitJobAction"}

@@ -1,4 +1,4 @@
-"""How often and for how long a job is tried. A definition sets it, and a job may override it."""
+"""The `retry_strategy` and `timeout` blocks. A job definition sets them, and a job may override them."""
 
 from typing import Literal
 

@@ -1,4 +1,4 @@
-"""Following a job's dependencies, to name the job that made the others fail."""
+"""Follows a job's dependencies, to name the job that made the others fail."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator
@@ -11,12 +11,12 @@ from tfplugin import ProviderError
 
 
 def ids_of(job: Json) -> list[str]:
-    """The ids of the jobs that this one depends on."""
+    """Return the ids of the jobs that this one depends on."""
     return [each["jobId"] for each in job.get("dependsOn", []) if each.get("jobId")]
 
 
 def upstream(service: Service, ids: Iterable[str], follow: Callable[[Json], bool]) -> Iterator[Json]:
-    """Yield these jobs, and the dependencies of each job that `follow` accepts. A level of the chain costs a call."""
+    """Yield these jobs, and the dependencies of each job that `follow` accepts. Each level costs one call."""
     seen: set[str] = set()
     while level := sorted(set(ids) - seen):
         seen.update(level)
@@ -26,8 +26,8 @@ def upstream(service: Service, ids: Iterable[str], follow: Callable[[Json], bool
 
 
 def failed_dependency(service: Service, name: str, ids: Iterable[str]) -> ProviderError | None:
-    """The error for the job `name` if a job that it depends on, at any depth, has failed."""
-    failed = {job["jobId"]: job for job in upstream(service, ids, _may_be_a_victim) if _has_failed(job)}
+    """Return an error for the job `name` if a job that it depends on, at any depth, has failed."""
+    failed = {job["jobId"]: job for job in upstream(service, ids, _may_be_due_to_dependency) if _has_failed(job)}
     causes = [job for job in failed.values() if not failed.keys() & ids_of(job)]
     if not causes:
         return None
@@ -42,22 +42,25 @@ def failed_dependency(service: Service, name: str, ids: Iterable[str]) -> Provid
         "was submitted elsewhere, submit it again there and update `job_id`."
     )
     summary = f"{name} depends on the job {batch.name_jobs([first])}, which failed: {reason}."
-    return ProviderError(summary, "\n\n".join(filter(None, lines)), at="dependency")
+    return ProviderError(summary, "\n\n".join(filter(None, lines)), code="dependency_failed", at="dependency")
 
 
 def explain_failure(service: Service, job: Json) -> ProviderError | None:
-    """Batch says only "Dependent Job failed", and not which job."""
+    """Return an error that names the failed dependency. Batch itself says only "Dependent Job failed"."""
     with best_effort("read the job's dependencies"):
-        if _may_be_a_victim(job):
+        if _may_be_due_to_dependency(job):
             return failed_dependency(service, job["jobName"], ids_of(job))
     return None
 
 
 def _has_failed(job: Json) -> bool:
-    """A terminated job stays PENDING until its own dependencies finish."""
+    """Return whether the job has failed, or was terminated: it then stays PENDING until its dependencies finish."""
     return bool(job["status"] == "FAILED" or (job["status"] == "PENDING" and batch.is_ending(job)))
 
 
-def _may_be_a_victim(job: Json) -> bool:
-    """A job that ran had no failed dependency. An array may have: with N_TO_N, only some of its children run."""
+def _may_be_due_to_dependency(job: Json) -> bool:
+    """Return whether a dependency may have caused the failure: the job never started, or it is an array.
+
+    With N_TO_N, some of an array's children can run although a dependency has failed.
+    """
     return _has_failed(job) and ("size" in job.get("arrayProperties", {}) or not job.get("startedAt"))

@@ -1,4 +1,4 @@
-"""muster_batch_job."""
+"""The muster_batch_job resource: a run on AWS Batch."""
 
 import time
 from collections.abc import Hashable, Iterator, Mapping
@@ -7,7 +7,7 @@ from typing import ClassVar, Literal
 from resources.batch import dependencies, listing, properties
 from resources.batch.attempts import AttemptTimeout, Retries
 from resources.batch.base import NAME, same_object
-from resources.batch.consumables import Needs
+from resources.batch.consumables import Consumables
 from resources.batch.outcome import failure_details, main_container
 from resources.batch.properties import document
 from resources.batch.stuck import Stuck, StuckWatch
@@ -42,7 +42,7 @@ from tfplugin import (
 _OUTCOMES: dict[str | None, Phase] = {"SUCCEEDED": "succeeded", "FAILED": "failed"}
 REQUEST_TAG = "muster:request-id"
 UNRECORDED = " unrecorded"
-"""The job's mark: it follows the request id in the tag, and so takes no second tag and no right to remove one."""
+"""The job's mark. It is appended to the request id's tag, so it needs no second tag and no batch:UntagResource."""
 OVERRIDES = {
     "container_overrides": "ContainerOverrides",
     "ecs_properties_override": "EcsPropertiesOverride",
@@ -62,14 +62,15 @@ class Dependency(Model):
     @config_validator
     def names_a_job(self) -> None:
         if not self.job_id and self.type != "SEQUENTIAL":
-            raise ProviderError("It is missing.", 'Set it, or set type = "SEQUENTIAL".', at="job_id")
+            hint = 'Set it, or set type = "SEQUENTIAL".'
+            raise ProviderError("It is missing.", hint, code="missing_argument", at="job_id")
 
 
 class Job(Run, AwsModel, in_place=("tags",), docs={"id": "The id that Batch gave the job."}):
     """Submits a job to a queue and, by default, waits until it succeeds.
 
-    A change of any argument but `tags`, `wait` and `stuck_timeout` submits a new job. A finished job is never
-    submitted again, even after Batch forgets it. Destroying the resource terminates the job if it is still going.
+    Changing any argument except `tags`, `wait` and `stuck_timeout` submits a new job. A finished job is never submitted
+    again, even after Batch has dropped its record. Destroying the resource terminates the job if it has not finished.
     """
 
     API_NAMES: ClassVar[Names] = {
@@ -89,7 +90,7 @@ class Job(Run, AwsModel, in_place=("tags",), docs={"id": "The id that Batch gave
         semantic_equals=same_object,
     )
     array_size: int | None = arg("Runs this many copies, as an array job.", default=None, validator=between(2, 10000))
-    # Batch shows the unreadable ones only merged with the definition's.
+    # Batch shows the unreadable arguments only merged with the definition's values.
     parameters: dict[str, str] | None = arg(
         "Values for the `Ref::NAME` placeholders of the command.", default=None, unreadable=True
     )
@@ -116,9 +117,9 @@ class Job(Run, AwsModel, in_place=("tags",), docs={"id": "The id that Batch gave
         unreadable=True,
     )
     stuck_timeout: str = arg(
-        "With `wait`: for how long Batch may be unable to start the job, or one that it depends on, before the job is "
-        "terminated. That is when Batch reports `MISCONFIGURATION` or `ACTION_REQUIRED`, or when every compute "
-        "environment of the queue is disabled or invalid. Time spent waiting for capacity does not count.",
+        "With `wait`, the job is terminated if Batch cannot start it, or a job that it depends on, for this long. That "
+        "is the case when Batch reports `MISCONFIGURATION` or `ACTION_REQUIRED`, or when every compute environment of "
+        "the queue is disabled or invalid. Time spent waiting for capacity does not count.",
         default="10m",
         validator=seconds,
         local=True,
@@ -130,8 +131,10 @@ class Job(Run, AwsModel, in_place=("tags",), docs={"id": "The id that Batch gave
     timeout: AttemptTimeout | None = block(
         "How long Batch lets the job run. Default: the definition's.", as_list=True, unreadable=True
     )
-    consumable_resource_properties_override: Needs | None = block(
-        "Licences and the like that the job holds. Default: the definition's.", as_list=True, unreadable=True
+    consumable_resource_properties_override: Consumables | None = block(
+        "Consumable resources, such as licences, that the job uses. Default: the definition's.",
+        as_list=True,
+        unreadable=True,
     )
     status: str | None = output("The job's status, from `SUBMITTED` to `SUCCEEDED` or `FAILED`.")
     status_reason: str | None = output("Why it has that status.")
@@ -139,7 +142,7 @@ class Job(Run, AwsModel, in_place=("tags",), docs={"id": "The id that Batch gave
     log_stream_name: str | None = output("The container's stream in CloudWatch Logs.")
     created_at: str | None = output("When it was submitted, in RFC 3339 form.", use_state_for_unknown=True)
     started_at: str | None = output("When it started to run.")
-    stopped_at: str | None = output("When it ended.")
+    stopped_at: str | None = output("When it finished.")
 
     @config_validator
     def one_override(self) -> None:
@@ -148,7 +151,8 @@ class Job(Run, AwsModel, in_place=("tags",), docs={"id": "The id that Batch gave
     @config_validator
     def arrays_only(self) -> None:
         if self.array_size is None and any(each.type for each in self.dependency):
-            raise ProviderError("Only an array job takes a type.", "Remove it, or set array_size.", at="dependency")
+            hint = "Remove it, or set array_size."
+            raise ProviderError("Only an array job takes a type.", hint, code="not_applicable", at="dependency")
 
 
 class JobResource(RunResource[Job]):
@@ -179,17 +183,17 @@ class JobResource(RunResource[Job]):
         return self.region.service(ctx, state).account()
 
     def modify_plan(self, ctx: Context[Job], plan: Plan[Job]) -> None:
-        self.tags.plan(plan)
-        self.region.plan(plan)
+        self.tags.modify_plan(plan)
+        self.region.modify_plan(plan)
         super().modify_plan(ctx, plan)
-        properties.review_documents(ctx, plan, OVERRIDES)
+        properties.validate_documents(ctx, plan, OVERRIDES)
         old, new = plan.old, plan.new
-        theirs = old and not old.request_id and known(new, "job_definition")  # Batch tells only the revision that ran
-        if old and theirs and same_object(old.job_definition.rpartition(":")[0], new.job_definition):
+        imported = old and not old.request_id and known(new, "job_definition")  # Batch shows the revision that ran
+        if old and imported and same_object(old.job_definition.rpartition(":")[0], new.job_definition):
             plan.keep_prior("job_definition")
         if len(new.tags_all or {}) >= MAX_TAGS and plan.changed("tags_all"):
             hint = f"Give at most {MAX_TAGS - 1}: the provider adds one, {REQUEST_TAG}."
-            raise ProviderError("There are too many tags, with default_tags.", hint, at="tags")
+            raise ProviderError("There are too many tags, with default_tags.", hint, code="too_many_tags", at="tags")
 
     def validate_plan(self, ctx: Context[Job], plan: Plan[Job]) -> None:
         super().validate_plan(ctx, plan)
@@ -288,17 +292,17 @@ class JobResource(RunResource[Job]):
         return dependencies.failed_dependency(self.region.service(ctx, new), new.name, ids) if ids else None
 
     def _terminate_stuck(self, ctx: Context[Job], state: Job, stuck: Stuck) -> RunStatus:
-        """Batch would keep the job for ever, and the jobs behind it in the queue would wait too."""
-        subject = state.name
+        """Terminate a job that cannot start. Batch would keep it for ever, and it would block the jobs behind it."""
+        subject = "it"
         if stuck.job["jobId"] != state.id:
-            subject = f"{state.name} depends on the job {batch.name_jobs([stuck.job])}, which"
-        fate = f"{state.name} was terminated after {state.stuck_timeout}."
+            subject = f"it depends on the job {batch.name_jobs([stuck.job])}, which"
+        fate = f"It was terminated after {state.stuck_timeout}."
         try:
             self.cancel(ctx, state)
         except ApiError as error:
             if not is_denied(error):
                 raise
-            fate = f"{state.name} is still in its queue, since it could not be terminated: {error.summary}"
+            fate = f"It is still in its queue, since it could not be terminated: {error.summary}"
         advice = "Correct the job's resources or the queue's compute environments, or raise stuck_timeout."
         return RunStatus("failed", f"{subject} cannot start: {stuck.reason}", f"{fate} {advice}")
 
@@ -331,7 +335,7 @@ def _request_tag(job: Job, marked: bool) -> dict[str, str]:
 
 
 def _will_never_run(job: Json) -> bool:
-    """Whether it was ended while it waited for other jobs. It will never run, but stays PENDING until they end."""
+    """Return whether the job was terminated while it waited for other jobs. It stays PENDING until they finish."""
     children = job.get("arrayProperties", {}).get("statusSummary", {})
     waiting = job["status"] == "PENDING" and bool(dependencies.ids_of(job))
     return waiting and batch.is_ending(job) and not (children.get("STARTING") or children.get("RUNNING"))

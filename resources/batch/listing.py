@@ -1,4 +1,4 @@
-"""Queries of Batch: their filters, and each kind's objects, a page at a time."""
+"""Implements `terraform query` for Batch: the filters, and the listing of each type, a page at a time."""
 
 from collections.abc import Iterable, Iterator
 from typing import Literal
@@ -10,22 +10,22 @@ from resources.common.aws.mapping import Json
 from tfplugin import ApiError, IdentitySchema, ListResult, arg
 
 BY_ARN = IdentitySchema("arn")
-"""As in hashicorp/aws."""
+"""The same resource identity as in hashicorp/aws."""
 _SUFFIXES = {batch.DEFINITION.noun: ":{revision}", batch.JOB.noun: " ({status})"}
-"""Of the titles of those whose names are not unique."""
+"""What is added to the display name of a type whose names are not unique."""
 
 
-class SwitchedFilter(RegionFilter):
-    """The results leave out what is being deleted."""
+class StateFilter(RegionFilter):
+    """The results leave out objects that are being deleted."""
 
-    state: Literal["ENABLED", "DISABLED"] | None = arg("Only those in this state.", default=None)
-    status: Literal["CREATING", "UPDATING", "VALID", "INVALID"] | None = arg("Only this status.", default=None)
+    state: Literal["ENABLED", "DISABLED"] | None = arg("List only objects in this state.", default=None)
+    status: Literal["CREATING", "UPDATING", "VALID", "INVALID"] | None = arg("List only this status.", default=None)
 
 
 class DefinitionFilter(RegionFilter):
     """One result for each name: its newest active revision."""
 
-    all_revisions: bool = arg("One result for each active revision instead.", default=False)
+    all_revisions: bool = arg("List every active revision instead.", default=False)
 
 
 class PolicyFilter(RegionFilter):
@@ -33,17 +33,18 @@ class PolicyFilter(RegionFilter):
 
 
 class JobFilter(RegionFilter):
-    """Lists the jobs that Batch still remembers, queue by queue. An array or a multi-node job is one result."""
+    """Lists the jobs that Batch still has a record of, queue by queue. An array or a multi-node job is one result."""
 
-    job_queue: str | None = arg("Only this queue, by its name or ARN.", default=None)
+    job_queue: str | None = arg("List only this queue, by its name or ARN.", default=None)
     status: Literal["SUBMITTED", "PENDING", "RUNNABLE", "STARTING", "RUNNING", "SUCCEEDED", "FAILED"] | None = arg(
-        "Only this status.", default=None
+        "List only this status.", default=None
     )
 
 
 def results(
     api: Clients, service: Service, kind: batch.Kind, where: RegionFilter, found: Iterable[Json]
 ) -> Iterator[ListResult]:
+    """Filter objects by name and tags, and cache each so that reading it needs no second request."""
     for each in found:
         name = each["jobName" if kind is batch.JOB else kind.name]
         if where.matches_name(name) and where.matches_tags(each.get("tags")):
@@ -51,8 +52,8 @@ def results(
             yield ListResult({"arn": each[kind.arn]}, name + _SUFFIXES.get(kind.noun, "").format_map(each))
 
 
-def switched(service: Service, kind: batch.Kind, where: SwitchedFilter) -> Iterator[Json]:
-    """Compute environments or job queues."""
+def by_state(service: Service, kind: batch.Kind, where: StateFilter) -> Iterator[Json]:
+    """Yield compute environments or job queues."""
     for each in _described(service, kind):
         wanted = where.state in (None, each.get("state")) and where.status in (None, each.get("status"))
         if wanted and each.get("status") not in ("DELETING", "DELETED"):
@@ -60,8 +61,10 @@ def switched(service: Service, kind: batch.Kind, where: SwitchedFilter) -> Itera
 
 
 def definitions(service: Service, where: DefinitionFilter) -> Iterator[Json]:
-    """Batch promises no order. So that the first results need not wait for the last page, one more call for each
-    page asks which of its revisions have a successor. Only those wait.
+    """Yield the newest active revision of each definition, or all of them.
+
+    Batch lists revisions in no order. So that results need not wait for the last page, one extra call for each page
+    asks which of its revisions have a successor. Only those are held back.
     """
     if where.all_revisions:
         yield from _described(service, batch.DEFINITION, status="ACTIVE")

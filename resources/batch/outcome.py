@@ -1,10 +1,10 @@
-"""What the description of a job says about how it finished."""
+"""Reads how a job finished from its description: the container that matters, its exit code and its log stream."""
 
 from resources.common.aws.mapping import Json
 
 
 def main_container(job: Json) -> Json:
-    """The one that failed, if the job has several."""
+    """Return the job's container. If it has several, return the first that failed."""
     groups = [*job.get("ecsProperties", {}).get("taskProperties", []), *job.get("eksAttempts", [])[-1:]]
     containers = [each for group in groups for each in group.get("containers", [])] or [job.get("container", {})]
     chosen: Json = next((each for each in containers if each.get("exitCode")), containers[0])

@@ -1,4 +1,4 @@
-"""muster_batch_scheduling_policy."""
+"""The muster_batch_scheduling_policy resource."""
 
 import itertools
 import math
@@ -28,18 +28,21 @@ from tfplugin import (
 )
 
 
+def _same_weight(stored: float, other: float) -> bool:
+    """Batch stores a 32-bit float, and hashicorp/aws sent 0 for the default."""
+    return math.isclose(stored or 1, other or 1, rel_tol=1e-6)
+
+
 class Share(Model):
     share_identifier: str = arg(
-        "A share identifier, or a prefix of some that ends in `*`.",
+        "A share identifier, or a prefix that ends in `*`.",
         validator=matches(r"[\w-]{1,255}|[\w-]{0,254}\*", "up to 255 letters and digits, of which the last may be *"),
     )
     weight_factor: float = arg(
         "A share with half the weight gets twice the compute.",
         default=1.0,
         validator=between(0.0001, 999.9999),
-        semantic_equals=lambda a, b: math.isclose(
-            a or 1, b or 1, rel_tol=1e-6
-        ),  # Batch holds 32 bits; hashicorp/aws sent 0
+        semantic_equals=_same_weight,
     )
 
 
@@ -56,7 +59,7 @@ class FairShare(Model):
         semantic_equals=lambda a, b: (a or 600) == (b or 600),
     )
     share_distribution: list[Share] = block(
-        "The weight of a share. One that is not listed weighs 1.",
+        "The weight of a share. A share that is not listed has the weight 1.",
         default=None,
         unordered=True,
         key="share_identifier",
@@ -66,13 +69,12 @@ class FairShare(Model):
     @config_validator
     def distinct_shares(self) -> None:
         names = sorted(share.share_identifier for share in self.share_distribution)
-        for first, second in itertools.pairwise(names):  # `*` sorts before every other character
-            if first == second or (first.endswith("*") and second.startswith(first[:-1])):
-                raise ProviderError(f"The shares {first} and {second} overlap.", "Remove one.", at="share_distribution")
-        if shadowed := next((name for name in names if f"{name}*" in names), None):
-            raise ProviderError(
-                f"The shares {shadowed} and {shadowed}* overlap.", "Remove one.", at="share_distribution"
-            )
+        # `*` sorts before every other character, so a prefix is next to what it covers.
+        pairs = [(a, b) for a, b in itertools.pairwise(names) if a == b or (a.endswith("*") and b.startswith(a[:-1]))]
+        pairs += [(name, f"{name}*") for name in names if f"{name}*" in names]
+        for first, second in pairs:
+            summary = f"The shares {first} and {second} overlap."
+            raise ProviderError(summary, "Remove one.", code="overlapping_shares", at="share_distribution")
 
 
 class Policy(AwsModel, docs={"id": "The policy's ARN."}):
@@ -95,7 +97,7 @@ class PolicyResource(BatchResource[Policy]):
     @classmethod
     def move_state(cls, stored: dict[str, Any], source_type: str, version: int) -> None:
         zeros = {"compute_reservation": 0, "share_decay_seconds": 0, "share_distribution": []}
-        if stored.get("fair_share_policy") == [zeros]:  # what that provider stores for a policy with no block
+        if stored.get("fair_share_policy") == [zeros]:  # what hashicorp/aws stores for a policy with no block
             stored["fair_share_policy"] = []
         super().move_state(stored, source_type, version)
 
@@ -111,7 +113,7 @@ class PolicyResource(BatchResource[Policy]):
         wait_until_created(ctx, lambda: self.find(ctx, new))
 
     def read(self, ctx: Context[Policy], state: Policy) -> None:
-        found = self.refresh(ctx, state) if self.key(state).startswith("arn:") else self.find(ctx, state)
+        found = self.find_batched(ctx, state) if self.key(state).startswith("arn:") else self.find(ctx, state)
         declared = state.fair_share_policy is not None
         from_api(state, found)
         shares = state.fair_share_policy or FairShare()
@@ -128,20 +130,20 @@ class PolicyResource(BatchResource[Policy]):
         if differs(old.fair_share_policy or FairShare(), new.fair_share_policy or FairShare()):
             self.service(ctx, old).call("update_scheduling_policy", arn=old.arn, fairsharePolicy=_shares(new))
             wait_for_write(ctx, lambda: self.find(ctx, old), shows)
-        self.retag(ctx, old, new)
+        self.update_tags(ctx, old, new)
 
     def delete(self, ctx: Context[Policy], old: Policy) -> None:
         arn = self.find(ctx, old)["arn"]
         hint = "Give those queues another policy first. To replace this one, set create_before_destroy."
         self.require_unused(ctx, old, old.name, lambda queue: queue.get("schedulingPolicyArn") == arn, hint)
-        self.remove(ctx, old, "delete_scheduling_policy", {"arn": arn}, "in use")
+        self.send_delete(ctx, old, "delete_scheduling_policy", {"arn": arn}, "in use")
         wait_until_deleted(ctx, lambda: self.find(ctx, old))
 
-    def everything(self, service: Service, where: listing.PolicyFilter) -> Iterator[Json]:
+    def list_objects(self, service: Service, where: listing.PolicyFilter) -> Iterator[Json]:
         return listing.policies(service, where)
 
     def describe(self, ctx: Context[Policy], state: Policy) -> Json:
-        """Takes a name too, which the describe call does not. A listing would need a permission of its own."""
+        """Describe a policy by ARN or by name. Batch takes only an ARN, and listing would need another permission."""
         service, key = self.service(ctx, state), self.key(state)
         if not key.startswith("arn:"):
             key = f"arn:{service.meta.partition}:batch:{service.region}:{service.account()}:scheduling-policy/{key}"
@@ -149,5 +151,5 @@ class PolicyResource(BatchResource[Policy]):
 
 
 def _shares(policy: Policy) -> Json:
-    """The whole policy, since an update keeps what it is not sent."""
+    """Return the whole fair-share policy, since an update keeps whatever it is not sent."""
     return {"shareDistribution": []} | to_api(policy.fair_share_policy or FairShare())

@@ -1,4 +1,4 @@
-"""The JSON properties of definitions and jobs: checking them, and what they mean to Batch."""
+"""Validates the JSON properties of job definitions and jobs, and compares them by what they mean to Batch."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -9,7 +9,7 @@ from resources.common.documents import Bare, load_json
 from tfplugin import Model, Operation, Plan, ProviderError, arg, known
 
 _MAPS = {"annotations", "labels", "limits", "options", "parameters", "requests"}
-"""Their keys are the user's, and keep their case."""
+"""Objects whose keys are the user's own, and so keep their letter case."""
 _CHOICES = {"action", "assignpublicip", "iam", "logdriver", "permissions", "transitencryption", "type"}
 _SORTED_BY = {"environment": "name", "resourcerequirements": "type", "secrets": "name"}
 _DEFAULTS: Json = {
@@ -35,37 +35,38 @@ def parse(text: str) -> Any:
 
 def _check_document(text: str) -> None:
     if text and not isinstance(load_json(text), dict):
-        raise ProviderError("It is not a JSON object.", "Use jsonencode({ ... }). To read a file, use file(PATH).")
+        hint = "Use jsonencode({ ... }). To read a file, use file(PATH)."
+        raise ProviderError("It is not a JSON object.", hint, code="not_a_mapping")
 
 
 def same_document(a: str, b: str) -> bool:
-    return bool(meaning(parse(a)) == meaning(parse(b)))
+    return bool(normalize(parse(a)) == normalize(parse(b)))
 
 
-def review_documents(ctx: Operation, plan: Plan[Any], shapes: Mapping[str, str]) -> None:
-    """Check those that change against the service's model. `shapes` maps fields to the model's names."""
+def validate_documents(ctx: Operation, plan: Plan[Any], shapes: Mapping[str, str]) -> None:
+    """Check each changed document against Batch's API model. `shapes` maps each field to its name in that model."""
     for name, shape in shapes.items():
         if known(plan.new, name) and (text := getattr(plan.new, name)) and plan.changed(name):
             checked = conform(parse(text), "batch", shape, at=name)
             if empty := sorted(set(_empty_variables(checked))):
                 summary = f"Batch drops environment variables that are empty: {', '.join(empty)}."
-                ctx.warn(summary, "The job will find them unset.", at=name)
+                ctx.warn(summary, "The job will find them unset.", code="empty_variables_dropped", at=name)
 
 
 def documents(model: Model, shapes: Mapping[str, str]) -> Json:
-    """The model's documents, as a request takes them."""
+    """Return the model's JSON arguments, parsed for a request."""
     texts = {name: text for name in shapes if (text := getattr(model, name))}
     return {camel(name): conform(parse(text), "batch", shapes[name], at=name) for name, text in texts.items()}
 
 
-def meaning(value: Any, key: str = "") -> Any:
-    """A form of a request, an answer or a part of one that is equal wherever Batch does the same."""
+def normalize(value: Any, key: str = "") -> Any:
+    """Normalize a request or a response, or a part of one, so that values with the same effect are equal."""
     if isinstance(value, dict) and key in _MAPS:
-        return {name: meaning(item) for name, item in value.items() if item is not None}
+        return {name: normalize(item) for name, item in value.items() if item is not None}
     if isinstance(value, dict):
         return _object(value, key)
     if isinstance(value, list):
-        items = [meaning(item, key) for item in value if item is not None]
+        items = [normalize(item, key) for item in value if item is not None]
         if key == "environment":
             items = [item for item in items if not isinstance(item, dict) or "value" in item]
         return _sorted(items, _SORTED_BY[key]) if key in _SORTED_BY else items
@@ -82,9 +83,13 @@ def _object(value: Json, key: str) -> Json:
     found = {}
     for spelled, item in value.items():
         name = spelled.lower()
-        meant = meaning(item, name)
-        if meant and meant != _DEFAULTS.get(name) and (item is not False or name in (*_TRUE_UNLESS_SET, "value")):
-            found[name] = meant
+        normalized = normalize(item, name)
+        if (
+            normalized
+            and normalized != _DEFAULTS.get(name)
+            and (item is not False or name in (*_TRUE_UNLESS_SET, "value"))
+        ):
+            found[name] = normalized
     if key == "podproperties":
         _fill_pod(found)
     elif key == "taskproperties" and isinstance(found.get("containers"), list):

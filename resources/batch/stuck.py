@@ -1,4 +1,4 @@
-"""Finding a job that Batch can never start. Waiting for capacity, or for its turn, is not being stuck."""
+"""Detects a job that Batch can never start. A job that waits for capacity, or for its turn, is not stuck."""
 
 import time
 from collections.abc import Iterable
@@ -12,8 +12,8 @@ from tfplugin import ApiError
 
 CHECK_SECONDS = 60
 """The longest time between two checks, each of which takes a few calls."""
-_DEAD_ENDS = ("MISCONFIGURATION", "ACTION_REQUIRED")
-"""How a statusReason starts when somebody must act. CAPACITY and UNDETERMINED may pass by themselves."""
+_BLOCKING_REASONS = ("MISCONFIGURATION", "ACTION_REQUIRED")
+"""The prefixes of a statusReason that someone must act on. CAPACITY and UNDETERMINED may pass by themselves."""
 
 
 class Stuck(NamedTuple):
@@ -23,7 +23,7 @@ class Stuck(NamedTuple):
 
 
 class StuckWatch:
-    """Times how long one job has been stuck, over the polls of one operation."""
+    """Measures for how long one job has been stuck, across the polls of one operation."""
 
     def __init__(self) -> None:
         self._checked: float | None = None
@@ -49,23 +49,23 @@ def _find_stuck(service: Service, job: Json) -> Stuck | None:
     def reason(each: Json) -> str:
         if not _awaits_placement(each):
             return ""
-        if found := _dead_end([each]) or _dead_end(_runnable_children(service, each)):
+        if found := _blocking_reason([each]) or _blocking_reason(_runnable_children(service, each)):
             return found
         if (queue := each["jobQueue"]) not in queues:
-            queues[queue] = _queue_obstacle(service, queue)
+            queues[queue] = _why_queue_is_blocked(service, queue)
         return queues[queue]
 
     if found := reason(job):
         return Stuck(job, found)
-    if _is_held(job):
-        for each in dependencies.upstream(service, dependencies.ids_of(job), _is_held):
+    if _may_await_dependencies(job):
+        for each in dependencies.upstream(service, dependencies.ids_of(job), _may_await_dependencies):
             if found := reason(each):
                 return Stuck(each, found)
     return None
 
 
 def _children(job: Json) -> dict[str, int]:
-    """How many children of an array have each status."""
+    """Return how many children of an array job have each status."""
     return dict(job.get("arrayProperties", {}).get("statusSummary", {}))
 
 
@@ -73,22 +73,24 @@ def _is_working(job: Json) -> bool:
     return any(_children(job).get(status) for status in batch.STARTED)
 
 
-def _is_held(job: Json) -> bool:
-    """Whether it may be waiting for its dependencies. An array is PENDING while its children run, too."""
+def _may_await_dependencies(job: Json) -> bool:
+    """Return whether the job may be waiting for its dependencies. An array is also PENDING while its children run."""
     return job["status"] == "PENDING" and not _is_working(job)
 
 
 def _awaits_placement(job: Json) -> bool:
-    return job["status"] in ("SUBMITTED", "RUNNABLE") or (_is_held(job) and bool(_children(job).get("RUNNABLE")))
+    return job["status"] in ("SUBMITTED", "RUNNABLE") or (
+        _may_await_dependencies(job) and bool(_children(job).get("RUNNABLE"))
+    )
 
 
-def _dead_end(jobs: Iterable[Json]) -> str:
+def _blocking_reason(jobs: Iterable[Json]) -> str:
     reasons = (job.get("statusReason", "") for job in jobs)
-    return next((reason for reason in reasons if reason.startswith(_DEAD_ENDS)), "")
+    return next((reason for reason in reasons if reason.startswith(_BLOCKING_REASONS)), "")
 
 
 def _runnable_children(service: Service, job: Json) -> list[Json]:
-    """Batch gives the reason only to the child at the head of the queue."""
+    """Return an array's RUNNABLE children. Batch gives a reason only to the one at the head of the queue."""
     if not _children(job).get("RUNNABLE"):
         return []
     try:
@@ -100,13 +102,13 @@ def _runnable_children(service: Service, job: Json) -> list[Json]:
     return [child for child in batch.jobs(service, ids) if child["status"] == "RUNNABLE"]
 
 
-def _queue_obstacle(service: Service, arn: str) -> str:
-    """Why the queue can start no job, if so. A disabled queue still starts the jobs that it holds."""
+def _why_queue_is_blocked(service: Service, arn: str) -> str:
+    """Return why the queue can start no job, or "". A disabled queue still starts the jobs that are in it."""
     with best_effort("read the job's queue and its compute environments"):
         queue = batch.find(service, batch.QUEUE, arn)
         if queue.get("status") == "INVALID":
             return f"The job queue {queue['jobQueueName']} is {_unusable(queue)}"
-        arns = [slot["computeEnvironment"] for slot in queue.get("computeEnvironmentOrder", [])]
+        arns = [entry["computeEnvironment"] for entry in queue.get("computeEnvironmentOrder", [])]
         environments = batch.describe(service, batch.ENVIRONMENT, computeEnvironments=arns) if arns else []
         if environments and all(map(_unusable, environments)):
             causes = "; ".join(f"{each['computeEnvironmentName']} is {_unusable(each)}" for each in environments)

@@ -1,4 +1,4 @@
-"""EMR on EKS. The tables name each handler, so that importing this package loads none."""
+"""The EMR on EKS types. Each table names its handlers as strings, so that importing this package imports none."""
 
 RESOURCES: dict[str, str] = {
     "emrcontainers_job_run": "resources.emr.job_run:SparkRunResource",
@@ -7,6 +7,6 @@ RESOURCES: dict[str, str] = {
     "emrcontainers_virtual_cluster": "resources.emr.virtual_cluster:ClusterResource",
 }
 DATA_SOURCES: dict[str, str] = {
-    "emrcontainers_virtual_cluster": "resources.emr.cluster_lookup:ClusterLookup",
+    "emrcontainers_virtual_cluster": "resources.emr.virtual_cluster_data_source:ClusterDataSource",
 }
-ACTIONS: dict[str, str] = {"emrcontainers_start_job_run": "resources.emr.start:StartSparkRun"}
+ACTIONS: dict[str, str] = {"emrcontainers_start_job_run": "resources.emr.start_action:StartSparkRunAction"}

@@ -1,4 +1,4 @@
-"""muster_emrcontainers_job_run."""
+"""The muster_emrcontainers_job_run resource: a run on EMR on EKS."""
 
 from collections.abc import Hashable
 from typing import ClassVar
@@ -10,21 +10,9 @@ from resources.common.aws.tags import Tags
 from resources.common.runs.handler import RunResource
 from resources.common.runs.marks import Mark, is_markable
 from resources.common.runs.model import ENDED, Phase, Run, RunStatus
-from resources.emr.jobs import (
-    OVERRIDES_DOC,
-    JobDriver,
-    check_overrides,
-    plan_overrides,
-    read_overrides,
-    same_overrides,
-    write_overrides,
-)
-from resources.emr.listing import BY_CLUSTER_AND_ID, Findable, RunFilter
-from resources.emr.run_marks import ClusterMarks
-from resources.emr.service import (
+from resources.emr.base import (
     RUN,
     SERVICE,
-    absence,
     cancel_run,
     check_id,
     check_name,
@@ -33,7 +21,19 @@ from resources.emr.service import (
     describe,
     once_reachable,
     reason,
+    translate_not_found,
 )
+from resources.emr.jobs import (
+    OVERRIDES_DOC,
+    JobDriver,
+    check_overrides,
+    expand_overrides,
+    flatten_overrides,
+    plan_overrides,
+    same_overrides,
+)
+from resources.emr.listing import BY_CLUSTER_AND_ID, ListResource, RunFilter
+from resources.emr.run_marks import ClusterMarks
 from tfplugin import (
     ApiError,
     Context,
@@ -66,8 +66,8 @@ class RetryPolicy(Model):
 class SparkRun(Run, AwsModel, in_place=("tags",)):
     """One run of a Spark or Spark SQL job in a virtual cluster.
 
-    Give a role, a release and a driver, or a template. A change of anything but the tags, `wait` and
-    `timeouts` starts a new run; a finished run never starts again. See [Runs](../../guides/runs.md).
+    Give a role, a release and a driver, or else a template. Changing anything except the tags, `wait` and `timeouts`
+    starts a new run. A finished run is never started again. See [Runs](../../guides/runs.md).
     """
 
     API_NAMES: ClassVar[Names] = dict.fromkeys(("triggers", "request_id", "interrupted", "configuration_overrides"))
@@ -97,22 +97,22 @@ class SparkRun(Run, AwsModel, in_place=("tags",)):
     state_details: str | None = output("More about the state.")
     failure_reason: str | None = output("Why it failed, such as `USER_ERROR`.")
     created_at: str = output("When it was submitted, in RFC 3339 form.", use_state_for_unknown=True)
-    finished_at: str | None = output("When it ended, in RFC 3339 form.")
+    finished_at: str | None = output("When it finished, in RFC 3339 form.")
 
     @config_validator
     def whole_job(self) -> None:
         if self.job_template_id:
             return
         if self.job_template_parameters:
-            raise ProviderError(
-                "There is no template.", "Set job_template_id, or remove it.", at="job_template_parameters"
-            )
+            hint = "Set job_template_id, or remove the parameters."
+            raise ProviderError("There is no template.", hint, code="not_applicable", at="job_template_parameters")
         for name in _ESSENTIAL:
             if not getattr(self, name):
-                raise ProviderError("It is missing.", f"Set {', '.join(_ESSENTIAL)}; or set job_template_id.", at=name)
+                hint = f"Set {', '.join(_ESSENTIAL)}; or set job_template_id."
+                raise ProviderError("It is missing.", hint, code="missing_argument", at=name)
 
 
-class SparkRunResource(Findable[SparkRun], RunResource[SparkRun]):
+class SparkRunResource(ListResource[SparkRun], RunResource[SparkRun]):
     kind = RUN
     import_id_format = "VIRTUAL_CLUSTER_ID/JOB_RUN_ID"
     identity, list_config = BY_CLUSTER_AND_ID, RunFilter
@@ -124,7 +124,7 @@ class SparkRunResource(Findable[SparkRun], RunResource[SparkRun]):
 
     def import_state(self, state: SparkRun, import_id: str) -> None:
         self.region.import_state(state, import_id)
-        RUN.locate(state, self.import_id_format)
+        RUN.parse_import_id(state, self.import_id_format)
 
     def import_id(self, state: SparkRun) -> str:
         return RUN.import_id(state)
@@ -136,11 +136,11 @@ class SparkRunResource(Findable[SparkRun], RunResource[SparkRun]):
         return self.region.service(ctx, state).account()
 
     def modify_plan(self, ctx: Context[SparkRun], plan: Plan[SparkRun]) -> None:
-        self.tags.plan(plan)
-        self.region.plan(plan)
+        self.tags.modify_plan(plan)
+        self.region.modify_plan(plan)
         super().modify_plan(ctx, plan)
         if plan.old and "job_template_id" in (plan.old.unread_arguments or ()) and plan.changed("job_template_id"):
-            plan.requires_replace("configuration_overrides", False)  # an import sees the values that the template gave
+            plan.requires_replace("configuration_overrides", False)  # an import read the template's values into these
             for name in _ESSENTIAL:
                 plan.requires_replace(name, not known(plan.new, name) or bool(getattr(plan.new, name)))
         plan_overrides(plan)
@@ -148,9 +148,14 @@ class SparkRunResource(Findable[SparkRun], RunResource[SparkRun]):
     def start(self, ctx: Context[SparkRun], new: SparkRun) -> None:
         service = self.region.service(ctx, new)
         request = to_api(new) | self.tags.request(new) | {"clientToken": new.request_id}
-        if overrides := read_overrides(new.configuration_overrides):
+        if overrides := expand_overrides(new.configuration_overrides):
             request["configurationOverrides"] = overrides
-        try:
+
+        def unmark_unless_started(_: BaseException) -> None:
+            if ctx.saved is None:
+                self.unmark(ctx, new, required=False)
+
+        with ctx.on_failure(unmark_unless_started):
             if is_markable(new.request_id):
                 with self.explaining_denial():
                     ctx.retry_not_found(lambda: self.set_mark(ctx, new, marked=True))
@@ -160,10 +165,6 @@ class SparkRunResource(Findable[SparkRun], RunResource[SparkRun]):
                 find=lambda: self._marked(ctx, new),
                 unique=True,
             )
-        except BaseException:
-            if ctx.saved is None:  # no run was started
-                self.unmark(ctx, new, required=False)
-            raise
         new.id, new.arn = made["id"], made["arn"]
 
     def find_id(self, ctx: Context[SparkRun], state: SparkRun) -> str | None:
@@ -185,7 +186,7 @@ class SparkRunResource(Findable[SparkRun], RunResource[SparkRun]):
         found = self._describe(ctx, state)
         from_api(state, found, "arn", "state", "state_details", "failure_reason", "created_at", "finished_at")
         if not self.stored_outcome(state):  # the tags of a finished run cannot be corrected
-            self.tags.read_own(state, found.get("tags"))  # others, such as a template's job_tags, are left alone
+            self.tags.read_own(state, found.get("tags"))  # ignores other tags, such as a template's job_tags
         because = reason(found)
         return RunStatus(_PHASES.get(state.state, "live"), f"{state.state} ({because})" if because else state.state)
 
@@ -195,19 +196,20 @@ class SparkRunResource(Findable[SparkRun], RunResource[SparkRun]):
     def read_inputs(self, ctx: Context[SparkRun], state: SparkRun) -> None:
         found = self._describe(ctx, state)
         from_api(state, found, "name", "retry_policy_configuration", *_ESSENTIAL)
-        state.configuration_overrides = write_overrides(found.get("configurationOverrides"))
+        state.configuration_overrides = flatten_overrides(found.get("configurationOverrides"))
         self.tags.read(state, found.get("tags"))
 
     def update_run(self, ctx: Context[SparkRun], old: SparkRun, new: SparkRun) -> None:
         try:
-            with absence():
+            with translate_not_found():
                 arn = self._describe(ctx, old)["arn"]
                 self.tags.update(self.region.service(ctx, old), arn, old, new, lambda: self._describe(ctx, old))
         except ApiError as error:
             if error.api_code != "ValidationException" or _PHASES.get(self._describe(ctx, old)["state"]) not in ENDED:
                 raise
-            summary = f"The run {old.name or old.id} has finished, and EMR no longer changes its tags."
-            ctx.warn(summary, "The new tags are stored in the state, and the next run gets them.", at="tags")
+            summary = f"The run {self.label(old)} has finished, so EMR cannot change its tags."
+            detail = "The new tags are stored in the state, and the next run gets them."
+            ctx.warn(summary, detail, code="tags_not_updated", at="tags")
 
     def cancel(self, ctx: Context[SparkRun], state: SparkRun) -> None:
         cancel_run(self.region.service(ctx, state), **RUN.address(state))
@@ -217,6 +219,6 @@ class SparkRunResource(Findable[SparkRun], RunResource[SparkRun]):
 
     def _marked(self, ctx: Context[SparkRun], state: SparkRun) -> Json | None:
         where = to_api(state, "virtual_cluster_id", "name")
-        with absence():
-            runs = self.region.service(ctx, state).pages("list_job_runs", RUN.listed, **where)
+        with translate_not_found():
+            runs = self.region.service(ctx, state).pages("list_job_runs", RUN.list_key, **where)
         return next((run for run in runs if run.get("clientToken") == state.request_id), None)

@@ -1,4 +1,4 @@
-"""muster_emrcontainers_job_template."""
+"""The muster_emrcontainers_job_template resource."""
 
 import contextlib
 import re
@@ -9,9 +9,9 @@ from resources.common.aws.consistency import wait_until_created, wait_until_dele
 from resources.common.aws.mapping import Json, Names, from_api, to_api
 from resources.common.aws.tags import TAGS_DOC, check_tags
 from resources.common.dropped_settings import warn_of_unsupported
+from resources.emr.base import TEMPLATE, EmrResource, check_name, translate_not_found
 from resources.emr.jobs import JobDriver, without_defaults
-from resources.emr.listing import BY_ID, Findable, TemplateFilter
-from resources.emr.service import TEMPLATE, EmrResource, absence, check_name
+from resources.emr.listing import BY_ID, ListResource, TemplateFilter
 from tfplugin import (
     Context,
     Model,
@@ -37,7 +37,8 @@ class InnerConfiguration(Model):
     @config_validator
     def classified(self) -> None:
         if not self.classification:
-            raise ProviderError("The service requires it.", "Name the part, such as export.", at="classification")
+            hint = "Name the part, such as export."
+            raise ProviderError("The service requires it.", hint, code="missing_argument", at="classification")
 
 
 class Configuration(Model):
@@ -69,7 +70,7 @@ class Monitoring(Model):
 
 
 class Overrides(Model):
-    application_configuration: list[Configuration] = block("Settings of Spark and its kin.", max_items=100)
+    application_configuration: list[Configuration] = block("Settings of Spark and other applications.", max_items=100)
     monitoring_configuration: Monitoring | None = block("Logs and the Spark UI.", as_list=True)
 
 
@@ -85,7 +86,8 @@ class Parameter(Model):
     def numeric(self) -> None:
         value = self.default_value
         if self.type == "NUMBER" and value and not re.fullmatch(r"[-+]?(\d+(\.\d*)?|\.\d+)([eE][-+]?\d+)?", value):
-            raise ProviderError("It is not a number.", "Give a number, or use the type STRING.", at="default_value")
+            hint = "Give a number, or use the type STRING."
+            raise ProviderError("It is not a number.", hint, code="wrong_type", at="default_value")
 
 
 class TemplateData(Model):
@@ -112,7 +114,7 @@ class TemplateData(Model):
 class Template(AwsModel):
     """Stores the values of a job run, with parameters for those that vary.
 
-    EMR cannot edit or retag a template. It keeps the `default_tags` that it was made with.
+    EMR cannot edit or retag a template, so it keeps the `default_tags` that it was created with.
     """
 
     name: str = arg("The template's name, which need not be unique.", requires_replace=True, validator=check_name)
@@ -120,7 +122,7 @@ class Template(AwsModel):
         TAGS_DOC, default={}, validator=check_tags, replace_doc="unless `tags_all` stays the same"
     )
     job_template_data: TemplateData = block(
-        "What runs made from the template get.", as_list=True, requires_replace=True
+        "The values that the template gives its runs.", as_list=True, requires_replace=True
     )
     kms_key_arn: str | None = arg(
         "A KMS key that encrypts the template.",
@@ -131,7 +133,7 @@ class Template(AwsModel):
     )
 
 
-class TemplateResource(Findable[Template], EmrResource[Template]):
+class TemplateResource(ListResource[Template], EmrResource[Template]):
     kind = TEMPLATE
     moves_from = ("aws_emrcontainers_job_template",)
     import_id_format = "TEMPLATE_ID"
@@ -143,36 +145,34 @@ class TemplateResource(Findable[Template], EmrResource[Template]):
         if plan.old and plan.changed("tags_all"):
             _plan_tags(ctx, plan)
         if plan.old and plan.changed("job_template_data") and known(plan.config, "job_template_data"):
-            plan.requires_replace("job_template_data", _essence(plan.old) != _essence(plan.new))
+            plan.requires_replace("job_template_data", _normalized(plan.old) != _normalized(plan.new))
 
     def create(self, ctx: Context[Template], new: Template) -> None:
-        self.make(ctx, new, to_api(new))
+        self.send_create(ctx, new, to_api(new))
         wait_until_created(ctx, lambda: self.describe(ctx, new))
 
     def read(self, ctx: Context[Template], state: Template) -> None:
         found = self.describe(ctx, state)
         data, skip = found["jobTemplateData"], []
         if error := found.get("decryptionError"):
-            problem = ProviderError(
-                f"The job template {state.id} cannot be decrypted: {error}", "Restore access to its key."
-            )
+            summary, hint = f"The job template {state.id} cannot be decrypted: {error}", "Restore access to its key."
             if ctx.importing:
-                raise problem
-            ctx.warn(problem.summary, problem.detail)
+                raise ProviderError(summary, hint, code="cannot_decrypt")
+            ctx.warn(summary, hint, code="cannot_decrypt")
             skip = ["job_template_data"]
-        elif ctx.importing or not _monitoring(state):  # a block of defaults alone is none
+        elif ctx.importing or not _monitoring(state):  # drop a monitoring block that has only defaults
             overrides = data.get("configurationOverrides")
-            if "monitoringConfiguration" not in (essence := without_defaults(overrides)):
-                data["configurationOverrides"] = essence
-        held = None if ctx.importing else clone(state)
+            if "monitoringConfiguration" not in (normalized := without_defaults(overrides)):
+                data["configurationOverrides"] = normalized
+        stored = None if ctx.importing else clone(state)
         from_api(state, found, skip=skip)
-        if held and _essence(held) == _essence(state):  # the service keeps no empty block
-            state.job_template_data = held.job_template_data
-        read = self.tags.read_own if held else self.tags.read  # another's tag could be removed only by a replacement
+        if stored and _normalized(stored) == _normalized(state):  # the service drops empty blocks
+            state.job_template_data = stored.job_template_data
+        read = self.tags.read_own if stored else self.tags.read  # removing someone else's tag would need a replacement
         read(state, found.get("tags"))
 
     def update(self, ctx: Context[Template], old: Template, new: Template) -> None:
-        """Only the spelling has changed."""
+        """Only check that the template exists: a change that reaches this point means the same to EMR."""
         self.describe(ctx, old)
 
     def validate_plan(self, ctx: Context[Template], plan: Plan[Template]) -> None:
@@ -180,30 +180,31 @@ class TemplateResource(Findable[Template], EmrResource[Template]):
             if plan.replaced and _nests_deeper(self.describe(ctx, plan.replaced)):
                 deep = "applicationConfiguration.configurations.configurations"
                 warn_of_unsupported(ctx, f"The job template that replaces {plan.replaced.id}", deep)
-        held, wanted = _arguments(plan.old) if plan.old else [], _arguments(plan.new)
-        if held != wanted and sorted(held) == sorted(set(wanted)):
+        stored, wanted = _arguments(plan.old) if plan.old else [], _arguments(plan.new)
+        if stored != wanted and sorted(stored) == sorted(set(wanted)):
             ctx.warn(
                 "The stored template has its entry_point_arguments in another order, or lacks repeated ones.",
-                "If hashicorp/aws made it, that is because it sends them as a set. The replacement has them as "
-                "they are written. To keep the template, write them in the order that the plan shows.",
+                "That happens if hashicorp/aws created it, which sends them as a set. The replacement will have them "
+                "as they are written. To keep the template, write them in the order that the plan shows.",
+                code="arguments_reordered",
                 at="job_template_data",
             )
 
     def delete(self, ctx: Context[Template], old: Template) -> None:
         self.describe(ctx, old)
-        with contextlib.suppress(NotFoundError), absence():  # as it is after an answer that was lost
+        with contextlib.suppress(NotFoundError), translate_not_found():  # a retry after a lost response finds it gone
             self.service(ctx, old).call("delete_job_template", id=old.id)
         wait_until_deleted(ctx, lambda: self.describe(ctx, old))
 
 
 def _plan_tags(ctx: Context[Template], plan: Plan[Template]) -> None:
-    """A new template has a new id, which starts its runs again: too much for a provider's default tag."""
+    """Replace the template for its own tags, but not for default tags: its new id would start its runs again."""
     if plan.changed("tags"):
         plan.requires_replace("tags")
         return
     if known(plan.new, "tags_all"):
-        detail = "EMR cannot retag a template. To give it today's default_tags, apply with -replace."
-        ctx.warn("A job template keeps the default tags that it was made with.", detail)
+        detail = "EMR cannot retag a template. To give it the current default_tags, apply with -replace."
+        ctx.warn("The job template keeps the default tags that it was created with.", detail, code="tags_not_updated")
     plan.keep_prior("tags_all")
 
 
@@ -212,8 +213,8 @@ def _nests_deeper(found: Json) -> bool:
     return any(part.get("configurations") for file in files for part in file.get("configurations", []))
 
 
-def _essence(template: Template) -> Json:
-    """Equal for templates that differ only by blocks which are empty, or spell out a default."""
+def _normalized(template: Template) -> Json:
+    """Normalize a template's data, so that blocks which are empty or have only defaults make no difference."""
     data = to_api(template.job_template_data)
     return data | {"configurationOverrides": without_defaults(data.get("configurationOverrides"))}
 

@@ -1,4 +1,4 @@
-"""What a job consists of, in a run, a template or an endpoint: its driver and its configuration."""
+"""The job driver blocks and the `configuration_overrides` document, which runs, templates and endpoints share."""
 
 import json
 from typing import Any
@@ -6,7 +6,7 @@ from typing import Any
 from resources.common.aws.api_documents import conform
 from resources.common.aws.mapping import Json
 from resources.common.documents import load_mapping
-from resources.emr.service import SERVICE
+from resources.emr.base import SERVICE
 from tfplugin import Model, Plan, arg, block, config_validator, each, exactly_one, length
 
 OVERRIDES_DOC = (
@@ -41,8 +41,8 @@ class JobDriver(Model):
         exactly_one(self, "spark_submit_job_driver", "spark_sql_job_driver")
 
 
-def read_overrides(text: str | None) -> Json:
-    """The document as the API takes it. Loads botocore."""
+def expand_overrides(text: str | None) -> Json:
+    """Parse the document for a request. This imports botocore."""
     if not text:
         return {}
     document = load_mapping(text, bare=True)
@@ -58,16 +58,16 @@ def check_overrides(text: str) -> None:
 def plan_overrides(plan: Plan[Any]) -> None:
     """Refuse a document that the service's model does not allow."""
     if plan.changed("configuration_overrides"):
-        read_overrides(plan.new.configuration_overrides)
+        expand_overrides(plan.new.configuration_overrides)
 
 
-def write_overrides(overrides: Json | None) -> str | None:
-    essence = without_defaults(overrides)
-    return json.dumps(essence, sort_keys=True, separators=(",", ":")) if essence else None
+def flatten_overrides(overrides: Json | None) -> str | None:
+    normalized = without_defaults(overrides)
+    return json.dumps(normalized, sort_keys=True, separators=(",", ":")) if normalized else None
 
 
 def same_overrides(stored: str, other: str) -> bool:
-    return without_defaults(read_overrides(stored)) == without_defaults(read_overrides(other))
+    return without_defaults(expand_overrides(stored)) == without_defaults(expand_overrides(other))
 
 
 def without_defaults(overrides: Json | None) -> Json:
@@ -79,7 +79,7 @@ def without_defaults(overrides: Json | None) -> Json:
 
 
 def _pruned(value: Any) -> Any:
-    """Without empty lists and mappings, at any depth."""
+    """Return the value without empty lists and mappings, at any depth."""
     if isinstance(value, list):
         return [_pruned(item) for item in value]
     if isinstance(value, dict):

@@ -1,21 +1,12 @@
-"""muster_emrcontainers_managed_endpoint."""
+"""The muster_emrcontainers_managed_endpoint resource."""
 
 from resources.common.aws.base import AwsModel, best_effort
 from resources.common.aws.mapping import from_api, to_api
 from resources.common.dropped_settings import warn_of_unsupported
-from resources.emr.jobs import (
-    OVERRIDES_DOC,
-    check_overrides,
-    plan_overrides,
-    read_overrides,
-    same_overrides,
-    write_overrides,
-)
-from resources.emr.listing import BY_CLUSTER_AND_ID, EndpointFilter, Findable
-from resources.emr.service import (
-    BROKEN,
+from resources.emr.base import (
+    DELETED_STATES,
     ENDPOINT,
-    GOING,
+    TERMINATED_WITH_ERRORS,
     EmrResource,
     check_id,
     check_name,
@@ -24,6 +15,15 @@ from resources.emr.service import (
     reason,
     terminate,
 )
+from resources.emr.jobs import (
+    OVERRIDES_DOC,
+    check_overrides,
+    expand_overrides,
+    flatten_overrides,
+    plan_overrides,
+    same_overrides,
+)
+from resources.emr.listing import BY_CLUSTER_AND_ID, EndpointFilter, ListResource
 from tfplugin import (
     Context,
     GoneError,
@@ -52,7 +52,7 @@ class Certificate(Model):
 class Endpoint(AwsModel, ImportableModel):
     """A gateway through which notebooks, such as EMR Studio's, reach a virtual cluster.
 
-    Only its tags change in place. One that has failed is replaced.
+    Only its tags change in place. An endpoint that has failed is replaced.
     """
 
     name: str = arg("The endpoint's name, which need not be unique.", requires_replace=True, validator=check_name)
@@ -84,17 +84,17 @@ class Endpoint(AwsModel, ImportableModel):
     state: str = output("Its state: `CREATING`, `ACTIVE` or `TERMINATED_WITH_ERRORS`.")
     state_details: str | None = output("More about the state.")
     failure_reason: str | None = output("Why it failed, such as `USER_ERROR`.")
-    created_at: str = output("When it was made, in RFC 3339 form.", use_state_for_unknown=True)
+    created_at: str = output("When it was created, in RFC 3339 form.", use_state_for_unknown=True)
     server_url: str | None = output("The gateway's address.", use_state_for_unknown=True)
     auth_proxy_url: str | None = output("The address of its authentication proxy.", use_state_for_unknown=True)
     security_group: str | None = output("The security group of its load balancer.", use_state_for_unknown=True)
     subnet_ids: list[str] = output("The subnets of its load balancer.", use_state_for_unknown=True)
     certificate_authority: Certificate | None = output(
-        "The certificate that EMR made for it.", use_state_for_unknown=True
+        "The certificate that EMR created for it.", use_state_for_unknown=True
     )
 
 
-class EndpointResource(Findable[Endpoint], EmrResource[Endpoint]):
+class EndpointResource(ListResource[Endpoint], EmrResource[Endpoint]):
     kind = ENDPOINT
     import_id_format = "VIRTUAL_CLUSTER_ID/ENDPOINT_ID"
     identity, list_config = BY_CLUSTER_AND_ID, EndpointFilter
@@ -102,8 +102,9 @@ class EndpointResource(Findable[Endpoint], EmrResource[Endpoint]):
 
     def modify_plan(self, ctx: Context[Endpoint], plan: Plan[Endpoint]) -> None:
         super().modify_plan(ctx, plan)
-        if plan.old and plan.old.state == BROKEN:
-            ctx.warn(f"The managed endpoint {plan.old.id} has failed: {plan.old.state_details or 'no reason given'}")
+        if plan.old and plan.old.state == TERMINATED_WITH_ERRORS:
+            summary = f"The managed endpoint {plan.old.name} has failed: {plan.old.state_details or 'no reason given'}"
+            ctx.warn(summary, "This plan replaces it.", code="endpoint_failed")
             make_unknown(plan.new, "state")
             plan.requires_replace("state")
         plan_overrides(plan)
@@ -115,9 +116,9 @@ class EndpointResource(Findable[Endpoint], EmrResource[Endpoint]):
 
     def create(self, ctx: Context[Endpoint], new: Endpoint) -> None:
         request = to_api(new, skip=("configuration_overrides",))
-        if overrides := read_overrides(new.configuration_overrides):
+        if overrides := expand_overrides(new.configuration_overrides):
             request["configurationOverrides"] = overrides
-        self.make(ctx, new, request)
+        self.send_create(ctx, new, request)
 
         def status() -> tuple[str, str]:
             found = ctx.retry_not_found(lambda: self.describe(ctx, new))
@@ -125,15 +126,15 @@ class EndpointResource(Findable[Endpoint], EmrResource[Endpoint]):
             ctx.save(new)
             return new.state, reason(found)
 
-        ctx.wait_for_status(f"the managed endpoint {new.id}", status, {"ACTIVE"}, {"CREATING"})
+        ctx.wait_for_status(f"the managed endpoint {new.name} ({new.id})", status, {"ACTIVE"}, {"CREATING"})
 
     def read(self, ctx: Context[Endpoint], state: Endpoint) -> None:
         found = self.describe(ctx, state)
-        if found["state"] in GOING:
+        if found["state"] in DELETED_STATES:
             raise GoneError(f"The managed endpoint {state.id} is {found['state']}.")
         if ctx.importing:  # nobody can change these, and the service may add to the overrides
             from_api(state, found, "name", "type", "release_label", "execution_role_arn")
-            state.configuration_overrides = write_overrides(found.get("configurationOverrides"))
+            state.configuration_overrides = flatten_overrides(found.get("configurationOverrides"))
         from_api(state, found, *_OUTPUTS)
         self.tags.read(state, found.get("tags"))
 

@@ -9,7 +9,7 @@ import time
 from resources.clients import Clients
 from resources.clients.aws import Service
 from resources.common.aws.tags import MARK_PREFIX, MAX_TAGS
-from resources.emr.service import CLUSTER, absence, describe
+from resources.emr.base import CLUSTER, describe, translate_not_found
 from tfplugin import ApiError, NotFoundError
 
 STALE_SECONDS = 30 * 86400
@@ -36,7 +36,7 @@ class ClusterMarks:
 
     def add(self, service: Service, cluster_id: str, request_id: str) -> None:
         arn, key = self._arn(service, cluster_id), MARK_PREFIX + request_id
-        with absence():
+        with translate_not_found():
             if cluster_id not in self._removable:  # prove the right to remove a mark before adding one
                 keys = [key, *self._stale.get(cluster_id, [])]
                 service.call("untag_resource", resourceArn=arn, tagKeys=keys[:MAX_TAGS])
@@ -49,11 +49,12 @@ class ClusterMarks:
                 service.ctx.warn(
                     f"The virtual cluster {cluster_id} has {MAX_TAGS} tags, so there is no room for this run's mark.",
                     "If this apply is killed, the next one starts the run again. Lower -parallelism to avoid that.",
+                    code="no_room_for_mark",
                 )
 
     def remove(self, service: Service, cluster_id: str, request_id: str) -> None:
         arn = self._arn(service, cluster_id)
-        with absence():
+        with translate_not_found():
             service.call("untag_resource", resourceArn=arn, tagKeys=[MARK_PREFIX + request_id])
 
     def _arn(self, service: Service, cluster_id: str) -> str:
@@ -62,7 +63,7 @@ class ClusterMarks:
         return self._arns[cluster_id]
 
     def _is_full(self, service: Service, cluster_id: str) -> bool:
-        """EMR documents no message for this, and other runs may have removed their marks since."""
+        """Guess whether the tag limit caused a refusal: EMR documents no message, and marks may have gone since."""
         with contextlib.suppress(NotFoundError):
             return len(describe(service, CLUSTER, id=cluster_id).get("tags", {})) > MAX_TAGS // 2
         return False

@@ -1,4 +1,4 @@
-"""muster_emrcontainers_virtual_cluster."""
+"""The muster_emrcontainers_virtual_cluster resource."""
 
 import contextlib
 from typing import Literal
@@ -7,25 +7,25 @@ from resources.common.aws.base import AwsModel, CheckDeniedError, best_effort, i
 from resources.common.aws.consistency import wait_for_write
 from resources.common.aws.mapping import Json, from_api, to_api
 from resources.common.dropped_settings import warn_of_dropped
-from resources.emr.listing import BY_ID, ClusterFilter, Findable
-from resources.emr.service import (
+from resources.emr.base import (
     ARRESTED,
-    BROKEN,
     CLUSTER,
+    DELETED_STATES,
     ENDPOINT,
-    GOING,
     LIVE_RUN,
     SERVICE,
     STALE_SECONDS,
+    TERMINATED_WITH_ERRORS,
     EmrResource,
     cancel_run,
     check_id,
     check_name,
-    existing,
     once_reachable,
     reason,
+    require_not_deleted,
     terminate,
 )
+from resources.emr.listing import BY_ID, ClusterFilter, ListResource
 from tfplugin import (
     ApiError,
     Context,
@@ -46,11 +46,11 @@ from tfplugin import (
 )
 
 GRANT_SECONDS = 120
-"""For how long EMR may be refused an access to the namespace that has just been granted."""
+"""For how long EKS may still refuse EMR after it has been granted access to the namespace."""
 
 _STARTING = ["SUBMITTED", "BOOTSTRAPPING"]
 _LISTING = f"{SERVICE}:ListJobRuns and {SERVICE}:ListManagedEndpoints"
-_CURE = "Let them finish or end them, or apply force_destroy = true first."
+_HINT = "Let them finish, cancel or delete them, or apply force_destroy = true first."
 
 
 class EksInfo(Model):
@@ -71,7 +71,7 @@ class EksInfo(Model):
 
 
 class Info(Model):
-    eks_info: EksInfo = block("The place in the EKS cluster.", as_list=True)
+    eks_info: EksInfo = block("The namespace and nodes in the EKS cluster.", as_list=True)
 
 
 class ContainerProvider(Model):
@@ -79,12 +79,12 @@ class ContainerProvider(Model):
         "The EKS cluster's name.", validator=matches(r"[0-9A-Za-z][\w-]{0,99}", "a cluster's name, not its ARN")
     )
     type: Literal["EKS"] = arg("The kind of cluster.")
-    info: Info = block("The place in the cluster.", as_list=True)
+    info: Info = block("Where in the cluster jobs run.", as_list=True)
 
 
 class Scheduler(Model):
     max_concurrent_job_runs: int | None = arg(
-        "How many runs go at once. Default: 1000.", default=None, null_means=1000, validator=between(1, 1000)
+        "How many jobs run at once. Default: 1000.", default=None, null_means=1000, validator=between(1, 1000)
     )
     max_in_queue_job_runs: int | None = arg("How many runs may wait.", default=None, validator=between(1, 1000))
 
@@ -104,8 +104,8 @@ class Cluster(AwsModel):
         "Limits on job runs. Without this block, limits set elsewhere are left alone.", computed=True, as_list=True
     )
     force_destroy: bool = arg(
-        "On destroy, cancel the live job runs and delete the endpoints that are still in the virtual cluster, "
-        "whoever made them. Otherwise they make the destroy fail, as does a missing permission to list them. Set it "
+        "On destroy, cancel the unfinished job runs and delete the endpoints that are still in the virtual cluster, "
+        "whoever created them. Otherwise they make the destroy fail, as does a missing permission to list them. Set it "
         "in an earlier apply.",
         default=False,
         local=True,
@@ -113,7 +113,7 @@ class Cluster(AwsModel):
     state: str = output("Its state: `RUNNING`, or `ARRESTED` if EMR has lost its access to the namespace.")
 
 
-class ClusterResource(Findable[Cluster], EmrResource[Cluster]):
+class ClusterResource(ListResource[Cluster], EmrResource[Cluster]):
     kind = CLUSTER
     moves_from = ("aws_emrcontainers_virtual_cluster",)
     import_id_format = "VIRTUAL_CLUSTER_ID"
@@ -129,21 +129,21 @@ class ClusterResource(Findable[Cluster], EmrResource[Cluster]):
             warn_of_dropped(ctx, f"The virtual cluster that replaces {old.id}", _dropped(live, wanted))
         with best_effort("look at the new namespace"):
             self.service(ctx, wanted)
-            other = self._holder(ctx, wanted) if _place(wanted) != _place(old) else None
-        if other and other["state"] not in GOING:
-            raise _taken(wanted, other)
+            other = self._namespace_owner(ctx, wanted) if _location(wanted) != _location(old) else None
+        if other and other["state"] not in DELETED_STATES:
+            raise _namespace_taken_error(wanted, other)
 
     def create(self, ctx: Context[Cluster], new: Cluster) -> None:
-        place = new.container_provider.info.eks_info
-        for model, name in ((new, "security_configuration_id"), (new, "session_enabled"), (place, "node_label")):
+        eks_info = new.container_provider.info.eks_info
+        for model, name in ((new, "security_configuration_id"), (new, "session_enabled"), (eks_info, "node_label")):
             setattr(model, name, getattr(model, name))  # left unknown, they would cost a read
         try:
-            self._make_once_granted(ctx, new)
+            self._create_when_authorized(ctx, new)
         except ApiError as error:
             if "already exists" not in error.api_message:
                 raise
-            self._await_namespace(ctx, new, error)
-            self._make_once_granted(ctx, new)
+            self._wait_for_namespace(ctx, new, error)
+            self._create_when_authorized(ctx, new)
 
         def status() -> tuple[str, str]:
             found = ctx.retry_not_found(lambda: self.describe(ctx, new))
@@ -153,13 +153,14 @@ class ClusterResource(Findable[Cluster], EmrResource[Cluster]):
         ctx.wait_for_status(f"the virtual cluster {new.id}", status, {"RUNNING"}, _STARTING)
 
     def read(self, ctx: Context[Cluster], state: Cluster) -> None:
-        found = existing(self.describe(ctx, state))
+        found = require_not_deleted(self.describe(ctx, state))
         from_api(state, found)
         self.tags.read(state, found.get("tags"))
-        if state.state in (ARRESTED, BROKEN):
+        if state.state in (ARRESTED, TERMINATED_WITH_ERRORS):
             ctx.warn(
                 f"The virtual cluster {state.id} is {state.state}, and runs no jobs.",
                 f"{reason(found)} Restore EMR's access to the namespace, or replace the virtual cluster.".strip(),
+                code="invalid_status",
             )
 
     def update(self, ctx: Context[Cluster], old: Cluster, new: Cluster) -> None:
@@ -171,44 +172,48 @@ class ClusterResource(Findable[Cluster], EmrResource[Cluster]):
             wait_for_write(ctx, lambda: self.describe(ctx, old), lambda found: not found or _has_limits(found, new))
 
     def rollback(self, ctx: Context[Cluster], made: Cluster, old: Cluster | None) -> bool:
-        """It stays: a namespace holds only one, so the next apply gives its import id."""
+        """Keep it: a namespace can have only one, so the next apply reports its import id."""
         return False
 
     def is_replacement_for(self, stored: Cluster, new: Cluster) -> bool:
-        return _place(stored) == _place(new)
+        return _location(stored) == _location(new)
 
     def validate_destroy(self, ctx: Context[Cluster], old: Cluster) -> None:
         if old.force_destroy:
-            ctx.warn(f"The live job runs and the endpoints of the virtual cluster {old.id} will be ended.")
+            summary = f"The virtual cluster {_title(old)} will have its job runs cancelled and its endpoints deleted."
+            ctx.warn(summary, "force_destroy allows that.", code="jobs_will_be_terminated")
             return
         with best_effort("list the runs and endpoints"):
-            if names := _names(*self._occupants(ctx, old)):
-                detail = f"The apply fails, and leaves it, unless this plan ends them too. {_CURE}"
-                ctx.warn(f"The virtual cluster {old.id} is in use: {names}.", detail)
+            if names := _names(*self._runs_and_endpoints(ctx, old)):
+                detail = f"If they are still there by then, the apply fails and keeps the virtual cluster. {_HINT}"
+                ctx.warn(f"The virtual cluster {_title(old)} is in use: {names}.", detail, code="in_use")
 
     def delete(self, ctx: Context[Cluster], old: Cluster) -> None:
-        if self.describe(ctx, old)["state"] not in GOING:
+        if self.describe(ctx, old)["state"] not in DELETED_STATES:
             self._empty(ctx, old)
         terminate(ctx, self.service(ctx, old), CLUSTER, id=old.id)
 
-    def _make_once_granted(self, ctx: Context[Cluster], new: Cluster) -> None:
+    def _create_when_authorized(self, ctx: Context[Cluster], new: Cluster) -> None:
         def unauthorized(error: ApiError) -> bool:
             return "Unauthorized to perform" in error.api_message
 
         try:
-            ctx.retry(lambda: self.make(ctx, new, to_api(new)), on=ApiError, when=unauthorized, seconds=GRANT_SECONDS)
+            ctx.retry(
+                lambda: self.send_create(ctx, new, to_api(new)), on=ApiError, when=unauthorized, seconds=GRANT_SECONDS
+            )
         except ApiError as error:
             if unauthorized(error):
                 error.detail = "Give EMR access to the namespace: `eksctl create iamidentitymapping --service-name "
+                error.code = "namespace_access_denied"
                 error.detail += f"{SERVICE}`, or an EKS access entry."
             raise
 
-    def _occupants(self, ctx: Context[Cluster], old: Cluster) -> tuple[list[Json], list[Json]]:
-        """The runs and the endpoints that have not ended."""
+    def _runs_and_endpoints(self, ctx: Context[Cluster], old: Cluster) -> tuple[list[Json], list[Json]]:
+        """Return the unfinished job runs and the endpoints that are in the virtual cluster."""
 
         def listed(operation: str, key: str, *states: str) -> list[Json]:
             try:
-                with safety_check(f"whether the virtual cluster {old.name} ({old.id}) is in use", _LISTING):
+                with safety_check(f"whether the virtual cluster {_title(old)} is in use", _LISTING):
                     return self.service(ctx, old).pages(operation, key, states=states, virtualClusterId=old.id)
             except CheckDeniedError:
                 if not old.force_destroy:
@@ -225,15 +230,15 @@ class ClusterResource(Findable[Cluster], EmrResource[Cluster]):
 
     def _empty(self, ctx: Context[Cluster], old: Cluster) -> None:
         service, within = self.service(ctx, old), {"virtualClusterId": old.id}
-        caught_up = ctx.grace_period(min(STALE_SECONDS, ctx.remaining / 4))
+        is_consistent = ctx.grace_period(min(STALE_SECONDS, ctx.remaining / 4))
 
         def removable() -> tuple[list[Json], list[Json]] | None:
-            """A listing may still show what this apply has just cancelled or deleted."""
-            found = self._occupants(ctx, old)
+            """Wait a moment before failing: a listing may still show what this apply has just cancelled or deleted."""
+            found = self._runs_and_endpoints(ctx, old)
             if old.force_destroy or not (names := _names(*found)):
                 return found
-            if caught_up():
-                raise ProviderError(f"The virtual cluster {old.name} ({old.id}) is in use: {names}.", _CURE)
+            if is_consistent():
+                raise ProviderError(f"The virtual cluster {_title(old)} is in use: {names}.", _HINT, code="in_use")
             return None
 
         runs, endpoints = ctx.wait_until(f"the runs and endpoints of {old.id}", removable)
@@ -242,14 +247,16 @@ class ClusterResource(Findable[Cluster], EmrResource[Cluster]):
         for run in (each for each in runs if each["state"] in LIVE_RUN):
             with contextlib.suppress(NotFoundError):
                 cancel_run(service, id=run["id"], **within)
-        for endpoint in (each for each in endpoints if each["state"] not in GOING):
+        for endpoint in (each for each in endpoints if each["state"] not in DELETED_STATES):
             with contextlib.suppress(NotFoundError):
                 terminate(ctx, service, ENDPOINT, id=endpoint["id"], **within)
-        ctx.wait_until(f"the runs and endpoints of {old.id} to end", lambda: not any(self._occupants(ctx, old)) or None)
+        ctx.wait_until(
+            f"the runs and endpoints of {old.id} to stop", lambda: not any(self._runs_and_endpoints(ctx, old)) or None
+        )
 
-    def _holder(self, ctx: Context[Cluster], new: Cluster) -> Json | None:
-        """The virtual cluster that has the namespace."""
-        _, cluster, namespace = _place(new)
+    def _namespace_owner(self, ctx: Context[Cluster], new: Cluster) -> Json | None:
+        """Return the virtual cluster that has the namespace, if any."""
+        _, cluster, namespace = _location(new)
         query = {"containerProviderId": cluster, "states": [*_STARTING, "RUNNING", "ARRESTED", "TERMINATING"]}
         listed: list[Json] = self.service(ctx, new).pages("list_virtual_clusters", "virtualClusters", **query)
         for other in listed:
@@ -257,24 +264,29 @@ class ClusterResource(Findable[Cluster], EmrResource[Cluster]):
                 return other
         return None
 
-    def _await_namespace(self, ctx: Context[Cluster], new: Cluster, refusal: ApiError) -> None:
-        """Wait for a virtual cluster that is leaving the namespace. One that stays is a Problem."""
+    def _wait_for_namespace(self, ctx: Context[Cluster], new: Cluster, refusal: ApiError) -> None:
+        """Wait until the namespace's virtual cluster has been deleted. Fail if it is not being deleted."""
 
         def free() -> bool | None:
             try:
-                other = self._holder(ctx, new)
+                other = self._namespace_owner(ctx, new)
             except ApiError as error:
                 if is_denied(error):
-                    raise ProviderError(refusal.summary, "Import that one, or use another namespace.") from error
+                    hint = "Import that one, or use another namespace."
+                    raise ProviderError(refusal.summary, hint, code="already_exists") from error
                 raise
-            if other and other["state"] not in GOING:
-                raise _taken(new, other)
+            if other and other["state"] not in DELETED_STATES:
+                raise _namespace_taken_error(new, other)
             return None if other else True
 
-        ctx.wait_until(f'the namespace "{_place(new)[2]}" to be free', free)
+        ctx.wait_until(f'the namespace "{_location(new)[2]}" to be free', free)
 
 
-def _place(cluster: Cluster) -> tuple[str, str, str]:
+def _title(cluster: Cluster) -> str:
+    return f"{cluster.name} ({cluster.id})"
+
+
+def _location(cluster: Cluster) -> tuple[str, str, str]:
     provider = cluster.container_provider
     return (cluster.region or "").lower(), provider.id, provider.info.eks_info.namespace
 
@@ -284,20 +296,21 @@ def _has_limits(found: Json, wanted: Cluster) -> bool:
     return not differs(limits, wanted.scheduler_configuration or Scheduler())
 
 
-def _taken(new: Cluster, other: Json) -> ProviderError:
-    _, cluster, namespace = _place(new)
+def _namespace_taken_error(new: Cluster, other: Json) -> ProviderError:
+    _, cluster, namespace = _location(new)
     return ProviderError(
         f'The namespace "{namespace}" of {cluster} already has the virtual cluster {other["id"]}.',
         f'Import it with the id "{other["id"]}", or use another namespace. '
         "A replacement in the same namespace cannot use create_before_destroy.",
+        code="already_exists",
         at="container_provider",
     )
 
 
 def _names(runs: list[Json], endpoints: list[Json]) -> str:
-    """The first few of those that nobody has asked to end."""
+    """Name the first few runs and endpoints that are not already being cancelled or deleted."""
     names = [f"job run {each['id']}" for each in runs if each["state"] in LIVE_RUN]
-    names += [f"endpoint {each['id']}" for each in endpoints if each["state"] not in GOING]
+    names += [f"endpoint {each['id']}" for each in endpoints if each["state"] not in DELETED_STATES]
     return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
 
 
@@ -307,5 +320,7 @@ def _dropped(live: Cluster, written: Cluster) -> list[str]:
         (live, written, "session_enabled"),
         (live.container_provider.info.eks_info, written.container_provider.info.eks_info, "node_label"),
     ]
-    chosen = [name for held, own, name in pairs if getattr(held, name) and known(own, name) and not getattr(own, name)]
+    chosen = [
+        name for current, own, name in pairs if getattr(current, name) and known(own, name) and not getattr(own, name)
+    ]
     return omitted_blocks(live, written) + chosen

@@ -1,4 +1,4 @@
-"""Kueue's queues. The tables name each handler, so that importing this package loads none."""
+"""The Kueue types. Each table names its handlers as strings, so that importing this package imports none."""
 
 RESOURCES: dict[str, str] = {
     "kueue_cluster_queue": "resources.kueue.cluster_queue:ClusterQueueResource",
@@ -7,6 +7,6 @@ RESOURCES: dict[str, str] = {
     "kueue_workload_priority_class": "resources.kueue.priority_class:PriorityClassResource",
 }
 DATA_SOURCES: dict[str, str] = {
-    "kueue_cluster_queue": "resources.kueue.lookups:ClusterQueueLookup",
-    "kueue_local_queue": "resources.kueue.lookups:LocalQueueLookup",
+    "kueue_cluster_queue": "resources.kueue.data_sources:ClusterQueueDataSource",
+    "kueue_local_queue": "resources.kueue.data_sources:LocalQueueDataSource",
 }

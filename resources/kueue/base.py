@@ -1,4 +1,4 @@
-"""What Kueue's kinds share, and what its two kinds of queue do."""
+"""The base classes of Kueue's resources, and the parts that cluster queues and local queues share."""
 
 import contextlib
 from typing import Any, Literal, TypeVar
@@ -23,7 +23,7 @@ from tfplugin import (
 )
 
 SILENT_SECONDS = 15
-"""For how long a new queue may have no status before Kueue counts as not running."""
+"""If a new queue has no status after this long, Kueue's controller is assumed not to be running."""
 IN_USE = "kueue.x-k8s.io/resource-in-use"
 
 _QUANTITIES = ("nominalQuota", "borrowingLimit", "lendingLimit", "weight")
@@ -31,7 +31,7 @@ _NOT_IN_SPEC = ("name", "namespace", "labels", "annotations", "id", "uid", "kube
 
 
 def _as_text(value: Any, key: str = "") -> Any:
-    """A manifest may write a quantity as a number."""
+    """Turn quantities into strings, since a manifest may write one as a number."""
     if isinstance(value, dict):
         return {name: _as_text(each, name) for name, each in value.items()}
     if isinstance(value, list):
@@ -40,7 +40,7 @@ def _as_text(value: Any, key: str = "") -> Any:
 
 
 class SpecResource(ObjectResource[N]):
-    """Each of the model's own arguments is a field of `spec`. Fields of a later Kueue are left as they are."""
+    """A resource whose arguments are the fields of `spec`. Fields that the model lacks are left as they are."""
 
     timeouts = Timeouts(create="2m", update="2m", delete="5m")
 
@@ -51,15 +51,15 @@ class SpecResource(ObjectResource[N]):
         from_api(state, _as_text(versions.spec_of(live)), *self._own(state))
 
     def merge(self, live: Object, model: N) -> Object:
-        ours = {key for _, key in mapped(type(model), self._own(model))}
-        rest = {key: value for key, value in versions.spec_of(live).items() if key not in ours}
+        managed = {key for _, key in mapped(type(model), self._own(model))}
+        rest = {key: value for key, value in versions.spec_of(live).items() if key not in managed}
         return live | {"spec": rest | self.expand(model)["spec"]}
 
     def convert_to_version(self, body: Object) -> Object:
-        return versions.as_served(body)
+        return versions.for_api_version(body)
 
-    def listed(self, ctx: Context[N], kind: Kind) -> list[Object]:
-        """From every namespace. Empty if the cluster does not tell."""
+    def list_all(self, ctx: Context[N], kind: Kind) -> list[Object]:
+        """List a kind in every namespace. Return [] if the request fails."""
         with contextlib.suppress(ProviderError):
             return self.kube(ctx, best_effort=True).list(kind, None)
         return []
@@ -72,25 +72,25 @@ class Queue(Model):
     stop_policy: Literal["None", "Hold", "HoldAndDrain"] = arg(
         "Stops the queue. `Hold` admits nothing more, and `HoldAndDrain` also evicts what is running.", default="None"
     )
-    fair_sharing: FairSharing | None = arg("Its share, where Kueue has fair sharing on.", default=None)
+    fair_sharing: FairSharing | None = arg("Its share, if Kueue has fair sharing enabled.", default=None)
     wait: bool = arg("Wait until the queue is active, and fail the apply if it is not.", default=True, local=True)
-    active: bool | None = output("Whether it can admit Workloads. Null until Kueue has said.")
+    active: bool | None = output("Whether it can admit Workloads. Null until Kueue has reported a status.")
     inactive_reason: str | None = output("Why it is not `active`. Otherwise null.")
 
 
-class WideQueue(ClusterObjectModel, Queue):
+class ClusterQueueBase(ClusterObjectModel, Queue):
     pass
 
 
-class NamedQueue(ObjectModel, Queue):
+class LocalQueueBase(ObjectModel, Queue):
     pass
 
 
-Q = TypeVar("Q", bound=WideQueue | NamedQueue)
+Q = TypeVar("Q", bound=ClusterQueueBase | LocalQueueBase)
 
 
-def activity(state: Any, live: Object) -> Object:
-    """Assign `active` and `inactive_reason`. Returns the condition."""
+def read_active(state: Any, live: Object) -> Object:
+    """Set `active` and `inactive_reason` from the Active condition, and return that condition."""
     found = condition(live.get("status") or {}, "Active")
     state.active = found.get("status") == "True" if found else None
     state.inactive_reason = why(found) if state.active is False else None
@@ -98,7 +98,7 @@ def activity(state: Any, live: Object) -> Object:
 
 
 def unless_default(found: Any, declared: object) -> Any:
-    """The server fills in a whole part that the configuration leaves out."""
+    """Return None for a nested object that the configuration omits and that the server has filled with defaults."""
     return found if found is None or declared is not None or differs(found, type(found)()) else None
 
 
@@ -114,32 +114,33 @@ class QueueResource(SpecResource[Q]):
         declared = state.fair_sharing
         super().flatten(state, live)
         state.fair_sharing = unless_default(state.fair_sharing or (declared and FairSharing()), declared)
-        activity(state, live)
+        read_active(state, live)
 
     def validate_plan(self, ctx: Context[Q], plan: Plan[Q]) -> None:
         if plan.old and plan.changed("stop_policy") and plan.new.stop_policy == "HoldAndDrain":
-            admitted = self.counts(ctx, plan.old).get("admittedWorkloads")
+            admitted = self.read_status(ctx, plan.old).get("admittedWorkloads")
             running = "its Workloads" if admitted is None else counted(admitted, "admitted")
             if admitted != 0:
                 detail = "Their Pods are deleted, and start again once the queue admits them. Hold lets them finish."
-                ctx.warn(f"{self.kind.name} {plan.old.id} will evict {running}.", detail, at="stop_policy")
+                summary = f"{self.kind.name} {plan.old.id} will evict {running}."
+                ctx.warn(summary, detail, code="workloads_will_be_evicted", at="stop_policy")
         super().validate_plan(ctx, plan)
 
-    def counts(self, ctx: Context[Q], state: Q) -> Object:
-        """The queue's status. Empty if the cluster does not tell."""
+    def read_status(self, ctx: Context[Q], state: Q) -> Object:
+        """Return the queue's status, or {} if the request fails."""
         with contextlib.suppress(ProviderError):
             return self.kube(ctx, best_effort=True).get(self.kind, scope(state), state.name).get("status") or {}
         return {}
 
     def after_write(self, ctx: Context[Q], new: Q, live: Object) -> None:
-        activity(new, live)
+        read_active(new, live)
         if not new.wait:
             return
         label, silent = f"{self.kind.name} {new.id}", ctx.grace_period(SILENT_SECONDS)
 
         def settled() -> bool | None:
             now = ctx.retry_not_found(lambda: self._get(ctx, new))
-            found = activity(new, now)
+            found = read_active(new, now)
             if not found:
                 return False if silent() else None
             current = found.get("observedGeneration", 0) in (0, now["metadata"]["generation"])
@@ -147,10 +148,11 @@ class QueueResource(SpecResource[Q]):
 
         try:
             if not ctx.wait_until(f"{label} to be active", settled, longest=2):
-                ctx.warn(f"Kueue has not taken up {label}.", "It admits nothing until Kueue's controller runs.")
+                detail = "It admits nothing until Kueue's controller runs."
+                ctx.warn(f"Kueue has not given {label} a status.", detail, code="controller_not_running")
         except (OperationTimeoutError, Cancelled) as error:
             ctx.save(new)
             if not new.inactive_reason:
                 raise
-            hint = "Make what it lacks, and refer to that resource so that it comes first. Or set wait = false."
-            raise ProviderError(f"{label} is not active: {new.inactive_reason}", hint) from error
+            hint = "Create what it lacks, and refer to that resource so that it is created first. Or set wait = false."
+            raise ProviderError(f"{label} is not active: {new.inactive_reason}", hint, code="queue_inactive") from error

@@ -1,4 +1,4 @@
-"""Cluster queues: quota, and the rules by which it is given out."""
+"""The muster_kueue_cluster_queue resource: quota, and the rules by which Kueue gives it out."""
 
 from typing import ClassVar, Literal
 
@@ -7,20 +7,20 @@ from resources.common.aws.mapping import Names, from_api
 from resources.common.kube.names import dns_subdomain
 from resources.common.kube.objects import ClusterObjectResource
 from resources.kueue import quotas, versions
-from resources.kueue.base import IN_USE, QueueResource, WideQueue, counted, unless_default
+from resources.kueue.base import IN_USE, ClusterQueueBase, QueueResource, counted, unless_default
 from tfplugin import Context, Plan, ProviderError, arg, config_validator, distinct, length
 
 MAX_IN_ALL = 256
 MAX_NAMED = 10
 
 
-class ClusterQueue(WideQueue):
+class ClusterQueue(ClusterQueueBase):
     """A pool of quota, from which Kueue admits the Workloads of the local queues that name it."""
 
     API_NAMES: ClassVar[Names] = {"admission_checks": "admissionChecksStrategy"}
 
     namespace_selector: quotas.Selector | None = arg(
-        "The namespaces that may use it: `{}` is all of them. A new queue must have it, since Kueue admits nothing "
+        "The namespaces that may use it; `{}` selects all. A new queue must have it, since Kueue admits nothing "
         "to a queue without one.",
         default=None,
         documented_required=True,
@@ -31,12 +31,12 @@ class ClusterQueue(WideQueue):
         validator=length(0, 16),
     )
     cohort_name: str | None = arg(
-        "The cohort whose queues lend each other what they do not use.", default=None, validator=dns_subdomain
+        "Its cohort: the queues that lend each other unused quota.", default=None, validator=dns_subdomain
     )
     queueing_strategy: Literal["BestEffortFIFO", "StrictFIFO"] = arg(
-        "With `StrictFIFO`, a Workload that does not fit holds up those behind it.", default="BestEffortFIFO"
+        "With `StrictFIFO`, a Workload that does not fit blocks those behind it.", default="BestEffortFIFO"
     )
-    preemption: quotas.Preemption | None = arg("Who gives way to whom. Default: nobody.", default=None)
+    preemption: quotas.Preemption | None = arg("Which Workloads may be preempted. Default: none.", default=None)
     flavor_fungibility: quotas.Fungibility | None = arg("When to try the next flavor.", default=None)
     admission_checks: list[quotas.AdmissionCheck] | None = arg(
         "Up to 64 checks that a Workload must pass once it has quota.", default=None, validator=length(0, 64)
@@ -48,15 +48,15 @@ class ClusterQueue(WideQueue):
         return [flavor.name for group in self.resource_groups or () for flavor in group.flavors]
 
     @config_validator
-    def groups_are_apart(self) -> None:
+    def groups_do_not_overlap(self) -> None:
         covered = [name for group in self.resource_groups or () for name in group.covered_resources]
         for what, found in ("resource", covered), ("flavor", self.flavors):
             try:
                 distinct(found, what)
                 length(0, MAX_IN_ALL)(found)
-            except ProviderError as problem:
-                cause = problem.summary.replace("elements", f"{what}s")
-                raise ProviderError(cause, problem.detail, at="resource_groups") from None
+            except ProviderError as error:
+                cause = error.summary.replace("elements", f"{what}s")
+                raise ProviderError(cause, error.detail, code=error.code, at="resource_groups") from None
 
     @config_validator
     def limits_need_a_cohort(self) -> None:
@@ -65,21 +65,22 @@ class ClusterQueue(WideQueue):
                 for r, quota in enumerate(flavor.resources):
                     if name := next((it for it in ("borrowing_limit", "lending_limit") if getattr(quota, it)), None):
                         at = "resource_groups", g, "flavors", f, "resources", r, name
-                        raise ProviderError("The queue is in no cohort.", "Remove it, or set cohort_name.", at=at)
+                        hint = "Remove it, or set cohort_name."
+                        raise ProviderError("The queue is in no cohort.", hint, code="not_applicable", at=at)
 
     @config_validator
     def checks_name_its_flavors(self) -> None:
         checks = self.admission_checks or ()
         for index, check in enumerate(checks):
             if check.name in (each.name for each in checks[:index]):
-                raise ProviderError(
-                    f"{check.name} appears twice.", "Remove one.", at=("admission_checks", index, "name")
-                )
+                at = "admission_checks", index, "name"
+                raise ProviderError(f"{check.name} appears twice.", "Remove one.", code="duplicate_value", at=at)
             if other := next((name for name in check.on_flavors or () if name not in self.flavors), None):
-                hint = f"Use some of: {', '.join(self.flavors) or 'none'}."
-                raise ProviderError(
-                    f"The queue has no flavor {other}.", hint, at=("admission_checks", index, "on_flavors")
+                hint, at = (
+                    f"Use some of: {', '.join(self.flavors) or 'none'}.",
+                    ("admission_checks", index, "on_flavors"),
                 )
+                raise ProviderError(f"The queue has no flavor {other}.", hint, code="unknown_flavor", at=at)
 
 
 class ClusterQueueResource(ClusterObjectResource[ClusterQueue], QueueResource[ClusterQueue]):
@@ -115,29 +116,32 @@ class ClusterQueueResource(ClusterObjectResource[ClusterQueue], QueueResource[Cl
             cause = f"The cluster queue {new.name} has no namespace_selector, so it will admit nothing."
             hint = "Set namespace_selector = {} to admit every namespace. To pause a queue, use stop_policy."
             if not (plan.old or plan.replaced or plan.recreates):  # refusing a stored one would block its destroy
-                raise ProviderError(cause, hint, at="namespace_selector")
-            ctx.warn(cause, hint, at="namespace_selector")
+                raise ProviderError(cause, hint, code="admits_no_namespace", at="namespace_selector")
+            ctx.warn(cause, hint, code="admits_no_namespace", at="namespace_selector")
         if plan.changed("resource_groups") and not plan.replace_attributes:
             for label in self.find_missing(ctx, [(RESOURCE_FLAVOR, name) for name in new.flavors], None):
                 ctx.warn(
                     f"The cluster queue {new.name} names {label}, which does not exist.",
-                    "It is inactive without it. If this configuration makes it, refer to that resource's `name`.",
+                    "The queue is inactive without it. If this configuration creates it, refer to its `name`.",
+                    code="missing_reference",
                 )
         super().validate_plan(ctx, plan)
 
     def validate_destroy(self, ctx: Context[ClusterQueue], old: ClusterQueue) -> None:
-        status = self.counts(ctx, old)
+        status = self.read_status(ctx, old)
         if (holding := status.get("reservingWorkloads", 0)) or status.get("pendingWorkloads"):
             pending = counted(status.get("pendingWorkloads", 0), "pending")
             ctx.warn(
                 f"The cluster queue {old.name} has {counted(holding, 'admitted')} and {pending}.",
-                "Its delete waits until the admitted ones have ended. Meanwhile and afterwards, none is admitted.",
+                "The delete waits until the admitted ones have finished. No more are admitted, then or afterwards.",
+                code="has_workloads",
             )
 
     def after_write(self, ctx: Context[ClusterQueue], new: ClusterQueue, live: Object) -> None:
         if new.cohort_name and "cohortName" not in versions.spec_of(live):
-            hint = "Kueue's CRDs lack their conversion webhook. Install Kueue whole, or have the CRD store v1beta2."
-            raise ProviderError(f"The cluster dropped the cohort of {new.name}.", hint, at="cohort_name")
+            hint = "Kueue's CRDs lack their conversion webhook. Install all of Kueue, or have the CRD store v1beta2."
+            summary = f"The cluster dropped the cohort of {new.name}."
+            raise ProviderError(summary, hint, code="cohort_dropped", at="cohort_name")
         super().after_write(ctx, new, live)
 
     def explain_finalizers(self, ctx: Context[ClusterQueue], live: Object) -> str:
@@ -145,11 +149,11 @@ class ClusterQueueResource(ClusterObjectResource[ClusterQueue], QueueResource[Cl
             return super().explain_finalizers(ctx, live)
         holding = [
             f"{each['metadata']['namespace']}/{each['metadata']['name']}"
-            for each in self.listed(ctx, WORKLOAD)
+            for each in self.list_all(ctx, WORKLOAD)
             if (status := each.get("status") or {}).get("admission", {}).get("clusterQueue") == live["metadata"]["name"]
             and not condition(status, "Finished", "True")
         ]
         if number := len(holding) or (live.get("status") or {}).get("reservingWorkloads", 0):
             named = f": {', '.join(holding[:MAX_NAMED])}" if holding else ""
-            return f"Kueue keeps it for {counted(number, 'admitted')}{named}. Let the work end, or delete it."
+            return f"Kueue keeps it for {counted(number, 'admitted')}{named}. Let them finish, or delete them."
         return f"Kueue keeps it, by the finalizer {IN_USE}, while a Workload holds its quota. Check that Kueue runs."

@@ -1,4 +1,4 @@
-"""Resource flavors: the kinds of node for which a cluster queue has quota."""
+"""The muster_kueue_resource_flavor resource: a kind of node for which a cluster queue has quota."""
 
 from typing import Literal
 
@@ -12,8 +12,8 @@ Effect = Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
 MAX_EACH = 8
 _HAS_A_TOPOLOGY = "if the flavor already has a `topology_name`"
 _FIXED_BY_A_TOPOLOGY = ("topology_name", "node_labels", "tolerations")
-"""Kueue 0.15 fixes `node_taints` too, which the dry run reports."""
-_WAY_OUT = "Take it out of the queue first, in an apply of its own."
+"""Fields that are immutable once a flavor has a topology. In Kueue 0.15 so is `node_taints`; the dry run says so."""
+_REMOVE_FIRST = "Remove it from the queue first, in a separate apply."
 
 
 class Taint(Model):
@@ -34,13 +34,14 @@ class Toleration(Model):
     @config_validator
     def is_coherent(self) -> None:
         if not self.key and self.operator != "Exists":
-            raise ProviderError("It is missing.", 'Set it, or set operator = "Exists".', at="key")
-        if self.value and self.operator == "Exists":
-            raise ProviderError("The operator Exists takes none.", "Remove it.", at="value")
-        if self.toleration_seconds is not None and self.effect != "NoExecute":
             raise ProviderError(
-                "It is only for the effect NoExecute.", "Remove it, or set that.", at="toleration_seconds"
+                "It is missing.", 'Set it, or set operator = "Exists".', code="missing_argument", at="key"
             )
+        if self.value and self.operator == "Exists":
+            raise ProviderError("The operator Exists takes no value.", "Remove it.", code="not_applicable", at="value")
+        if self.toleration_seconds is not None and self.effect != "NoExecute":
+            summary, hint = "It is only for the effect NoExecute.", "Remove it, or set that effect."
+            raise ProviderError(summary, hint, code="not_applicable", at="toleration_seconds")
 
 
 def _labels(labels: dict[str, str]) -> None:
@@ -54,7 +55,7 @@ def _taints(taints: list[Taint]) -> None:
 
 
 class Flavor(ClusterObjectModel):
-    """A kind of node, such as those with one type of GPU. With only a name, it is any node."""
+    """A kind of node, such as those with one type of GPU. A flavor with only a name matches any node."""
 
     node_labels: dict[str, str] | None = arg(
         "Up to 8 labels of its nodes. Kueue adds them to the node selector of what it admits.",
@@ -78,7 +79,8 @@ class Flavor(ClusterObjectModel):
     @config_validator
     def a_topology_has_nodes(self) -> None:
         if self.topology_name and not self.node_labels:
-            raise ProviderError("A flavor with a topology needs a label.", "Give at least one.", at="node_labels")
+            summary = "A flavor with a topology needs a label."
+            raise ProviderError(summary, "Give at least one.", code="missing_argument", at="node_labels")
 
 
 class FlavorResource(ClusterObjectResource[Flavor], SpecResource[Flavor]):
@@ -90,32 +92,33 @@ class FlavorResource(ClusterObjectResource[Flavor], SpecResource[Flavor]):
         super().modify_plan(ctx, plan)
 
     def merge(self, live: Object, model: Flavor) -> Object:
-        """Fixed tolerations must go back as they are spelt, which may be without the default operator."""
-        self.flatten(held := clone(model), live)
+        """Send unchanged tolerations back exactly as they are: they may be immutable, and lack the default operator."""
+        self.flatten(current := clone(model), live)
         merged = super().merge(live, model)
-        if model.tolerations and not differs(held, model, "tolerations"):
+        if model.tolerations and not differs(current, model, "tolerations"):
             merged["spec"]["tolerations"] = live["spec"]["tolerations"]
         return merged
 
     def validate_destroy(self, ctx: Context[Flavor], old: Flavor) -> None:
         if users := self._users(ctx, old.name):
-            same_apply = "" if ctx.replacing else " That is no matter if this plan destroys them too."
+            condition = "The" if ctx.replacing else "Unless this plan also destroys those queues, the"
             ctx.warn(
-                f"The flavor {old.name} cannot be deleted while the cluster queue(s) {users} name it.",
-                f"The apply would wait for that, and then fail. {_WAY_OUT}{same_apply}",
+                f"The flavor {old.name} cannot be deleted while these cluster queues use it: {users}.",
+                f"{condition} delete will time out. {_REMOVE_FIRST}",
+                code="in_use",
             )
 
     def explain_finalizers(self, ctx: Context[Flavor], live: Object) -> str:
         if IN_USE not in live["metadata"].get("finalizers", ()):
             return super().explain_finalizers(ctx, live)
         if users := self._users(ctx, live["metadata"]["name"]):
-            return f"Kueue keeps it while the cluster queue(s) {users} name it. {_WAY_OUT}"
+            return f"Kueue keeps it while these cluster queues use it: {users}. {_REMOVE_FIRST}"
         return f"Kueue keeps it, by the finalizer {IN_USE}, while a cluster queue names it. Check that Kueue runs."
 
     def _users(self, ctx: Context[Flavor], name: str) -> str:
         return ", ".join(
             queue["metadata"]["name"]
-            for queue in self.listed(ctx, CLUSTER_QUEUE)
+            for queue in self.list_all(ctx, CLUSTER_QUEUE)
             for group in (queue.get("spec") or {}).get("resourceGroups") or ()
             if any(flavor["name"] == name for flavor in group["flavors"])
         )

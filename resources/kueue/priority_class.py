@@ -1,4 +1,4 @@
-"""Workload priority classes."""
+"""The muster_kueue_workload_priority_class resource."""
 
 from resources.clients.kube import PRIORITY_CLASS, Object
 from resources.common.kube.objects import ClusterObjectModel, ClusterObjectResource
@@ -7,7 +7,7 @@ from tfplugin import arg, length
 
 
 class PriorityClass(ClusterObjectModel):
-    """What a run names as its `priority`: its place in the queue, and whom it may preempt. Pods' priorities stay."""
+    """A priority that a run can name. It sets the order in the queue and who is preempted, but not Pods' priority."""
 
     value: int = arg("The priority. A higher one goes first.", validator=INT32)
     description: str | None = arg("When to use it, in up to 2,048 characters.", default=None, validator=length(0, 2048))

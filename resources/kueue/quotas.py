@@ -1,4 +1,4 @@
-"""The parts of a cluster queue, with the rules of Kueue's CRD and webhook."""
+"""The nested attributes of a cluster queue, with validators for the rules of Kueue's CRD and webhook."""
 
 from collections.abc import Callable
 from typing import Any, Literal
@@ -17,9 +17,8 @@ def amount(doc: str, **options: Any) -> Any:
 
 def _not_negative(text: str) -> None:
     if text != text.strip() or quantity.parse(text) < 0:
-        raise ProviderError(
-            f"{text[:80]!r} is negative, or has a space.", "Use a quantity of zero or more, such as 4 or 8Gi."
-        )
+        hint = "Use a quantity of zero or more, such as 4 or 8Gi."
+        raise ProviderError(f"{text[:80]!r} is negative, or has a space.", hint, code="invalid_quantity")
 
 
 def names(what: str, check: Callable[[str], None], low: int, high: int) -> Callable[[list[str]], None]:
@@ -33,14 +32,14 @@ def names(what: str, check: Callable[[str], None], low: int, high: int) -> Calla
 
 class Quota(Model):
     name: str = arg("The resource, such as `cpu`, `memory` or `nvidia.com/gpu`.", validator=qualified_name)
-    nominal_quota: str = amount("How much the queue may admit of its own.")
+    nominal_quota: str = amount("How much the queue may admit without borrowing.")
     borrowing_limit: str | None = amount("The most that it borrows from its cohort. Default: no limit.", default=None)
     lending_limit: str | None = amount("The most that it lends to its cohort. Default: all.", default=None)
 
     @config_validator
     def lends_what_it_has(self) -> None:
         if self.lending_limit and quantity.parse(self.lending_limit) > quantity.parse(self.nominal_quota):
-            raise ProviderError("It is more than nominal_quota.", "Lower it.", at="lending_limit")
+            raise ProviderError("It is more than nominal_quota.", "Lower it.", code="out_of_range", at="lending_limit")
 
 
 class FlavorQuotas(Model):
@@ -61,11 +60,11 @@ class ResourceGroup(Model):
         for index, flavor in enumerate(self.flavors):
             if (listed := [quota.name for quota in flavor.resources]) != self.covered_resources:
                 hint = f"List {', '.join(self.covered_resources)}, in that order. A quota may be 0."
-                raise ProviderError(
-                    f"It lists {', '.join(listed) or 'nothing'}.", hint, at=("flavors", index, "resources")
-                )
+                summary = f"It lists {', '.join(listed) or 'nothing'}."
+                raise ProviderError(summary, hint, code="resources_mismatch", at=("flavors", index, "resources"))
         if (pairs := len(self.flavors) * len(self.covered_resources)) > MAX_PAIRS:
-            raise ProviderError(f"They hold {pairs} quotas.", f"The limit is {MAX_PAIRS} in a group.", at="flavors")
+            hint = f"The limit is {MAX_PAIRS} in a group."
+            raise ProviderError(f"They have {pairs} quotas.", hint, code="invalid_length", at="flavors")
 
 
 class Requirement(Model):
@@ -79,40 +78,39 @@ class Requirement(Model):
     def values_fit(self) -> None:
         if bool(self.values) != (self.operator in ("In", "NotIn")):
             hint = "Remove them." if self.values else "Give at least one."
-            raise ProviderError(f"They do not fit the operator {self.operator}.", hint, at="values")
+            raise ProviderError(
+                f"They do not fit the operator {self.operator}.", hint, code="not_applicable", at="values"
+            )
 
 
 class Selector(Model):
     match_labels: dict[str, str] | None = arg(
         "Labels that the namespace must have.", default=None, validator=valid_labels
     )
-    match_expressions: list[Requirement] | None = arg("More that must hold of its labels.", default=None)
+    match_expressions: list[Requirement] | None = arg("Further conditions on the namespace's labels.", default=None)
 
 
 class BorrowWithinCohort(Model):
-    policy: Literal["Never", "LowerPriority"] = arg("Whom a Workload that must borrow may preempt.", default="Never")
+    policy: Literal["Never", "LowerPriority"] = arg("What a Workload that has to borrow may preempt.", default="Never")
     max_priority_threshold: int | None = arg("The highest priority that it preempts.", default=None, validator=INT32)
 
 
 class Preemption(Model):
     within_cluster_queue: Literal["Never", "LowerPriority", "LowerOrNewerEqualPriority"] = arg(
-        "Which of this queue's Workloads give way to a pending one.", default="Never"
+        "Which of this queue's Workloads a pending one may preempt.", default="Never"
     )
     reclaim_within_cohort: Literal["Never", "LowerPriority", "Any"] = arg(
-        "Which Workloads of other queues give back what they have borrowed.", default="Never"
+        "Which Workloads of other queues are preempted to take back borrowed quota.", default="Never"
     )
     borrow_within_cohort: BorrowWithinCohort | None = arg("Preempting in the cohort while borrowing.", default=None)
 
     @config_validator
     def borrows_only_if_it_reclaims(self) -> None:
-        if (
-            self.reclaim_within_cohort == "Never"
-            and (self.borrow_within_cohort or BorrowWithinCohort()).policy != "Never"
-        ):
+        borrowing = self.borrow_within_cohort or BorrowWithinCohort()
+        if self.reclaim_within_cohort == "Never" and borrowing.policy != "Never":
+            summary = "A queue that never reclaims cannot preempt to borrow."
             hint = "Set reclaim_within_cohort to LowerPriority or Any."
-            raise ProviderError(
-                "A queue that never reclaims cannot preempt to borrow.", hint, at="borrow_within_cohort"
-            )
+            raise ProviderError(summary, hint, code="not_applicable", at="borrow_within_cohort")
 
 
 class Fungibility(Model):
@@ -130,7 +128,9 @@ class Fungibility(Model):
     def prefers_after_trying_all(self) -> None:
         if self.preference and "MayStopSearch" in (self.when_can_borrow, self.when_can_preempt):
             hint = "Set when_can_borrow and when_can_preempt to TryNextFlavor."
-            raise ProviderError("It counts only if every flavor is tried.", hint, at="preference")
+            raise ProviderError(
+                "It applies only if every flavor is tried.", hint, code="not_applicable", at="preference"
+            )
 
 
 class AdmissionCheck(Model):
@@ -152,4 +152,4 @@ class FairSharing(Model):
     @config_validator
     def is_zero_or_above_the_least(self) -> None:
         if quantity.parse(self.weight) == quantity.parse("1n"):
-            raise ProviderError("It is too small.", "Use 0, or more than 1n.", at="weight")
+            raise ProviderError("It is too small.", "Use 0, or more than 1n.", code="out_of_range", at="weight")

@@ -1,4 +1,4 @@
-"""Between Kueue's v1beta2, in which the models are written, and v1beta1. Pure."""
+"""Converts between Kueue's v1beta2, which the models follow, and v1beta1."""
 
 from resources.clients.kube import Object
 
@@ -11,7 +11,7 @@ def is_old(body: Object) -> bool:
 
 
 def spec_of(live: Object) -> Object:
-    """A queue's spec, as v1beta2 has it."""
+    """Return a queue's spec in the form of v1beta2."""
     spec = dict(live.get("spec") or {})
     if "cohort" in spec:
         spec["cohortName"] = spec.pop("cohort")
@@ -22,8 +22,8 @@ def spec_of(live: Object) -> Object:
     return spec
 
 
-def as_served(body: Object) -> Object:
-    """The inverse, for the body's own `apiVersion`."""
+def for_api_version(body: Object) -> Object:
+    """Convert a body's spec from v1beta2 to the body's own `apiVersion`."""
     if not is_old(body):
         return body
     spec = dict(body["spec"])
@@ -35,5 +35,5 @@ def as_served(body: Object) -> Object:
 
 
 def usage_of(status: Object) -> list[Object]:
-    """v1beta1 spells it otherwise for a local queue."""
+    """Return a queue's usage. In v1beta1, a local queue has it under another key."""
     return status.get("flavorsUsage") or status.get("flavorUsage") or []

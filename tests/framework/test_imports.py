@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.paths import ROOT
-from tfplugin.base.imports import called_later, deferred, patterns_deferred
+from tfplugin.base.imports import deferred
 
 
 @pytest.fixture(autouse=True)
@@ -15,7 +15,7 @@ def unloaded(monkeypatch):
     monkeypatch.delitem(sys.modules, "colorsys", raising=False)
 
 
-def test_a_stand_in_loads_its_module_when_it_is_first_read():
+def test_a_lazy_module_loads_its_module_when_it_is_first_read():
     with deferred("colorsys"):
         import colorsys
     assert "colorsys" not in sys.modules
@@ -28,27 +28,10 @@ def test_a_module_that_is_used_meanwhile_stays_loaded():
     assert vars(sys.modules["colorsys"])["rgb_to_hsv"] is rgb_to_hsv
 
 
-def test_a_function_loads_its_module_when_it_is_first_called():
-    with deferred(given=called_later("colorsys", "rgb_to_hsv")):
-        from colorsys import rgb_to_hsv
-    assert "colorsys" not in sys.modules
-    assert rgb_to_hsv(0, g=1, b=0) == sys.modules["colorsys"].rgb_to_hsv(0, 1, 0)
-
-
-def test_only_the_named_modules_patterns_are_compiled_at_their_use():
-    with patterns_deferred(__name__):
-        broken, letters = re.compile("("), re.compile("[a-z]+", re.IGNORECASE)
-    with patterns_deferred("another"):
-        assert isinstance(re.compile("a"), re.Pattern)
-    assert letters.findall("Ab 1 c") == ["Ab", "c"]
-    with pytest.raises(re.error):
-        broken.match("")
-
-
 def test_what_a_launch_puts_off_still_works_afterwards():
     program = """
 from tfplugin.host import startup
-with startup.lean(), startup.keys_only():
+with startup.fast_imports():
     from tfplugin.host import tls
     identity = tls.self_signed()
 from cryptography import x509
@@ -71,12 +54,12 @@ def test_the_handshake_needs_none_of_the_deferred_modules():
     program = """
 import os, sys
 from resources.__main__ import main
-from tfplugin.host import process, server, startup
+from tfplugin.host import server, socket_folder, startup
 def report(folder):
-    unused = (*startup.UNUSED_AT_START, *startup.GIVEN_AT_START, startup.OLD_BINDINGS)
+    unused = startup.UNUSED_AT_START
     print([name for name in unused if name in sys.modules], file=sys.stderr, flush=True)
     folder.exit()
-process.SocketFolder.sweep = report
+socket_folder.SocketFolder.remove_stale_folders = report
 os.environ.update(TF_PLUGIN_MAGIC_COOKIE=server.COOKIE, PLUGIN_CLIENT_CERT="set")
 main()
 """

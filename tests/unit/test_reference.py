@@ -13,7 +13,7 @@ from tfplugin.handlers.connection import Connection
 from tfplugin.schema.shape import shape_of
 from tfplugin.testing import Host
 from tfplugin.tools.docs.listing import Listing, anchor
-from tfplugin.tools.docs.manual import RESOURCE, Incomplete, entries
+from tfplugin.tools.docs.manual import RESOURCE, IncompleteManualError, entries
 from tfplugin.tools.docs.pages import pages
 
 FOLDER, EXAMPLES = ROOT / "docs" / "reference", ROOT / "examples" / "reference"
@@ -43,23 +43,23 @@ def test_the_pages_are_current():
 def test_every_example_and_specimen_is_on_a_page():
     stems = {str(path.parent.relative_to(EXAMPLES)) for path in EXAMPLES.rglob("main.tf")}
     assert stems == {"provider", *(entry.stem for entry in ENTRIES)}
-    assert MANUAL["specimens"].keys() == {entry.short_name for entry in IMPORTABLE}
+    assert MANUAL["import_examples"].keys() == {entry.short_name for entry in IMPORTABLE}
 
 
 def test_a_type_without_an_example_gets_no_page(tmp_path):
     examples = shutil.copytree(EXAMPLES, tmp_path / "examples", ignore=shutil.ignore_patterns(".terraform*"))
     example = examples / "actions" / "batch_submit_job" / "main.tf"
     shutil.copy(examples / "resources" / "batch_job" / "main.tf", example)
-    with pytest.raises(Incomplete, match="has no action block of muster_batch_submit_job"):
+    with pytest.raises(IncompleteManualError, match="has no action block of muster_batch_submit_job"):
         pages(MANUAL, examples, FOLDER)
     example.unlink()
-    with pytest.raises(Incomplete, match="actions/batch_submit_job has no example"):
+    with pytest.raises(IncompleteManualError, match="actions/batch_submit_job has no example"):
         pages(MANUAL, examples, FOLDER)
 
 
-@pytest.mark.parametrize(("part", "complaint"), [("specimens", "no example of an import"), ("families", "no family")])
+@pytest.mark.parametrize(("part", "complaint"), [("import_examples", "no example of an import"), ("families", "no family")])
 def test_nor_does_one_that_the_manual_lacks(part, complaint):
-    with pytest.raises(Incomplete, match=complaint):
+    with pytest.raises(IncompleteManualError, match=complaint):
         pages(MANUAL | {part: {}}, EXAMPLES, FOLDER)
 
 

@@ -1,1 +1,1 @@
-"""Values, their encodings, errors and logs."""
+"""The lowest layer: values and their encodings, errors, secrets and logging."""

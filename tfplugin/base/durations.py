@@ -1,4 +1,4 @@
-"""Durations as Terraform users write them: "90s", "1h30m", "1.5h"."""
+"""Parses durations as Terraform users write them: "90s", "1h30m" or "1.5h"."""
 
 import re
 
@@ -9,11 +9,12 @@ _PART = r"([0-9]{1,12}(?:\.[0-9]{0,12})?|\.[0-9]{1,12}) ?(ns|us|µs|μs|ms|s|m|h
 
 
 def seconds(text: str) -> float:
-    """Raises Problem for anything else, so it also serves as a field's `check`."""
+    """Return a duration in seconds, or raise ProviderError. So this also works as a `validator`."""
     clean = text.strip().lower().removeprefix("+")
     if clean != "0" and not re.fullmatch(f"(?:{_PART}){{1,8}}", clean):
         raise ProviderError(
             f"{text[:80]!r} is not a duration.",
             'Write numbers with the units h, m or s, such as "90s" or "1h30m".',
+            code="invalid_duration",
         )
     return sum(float(amount) * _UNITS[unit] for amount, unit in re.findall(_PART, clean))

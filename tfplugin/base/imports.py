@@ -1,72 +1,34 @@
-"""Putting off modules that a library imports and seldom uses."""
+"""Delays the import of modules that a library imports at its top and seldom uses."""
 
 import contextlib
-import functools
 import importlib
-import re
 import sys
 import types
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 
-class _Deferred(types.ModuleType):
+class _LazyModule(types.ModuleType):
     def __getattr__(self, attribute: str) -> Any:
-        _withdraw(self)
+        _unregister(self)
         return getattr(importlib.import_module(self.__name__), attribute)
 
 
 @contextlib.contextmanager
-def deferred(*names: str, given: Mapping[str, Mapping[str, object]] = {}) -> Iterator[None]:
-    """Code that imports one of these meanwhile gets a stand-in, which loads the module if it is ever read.
+def deferred(*names: str) -> Iterator[None]:
+    """Make imports of these modules, inside the block, lazy: the real module is loaded when an attribute is read.
 
-    Reading one of the attributes that are `given` for a module does not load it. Later imports get the module
-    itself. Use this before other threads start.
+    Imports after the block get the real module. Use this only before other threads start.
     """
-    stand_ins = {name: _Deferred(name) for name in (*names, *given) if name not in sys.modules}
-    for name, stand_in in stand_ins.items():
-        if name in given:
-            vars(stand_in).update(given[name], __path__=[])  # `from MODULE import NAME` looks for a path
-    sys.modules.update(stand_ins)
+    lazy = {name: _LazyModule(name) for name in names if name not in sys.modules}
+    sys.modules.update(lazy)
     try:
         yield
     finally:
-        for stand_in in stand_ins.values():
-            _withdraw(stand_in)
+        for module in lazy.values():
+            _unregister(module)
 
 
-def called_later(module: str, *functions: str) -> dict[str, dict[str, Callable[..., Any]]]:
-    """For `given`: functions that load their module when they are called."""
-
-    def call(name: str, /, *args: Any, **options: Any) -> Any:
-        return getattr(importlib.import_module(module), name)(*args, **options)
-
-    return {module: {name: functools.partial(call, name) for name in functions}}
-
-
-class _Pattern:
-    def __init__(self, pattern: Any, flags: int) -> None:
-        self._source = pattern, flags
-
-    def __getattr__(self, attribute: str) -> Any:
-        return getattr(re.compile(*self._source), attribute)
-
-
-@contextlib.contextmanager
-def patterns_deferred(*modules: str) -> Iterator[None]:
-    """What these modules compile meanwhile is compiled when it is used. They must use it only through its methods."""
-
-    def compile_later(pattern: Any, flags: int = 0) -> Any:
-        is_theirs = sys._getframe(1).f_globals.get("__name__") in modules
-        return _Pattern(pattern, flags) if is_theirs else real(pattern, flags)
-
-    real, re.compile = re.compile, compile_later
-    try:
-        yield
-    finally:
-        re.compile = real
-
-
-def _withdraw(stand_in: _Deferred) -> None:
-    if sys.modules.get(stand_in.__name__) is stand_in:
-        del sys.modules[stand_in.__name__]
+def _unregister(module: _LazyModule) -> None:
+    if sys.modules.get(module.__name__) is module:
+        del sys.modules[module.__name__]

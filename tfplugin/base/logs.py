@@ -1,4 +1,4 @@
-"""Log lines as the host reads them: one JSON object per line on stderr."""
+"""Sets up the provider's log, which the CLI reads from stderr as one JSON object per line."""
 
 import json
 import os
@@ -7,7 +7,7 @@ import time
 from tfplugin.base.imports import deferred
 from tfplugin.base.secrets import mask
 
-with deferred("traceback"):  # a tenth of a launch
+with deferred("traceback"):  # importing it would add a tenth to the start-up time
     import logging
 
 log = logging.getLogger("provider")
@@ -28,7 +28,7 @@ class _Json(logging.Formatter):
 
 
 def start() -> None:
-    """Libraries' loggers stay silent at every level: their lines hold headers and signed addresses."""
+    """Start logging at the level of TF_LOG. Libraries' loggers stay silent, since they log headers and signed URLs."""
     logging.getLogger().addHandler(logging.NullHandler())
     logging.captureWarnings(True)
     handler = logging.StreamHandler()

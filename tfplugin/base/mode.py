@@ -1,19 +1,19 @@
-"""How this process runs. Set at the start, by the launch or by `tfplugin.testing`."""
+"""Process-wide facts about how the provider is being run. The server sets them at its start, or `tfplugin.testing`."""
 
 from collections.abc import Callable
 
 
 class Mode:
     pulumi = False
-    """The host is Pulumi's bridge."""
+    """Whether Pulumi started this process."""
     plan_options: Callable[[], set[str]] = staticmethod(set)
-    """Which of `destroy`, `replace`, `state` and `test` the host's command line has. The protocol tells of none."""
+    """Returns which of `destroy`, `replace`, `state` and `test` the CLI's command line has. The protocol has none."""
     strict = False
-    """A handler's slip that a release passes over is an error."""
+    """For tests: fail if a handler changes a planned value, instead of ignoring the change."""
     patience = 1.0
-    """Scales the framework's own pauses and periods of grace. It leaves users' timeouts alone."""
+    """For tests: a factor for the framework's own pauses and grace periods. Users' timeouts are not scaled."""
     folder: str | None = None
-    """That of the socket."""
+    """The private folder of the server's socket."""
 
 
 def under_pulumi() -> bool:
@@ -21,17 +21,17 @@ def under_pulumi() -> bool:
 
 
 def in_destroy_command() -> bool:
-    """Whether the host is known to run `destroy`, or `plan` or `apply` with `-destroy`. Never under --debug."""
+    """Return whether the CLI runs `destroy`, or `plan` or `apply` with `-destroy`. Always False under --debug."""
     return "destroy" in Mode.plan_options()
 
 
 def in_replace_command() -> bool:
-    """Whether the host is known to run with `-replace`, for this object or another. Never under --debug."""
+    """Return whether the CLI runs with `-replace`, for this object or another. Always False under --debug."""
     return "replace" in Mode.plan_options()
 
 
 def private_folder() -> str | None:
-    """The `dir` for `tempfile`'s functions: only this user can enter it, and it goes when the process ends."""
+    """Return a `dir` for `tempfile` that only this user can enter, and that is removed when the process exits."""
     return Mode.folder
 
 

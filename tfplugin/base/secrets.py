@@ -1,20 +1,20 @@
-"""The secrets that this process has seen, so that no log line or diagnostic repeats one."""
+"""Keeps the secrets that this process has seen, and masks them in log lines and diagnostics."""
 
 from tfplugin.base.values import Value
 
 MIN_LENGTH = 6
-"""Masking shorter text would garble messages and, by where it falls, give the text away."""
+"""Masking a shorter string would garble messages, and the masked spots would reveal it."""
 
 _secrets: set[str] = set()
 
 
 def register_secret(secret: Value) -> None:
-    """Mask this text, or each text in this list or map, from now on."""
+    """Mask this string, or each string in this list or map, from now on."""
     if isinstance(secret, dict | list | tuple):
         for item in secret.values() if isinstance(secret, dict) else secret:
             register_secret(item)
     elif isinstance(secret, str) and len(text := secret.strip()) >= MIN_LENGTH:
-        _secrets.update((text, repr(text)[1:-1], repr(secret[:80])[1:-1]))  # as messages quote it, too
+        _secrets.update((text, repr(text)[1:-1], repr(secret[:80])[1:-1]))  # also in the forms that messages quote
 
 
 def mask(text: str) -> str:

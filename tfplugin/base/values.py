@@ -1,7 +1,7 @@
-"""cty values as plain Python: None, str, bool, int or Decimal, list, dict, Unknown and Dynamic.
+"""Terraform's (cty) values as plain Python, called wire values: None, str, bool, int, Decimal, list, dict and Unknown.
 
-A value does not carry its type. Lists, sets and tuples are all lists; maps and objects are dicts.
-A type is its JSON form, such as "string" or ["list", "number"].
+A value does not carry its type, unless it is Dynamic. Lists, sets and tuples are all lists; maps and objects are dicts.
+A type is written in its JSON form, such as "string" or ["list", "number"].
 """
 
 import unicodedata
@@ -13,7 +13,7 @@ CtyType = str | list[Any]
 
 
 class Unknown:
-    """A value that only the apply will tell. Never equal to another one."""
+    """A value that is not known until the apply."""
 
     __slots__ = ("refinements",)
 
@@ -26,7 +26,7 @@ class Unknown:
 
 UNKNOWN = Unknown()
 UNSET = Unknown()
-"""A value that is left to the service. Unknown to the host, and None to a handler."""
+"""A computed value that the user left unset. The CLI sees it as unknown, and a handler reads it as None."""
 
 
 class Dynamic(NamedTuple):
@@ -49,17 +49,17 @@ def has_unknown(value: Value) -> bool:
 
 
 def without_unknowns(value: Value) -> Value:
-    """The value with null in the place of each unknown."""
+    """Return the value with null in place of each unknown."""
     return map_unknowns(value, None)
 
 
 def is_blank(value: Value) -> bool:
-    """Null, or an empty string or collection. Zero and false are not blank."""
+    """Return whether a value is null, or an empty string or collection. Zero and false are not blank."""
     return value is None or (isinstance(value, str | list | set | dict) and not value)
 
 
 def normalize_text(text: str) -> str:
-    """As the host stores it. Half a character, which a service leaves when it cuts a message, cannot be sent."""
+    """Return text in NFC, as the CLI stores it, and replace any lone surrogate that a truncated message ends in."""
     if text.isascii():
         return text
     return unicodedata.normalize("NFC", text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))

@@ -1,4 +1,4 @@
-"""A provider: its address, its settings and its types."""
+"""Describes a provider: its address, the schema of its provider block, and its types."""
 
 import functools
 import importlib
@@ -12,14 +12,14 @@ DEFAULT_HOSTS = ("registry.terraform.io", "registry.opentofu.org")
 
 
 class Provider(NamedTuple):
-    """Types map to "module:Class", so that a process imports only the handlers that it uses."""
+    """Each type name maps to a "module:Class" string, so that a process imports only the handlers that it uses."""
 
     address: str
     """`namespace/type` in a CLI's default registry, or `host/namespace/type`."""
     version: str
     config: type[Model]
     connect: Callable[[Any], Any]
-    """From the configuration, which may hold unknowns, to the handlers' `api`. Contacts nothing."""
+    """Builds the handlers' `api` from the provider's configuration, which may have unknowns. It must call no service."""
     resources: Mapping[str, str]
     data_sources: Mapping[str, str]
     actions: Mapping[str, str] = {}

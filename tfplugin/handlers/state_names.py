@@ -16,7 +16,7 @@ _LOCATIONS = {
     "remote": _CLOUD,
     "cloud": _CLOUD,
 }
-"""By backend: the settings that say where its state is, and in capitals the variables that can supply them."""
+"""For each backend, the settings that say where its state is. Names in capitals are environment variables."""
 
 
 def data_folder() -> str:
@@ -31,9 +31,9 @@ def workspace() -> str:
 
 
 def state_names() -> list[str]:
-    """Return texts that identify this state and no other, best first. Empty if the state cannot be identified.
+    """Return strings that identify this state and no other, best first. Empty if the state cannot be identified.
 
-    A text can hold a secret, such as a password in an address: store only its digest.
+    A string can contain a secret, such as a password in a URL: store only its digest.
     """
     if Mode.pulumi or Mode.plan_options() & {"state", "test"}:  # these do not use the backend's state
         return []
@@ -49,7 +49,7 @@ def state_names() -> list[str]:
 
 
 def _local_names(config: dict[str, Any]) -> list[str]:
-    """A state file keeps its lineage when it moves, but has none until the first object is recorded."""
+    """Identify a local state by its lineage, which survives a move, and by its path, since a new state has none."""
     if (name := workspace()) == "default":
         path = config.get("path") or "terraform.tfstate"
     else:

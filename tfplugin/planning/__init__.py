@@ -1,1 +1,1 @@
-"""Validating, comparing and planning. Pure."""
+"""Validates configurations, compares values and computes plans. Nothing here calls a service."""

@@ -1,1 +1,1 @@
-"""Models, and the schema that they describe."""
+"""Models, and the Terraform schemas that are derived from them."""

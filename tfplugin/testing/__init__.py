@@ -1,4 +1,4 @@
-"""A host for tests, in this process. It makes the calls that the CLI makes, and holds each answer to its rules."""
+"""A fake CLI for tests. It makes the same calls as Terraform, in the test's process, and applies the same checks."""
 
 from tfplugin.base.values import UNKNOWN
 from tfplugin.testing.host import Host, Instance, Outcome, hurry

@@ -1,4 +1,4 @@
-"""The commands of the CLI, for one object at a time."""
+"""Simulates the CLI's commands (plan, apply, import, query and so on) for one object at a time."""
 
 import contextlib
 import json
@@ -26,7 +26,7 @@ from tfplugin.testing import rules
 
 
 def hurry(patience: float = 0.05) -> None:
-    """Shorten the framework's pauses and periods of grace, and make a handler's slips errors. For the whole process."""
+    """Shorten the framework's pauses and grace periods, and fail on a handler's mistakes, for the whole process."""
     Mode.strict, Mode.patience = True, patience
 
 
@@ -36,12 +36,12 @@ class Outcome:
     def __init__(self) -> None:
         self.action: str | None = None
         self.values: Object = {}
-        """As planned, or as a data source gave them."""
+        """The planned values, or those that a data source returned."""
         self.diagnostics: list[Diagnostic] = []
         self.results: list[QueryResult] = []
-        """Of a query."""
+        """What a query found."""
         self.progress: list[str] = []
-        """Of an action."""
+        """What an action reported."""
 
     @property
     def errors(self) -> str:
@@ -121,7 +121,7 @@ class Host:
         whole: bool = False,
         fails: bool | None = False,
     ) -> Outcome:
-        """`whole` is `include_resource`."""
+        """Run a query. `whole` is the list block's `include_resource`."""
 
         def emit(item: QueryResult | Diagnostic) -> None:
             assert len(outcome.results) < limit, "the host reads nothing after the last result that it wants"
@@ -155,17 +155,17 @@ class Host:
         return outcome
 
     def stop(self) -> None:
-        """Ctrl-C. From any thread."""
+        """Press Ctrl-C. Any thread may call this."""
         self.session.stop()
 
     def die(self) -> None:
-        """As a killed CLI, which records nothing more. From any thread."""
+        """Act as a killed CLI, which stores nothing more. Any thread may call this."""
         self._alive = False
         self.session.disconnect()
 
     @contextlib.contextmanager
     def one_process(self) -> Iterator[None]:
-        """The commands inside meet one provider, as the objects of one apply do."""
+        """Send the commands inside this block to one provider process, as for the resources of one apply."""
         self.launch()
         self._shared = True
         try:
@@ -230,7 +230,7 @@ class Instance:
         return self.state[name]
 
     def open(self, attributes: Object, version: int = 0, *, fails: bool | None = False) -> Outcome:
-        """Take these for the state, as a state file has them."""
+        """Load these attributes as the state, in the form that a state file has them."""
         with self.host.command(fails) as outcome:
             self.state, self.private = self._upgrade(json.dumps(attributes), version), b""
         return outcome
@@ -240,7 +240,7 @@ class Instance:
         return identity_of(self._handler, self.state)
 
     def import_(self, wanted: str | Mapping[str, str | None], *, fails: bool | None = False) -> Outcome:
-        """By an import id, or by an identity."""
+        """Import the object, by an import id or by an identity."""
         with self.host.command(fails) as outcome:
             located = self._call(lambda call: call.import_state(wanted))
             found = self._call(lambda call: call.read(located.state or {}, located.private))
@@ -250,7 +250,7 @@ class Instance:
         return outcome
 
     def generated(self) -> Object:
-        """The configuration that `-generate-config-out` would write."""
+        """Return the configuration that `-generate-config-out` would write."""
         return as_configuration(self._handler, self.state or {})
 
     def refresh(self, *, fails: bool | None = False) -> Outcome:
@@ -267,7 +267,7 @@ class Instance:
         replace: bool = False,
         fails: bool | None = False,
     ) -> Outcome:
-        """`ignore` is `ignore_changes`. Nothing is stored."""
+        """Plan, and store nothing. `ignore` is `ignore_changes`."""
         before = self.state, self.private, self.tainted
         with self.host.command(fails) as outcome:
             self._refresh(refresh)
@@ -286,7 +286,7 @@ class Instance:
         create_first: bool = False,
         fails: bool | None = False,
     ) -> Outcome:
-        """`planned_as` is the configuration while parts of it are unknown."""
+        """Plan and apply. `planned_as` is the configuration at plan time, when parts of it may be unknown."""
         with self.host.command(fails) as outcome:
             self._refresh(refresh)
             first = self._plan(planned_as or config, ignore, replace)
@@ -340,7 +340,7 @@ class Instance:
     def _carry_out(self, first: Response, config: Object, ignore: Collection[str]) -> None:
         prior = self.state if self.host.outcome.action == "update" else None
         final = self._propose(prior, config, ignore, self.private if prior else b"")
-        _require_none(rules.misfits(self._shape, first.state, final.state), "an inconsistent final plan")
+        _require_none(rules.inconsistencies(self._shape, first.state, final.state), "an inconsistent final plan")
         changed = [name for name in final.requires_replace if prior and prior[name] != (final.state or {})[name]]
         assert not changed, f"an update became a replacement, for {changed}"
         if final.state != prior:
@@ -353,7 +353,7 @@ class Instance:
         failed = any(each.error for each in result.diagnostics)
         assert not has_unknown(result.state), "an apply gave an unknown value"
         if not failed:
-            _require_none(rules.misfits(self._shape, planned, result.state), "an inconsistent result")
+            _require_none(rules.inconsistencies(self._shape, planned, result.state), "an inconsistent result")
         if result.state is not None or not failed:  # otherwise the CLI keeps what it had
             self.tainted = result.state is not None and (failed if creating else self.tainted)
             self.state, self.private = result.state, result.private

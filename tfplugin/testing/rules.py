@@ -1,4 +1,4 @@
-"""What Terraform and OpenTofu demand of a provider's answers. Each function yields the paths that break a rule."""
+"""The checks that Terraform and OpenTofu apply to a provider's responses. Each yields the paths that break a rule."""
 
 from collections.abc import Iterator
 
@@ -9,27 +9,27 @@ from tfplugin.schema.shape import Attribute, Shape
 
 
 def as_sent(shape: Shape, value: Value) -> Value:
-    """After a trip over the wire, with each set in an order of its own and without repeats."""
+    """Return a value as it arrives over the protocol, where each set is reordered and has no repeats."""
     return _ordered(shape, codec.from_msgpack(shape.cty, codec.to_msgpack(shape.cty, _exact(value))))
 
 
 def invalid_plan(
     shape: Shape, prior: Object | None, config: Object, planned: Object, path: Path = ()
 ) -> Iterator[Path]:
-    """A plan has the configuration's value, or the stored one. Only where that is null may it choose."""
+    """Check for "invalid plan": a planned value must be the configured or the stored one, unless it is unset."""
     for name, attribute in shape.attributes.items():
         yield from _invalid(attribute, (prior or {}).get(name), config[name], planned[name], (*path, name))
 
 
-def misfits(shape: Shape, planned: Value, actual: Value, path: Path = ()) -> Iterator[Path]:
-    """What a plan knew must stay so, in a later plan and in the result."""
+def inconsistencies(shape: Shape, planned: Value, actual: Value, path: Path = ()) -> Iterator[Path]:
+    """Check for an "inconsistent" result or final plan: a value that a plan knew must not change."""
     if isinstance(planned, Unknown):
         return
     if shape.kind == "dynamic" or not (isinstance(planned, list | dict) and isinstance(actual, list | dict)):
         if planned != actual and not has_unknown(planned):
             yield path
     elif shape.kind == "set":
-        fit = [[not any(misfits(shape.element, a, b)) for b in actual] for a in planned]
+        fit = [[not any(inconsistencies(shape.element, a, b)) for b in actual] for a in planned]
         grown = len(actual) > len(planned) and not any(isinstance(each, Unknown) for each in planned)
         if grown or not all(map(any, fit)) or not all(map(any, zip(*fit, strict=True))):
             yield path
@@ -38,7 +38,7 @@ def misfits(shape: Shape, planned: Value, actual: Value, path: Path = ()) -> Ite
     else:
         for step in _steps(planned):
             inner = shape.attributes[step].shape if shape.kind == "object" else shape.element
-            yield from misfits(inner, planned[step], actual[step], (*path, Key(step) if shape.kind == "map" else step))
+            yield from inconsistencies(inner, planned[step], actual[step], (*path, Key(step) if shape.kind == "map" else step))
 
 
 def _invalid(attribute: Attribute, prior: Value, config: Value, planned: Value, path: Path) -> Iterator[Path]:
@@ -52,7 +52,7 @@ def _invalid(attribute: Attribute, prior: Value, config: Value, planned: Value, 
         yield path
     elif shape.kind == "object":
         yield from invalid_plan(nested, prior, config, planned, path)  # type: ignore[arg-type]
-    elif shape.kind == "set":  # whose members cannot be paired
+    elif shape.kind == "set":  # its elements cannot be paired
         if len(planned) != len(config) and not has_unknown(config):
             yield path
     elif _steps(config) != _steps(planned):

@@ -1,1 +1,1 @@
-"""Commands for those who install, document or release a provider."""
+"""Tools that install a provider, generate its reference pages, and package a release."""

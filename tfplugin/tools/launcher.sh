@@ -10,7 +10,7 @@ if [ ! -f "$_inside/@PROGRAM@" ]; then
   exit 1
 fi
 
-# The system's own glibc comes first: only that can load its modules for LDAP users and site host names.
+# Prefer the system's own glibc: only that can load the system's modules for LDAP users and for local host names.
 for _libc in /lib64/libc.so.6 /lib/@MACHINE@-linux-gnu/libc.so.6; do
   if [ -e "$_libc" ] && [ -e @SYSTEM_LOADER@ ]; then
     LD_LIBRARY_PATH=$_inside exec "$_inside/@PROGRAM@" "$@"

@@ -1,4 +1,4 @@
-"""Placing a provider in a filesystem mirror, where both CLIs find it."""
+"""Installs a provider into a filesystem mirror, where both Terraform and OpenTofu find it."""
 
 import contextlib
 import errno
@@ -13,8 +13,8 @@ from tfplugin.handlers.provider import Provider
 from tfplugin.tools.package import INSIDE, Package, mode
 
 
-class InUse(Exception):
-    """A provider runs from the folder, and would load a mixture of two builds."""
+class InUseError(Exception):
+    """A provider is running from the folder, and would load a mixture of two builds if it were replaced."""
 
 
 def platform() -> str:
@@ -23,7 +23,7 @@ def platform() -> str:
 
 
 def user_mirror() -> str:
-    """Both CLIs search this folder without being told."""
+    """Return the mirror that both CLIs search by default."""
     return os.path.expanduser("~/.terraform.d/plugins")
 
 
@@ -39,7 +39,7 @@ def install(program: str, providers: Sequence[Provider], mirror: str) -> list[st
         for provider in providers
         for address in provider.full_addresses
     ]
-    with _alone_in(mirror):
+    with _locked(mirror):
         stale = [path for path in paths if not _is_installed(path, package.files(path.name))]
         for path in stale:
             _require_idle(path)
@@ -50,12 +50,12 @@ def install(program: str, providers: Sequence[Provider], mirror: str) -> list[st
 
 
 @contextlib.contextmanager
-def _alone_in(mirror: str) -> Iterator[None]:
+def _locked(mirror: str) -> Iterator[None]:
     with contextlib.suppress(FileExistsError):
         os.makedirs(mirror)
     descriptor = os.open(mirror, os.O_RDONLY | os.O_DIRECTORY)
     try:
-        with contextlib.suppress(OSError):  # network filesystems lock no folder
+        with contextlib.suppress(OSError):  # network file systems cannot lock a folder
             fcntl.flock(descriptor, fcntl.LOCK_EX)
         yield
     finally:
@@ -80,11 +80,11 @@ def _require_idle(executable: Path) -> None:
             os.close(os.open(path, os.O_WRONLY))
         except OSError as error:
             if error.errno == errno.ETXTBSY:
-                raise InUse(executable.parent) from None
+                raise InUseError(executable.parent) from None
 
 
 def _replace(executable: Path, files: Mapping[str, bytes], written: dict[bytes, Path]) -> None:
-    """Nothing changes until all is written. What another name has `written` becomes a link."""
+    """Write a package beside the old one, and then swap them. A file that is already `written` becomes a hard link."""
     folder = executable.parent
     staged = folder.with_name(f".new-{folder.name}")  # outside what the lock file's checksum covers
     shutil.rmtree(staged, ignore_errors=True)

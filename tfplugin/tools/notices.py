@@ -1,4 +1,4 @@
-"""The licence texts of what a build bundles. Runs in the build's own environment, a conda prefix."""
+"""Collects the licence texts of everything that the binary bundles. It runs in the build's conda environment."""
 
 import importlib.metadata
 import json
@@ -22,7 +22,7 @@ class Origin(NamedTuple):
 
 
 def notices(sources: Iterable[Path], prefix: Path) -> str:
-    """Fails if one of `sources` belongs to no package, or to one that has no notice."""
+    """Return the text for `--notices`. Fail if a bundled file belongs to no package, or to one with no licence."""
     left, parts = {path.resolve() for path in sources}, [HEADING]
     for origin in sorted((*_wheels(), *_conda_packages(prefix))):
         if left & origin.files:

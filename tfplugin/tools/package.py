@@ -1,6 +1,6 @@
-"""The files of a provider's package, as a mirror or a release archive holds them.
+"""Lists the files of a provider's package, as they go into a mirror or a release archive.
 
-A Linux build ends with a zip of itself unpacked, which starts sooner and brings its own C library.
+A Linux binary ends with a zip of its own unpacked form, which starts faster and brings its own C library.
 """
 
 import zipfile
@@ -10,7 +10,7 @@ INSIDE, LAUNCHER, NOTICES = "_internal", "launcher.sh", "NOTICES.txt"
 
 
 class Package:
-    """`program` is a built file, the folder `_internal` of an unpacked one, or any other executable."""
+    """`program` is a built binary, the `_internal` folder of an installed one, or any other executable."""
 
     def __init__(self, program: Path) -> None:
         self._inside: dict[str, bytes] = {}
@@ -23,7 +23,7 @@ class Package:
         self._executable = self._inside.get(LAUNCHER) or program.read_bytes()
 
     def files(self, executable: str) -> dict[str, bytes]:
-        """By relative path, in order. Only the name of the executable differs between providers."""
+        """Return each file's content by its relative path. Only the executable's name differs between providers."""
         inside = {f"{INSIDE}/{name}": content for name, content in sorted(self._inside.items())}
         return inside | {executable: self._executable}
 

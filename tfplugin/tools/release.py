@@ -1,4 +1,4 @@
-"""Package built binaries: for each provider name, a registry's release files and a static network mirror."""
+"""Packages built binaries as a registry's release files and as a static network mirror, for each provider name."""
 
 import argparse
 import base64
@@ -21,7 +21,7 @@ MANIFEST = {"version": 1, "metadata": {"protocol_versions": ["6.0"]}}
 
 
 def release(providers: Sequence[Provider], binaries: Mapping[str, Path], folder: Path) -> None:
-    """`binaries` maps a platform to its build. Other versions that are already in `folder` stay."""
+    """Write the release. `binaries` has the build for each platform. Other versions in `folder` are kept."""
     packages = {platform: Package(binary) for platform, binary in sorted(binaries.items())}
     with ThreadPoolExecutor() as pool:
         list(pool.map(lambda provider: _release(provider, packages, folder), providers))
@@ -42,14 +42,14 @@ def _release(provider: Provider, packages: Mapping[str, Package], folder: Path) 
     (files / f"{stem}_SHA256SUMS").write_text("".join(sums))
 
     for address in provider.full_addresses:
-        served = folder / "mirror" / address
-        served.mkdir(parents=True, exist_ok=True)
+        target = folder / "mirror" / address
+        target.mkdir(parents=True, exist_ok=True)
         for name in zips:
-            (served / name).unlink(missing_ok=True)
-            os.link(files / name, served / name)
-        _write_json(served / f"{provider.version}.json", {"archives": archives})
-        versions = sorted(path.stem for path in served.glob("[0-9]*.json"))
-        _write_json(served / "index.json", {"versions": {version: {} for version in versions}})
+            (target / name).unlink(missing_ok=True)
+            os.link(files / name, target / name)
+        _write_json(target / f"{provider.version}.json", {"archives": archives})
+        versions = sorted(path.stem for path in target.glob("[0-9]*.json"))
+        _write_json(target / "index.json", {"versions": {version: {} for version in versions}})
 
 
 def _zip(contents: Mapping[str, bytes], path: Path) -> None:
@@ -61,7 +61,7 @@ def _zip(contents: Mapping[str, bytes], path: Path) -> None:
 
 
 def _h1(contents: Mapping[str, bytes]) -> str:
-    """The checksum that lock files record: Go's directory hash of the unpacked zip."""
+    """Return the checksum that lock files record: Go's directory hash of the unpacked zip."""
     listing = "".join(f"{hashlib.sha256(content).hexdigest()}  {name}\n" for name, content in sorted(contents.items()))
     return f"h1:{base64.b64encode(hashlib.sha256(listing.encode()).digest()).decode()}"
 

@@ -1,4 +1,4 @@
-"""Values, identities and diagnostics as protocol messages, and back."""
+"""Converts values, resource identities and diagnostics to protocol messages, and back."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any

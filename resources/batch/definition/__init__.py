@@ -1,1 +1,1 @@
-"""Job definitions."""
+"""The muster_batch_job_definition resource and data source."""

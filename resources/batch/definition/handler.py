@@ -1,4 +1,4 @@
-"""muster_batch_job_definition."""
+"""The handler of muster_batch_job_definition. An update registers a new revision, and deregisters the old one."""
 
 import contextlib
 import json
@@ -31,7 +31,7 @@ from tfplugin import (
 )
 
 SUCCEEDS = "muster:succeeds"
-"""Marks a revision that took the place of the one in the state when no host was left to record that."""
+"""The tag of a revision that replaced the one in the state after the CLI had died. The next read finds it by this."""
 
 
 class DefinitionResource(BatchResource[Definition]):
@@ -40,13 +40,14 @@ class DefinitionResource(BatchResource[Definition]):
     import_id_format = "ARN or NAME:REVISION"
     list_config = listing.DefinitionFilter
 
-    def everything(self, service: Service, where: listing.DefinitionFilter) -> Iterator[Json]:
+    def list_objects(self, service: Service, where: listing.DefinitionFilter) -> Iterator[Json]:
         return listing.definitions(service, where)
 
     def import_state(self, state: Definition, import_id: str) -> None:
         super().import_state(state, import_id)
         if not _names_revision(state.id) and not under_pulumi():
-            raise ProviderError(f"{state.id[:200]!r} names no revision.", "Add it, as in etl:3.")
+            summary = f"{state.id[:200]!r} has no revision."
+            raise ProviderError(summary, "Add one, as in etl:3.", code="invalid_import_id")
 
     def import_id(self, state: Definition) -> str:
         return self.key(state)
@@ -63,7 +64,7 @@ class DefinitionResource(BatchResource[Definition]):
     def modify_plan(self, ctx: Context[Definition], plan: Plan[Definition]) -> None:
         super().modify_plan(ctx, plan)
         plan.new.superseded_arn = None
-        properties.review_documents(ctx, plan, DOCUMENTS)
+        properties.validate_documents(ctx, plan, DOCUMENTS)
         if plan.old is None:
             return
         with contextlib.suppress(UnknownValueError):
@@ -82,40 +83,41 @@ class DefinitionResource(BatchResource[Definition]):
                 plan.new.id = plan.old.arn_prefix
 
     def validate_plan(self, ctx: Context[Definition], plan: Plan[Definition]) -> None:
-        """Of a revision that someone else registered, neither the state nor the configuration need have all."""
+        """Warn about settings that the next revision will lose, if someone else registered the current one."""
         if plan.old and not ctx.created_at and (plan.replace_attributes or not known(plan.new, "arn")):
             with best_effort("read the revision"):
-                lost = revisions.dropped(self.refresh(ctx, plan.old), plan.new)
+                lost = revisions.dropped(self.find_batched(ctx, plan.old), plan.new)
                 warn_of_dropped(ctx, f"The revision that follows {plan.old.name}:{plan.old.revision}", lost)
 
     def create(self, ctx: Context[Definition], new: Definition) -> None:
         self._register(ctx, None, new)
 
     def read(self, ctx: Context[Definition], state: Definition) -> None:
-        """A revision never changes, so what the state holds of it stays. That spares comparing Batch's spelling."""
+        """Read the revision. It never changes, so the stored arguments stay and need not be compared with Batch's."""
         found = self._revision(ctx, state)
         undone = found["jobDefinitionArn"] == state.superseded_arn
         if undone or (not state.arn and not state.deregister_on_new_revision):
             state.superseded_arn = None
-        hollow = not any(getattr(state, name) for name in (*DOCUMENTS, "eks_properties"))  # imported, or moved so
-        if undone or hollow or (state.arn and state.arn != found["jobDefinitionArn"]):
+        is_empty = not any(getattr(state, name) for name in (*DOCUMENTS, "eks_properties"))  # as after an import
+        if undone or is_empty or (state.arn and state.arn != found["jobDefinitionArn"]):
             from_api(state, found, "name", *PLAIN)
             for name in DOCUMENTS:
                 document = found.get(camel(name))
                 setattr(state, name, json.dumps(document, separators=(",", ":"), sort_keys=True) if document else None)
         if state.scheduling_priority is None:
             state.scheduling_priority = found.get("schedulingPriority") or None
-        _identify(state, found)
+        _set_ids(state, found)
         self.tags.read(state, found.get("tags"))
 
     def update(self, ctx: Context[Definition], old: Definition, new: Definition) -> None:
         if not old.arn:
-            raise ProviderError("The last update got no answer, so its outcome is unknown.", "Apply with a refresh.")
+            summary = "The last update got no response, so its outcome is unknown."
+            raise ProviderError(summary, "Apply with a refresh.", code="request_unconfirmed")
         self.find(ctx, old)
         if old.superseded_arn:
             self._deregister(ctx, old, old.superseded_arn)
-        if new.arn:  # the plan alone decides on a revision
-            self.retag(ctx, old, new)
+        if new.arn:  # the plan has decided that no new revision is needed
+            self.update_tags(ctx, old, new)
             return
         self._register(ctx, old, new)
         if new.deregister_on_new_revision:
@@ -134,7 +136,7 @@ class DefinitionResource(BatchResource[Definition]):
             self._deregister(ctx, old, arn)
 
     def rollback(self, ctx: Context[Definition], made: Definition, old: Definition | None) -> bool:
-        """Jobs must not be left with no revision: once the old one has gone the new one stays, for the next read."""
+        """Deregister the new revision, unless the old one is gone already. Then tag it for the next read to find."""
         if not made.arn or (old and made.arn == old.arn):
             return False
         try:
@@ -147,24 +149,24 @@ class DefinitionResource(BatchResource[Definition]):
         return True
 
     def _is_registered(self, ctx: Context[Definition], old: Definition, plan: Plan[Definition]) -> bool:
-        """Whether the configuration only catches up with a revision that someone else registered."""
+        """Return whether the configuration only catches up with a revision that someone else has registered."""
         if ctx.created_at or not old.arn or not known(plan.config, *REVISED):
             return False
         with contextlib.suppress(UnknownValueError, NotFoundError):
-            return revisions.of_answer(self.refresh(ctx, old)) == revisions.of_model(plan.new, *REVISED)
+            return revisions.of_response(self.find_batched(ctx, old)) == revisions.of_model(plan.new, *REVISED)
         return False
 
     def _recover_root(self, ctx: Context[Definition], old: Definition, wanted: Pod) -> None:
-        """hashicorp/aws sends the id 0 whether or not it is configured, so a moved state leaves it out."""
-        if (held := _pod(old)) and (gaps := newly_root(held, wanted)):
-            live = clone(held)
-            from_api(live, self.refresh(ctx, old)["eksProperties"]["podProperties"])
-            for security, name in set(gaps) & set(newly_root(held, live)):
+        """Restore a user or group id of 0 that a moved state lacks: hashicorp/aws stores 0 for an unset one too."""
+        if (stored := _pod(old)) and (gaps := newly_root(stored, wanted)):
+            live = clone(stored)
+            from_api(live, self.find_batched(ctx, old)["eksProperties"]["podProperties"])
+            for security, name in set(gaps) & set(newly_root(stored, live)):
                 setattr(security, name, 0)
 
     def _revision(self, ctx: Context[Definition], state: Definition) -> Json:
         key = self.key(state)
-        if not key:  # a register call was never answered: what it made, or else the revision before it
+        if not key:  # a register call got no response: find what it registered, or else the revision before it
             if found := self._registered(ctx, state):
                 return found
             if state.superseded_arn:
@@ -174,9 +176,9 @@ class DefinitionResource(BatchResource[Definition]):
             state.name = key.rpartition("/")[2]
             if not (active := self._active(ctx, state)):
                 raise NotFoundError(f"The job definition {state.name} has no active revision.")
-            return self.own(ctx, state, active[-1])
+            return self.verify_found(ctx, state, active[-1])
         try:
-            return self.refresh(ctx, state)
+            return self.find_batched(ctx, state)
         except GoneError:
             active = self._active(ctx, state) if state.arn else []
             if successor := next((each for each in active if each.get("tags", {}).get(SUCCEEDS) == state.arn), None):
@@ -184,7 +186,7 @@ class DefinitionResource(BatchResource[Definition]):
             raise
 
     def _register(self, ctx: Context[Definition], old: Definition | None, new: Definition) -> None:
-        """Batch takes no token, so after an unanswered call look for a new revision with this content."""
+        """Register a revision. Batch has no idempotency token, so after a lost response it is found by its content."""
         request = to_api(new, "name", *PLAIN, written=ctx.config) | properties.documents(new, DOCUMENTS)
         request |= self.tags.request(new, old)
         pending = clone(new)
@@ -199,27 +201,26 @@ class DefinitionResource(BatchResource[Definition]):
                 find=lambda: self._registered(ctx, pending),
             )
         except UnconfirmedRequestError as error:
-            if error.absent:  # content is too weak a proof to be taken for whatever is registered later
+            if error.absent:  # otherwise a revision with this content that someone registers later would be adopted
                 ctx.discard_saved()
             else:
-                error.detail += (
-                    f" Revision {pending.revision} or a later one may be registered. The next refresh looks for it. "
-                    f'Under Pulumi, look yourself: its import id would be "{new.name}:{pending.revision}".'
-                )
+                error.detail += f" Revision {pending.revision} or a later one may be registered. "
+                by_hand = f'Check for it: its import id would be "{new.name}:{pending.revision}".'
+                error.detail += by_hand if under_pulumi() else "The next refresh looks for it."
             raise
-        _identify(new, made)
-        if new.revision > 1:  # a job that names the definition could get the revision before it
+        _set_ids(new, made)
+        if new.revision > 1:  # until Batch shows it, a job that names the definition would get the revision before
             wait_until_created(ctx, lambda: self.describe(ctx, new))
 
     def _active(self, ctx: Context[Definition], state: Definition) -> list[Json]:
-        """Oldest first."""
+        """Return the definition's active revisions, oldest first."""
         found = batch.describe(self.service(ctx, state), self.kind, jobDefinitionName=state.name, status="ACTIVE")
         return sorted(found, key=lambda each: each["revision"])
 
     def _registered(self, ctx: Context[Definition], pending: Definition) -> Json | None:
         wanted = revisions.of_model(pending, *REVISED)
         for each in self._active(ctx, pending):
-            alike = revisions.of_answer(each) == wanted
+            alike = revisions.of_response(each) == wanted
             same_tags = self.tags.visible(each.get("tags")) == self.tags.visible(pending.tags_all)
             if each["revision"] >= pending.revision and alike and same_tags:
                 self.verify_ownership(pending, scope=account_of(each["jobDefinitionArn"]))
@@ -237,7 +238,8 @@ class DefinitionResource(BatchResource[Definition]):
                 return
             except ApiError:
                 pass
-            raise ProviderError(error.summary, f"The revision {arn} is still active. {error.detail}".strip()) from error
+            detail = f"The revision {arn} is still active. {error.detail}".strip()
+            raise ProviderError(error.summary, detail, code="deregister_failed") from error
         wait_until_deleted(ctx, lambda: batch.find(service, self.kind, arn))
 
 
@@ -245,7 +247,7 @@ def _names_revision(key: str) -> bool:
     return ":" in key and key.rpartition(":")[2].isdecimal()
 
 
-def _identify(state: Definition, found: Json) -> None:
+def _set_ids(state: Definition, found: Json) -> None:
     state.arn, state.revision = found["jobDefinitionArn"], found["revision"]
     state.arn_prefix = state.arn.rpartition(":")[0]
     state.id = state.arn_prefix if under_pulumi() else state.arn

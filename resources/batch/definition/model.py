@@ -1,10 +1,10 @@
-"""The arguments of a job definition."""
+"""The schema of muster_batch_job_definition."""
 
 from typing import ClassVar, Literal
 
 from resources.batch.attempts import AttemptTimeout, Retries
 from resources.batch.base import NAME
-from resources.batch.consumables import Needs
+from resources.batch.consumables import Consumables
 from resources.batch.definition.pod import EksProperties
 from resources.batch.properties import document
 from resources.common.aws.base import AwsModel
@@ -28,13 +28,13 @@ PLAIN = (
     "consumable_resource_properties",
 )
 REVISED = (*PLAIN, *DOCUMENTS)
-"""What a revision is made of."""
+"""The arguments whose change registers a new revision."""
 
 
 class Definition(
     AwsModel, docs={"id": "The revision's ARN. Under Pulumi, whose ids cannot change, it is `arn_prefix`."}
 ):
-    """Says how to run a job. A change of anything but tags registers a new revision.
+    """Says how to run a job. Changing anything except tags registers a new revision.
 
     JSON properties take the keys of Batch's API, in any letter case. They are checked at plan, and
     compared by what they mean to Batch.
@@ -60,23 +60,22 @@ class Definition(
     )
     retry_strategy: Retries | None = block("When to try a failed job again.", as_list=True)
     timeout: AttemptTimeout | None = block("How long a job may run.", as_list=True)
-    consumable_resource_properties: Needs | None = block("Licences and the like that a job holds.", as_list=True)
+    consumable_resource_properties: Consumables | None = block(
+        "Consumable resources, such as licences, that a job uses.", as_list=True
+    )
     deregister_on_new_revision: bool = arg(
         "Deregister the previous revision when a change registers a new one. If false, earlier revisions stay, even "
         "after a destroy.",
         default=True,
         local=True,
     )
-    arn: str = output(
-        "The revision's ARN.",
-        use_state_for_unknown=True,
-    )
+    arn: str = output("The revision's ARN.", use_state_for_unknown=True)
     arn_prefix: str = output(
-        "The ARN without the revision, which stands for the latest active one.", use_state_for_unknown=True
+        "The ARN without the revision, which refers to the latest active one.", use_state_for_unknown=True
     )
     revision: int = output("The revision's number.", use_state_for_unknown=True)
     superseded_arn: str | None = output(
-        "Null, unless an update failed halfway: then the previous revision, for the next apply.",
+        "Normally null. After an update that failed part-way, the previous revision, for the next apply to deregister.",
         use_state_for_unknown=True,
     )
 
@@ -85,12 +84,12 @@ class Definition(
         single = ("container_properties", "ecs_properties", "eks_properties")
         for name in single if self.type == "multinode" else ("node_properties",):
             if getattr(self, name):
-                raise ProviderError(
-                    f"It does not apply to the type {self.type}.", "Remove it, or change the type.", at=name
-                )
+                summary = f"It does not apply to the type {self.type}."
+                raise ProviderError(summary, "Remove it, or change the type.", code="not_applicable", at=name)
         exactly_one(self, *(("node_properties",) if self.type == "multinode" else single))
 
     @config_validator
     def nodes_are_instances(self) -> None:
         if self.type == "multinode" and "FARGATE" in self.platform_capabilities:
-            raise ProviderError("Multi-node jobs do not run on Fargate.", "Use EC2.", at="platform_capabilities")
+            summary = "Multi-node jobs do not run on Fargate."
+            raise ProviderError(summary, "Use EC2.", code="not_applicable", at="platform_capabilities")

@@ -39,7 +39,8 @@ class Seccomp(Model):
     def path_fits_type(self) -> None:
         if (self.type == "Localhost") != bool(self.localhost_profile):
             hint = "Set it for the type Localhost, and for no other."
-            raise ProviderError(f"It does not fit the type {self.type}.", hint, at="localhost_profile")
+            summary = f"It does not fit the type {self.type}."
+            raise ProviderError(summary, hint, code="not_applicable", at="localhost_profile")
 
 
 class Capabilities(Model):
@@ -124,7 +125,7 @@ class Claim(Model):
 
 class Volume(Model):
     name: str = arg("What `volume_mounts` call it.", default="Default")
-    empty_dir: EmptyDir | None = block("Scratch space that ends with the pod.", as_list=True)
+    empty_dir: EmptyDir | None = block("Scratch space that is deleted with the pod.", as_list=True)
     host_path: HostPath | None = block("A path of the node.", as_list=True)
     secret: SecretVolume | None = block("The keys of a secret, as files.", as_list=True)
     persistent_volume_claim: Claim | None = block("Storage that outlives the pod.", as_list=True)
@@ -144,7 +145,7 @@ class Pod(Model):
     )
     share_process_namespace: bool = arg("Let the containers see each other's processes.", default=False)
     containers: list[Container] = block("The job's containers.", min_items=1, max_items=10)
-    init_containers: list[Container] = block("Containers that run to their end first, in this order.", max_items=10)
+    init_containers: list[Container] = block("Containers that run to completion first, in this order.", max_items=10)
     image_pull_secret: list[PullSecret] = block("Credentials for private registries.")
     metadata: Metadata | None = block("The pod's metadata.", as_list=True)
     security_context: PodSecurity | None = block("Who the containers run as, unless they say otherwise.", as_list=True)
@@ -160,15 +161,15 @@ class EksProperties(Model):
 
 
 def forget_defaults(planned: Pod, written: Pod) -> None:
-    """Some arguments are computed only so that a plan can keep Batch's spelling of a default. Unset means that."""
+    """Reset the unset arguments that are computed only so that a plan can keep Batch's spelling of their default."""
     decided = known(written)  # until then, the plan may yet keep the stored values
     optional: list[tuple[Model, Model, str]] = [(planned, written, "dns_policy")]
     host_network, dns_policy = (known_part(planned, name) for name in ("host_network", "dns_policy"))
     chosen = host_network is False or (host_network and (dns_policy or "").lower() == "clusterfirst")
     if not (decided and chosen):  # hashicorp/aws always sends it, and that decides the DNS policy
         optional.append((planned, written, "host_network"))
-    for ours, theirs in zip(planned.all_containers, written.all_containers, strict=True):
-        optional += [(ours, theirs, "image_pull_policy"), (ours, theirs, "name")]
+    for container, configured in zip(planned.all_containers, written.all_containers, strict=True):
+        optional += [(container, configured, "image_pull_policy"), (container, configured, "name")]
     for target, source, name in optional:
         if not known(source, name) or getattr(source, name) is not None:
             continue
@@ -179,7 +180,7 @@ def forget_defaults(planned: Pod, written: Pod) -> None:
 
 
 def newly_root(old: Pod, new: Pod) -> list[tuple[Security, str]]:
-    """The user and group ids that `old` leaves unset and `new` sets to 0."""
+    """Return the user and group ids that `old` leaves unset and `new` sets to 0."""
     pairs = zip(old.all_containers, new.all_containers, strict=False)
     return [
         (before.security_context, name)

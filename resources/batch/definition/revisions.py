@@ -1,4 +1,4 @@
-"""Comparing revisions by what they mean to Batch."""
+"""Compares job definition revisions by what they mean to Batch."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -10,6 +10,7 @@ from tfplugin import known
 
 
 def of_model(state: Definition, *names: str) -> Json:
+    """Return these arguments of a model in a form that can be compared."""
     parts: Json = {}
     for name in names:
         text = getattr(state, name) if name in DOCUMENTS else None
@@ -17,35 +18,40 @@ def of_model(state: Definition, *names: str) -> Json:
     return _comparable(parts)
 
 
-def of_answer(found: Json) -> Json:
+def of_response(found: Json) -> Json:
+    """Return a revision that Batch has described in a form that can be compared."""
     return _comparable({camel(name): found.get(camel(name)) for name in REVISED})
 
 
 def dropped(found: Json, new: Definition) -> list[str]:
-    """The paths, in the API's words, of what a registered revision sets and the planned one does not."""
+    """Return the API paths of the settings that a registered revision has and the planned one lacks."""
     wanted = outline(new, *PLAIN)
     for name in DOCUMENTS:
         text = getattr(new, name) if known(new, name) else UNKNOWN
         wanted[camel(name)] = properties.parse(text) if text and text != UNKNOWN else text
     spelling = {key.lower(): key for key in _keys(found)}
-    paths = _lacking(of_answer(found), properties.meaning(wanted), ())
+    paths = _lacking(of_response(found), properties.normalize(wanted), ())
     return [".".join(spelling.get(step, step) for step in path) for path in paths]
 
 
 def _comparable(revision: Json) -> Json:
-    meant: Json = properties.meaning(revision)
-    meant.get("platformcapabilities", []).sort()
-    pod = meant.get("eksproperties", {}).get("podproperties", {})
+    normalized: Json = properties.normalize(revision)
+    normalized.get("platformcapabilities", []).sort()
+    pod = normalized.get("eksproperties", {}).get("podproperties", {})
     for container in pod.get("containers", []) + pod.get("initcontainers", []):
         container.get("env", []).sort(key=str)  # the block is a set
-    return meant
+    return normalized
 
 
-def _lacking(held: Any, wanted: Any, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
-    if isinstance(held, list) and isinstance(wanted, list) and all(isinstance(each, dict) for each in held + wanted):
-        held, wanted = _keyed(held), _keyed(wanted)
-    if isinstance(held, dict) and isinstance(wanted, dict):
-        for key, value in held.items():
+def _lacking(current: Any, wanted: Any, path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+    if (
+        isinstance(current, list)
+        and isinstance(wanted, list)
+        and all(isinstance(each, dict) for each in current + wanted)
+    ):
+        current, wanted = _keyed(current), _keyed(wanted)
+    if isinstance(current, dict) and isinstance(wanted, dict):
+        for key, value in current.items():
             if key in wanted:
                 yield from _lacking(value, wanted[key], (*path, key))
             elif UNKNOWN not in wanted:

@@ -1,1 +1,1 @@
-"""Compute environments."""
+"""The muster_batch_compute_environment resource."""

@@ -1,4 +1,4 @@
-"""What a change of a compute environment takes: a plain update, an infrastructure update or a replacement."""
+"""Decides what a change of a compute environment needs: a plain update, an infrastructure update or a replacement."""
 
 import contextlib
 
@@ -12,15 +12,15 @@ from tfplugin import UnknownValueError, clone, differs, fill_computed_blocks, kn
 def compared(
     old: Environment, new: Environment, written: Environment, live: Environment
 ) -> tuple[Environment, Environment]:
-    """The two sides of a change. To spell out what Batch already has, though the state does not, is none."""
+    """Return both sides of a change, filled in from `live`, so that configuring what Batch already has is no change."""
     old, new = clone(old), clone(new)
     fill_computed_blocks(old, new, live)
     with contextlib.suppress(UnknownValueError):
-        before, after, held = old.compute_resources, new.compute_resources, live.compute_resources
-        if before and after and held and written.compute_resources:
+        before, after, current = old.compute_resources, new.compute_resources, live.compute_resources
+        if before and after and current and written.compute_resources:
             with contextlib.suppress(UnknownValueError):
-                _align_images(before, after, written.compute_resources, held)
-            _align_types(before, after, held)
+                _align_images(before, after, written.compute_resources, current)
+            _align_types(before, after, current)
     return old, new
 
 
@@ -32,8 +32,8 @@ def role_replaces(old: Environment, new: Environment) -> bool:
     return known(new, "service_role") and is_linked(old.service_role) != is_linked(new.service_role)
 
 
-def rebuilt(old: Compute, new: Compute) -> list[str]:
-    """The changed fields that need new instances. An unknown value counts as changed."""
+def needing_new_instances(old: Compute, new: Compute) -> list[str]:
+    """Return the changed arguments that need new instances. An unknown value counts as changed."""
     if not old.is_ec2:
         return []
     names = [name for name in (*INSTANCE_FIELDS, "type", "subnets", "security_group_ids") if differs(old, new, name)]
@@ -42,8 +42,8 @@ def rebuilt(old: Compute, new: Compute) -> list[str]:
     return names
 
 
-def obstacle(role: str | None, *sides: Compute) -> str | None:
-    """Why Batch would refuse an infrastructure update, by what is known."""
+def why_no_infrastructure_update(role: str | None, *sides: Compute) -> str | None:
+    """Return why Batch would refuse an infrastructure update, as far as the values are known."""
     if not is_linked(role):
         return "the environment does not use Batch's service-linked role"
     if any(known(each, "allocation_strategy") and each.allocation_strategy in (None, "BEST_FIT") for each in sides):
@@ -52,30 +52,30 @@ def obstacle(role: str | None, *sides: Compute) -> str | None:
 
 
 def replacement_cause(old: Environment, new: Environment) -> str | None:
-    """An unknown value is a cause only where Batch could not update the instances: see `assumed`."""
+    """Return why the change needs a replacement. An unknown value counts only if instances cannot be updated at all."""
     if not (before := old.compute_resources):
         return None
     try:
         after = new.compute_resources
     except UnknownValueError:
-        reason = before.is_ec2 and obstacle(old.service_role, before)
+        reason = before.is_ec2 and why_no_infrastructure_update(old.service_role, before)
         return f"It is not known yet, and Batch cannot change it in place, because {reason}." if reason else None
     if not after:
         return None
-    reason = obstacle(old.service_role, before, after) if before.is_ec2 else None
+    reason = why_no_infrastructure_update(old.service_role, before, after) if before.is_ec2 else None
     if differs(before, after, "spot_iam_fleet_role") and (reason or known(after, "spot_iam_fleet_role")):
         return "Batch cannot change spot_iam_fleet_role."
     if differs(before, after, "type") and known(after, "type") and not (before.is_ec2 and after.is_ec2):
         return "Batch can change the type only between EC2 and SPOT."
-    if reason and (names := rebuilt(before, after)):
+    if reason and (names := needing_new_instances(before, after)):
         return f"Batch cannot change {', '.join(names)} in place, because {reason}."
     if before.capacity_tags and known(after, "capacity_tags") and not after.capacity_tags:
         return "Batch cannot remove the last of capacity_tags."
     return _fixed_for_ecs(before, after)
 
 
-def assumed(old: Environment, new: Environment) -> list[str]:
-    """The unknown values that an update is planned for, although they may turn out to need a replacement."""
+def undecided(old: Environment, new: Environment) -> list[str]:
+    """Return the unknown arguments for which an update is planned, although they may turn out to need a replacement."""
     names = [] if known(new, "service_role") else ["service_role"]
     try:
         after = new.compute_resources
@@ -99,16 +99,16 @@ def _fixed_for_ecs(old: Compute, new: Compute) -> str | None:
     return None
 
 
-def _align_images(before: Compute, after: Compute, written: Compute, held: Compute) -> None:
-    wanted, live = ([to_api(image) for image in each.ec2_configuration] for each in (written, held))
+def _align_images(before: Compute, after: Compute, written: Compute, current: Compute) -> None:
+    wanted, live = ([to_api(image) for image in each.ec2_configuration] for each in (written, current))
     same = len(live) == len(wanted) and all(a.items() >= b.items() for a, b in zip(live, wanted, strict=True))
     if same and not before.ec2_configuration:
         after.ec2_configuration = []
 
 
-def _align_types(before: Compute, after: Compute, held: Compute) -> None:
-    """Put the stored types in the argument that the configuration uses. Only Batch knows a set's order."""
+def _align_types(before: Compute, after: Compute, current: Compute) -> None:
+    """Move the stored instance types to the argument that the configuration uses. Only Batch knows a set's order."""
     if known(after, "instance_type") and not after.instance_type and before.instance_type:
-        before.instance_type, before.ordered_instance_types = set(), held.ordered_instance_types
+        before.instance_type, before.ordered_instance_types = set(), current.ordered_instance_types
     elif before.ordered_instance_types and not after.ordered_instance_types:
         before.instance_type, before.ordered_instance_types = set(before.ordered_instance_types), []

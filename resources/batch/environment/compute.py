@@ -1,4 +1,4 @@
-"""The `compute_resources` block, and what Batch refuses in it."""
+"""The `compute_resources` block, with validators for the combinations that Batch refuses."""
 
 import itertools
 from typing import ClassVar, Literal
@@ -22,7 +22,7 @@ INSTANCE_FIELDS = (
     "placement_group",
     "tags",
 )
-"""Those that describe EC2 instances. Changing one is an infrastructure update."""
+"""The arguments that describe EC2 instances. Changing one is an infrastructure update."""
 ORDERED = ("BEST_FIT_PROGRESSIVE_ORDERED", "SPOT_CAPACITY_OPTIMIZED_PRIORITIZED")
 _NO_UPDATE = "if it needs an infrastructure update, and the environment cannot have one"
 _BUNDLES = {"optimal", "default_x86_64", "default_arm64"}
@@ -42,7 +42,7 @@ class Image(Model):
     image_type: str = arg(
         "The kind of AMI, such as `ECS_AL2023` or `EKS_AL2023_NVIDIA`. Default: Amazon Linux 2023.", computed=True
     )
-    image_id_override: str = arg('An AMI to use for this type. To take it back, set `""`.', computed=True)
+    image_id_override: str = arg('An AMI to use for this type. To stop using it, set `""`.', computed=True)
     image_kubernetes_version: str = arg("The Kubernetes version of an EKS image.", computed=True)
 
 
@@ -82,7 +82,8 @@ class LaunchTemplate(TemplateReference):
     def distinct_targets(self) -> None:
         for a, b in itertools.combinations(self.targets, 2):
             if _overlap(a, b):
-                raise ProviderError(f"The targets {a} and {b} overlap.", "Remove one.", at="overrides")
+                summary = f"The targets {a} and {b} overlap."
+                raise ProviderError(summary, "Remove one.", code="overlapping_targets", at="overrides")
 
     @property
     def targets(self) -> list[str]:
@@ -91,7 +92,8 @@ class LaunchTemplate(TemplateReference):
 
 def _check_delay(minutes: int) -> None:
     if minutes and not 20 <= minutes <= 10080:
-        raise ProviderError(f"{minutes} is out of range.", "Use a number from 20 to 10080, or 0 for no delay.")
+        hint = "Use a number from 20 to 10080, or 0 for no delay."
+        raise ProviderError(f"{minutes} is out of range.", hint, code="out_of_range")
 
 
 class Scaling(Model):
@@ -117,7 +119,7 @@ class Compute(Model):
     max_vcpus: int = arg("The most vCPUs to run.", validator=between(0))
     min_vcpus: int = arg("The vCPUs to keep even without jobs.", default=0, validator=between(0))
     desired_vcpus: int = arg(
-        "The vCPUs to start with. Batch then scales by itself, which is no drift and is not recorded here. "
+        "The vCPUs to start with. Batch then scales by itself, which does not count as drift and is not stored here. "
         "A new value is sent only if it is above what is running.",
         computed=True,
         validator=between(0),
@@ -193,7 +195,7 @@ class Compute(Model):
     launch_template: LaunchTemplate | None = block(
         "A launch template for the instances.", as_list=True, replace_doc=_NO_UPDATE
     )
-    scaling_policy: Scaling | None = block("When instances end.", computed=True, as_list=True)
+    scaling_policy: Scaling | None = block("When idle instances are terminated.", computed=True, as_list=True)
     managed_instances_provider: ManagedInstances | None = block(
         "The instances of `ECS_MANAGED_INSTANCES`, which needs this block.", as_list=True
     )
@@ -206,34 +208,36 @@ class Compute(Model):
     @config_validator
     def ordered_limits(self) -> None:
         if self.min_vcpus > self.max_vcpus:
-            raise ProviderError(f"It is above max_vcpus ({self.max_vcpus}).", "Lower it.", at="min_vcpus")
+            raise self._above_maximum("min_vcpus")
 
     @config_validator
     def desired_within_limit(self) -> None:
         if (self.desired_vcpus or 0) > self.max_vcpus:
-            raise ProviderError(f"It is above max_vcpus ({self.max_vcpus}).", "Lower it.", at="desired_vcpus")
+            raise self._above_maximum("desired_vcpus")
 
     @config_validator
     def fields_fit_type(self) -> None:
         others = ("min_vcpus", "desired_vcpus", "spot_iam_fleet_role", "update_to_latest_image_version")
-        foreign = [] if self.is_ec2 else [*INSTANCE_FIELDS, *others, "scaling_policy"]
+        inapplicable = [] if self.is_ec2 else [*INSTANCE_FIELDS, *others, "scaling_policy"]
         if self.type == "ECS_MANAGED_INSTANCES":
-            foreign += ["subnets", "security_group_ids"]
+            inapplicable += ["subnets", "security_group_ids"]
         else:
-            foreign += ["managed_instances_provider", "capacity_tags"]
-        for name in foreign:
+            inapplicable += ["managed_instances_provider", "capacity_tags"]
+        for name in inapplicable:
             if getattr(self, name):
-                raise ProviderError(f"It does not apply to {self.type}.", "Remove it.", at=name)
+                raise ProviderError(f"It does not apply to {self.type}.", "Remove it.", code="not_applicable", at=name)
 
     @config_validator
-    def has_a_place(self) -> None:
+    def has_a_network(self) -> None:
         self._require("managed_instances_provider" if self.type == "ECS_MANAGED_INSTANCES" else "subnets")
 
     @config_validator
     def fargate_network(self) -> None:
         for name, most in (("security_group_ids", 5), ("subnets", 16)) if self.type.startswith("FARGATE") else ():
             if not 0 < (count := len(getattr(self, name))) <= most:
-                raise ProviderError(f"It has {count} elements.", f"Fargate takes 1 to {most}.", at=name)
+                raise ProviderError(
+                    f"It has {count} elements.", f"Fargate takes 1 to {most}.", code="invalid_length", at=name
+                )
 
     @config_validator
     def has_instance_types(self) -> None:
@@ -257,15 +261,17 @@ class Compute(Model):
         only_for = "SPOT" if strategy.startswith("SPOT") else "EC2" if strategy in ORDERED else None
         if self.is_ec2 and only_for not in (None, self.type):
             hint = "Choose another strategy, or that type."
-            raise ProviderError(f"{strategy} is only for the type {only_for}.", hint, at="allocation_strategy")
+            summary = f"{strategy} is only for the type {only_for}."
+            raise ProviderError(summary, hint, code="not_applicable", at="allocation_strategy")
         if self.type == "SPOT" and strategy == "BEST_FIT":
             self._require("spot_iam_fleet_role", "Set it, or choose an allocation_strategy other than BEST_FIT.")
 
     @config_validator
-    def order_is_heeded(self) -> None:
+    def strategy_uses_order(self) -> None:
         if self.is_ec2 and self.ordered_instance_types and self.allocation_strategy not in ORDERED:
             hint = f"Use instance_type, or the strategy {' or '.join(ORDERED)}."
-            raise ProviderError("The allocation strategy takes no order.", hint, at="ordered_instance_types")
+            summary = "The allocation strategy ignores the order of instance types."
+            raise ProviderError(summary, hint, code="not_applicable", at="ordered_instance_types")
 
     @config_validator
     def overrides_have_instances(self) -> None:
@@ -273,13 +279,17 @@ class Compute(Model):
         for target in self.launch_template.targets if self.launch_template else ():
             if target in _BUNDLES or not (types & _BUNDLES or any(_overlap(target, each) for each in types)):
                 hint = "Name a type or a family that the environment has."
-                raise ProviderError(f"An override cannot have the target {target[:80]}.", hint, at="launch_template")
+                summary = f"An override cannot have the target {target[:80]}."
+                raise ProviderError(summary, hint, code="invalid_override_target", at="launch_template")
 
     def _require(self, name: str, hint: str = "Set it.") -> None:
         if not getattr(self, name):
-            raise ProviderError(f"The type {self.type} needs it.", hint, at=name)
+            raise ProviderError(f"The type {self.type} needs it.", hint, code="missing_argument", at=name)
+
+    def _above_maximum(self, name: str) -> ProviderError:
+        return ProviderError(f"It is above max_vcpus ({self.max_vcpus}).", "Lower it.", code="out_of_range", at=name)
 
 
 def _overlap(a: str, b: str) -> bool:
-    """Whether two instance types or families have a type in common."""
+    """Return whether two instance types or families have a type in common."""
     return a in (b, b.partition(".")[0]) or b == a.partition(".")[0]

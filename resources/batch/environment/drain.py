@@ -1,16 +1,16 @@
-"""Keeping the delete or the update of a compute environment from terminating its jobs."""
+"""Keeps the delete or the update of a compute environment from terminating its jobs."""
 
 import contextlib
 
 from resources.batch.environment.model import Environment, UpdatePolicy
 from resources.batch.environment.running import RunningJobs
-from resources.batch.staleness import STALE_SECONDS
+from resources.batch.stale_reads import STALE_SECONDS
 from resources.clients.aws import Service, batch
 from resources.common.aws.base import CheckDeniedError, best_effort
 from resources.common.aws.mapping import Json
 from tfplugin import Operation, OperationTimeoutError, ProviderError, differs
 
-SET_A_POLICY = "add an update_policy block, which says how long running jobs may go on"
+SET_A_POLICY = "add an update_policy block, which says how long running jobs may continue"
 UPDATE_ADVICE = (
     f"The update replaces the instances, and Batch would terminate the jobs that still run after "
     f"{UpdatePolicy().job_execution_timeout_minutes} minutes. Apply when the environment is idle, or {SET_A_POLICY}."
@@ -18,12 +18,12 @@ UPDATE_ADVICE = (
 
 
 def wait_for_jobs(service: Service, environment: Json) -> None:
-    """Wait until a disabled environment has no jobs, and name them at the timeout."""
+    """Wait until a disabled environment has no jobs. On a timeout, the error names them."""
     name, running = environment["computeEnvironmentName"], RunningJobs(service, environment)
     jobs: list[Json] | None = None
 
     def idle() -> bool | None:
-        """A job that starts later, and does not say where, has started elsewhere: this environment is disabled."""
+        """After the first poll, a new job counts only if it says that it runs here: this environment is disabled."""
         nonlocal jobs
         jobs = running.find() if jobs is None else running.remaining(jobs) or running.find(certain=True)
         if jobs:
@@ -37,13 +37,14 @@ def wait_for_jobs(service: Service, environment: Json) -> None:
             raise
         raise ProviderError(
             f"The compute environment {name} still runs these jobs: {batch.name_jobs(jobs)}.",
-            "It was not deleted, and the jobs go on. Try again once they have finished or you have terminated them. "
+            "It was not deleted, and the jobs continue. Try again once they have finished or you have terminated them. "
             "To wait longer, raise `delete` in `timeouts`. To have them terminated, apply force_destroy = true first.",
+            code="has_jobs",
         ) from late
 
 
 def terminate_jobs(service: Service, environment: Json) -> None:
-    """For force_destroy. Batch does not delete Fargate capacity under a job: the environment would turn INVALID."""
+    """Terminate the jobs, for force_destroy. A Fargate environment that is deleted with a job in it turns INVALID."""
     running = RunningJobs(service, environment)
     with contextlib.suppress(CheckDeniedError), best_effort("terminate the environment's jobs"):
         for job in (jobs := running.find(certain=True)):
@@ -52,21 +53,26 @@ def terminate_jobs(service: Service, environment: Json) -> None:
 
 
 def protects_jobs(new: Environment, written: Environment) -> bool:
-    """Whether nobody has said what an infrastructure update may do to jobs. `new` has the policy that Batch holds."""
-    held = new.update_policy and differs(new.update_policy, UpdatePolicy())
-    return not (written.update_policy or held or new.force_destroy)
+    """Return whether an infrastructure update must leave jobs alone, because no policy or force_destroy allows more.
+
+    `new` must have the update policy that Batch has.
+    """
+    has_custom_policy = new.update_policy and differs(new.update_policy, UpdatePolicy())
+    return not (written.update_policy or has_custom_policy or new.force_destroy)
 
 
 def require_idle(ctx: Operation, running: RunningJobs, name: str) -> None:
-    """Before an infrastructure update. Disabling the environment to drain it would stall its queues."""
-    caught_up = ctx.grace_period(min(STALE_SECONDS, ctx.remaining / 4))
+    """Fail an infrastructure update if jobs are running. Disabling the environment to drain it would stall queues."""
+    is_consistent = ctx.grace_period(min(STALE_SECONDS, ctx.remaining / 4))
     jobs = running.find()
 
     def idle() -> bool | None:
         left = running.remaining(jobs)
-        if left and caught_up():
+        if left and is_consistent():
             summary = f"The compute environment {name} was not updated, since it runs these jobs: "
-            raise ProviderError(f"{summary}{batch.name_jobs(left)}.", UPDATE_ADVICE, at="update_policy")
+            raise ProviderError(
+                f"{summary}{batch.name_jobs(left)}.", UPDATE_ADVICE, code="has_jobs", at="update_policy"
+            )
         return None if left else True
 
     ctx.wait_until(f"the jobs of the compute environment {name}", idle)

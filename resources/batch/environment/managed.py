@@ -6,7 +6,7 @@ from resources.common.aws.mapping import Names
 from tfplugin import Model, arg, between, block, length
 
 FIXED = ("capacity_option_type", "fips_enabled")
-"""The fields of the template that no update takes."""
+"""The fields of the instance template that cannot be updated."""
 
 
 class Network(Model):
@@ -56,14 +56,14 @@ class InstanceTemplate(Model):
 
 class Optimization(Model):
     scale_in_after: int = arg(
-        "The idle seconds after which an instance ends, or -1: never.", validator=between(-1, 3600)
+        "After how many idle seconds an instance is terminated, or -1 for never.", validator=between(-1, 3600)
     )
 
 
 class ManagedInstances(Model):
     infrastructure_role_arn: str = arg("The role as which ECS manages the instances.")
     propagate_tags: Literal["CAPACITY_PROVIDER", "NONE"] = arg("Whose tags the instances get.", default="NONE")
-    instance_launch_template: InstanceTemplate = block("What the instances are like.", as_list=True)
+    instance_launch_template: InstanceTemplate = block("The instances' settings.", as_list=True)
     infrastructure_optimization: Optimization | None = block(
         "Scaling in. Batch cannot unset it.", computed=True, as_list=True
     )

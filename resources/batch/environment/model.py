@@ -1,4 +1,4 @@
-"""The arguments of a compute environment."""
+"""The schema of muster_batch_compute_environment."""
 
 from typing import ClassVar, Literal
 
@@ -13,7 +13,7 @@ _PREFIX = matches(r"[\w-]{1,102}", "up to 102 letters, digits, hyphens and under
 
 class AccessEntry(Model):
     desired_state: Literal["ENABLED", "DISABLED", "INHERIT_FROM_CLUSTER"] = arg(
-        "Whether there is to be an entry. Batch acts only once all environments on the cluster agree.",
+        "Whether Batch should keep an entry. It acts only once all environments on the cluster agree.",
         default="INHERIT_FROM_CLUSTER",
     )
 
@@ -36,7 +36,7 @@ class Ecs(Model):
 
 class UpdatePolicy(Model):
     job_execution_timeout_minutes: int = arg(
-        "For how many minutes running jobs may go on.", default=30, validator=between(1, 7200)
+        "For how many minutes running jobs may continue.", default=30, validator=between(1, 7200)
     )
     terminate_jobs_on_update: bool = arg("Whether running jobs are terminated at once.", default=False)
 
@@ -44,12 +44,12 @@ class UpdatePolicy(Model):
 class Environment(AwsModel, docs={"id": "The environment's name."}):
     """The instances or Fargate capacity that the jobs of a queue run on.
 
-    Changing what the instances are like is an infrastructure update: Batch replaces the instances and
-    keeps the environment. It needs the service-linked role (leave `service_role` unset) and an
-    `allocation_strategy` other than `BEST_FIT`. Without them, such a change replaces the environment.
+    Changing the instances' settings is an infrastructure update: Batch replaces the instances and keeps the
+    environment. That needs the service-linked role (leave `service_role` unset) and an `allocation_strategy` other
+    than `BEST_FIT`. Without them, such a change replaces the environment.
 
-    A destroy or a replacement disables the environment, and waits for the jobs that run on it. If they outlast
-    the delete timeout it fails, unless `force_destroy` is set.
+    A destroy or a replacement disables the environment, and waits for the jobs that run on it. It fails if they are
+    still running at the delete timeout, unless `force_destroy` is set.
     """
 
     API_NAMES: ClassVar[Names] = {
@@ -65,18 +65,18 @@ class Environment(AwsModel, docs={"id": "The environment's name."}):
         "The environment's name. Default: a generated one.", computed=True, requires_replace=True, validator=NAME
     )
     name_prefix: str = arg(
-        "Starts a generated name, in place of `name`. With `create_before_destroy`, a new environment can then take "
-        "over under a queue.",
+        "The start of a generated name, instead of `name`. With `create_before_destroy`, this lets you replace an "
+        "environment that a queue uses.",
         computed=True,
         requires_replace=True,
         validator=_PREFIX,
         replace_doc="unless it had no prefix, and its name starts with the new one",
     )
     compute_environment_name: str = arg(
-        "The older spelling of `name`, which may stand in its place.", computed=True, validator=NAME, alias_of="name"
+        "The older name of `name`. Set one or the other.", computed=True, validator=NAME, alias_of="name"
     )
     compute_environment_name_prefix: str = arg(
-        "The older spelling of `name_prefix`, which may stand in its place.",
+        "The older name of `name_prefix`. Set one or the other.",
         computed=True,
         validator=_PREFIX,
         alias_of="name_prefix",
@@ -112,7 +112,7 @@ class Environment(AwsModel, docs={"id": "The environment's name."}):
     arn: str = output("The environment's ARN.", use_state_for_unknown=True)
     ecs_cluster_arn: str | None = output("The ECS cluster behind it.", use_state_for_unknown=True)
     uuid: str | None = output("Batch's own identifier for it.")
-    status: str = output("Its status: `VALID` or `INVALID`, once it is at rest.")
+    status: str = output("Its status: `VALID` or `INVALID`, unless it is being changed.")
     status_reason: str | None = output("Why it has that status.")
 
     @property
@@ -126,14 +126,16 @@ class Environment(AwsModel, docs={"id": "The environment's name."}):
     @config_validator
     def resources_fit_type(self) -> None:
         if self.type == "MANAGED" and self.compute_resources is None:
-            raise ProviderError("A MANAGED environment needs this block.", "Add it.", at="compute_resources")
+            summary = "A MANAGED environment needs this block."
+            raise ProviderError(summary, "Add it.", code="missing_argument", at="compute_resources")
         for name, kind in (("compute_resources", "MANAGED"), ("unmanaged_vcpus", "UNMANAGED")):
             if self.type != kind and getattr(self, name) is not None:
-                raise ProviderError(f"It is only for the type {kind}.", "Remove it.", at=name)
+                raise ProviderError(f"It is only for the type {kind}.", "Remove it.", code="not_applicable", at=name)
 
     @config_validator
     def eks_has_a_strategy(self) -> None:
         compute = self.compute_resources
         if self.eks_configuration and compute and compute.is_ec2 and not compute.allocation_strategy:
             at = ("compute_resources", 0, "allocation_strategy")
-            raise ProviderError("An environment on EKS needs it.", "Set it, as to BEST_FIT_PROGRESSIVE.", at=at)
+            hint = "Set it, for example to BEST_FIT_PROGRESSIVE."
+            raise ProviderError("An environment on EKS needs it.", hint, code="missing_argument", at=at)

@@ -1,4 +1,4 @@
-"""Between a compute environment and Batch's requests and answers."""
+"""Builds Batch's requests from a compute environment's model, and fills the model in from Batch's responses."""
 
 from resources.batch.environment import changes
 from resources.batch.environment.compute import ORDERED, Compute, TemplateReference
@@ -8,7 +8,7 @@ from resources.common.aws.mapping import Json, camel, from_api, to_api
 from tfplugin import clone, differs
 
 DEFAULT_IMAGES = [[{"imageType": f"{kind}_{linux}"}] for kind in ("ECS", "EKS") for linux in ("AL2", "AL2023")]
-"""What Batch gives, or for years gave, an environment that names none."""
+"""The image types that Batch gives, or used to give, an environment that names none."""
 
 _CLEARED: dict[str, Json] = {
     "bid_percentage": {"bidPercentage": 100},
@@ -19,13 +19,13 @@ _CLEARED: dict[str, Json] = {
     "security_group_ids": {"securityGroupIds": []},
     "tags": {"tags": {}},
 }
-"""An update keeps what it is not sent."""
+"""What to send in order to unset each argument, since an update keeps whatever it is not sent."""
 _MAY_NAME_AN_IMAGE = ("launch_template", "image_id")
 """Once one of these is removed, Batch keeps its AMI unless it is asked for the latest."""
 _PLAIN = ("min_vcpus", "max_vcpus", "subnets", "security_group_ids", "scaling_policy", "capacity_tags")
 
 
-def for_create(new: Environment) -> Json:
+def create_request(new: Environment) -> Json:
     new = clone(new)
     request = to_api(new, skip=("update_policy",))
     if compute := new.compute_resources:
@@ -37,13 +37,13 @@ def for_create(new: Environment) -> Json:
     return request
 
 
-def for_policy(new: Environment, state: str) -> Json:
-    """Only an update takes it, and in some regions not alone."""
+def policy_request(new: Environment, state: str) -> Json:
+    """Return the request that sets the update policy. Only an update takes it, and some regions need `state` too."""
     return to_api(new, "update_policy") | {"state": state} if new.update_policy and new.is_ec2 else {}
 
 
-def for_update(old: Environment, new: Environment, running: int) -> Json:
-    """What changes, but for the update policy. `running` is the desired vCPUs that Batch has scaled to."""
+def update_request(old: Environment, new: Environment, running: int) -> Json:
+    """Return the request for every change except the update policy. `running` is the vCPUs that Batch has scaled to."""
     request: Json = {}
     for name in ("state", "service_role", "unmanaged_vcpus", "ecs_settings"):
         if differs(old, new, name):
@@ -51,10 +51,10 @@ def for_update(old: Environment, new: Environment, running: int) -> Json:
     if new.eks_configuration and differs(old, new, "eks_configuration"):
         request["eksConfiguration"] = to_api(new.eks_configuration, "access_entry")
     if request.keys() & {"ecsSettings", "eksConfiguration"}:
-        request["state"] = new.state  # as in `for_policy`
+        request["state"] = new.state  # as in `policy_request`
     if old.compute_resources and new.compute_resources:
         before, after = old.compute_resources, clone(new.compute_resources)
-        infrastructure = changes.rebuilt(before, after)
+        infrastructure = changes.needing_new_instances(before, after)
         _name_images(new, after)
         if resources := _resources(old.service_role, before, after, infrastructure, running):
             request["computeResources"] = resources
@@ -62,21 +62,21 @@ def for_update(old: Environment, new: Environment, running: int) -> Json:
 
 
 def replaces_instances(old: Environment, new: Environment) -> bool:
-    """Whether `for_update` asks for an infrastructure update."""
+    """Return whether `update_request` asks for an infrastructure update."""
     before, after = old.compute_resources, new.compute_resources
     if not (before and after and before.is_ec2):
         return False
-    return bool(changes.rebuilt(before, after)) or _refreshes(old.service_role, before, after)
+    return bool(changes.needing_new_instances(before, after)) or _refreshes(old.service_role, before, after)
 
 
-def as_answered(state: Environment, found: Json) -> Environment:
-    """All that Batch has, whether or not the state tracks it."""
+def flatten_all(state: Environment, found: Json) -> Environment:
+    """Return a model with all of the environment's settings in Batch, including those that the state leaves out."""
     from_api(live := clone(state), found)
     return live
 
 
-def assign(state: Environment, found: Json) -> None:
-    """Take the service's values, but not those that it owns while the configuration leaves them unset."""
+def flatten(state: Environment, found: Json) -> None:
+    """Fill in the state from Batch's description, except for values that Batch manages while they are unset."""
     stored = clone(state)
     state.compute_resources = None
     from_api(state, found, skip=() if found.get("type") == "MANAGED" else ("compute_resources",))
@@ -131,7 +131,7 @@ def _resources(role: str, before: Compute, after: Compute, infrastructure: list[
 
 
 def _refreshes(role: str, before: Compute, after: Compute) -> bool:
-    return changes.wants_newest_image(before, after) and not changes.obstacle(role, before, after)
+    return changes.wants_newest_image(before, after) and not changes.why_no_infrastructure_update(role, before, after)
 
 
 def _managed_instances(provider: ManagedInstances) -> Json:

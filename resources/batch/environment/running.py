@@ -1,4 +1,4 @@
-"""Finding the jobs that run on a compute environment. Batch lists jobs only by queue."""
+"""Finds the jobs that run on a compute environment. Batch itself lists jobs only by queue."""
 
 from collections.abc import Iterator
 from typing import Literal
@@ -8,7 +8,7 @@ from resources.common.aws.base import safety_check
 from resources.common.aws.mapping import Json
 from tfplugin import ApiError
 
-Verdict = Literal["yes", "no", "perhaps"]
+RunsHere = Literal["yes", "no", "perhaps"]
 _PERMISSIONS = "batch:DescribeJobQueues, batch:ListJobs and batch:DescribeJobs"
 
 
@@ -22,7 +22,7 @@ class RunningJobs:
     def find(self, *, certain: bool = False) -> list[Json]:
         """Search every queue, since one that has moved to another environment may have left jobs here.
 
-        Unless `certain`, a job counts if Batch does not say where it runs.
+        Unless `certain` is set, a job counts if Batch does not say where it runs.
         """
         question = f"whether jobs run on the compute environment {self._environment['computeEnvironmentName']}"
         with safety_check(question, _PERMISSIONS, self._override):
@@ -31,7 +31,7 @@ class RunningJobs:
             return self._among(list(ids), ("yes",) if certain else ("yes", "perhaps"))
 
     def remaining(self, jobs: list[Json]) -> list[Json]:
-        """Those of these jobs that still run here. That takes one call for each hundred."""
+        """Return those of these jobs that still run on the environment. That takes one call for each hundred."""
         return self._among([job["jobId"] for job in jobs], ("yes", "perhaps"))
 
     def _could_use(self, queue: Json) -> bool:
@@ -40,7 +40,7 @@ class RunningJobs:
         return same_platform and queue.get("status") != "DELETED"
 
     def _started(self, queue: str) -> Iterator[str]:
-        """An array is listed as PENDING while its children run."""
+        """Yield the ids of a queue's started jobs. An array is listed as PENDING while its children run."""
         for job in self._listed(("PENDING", *batch.STARTED), jobQueue=queue):
             if "size" not in (array := job.get("arrayProperties", {})):
                 yield from [job["jobId"]] if job["status"] in batch.STARTED else []
@@ -55,7 +55,7 @@ class RunningJobs:
             if not batch.is_missing(error):
                 raise
 
-    def _among(self, ids: list[str], counted: tuple[Verdict, ...]) -> list[Json]:
+    def _among(self, ids: list[str], counted: tuple[RunsHere, ...]) -> list[Json]:
         jobs = [job for job in batch.jobs(self._service, ids) if job["status"] in batch.STARTED]
         main_nodes = {
             job["jobId"]: f"{job['jobId']}#{job['nodeProperties'].get('mainNode', 0)}"
@@ -65,8 +65,8 @@ class RunningJobs:
         nodes = {node["jobId"]: node for node in batch.jobs(self._service, list(main_nodes.values()))}
         return [job for job in jobs if self._runs_here(nodes.get(main_nodes.get(job["jobId"]), job)) in counted]
 
-    def _runs_here(self, job: Json) -> Verdict:
-        """For a multi-node job, give its main node: only a node says where it runs."""
+    def _runs_here(self, job: Json) -> RunsHere:
+        """Return whether a job runs on the environment. For a multi-node job pass its main node, which says where."""
         tasks = [job.get("container", {}), *job.get("ecsProperties", {}).get("taskProperties", [])]
         arns = [task[key] for task in tasks for key in ("taskArn", "containerInstanceArn") if task.get(key)]
         if self._eks:
@@ -79,8 +79,8 @@ class RunningJobs:
         return "yes" if self._environment.get("ecsClusterArn", "").rpartition("/")[2] in clusters else "no"
 
 
-def _pod_runs_on(job: Json, eks: Json, uuid: str | None) -> Verdict:
-    """Two environments may share a cluster and a namespace. Only a label of the pod tells them apart."""
+def _pod_runs_on(job: Json, eks: Json, uuid: str | None) -> RunsHere:
+    """Return whether a job's pod runs on this EKS environment. Only a label tells apart two in one namespace."""
     metadata = job.get("eksProperties", {}).get("podProperties", {}).get("metadata", {})
     if label := metadata.get("labels", {}).get("batch.amazonaws.com/compute-environment-uuid"):
         return "yes" if label == uuid else "no"

@@ -67,7 +67,7 @@ class CheckDeniedError(ProviderError):
 
 @contextlib.contextmanager
 def safety_check(question: str, permissions: str, override: str = "apply force_destroy = true first") -> Iterator[None]:
-    """Turn a denied call into an error that names the permission and the override. `question` follows "Cannot check"."""
+    """Turn a denied call into an error with the permission and the override. `question` follows "Cannot check"."""
     try:
         yield
     except ApiError as error:
@@ -141,7 +141,7 @@ class Region:
         state.region = state.region or self._aws.region
         return Service(self._aws, ctx, self._service, state.region.lower())
 
-    def plan(self, plan: Plan[Any]) -> None:
+    def modify_plan(self, plan: Plan[Any]) -> None:
         with contextlib.suppress(UnknownValueError):
             if plan.old is None and plan.config.region is None:
                 plan.new.region = self._aws.region
@@ -173,8 +173,8 @@ class AwsResource(Resource[T, Clients]):
         self.service = self.region.service
 
     def modify_plan(self, ctx: Context[T], plan: Plan[T]) -> None:
-        self.tags.plan(plan)
-        self.region.plan(plan)
+        self.tags.modify_plan(plan)
+        self.region.modify_plan(plan)
 
     def import_state(self, state: T, import_id: str) -> None:
         self.region.import_state(state, import_id)

@@ -52,7 +52,7 @@ class Tags:
     def __init__(self, api: Clients) -> None:
         self._settings = api.settings
 
-    def plan(self, plan: Plan[Any]) -> None:
+    def modify_plan(self, plan: Plan[Any]) -> None:
         """Plan `tags_all`. If a tag is unknown, so is `tags_all`; this does not raise UnknownValueError."""
         try:
             sent = self._defaults() | _own(plan.new)

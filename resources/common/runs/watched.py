@@ -91,7 +91,7 @@ class WatchedResource(MarkedResource[R]):
         return ctx.retry_not_found(lambda: ctx.retry(stop)) if self.stored_outcome(state) is None else ctx.retry(stop)
 
     def _cancel_and_wait(self, ctx: Context[R], state: R) -> Phase:
-        """Cancel the run if need be, and wait for its result. Raise NotFoundError if the service has no record of it."""
+        """Cancel the run if need be, and wait for its result. Raise NotFoundError if the service has dropped it."""
 
         def ended() -> Phase | None:
             phase = self.read_status(ctx, state).phase

@@ -60,7 +60,7 @@ def test_an_earlier_valid_does_not_hide_a_failed_update(manage, batch, monkeypat
 
 def test_an_update_that_never_shows_fails(manage, batch, monkeypatch):
     (it := manage(batch, c.ENVIRONMENT)).apply(c.pool())
-    monkeypatch.setattr("resources.batch.staleness.UNSHOWN_SECONDS", 2)
+    monkeypatch.setattr("resources.batch.stale_reads.UNSHOWN_SECONDS", 2)
     stale_answers(batch, monkeypatch, [copy.deepcopy(batch.get("compute-environment/pool"))] * 100)
     errors = it.apply(c.pool(max_vcpus=8), fails=True).errors
     assert "still shows the earlier value of computeResources.maxvCpus" in errors

@@ -1,1 +1,1 @@
-"""Reference pages in Markdown, from the same models that make the schema, laid out as the Terraform registry's are."""
+"""Generates the reference pages from the models, in Markdown and in the layout of the Terraform registry."""

@@ -1,4 +1,4 @@
-"""The sections on how an existing object gets into the state: Import and Query."""
+"""Writes the Import and Query sections of a resource's page."""
 
 import json
 import re
@@ -7,51 +7,51 @@ from collections.abc import Iterator, Mapping
 
 from tfplugin.schema.shape import shape_of
 from tfplugin.tools.docs.listing import Listing
-from tfplugin.tools.docs.manual import Entry, Incomplete, Manual, Specimen, about
+from tfplugin.tools.docs.manual import Entry, IncompleteManualError, Manual, ImportExample, about
 
 
 def sections(manual: Manual, entry: Entry, label: str) -> Iterator[str]:
-    """`label` is that of the resource in the page's example."""
+    """Yield the sections' paragraphs. `label` is the name of the resource in the page's example."""
     yield "## Import"
     if entry.handler.import_id_format is None:
         yield "This resource cannot be imported."
     else:
-        yield from _imports(entry, _specimen(manual, entry), f"{entry.name}.{label}")
+        yield from _imports(entry, _import_example(manual, entry), f"{entry.name}.{label}")
     if sources := [source for source in entry.handler.moves_from if source != entry.name]:
         names = " or ".join(f"`{source}`" for source in sources)
         yield f"A `moved` block takes over the state of {names}, in Terraform 1.8 and later:"
         yield _hcl("moved", *_aligned({"from": f"{sources[0]}.{label}", "to": f"{entry.name}.{label}"}))
     if entry.handler.list_config:
-        yield from _query(manual["providers"][0].name, entry, _specimen(manual, entry))
+        yield from _query(manual["providers"][0].name, entry, _import_example(manual, entry))
 
 
-def _specimen(manual: Manual, entry: Entry) -> Specimen:
-    if entry.short_name not in manual["specimens"]:
-        raise Incomplete(f"{entry.name} has no example of an import: add a specimen to the manual.")
-    return manual["specimens"][entry.short_name]
+def _import_example(manual: Manual, entry: Entry) -> ImportExample:
+    if entry.short_name not in manual["import_examples"]:
+        raise IncompleteManualError(f"{entry.name} has no example of an import: add one to the manual's import_examples.")
+    return manual["import_examples"][entry.short_name]
 
 
-def _imports(entry: Entry, specimen: Specimen, address: str) -> Iterator[str]:
+def _imports(entry: Entry, example: ImportExample, address: str) -> Iterator[str]:
     identity, texts = entry.handler.identity, entry.family["identity"]
     if missing := [name for name in identity.names if name not in texts]:
-        raise Incomplete(f"The identity of {entry.name} has no text for {missing[0]}: add one to its family.")
+        raise IncompleteManualError(f"The identity of {entry.name} has no text for {missing[0]}: add one to its family.")
     yield "By identity, in Terraform 1.12 and later:"
-    yield _hcl("import", f"to = {address}", *_nested("identity =", specimen["identity"]))
+    yield _hcl("import", f"to = {address}", *_nested("identity =", example["identity"]))
     optional = [name for name in identity.names if name not in identity.required]
     for title, names in (("Required in the identity:", identity.required), ("Optional:", optional)):
         if names:
             yield from (title, "\n".join(f"* `{name}` - (string) {texts[name]}" for name in names))
     forms = re.sub(r"[A-Z][^\s,]*", r"`\g<0>`", entry.handler.import_id_format)
-    yield f"By id, which is {forms}. {specimen.get('note', '')}".strip()
-    yield _hcl("import", *_aligned({"to": address, "id": json.dumps(specimen["id"])}))
-    yield f"```sh\nterraform import {address} {shlex.quote(specimen['id'])}\n```"
+    yield f"By id, which is {forms}. {example.get('note', '')}".strip()
+    yield _hcl("import", *_aligned({"to": address, "id": json.dumps(example["id"])}))
+    yield f"```sh\nterraform import {address} {shlex.quote(example['id'])}\n```"
 
 
-def _query(provider: str, entry: Entry, specimen: Specimen) -> Iterator[str]:
+def _query(provider: str, entry: Entry, example: ImportExample) -> Iterator[str]:
     filters = shape_of(entry.handler.list_config)
     yield "## Query"
     yield "In Terraform 1.14 and later, `terraform query` runs the `list` blocks of files that end in `.tfquery.hcl`:"
-    yield _hcl(f'list "{entry.name}" "found"', f"provider = {provider}", "", *_nested("config", specimen["query"]))
+    yield _hcl(f'list "{entry.name}" "found"', f"provider = {provider}", "", *_nested("config", example["query"]))
     yield from (about(filters), "The `config` block takes these filters.")
     yield from Listing(filters).arguments()
 

@@ -1,4 +1,4 @@
-"""Arguments and attributes as bullet lists, with a linked subsection for each nested model."""
+"""Writes a model's arguments and attributes as bullet lists, with a linked subsection for each nested model."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -13,7 +13,7 @@ _EMPTY = ('""', "[]", "{}")
 
 
 class _Level(NamedTuple):
-    """A model, at one place in a type."""
+    """A model at one level of nesting, with what it inherits from the block around it."""
 
     shape: Shape
     inherited: Mark = Mark.NONE
@@ -21,7 +21,7 @@ class _Level(NamedTuple):
 
 
 class Listing:
-    """Of one model. Only where it is `stored` does an argument replace anything."""
+    """The lists for one model. Only those of a `stored` model, which is a resource's, say what forces replacement."""
 
     def __init__(self, shape: Shape, *, stored: bool = False, importable: bool = False) -> None:
         self._top, self._stored, self._importable = _Level(shape), stored, importable
@@ -73,13 +73,13 @@ class Listing:
                 traits.append(f"**{marked.value}**")
             parts.append(field.replace_sentence)
             if field.unreadable and self._importable:
-                parts.append("An import may leave it in `unread_arguments`.")
+                parts.append("An import cannot always read it; it is then listed in `unread_arguments`.")
         name = f"[`{attribute.name}`](#{anchor(path)})" if path else f"`{attribute.name}`"
         return " ".join(f"* {name} - ({', '.join(traits)}) {' '.join(parts)}".split())
 
 
 def anchor(heading: str) -> str:
-    """As GitHub makes it."""
+    """Return the anchor that GitHub gives a heading."""
     return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
 
 
@@ -102,7 +102,7 @@ def _spell(shape: Shape, ending: str = "") -> str:
 
 
 def _members(shape: Shape, indent: str) -> Iterator[str]:
-    """Those of a plain object type, which have no texts of their own."""
+    """Yield the attributes of a plain object type, which have no descriptions of their own."""
     while hasattr(shape, "element"):
         shape = shape.element
     for name, each in sorted(() if shape.model else shape.attributes.items()):

@@ -1,4 +1,4 @@
-"""What the pages need beside the schema, which a provider gives as plain data; and the types that get a page."""
+"""Defines the Manual, in which a provider gives what its pages need besides the schema, and lists its types."""
 
 import inspect
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,13 +13,13 @@ from tfplugin.schema.shape import Shape
 class Family(TypedDict):
     title: str
     guide: str
-    """Its path from the folder of the pages."""
+    """The guide's path, relative to the folder of the reference pages."""
     identity: Mapping[str, str]
-    """The text of each attribute that its types' identities have."""
+    """The description of each attribute in its types' resource identities."""
 
 
-class Specimen(TypedDict):
-    """One object, as an import names it and a query finds it."""
+class ImportExample(TypedDict):
+    """The example object in a page's Import and Query sections."""
 
     id: str
     identity: Mapping[str, str]
@@ -30,14 +30,14 @@ class Specimen(TypedDict):
 
 class Manual(TypedDict):
     providers: Sequence[Provider]
-    """The one that the pages describe, then the other names under which it serves some of its types."""
+    """The provider that the pages describe, followed by the other names under which it offers some of its types."""
     families: Mapping[str, Family]
-    """By the package that holds their handlers."""
-    specimens: Mapping[str, Specimen]
-    """For each type that can be imported, by its name without the provider's."""
+    """Keyed by the package of their handlers."""
+    import_examples: Mapping[str, ImportExample]
+    """One for each type that can be imported, keyed by its name without the provider's prefix."""
 
 
-class Incomplete(Exception):
+class IncompleteManualError(Exception):
     """Something that a page must show has not been written."""
 
 
@@ -45,9 +45,9 @@ class Kind(NamedTuple):
     title: str
     folder: str
     keyword: str
-    """Starts its block in a configuration."""
+    """The keyword of its block in a configuration."""
     table: str
-    """The provider's."""
+    """The field of Provider that lists the types of this kind."""
 
 
 RESOURCE = Kind("Resource", "resources", "resource", "resources")
@@ -57,7 +57,7 @@ KINDS = (RESOURCE, DATA_SOURCE, ACTION)
 
 
 class Entry(NamedTuple):
-    """A type."""
+    """One resource, data source or action that gets a page."""
 
     kind: Kind
     name: str
@@ -65,11 +65,11 @@ class Entry(NamedTuple):
     handler: Any
     family: Family
     other_names: Mapping[str, str]
-    """By the name of each other provider that serves it."""
+    """Its name under each other provider name that offers it."""
 
     @property
     def stem(self) -> str:
-        """The path of its page, less the ending, and of its example's folder."""
+        """The path of its page without `.md`, which is also that of its example's folder."""
         return f"{self.kind.folder}/{self.short_name}"
 
     @property
@@ -83,12 +83,12 @@ def entries(manual: Manual) -> Iterator[Entry]:
         for name, reference in getattr(provider, kind.table).items():
             packages = [each for each in manual["families"] if reference.startswith(f"{each}.")]
             if not packages:
-                raise Incomplete(f"{name} is in no family: add its package to the manual.")
+                raise IncompleteManualError(f"{name} is in no family: add its package to the manual.")
             aliases = {
                 other.name: alias
                 for other in others
-                for alias, theirs in getattr(other, kind.table).items()
-                if theirs == reference
+                for alias, handler in getattr(other, kind.table).items()
+                if handler == reference
             }
             short_name = name.removeprefix(f"{provider.name}_")
             yield Entry(kind, name, short_name, resolve(reference), manual["families"][packages[0]], aliases)

@@ -1,4 +1,4 @@
-"""Which arguments of a resource replace it, as its page marks them."""
+"""Works out which arguments a page marks with "forces replacement" or "may force replacement"."""
 
 import enum
 
@@ -12,7 +12,7 @@ class Mark(enum.Enum):
 
 
 def mark(shape: Shape, name: str, inherited: Mark = Mark.NONE) -> Mark:
-    """Of an argument of `shape`. `inherited` is what the block around it `passes_on`."""
+    """Return the mark of an argument. `inherited` is what the block around it `passes_on`."""
     attribute = shape.attributes[shape.aliases.get(name, name)]
     if attribute.is_output or not attribute.field.settable:
         return Mark.NONE
@@ -22,7 +22,7 @@ def mark(shape: Shape, name: str, inherited: Mark = Mark.NONE) -> Mark:
 
 
 def passes_on(attribute: Attribute, inherited: Mark) -> Mark:
-    """The mark that holds for a change of the argument as a whole, and so for each of its parts."""
+    """Return the mark that applies to the argument as a whole, and so to each of its parts."""
     if inherited is Mark.FORCES:
         return inherited
     if attribute.field.replace_doc:

@@ -1,4 +1,4 @@
-"""The index, the provider's page, and a page for each type."""
+"""Writes the index, the provider's page, and a page for each type."""
 
 import os
 import re
@@ -10,13 +10,13 @@ from tfplugin.schema.model import absent
 from tfplugin.schema.shape import shape_of
 from tfplugin.tools.docs import import_section
 from tfplugin.tools.docs.listing import Listing
-from tfplugin.tools.docs.manual import ACTION, KINDS, RESOURCE, Entry, Incomplete, Manual, about, entries
+from tfplugin.tools.docs.manual import ACTION, KINDS, RESOURCE, Entry, IncompleteManualError, Manual, about, entries
 from tfplugin.tools.docs.marks import Mark, mark
 
 _HEAD = "<!-- Generated from the schema and the examples by `make docs`. -->"
 _LEGEND = {
-    Mark.FORCES: f"A change of an argument marked **{Mark.FORCES.value}** destroys the object and makes a new one.",
-    Mark.MAY: f"With **{Mark.MAY.value}**, that depends on the change: the argument, or its block, says how.",
+    Mark.FORCES: f"Changing an argument marked **{Mark.FORCES.value}** destroys the object and creates a new one.",
+    Mark.MAY: f"With **{Mark.MAY.value}**, it depends on the change: see the argument or its block.",
 }
 
 
@@ -26,23 +26,23 @@ class _Example:
     def __init__(self, examples: Path, folder: Path, stem: str) -> None:
         self.path = examples / stem / "main.tf"
         if not self.path.is_file():
-            raise Incomplete(f"{stem} has no example: write {self.path}.")
+            raise IncompleteManualError(f"{stem} has no example: write {self.path}.")
         self.text = self.path.read_text()
-        self._connection = os.path.relpath(self.path, (folder / stem).parent)
+        self._link = os.path.relpath(self.path, (folder / stem).parent)
 
     def section(self) -> list[str]:
         quoted = f"```terraform\n{self.text.rstrip()}\n```"
-        return ["## Example Usage", quoted, f"The tests apply [this file]({self._connection})."]
+        return ["## Example Usage", quoted, f"The tests apply [this file]({self._link})."]
 
     def label(self, entry: Entry) -> str:
         found = re.search(rf'^{entry.kind.keyword} "{entry.name}" "([\w-]+)"', self.text, re.MULTILINE)
         if not found:
-            raise Incomplete(f"{self.path} has no {entry.kind.keyword} block of {entry.name}.")
+            raise IncompleteManualError(f"{self.path} has no {entry.kind.keyword} block of {entry.name}.")
         return found[1]
 
 
 def pages(manual: Manual, examples: Path, folder: Path) -> dict[str, str]:
-    """Each page's text, by its path in `folder`."""
+    """Return each page's text, keyed by its path in `folder`."""
     types = list(entries(manual))
     found = {
         "index": _index(manual, types),
@@ -60,10 +60,10 @@ def _index(manual: Manual, types: Sequence[Entry]) -> Iterator[str]:
         members = [entry for entry in types if entry.family is family]
         yield from (f"## {family['title']}", f"Start with [the guide]({family['guide']}).")
         for other in others:
-            if served := [entry for entry in members if other.name in entry.other_names]:
+            if shared := [entry for entry in members if other.name in entry.other_names]:
                 yield (
                     f"Under the provider name `{other.name}`, these types start with `{other.name}_` in place of "
-                    f"`{provider.name}_`: `{served[0].name}` is `{served[0].other_names[other.name]}`."
+                    f"`{provider.name}_`: `{shared[0].name}` is `{shared[0].other_names[other.name]}`."
                 )
         for kind in KINDS:
             if lines := [_line(entry) for entry in members if entry.kind is kind]:
@@ -83,10 +83,10 @@ def _provider(providers: Sequence[Provider], example: _Example) -> Iterator[str]
     if others:
         yield "## Other Provider Names"
     for other in others:
-        theirs = shape_of(other.config)
-        yield from (f"### `{other.name}`", f"Its source is `{other.address}`. {about(theirs)}")
-        if lacks := shape.attributes.keys() - theirs.attributes.keys() if theirs.attributes else ():
-            yield f"It takes {_names(theirs.attributes)}, as above. It does not take {_names(lacks)}."
+        own = shape_of(other.config)
+        yield from (f"### `{other.name}`", f"Its source is `{other.address}`. {about(own)}")
+        if lacks := shape.attributes.keys() - own.attributes.keys() if own.attributes else ():
+            yield f"It takes {_names(own.attributes)}, as above. It does not take {_names(lacks)}."
 
 
 def _names(names: Iterable[str]) -> str:
@@ -96,19 +96,19 @@ def _names(names: Iterable[str]) -> str:
 def _type(manual: Manual, entry: Entry, example: _Example) -> Iterator[str]:
     label, stored = example.label(entry), entry.kind is RESOURCE
     listing = Listing(entry.shape, stored=stored, importable=stored and entry.handler.import_id_format is not None)
-    yield from (f"# {entry.kind.title}: {entry.name}", about(entry.shape), _bearings(entry), *example.section())
+    yield from (f"# {entry.kind.title}: {entry.name}", about(entry.shape), _see_also(entry), *example.section())
     if entry.kind is ACTION:
         yield "An action needs Terraform 1.14. A resource's `action_trigger` invokes it, and so does this command:"
         yield f"```sh\nterraform apply -invoke=action.{entry.name}.{label}\n```"
     yield from ("## Argument Reference", _preface(entry), *listing.arguments())
     if attributes := listing.attributes():
-        yield from ("## Attribute Reference", "Beside the arguments, these can be read:", *attributes)
+        yield from ("## Attribute Reference", "Besides the arguments, these attributes are exported:", *attributes)
     yield from _timeouts(entry)
     if entry.kind is RESOURCE:
         yield from import_section.sections(manual, entry, label)
 
 
-def _bearings(entry: Entry) -> str:
+def _see_also(entry: Entry) -> str:
     guide = f"See the guide to [{entry.family['title']}](../{entry.family['guide']}), and [all types](../index.md)."
     names = (f"Under the provider name `{other}`, this is `{name}`." for other, name in entry.other_names.items())
     return " ".join([guide, *names])
@@ -124,7 +124,7 @@ def _preface(entry: Entry) -> str:
 def _timeouts(entry: Entry) -> Iterator[str]:
     if not (block := entry.shape.attributes.get("timeouts")):
         return
-    place = " inside `config`" if entry.kind is ACTION else ""
-    yield from ("## Timeouts", f'A `timeouts` block{place} takes durations such as `"90s"` or `"1h30m"`:')
+    where = " inside `config`" if entry.kind is ACTION else ""
+    yield from ("## Timeouts", f'A `timeouts` block{where} takes durations such as `"90s"` or `"1h30m"`:')
     verbs = block.shape.attributes.values()
     yield "\n".join(f"* `{verb.name}` - (default `{absent(verb)}`) {verb.field.description}" for verb in verbs)

@@ -1,21 +1,21 @@
-"""The data source for job definitions."""
+"""The muster_batch_job_definition data source."""
 
 import json
 from typing import ClassVar, Literal
 
 from resources.batch.attempts import AttemptTimeout, Retries
 from resources.batch.base import NAME
+from resources.batch.data_sources import BatchDataModel, BatchDataSource
+from resources.batch.definition.data_source_types import Eks, Nodes
 from resources.batch.definition.model import Definition
-from resources.batch.definition.records import Eks, Nodes
-from resources.batch.lookups import Found, Lookup
 from resources.clients.aws import batch
 from resources.common.aws.base import region_of
 from resources.common.aws.mapping import Names
 from tfplugin import Context, NotFoundError, arg, at_most_one, between, config_validator, exactly_one, matches, output
 
 
-class FoundDefinition(
-    Found,
+class DefinitionData(
+    BatchDataModel,
     docs={
         "id": "The revision's ARN.",
         "region": "The AWS region to look in. Default: that of `arn`, else the provider's.",
@@ -56,8 +56,8 @@ class FoundDefinition(
         at_most_one(self, "arn", "revision")
 
 
-class DefinitionLookup(Lookup[FoundDefinition]):
-    def read(self, ctx: Context[FoundDefinition], state: FoundDefinition) -> None:
+class DefinitionDataSource(BatchDataSource[DefinitionData]):
+    def read(self, ctx: Context[DefinitionData], state: DefinitionData) -> None:
         state.region = state.region or region_of(state.arn or "") or ""
         name, _, number = (state.name or state.arn.rpartition("/")[2]).partition(":")
         service, status = self.service(ctx, state), state.status
@@ -76,13 +76,11 @@ class DefinitionLookup(Lookup[FoundDefinition]):
             )
         found = max(fits, key=lambda each: each["revision"])
         if status == "ACTIVE" and not (number or state.revision):
+            prefix = found["jobDefinitionArn"].rpartition(":")[0]
             for made in ctx.recently_written(Definition):
-                if (
-                    made.arn_prefix == found["jobDefinitionArn"].rpartition(":")[0]
-                    and made.revision > found["revision"]
-                ):
+                if made.arn_prefix == prefix and made.revision > found["revision"]:
                     raise NotFoundError(f"Batch does not show {made.arn}, which this apply has registered.")
-        self.assign(state, found, batch.DEFINITION)
+        self.flatten(state, found, batch.DEFINITION)
         state.arn, state.arn_prefix = state.arn or state.id, state.id.rpartition(":")[0]
         container = found.get("containerProperties")
         state.container_properties = json.dumps(container, sort_keys=True) if container else None

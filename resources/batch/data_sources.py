@@ -5,7 +5,7 @@ from typing import ClassVar, TypeVar
 from resources.batch.base import NAME
 from resources.batch.environment.model import UpdatePolicy
 from resources.batch.policy import FairShare
-from resources.batch.queue import Slot, TimeLimit
+from resources.batch.queue import EnvironmentOrder, TimeLimit
 from resources.clients.aws import batch
 from resources.common.aws.base import AwsDataSource, RegionalModel, region_of
 from resources.common.aws.mapping import Json, Names, from_api
@@ -13,22 +13,22 @@ from resources.common.aws.tags import Tags
 from tfplugin import Context, ProviderError, arg, config_validator, matches, output
 
 
-class Found(RegionalModel, docs={"id": "Its ARN."}):
+class BatchDataModel(RegionalModel, docs={"id": "Its ARN."}):
     tags: dict[str, str] = arg("Its tags.", computed=True, settable=False)
 
 
-F = TypeVar("F", bound=Found)
+F = TypeVar("F", bound=BatchDataModel)
 
 
-class Lookup(AwsDataSource[F]):
+class BatchDataSource(AwsDataSource[F]):
     service_name = "batch"
 
-    def assign(self, state: F, found: Json, kind: batch.Kind) -> None:
+    def flatten(self, state: F, found: Json, kind: batch.Kind) -> None:
         from_api(state, found)
         state.id, state.tags = found[kind.arn], Tags(self.api).visible(found.get("tags"))
 
 
-class FoundEnvironment(Found):
+class EnvironmentData(BatchDataModel):
     """Looks up a compute environment by its name."""
 
     API_NAMES: ClassVar[Names] = {
@@ -40,7 +40,7 @@ class FoundEnvironment(Found):
 
     name: str = arg("The environment's name.", computed=True, validator=NAME, documented_required=True)
     compute_environment_name: str = arg(
-        "The older spelling of `name`, which may stand in its place.", computed=True, validator=NAME, alias_of="name"
+        "The older name of `name`. Set one or the other.", computed=True, validator=NAME, alias_of="name"
     )
     arn: str = output("Its ARN.")
     ecs_cluster_arn: str | None = output("The ECS cluster behind it.")
@@ -55,16 +55,16 @@ class FoundEnvironment(Found):
     @config_validator
     def one_name(self) -> None:
         if not self.name:
-            raise ProviderError("It is missing.", "Set it.", at="name")
+            raise ProviderError("It is missing.", "Set it.", code="missing_argument", at="name")
 
 
-class EnvironmentLookup(Lookup[FoundEnvironment]):
-    def read(self, ctx: Context[FoundEnvironment], state: FoundEnvironment) -> None:
+class EnvironmentDataSource(BatchDataSource[EnvironmentData]):
+    def read(self, ctx: Context[EnvironmentData], state: EnvironmentData) -> None:
         found = batch.find(self.service(ctx, state), batch.ENVIRONMENT, state.name)
-        self.assign(state, found, batch.ENVIRONMENT)
+        self.flatten(state, found, batch.ENVIRONMENT)
 
 
-class FoundQueue(Found):
+class QueueData(BatchDataModel):
     """Looks up a job queue by its name."""
 
     API_NAMES: ClassVar[Names] = {
@@ -75,8 +75,8 @@ class FoundQueue(Found):
 
     name: str = arg("The queue's name or ARN.")
     arn: str = output("Its ARN.")
-    compute_environment_order: list[Slot] = output("Where its jobs run, lowest `order` first.")
-    job_state_time_limit_action: list[TimeLimit] = output("What ends a job that blocks the queue.")
+    compute_environment_order: list[EnvironmentOrder] = output("Where its jobs run, lowest `order` first.")
+    job_state_time_limit_action: list[TimeLimit] = output("The rules that cancel a job which blocks the queue.")
     priority: int = output("Its priority. Of queues that share an environment, the highest goes first.")
     scheduling_policy_arn: str | None = output("Its fair-share policy.")
     state: str = output("Its state: `ENABLED` or `DISABLED`.")
@@ -84,13 +84,13 @@ class FoundQueue(Found):
     status_reason: str | None = output("Why it has that status.")
 
 
-class QueueLookup(Lookup[FoundQueue]):
-    def read(self, ctx: Context[FoundQueue], state: FoundQueue) -> None:
-        self.assign(state, batch.find(self.service(ctx, state), batch.QUEUE, state.name), batch.QUEUE)
-        state.compute_environment_order.sort(key=lambda slot: slot.order)
+class QueueDataSource(BatchDataSource[QueueData]):
+    def read(self, ctx: Context[QueueData], state: QueueData) -> None:
+        self.flatten(state, batch.find(self.service(ctx, state), batch.QUEUE, state.name), batch.QUEUE)
+        state.compute_environment_order.sort(key=lambda entry: entry.order)
 
 
-class FoundPolicy(Found, docs={"region": "The AWS region to look in. Default: that of `arn`."}):
+class PolicyData(BatchDataModel, docs={"region": "The AWS region to look in. Default: that of `arn`."}):
     """Looks up a scheduling policy by its ARN."""
 
     API_NAMES: ClassVar[Names] = {"fair_share_policy": "fairsharePolicy"}
@@ -102,7 +102,7 @@ class FoundPolicy(Found, docs={"region": "The AWS region to look in. Default: th
     fair_share_policy: FairShare | None = output("The shares and how they are weighed.", as_list=True)
 
 
-class PolicyLookup(Lookup[FoundPolicy]):
-    def read(self, ctx: Context[FoundPolicy], state: FoundPolicy) -> None:
+class PolicyDataSource(BatchDataSource[PolicyData]):
+    def read(self, ctx: Context[PolicyData], state: PolicyData) -> None:
         state.region = state.region or region_of(state.arn) or ""
-        self.assign(state, batch.find(self.service(ctx, state), batch.POLICY, state.arn), batch.POLICY)
+        self.flatten(state, batch.find(self.service(ctx, state), batch.POLICY, state.arn), batch.POLICY)

@@ -1,4 +1,4 @@
-"""The action muster_emrcontainers_start_job_run."""
+"""The muster_emrcontainers_start_job_run action, which starts a run as the resource does and stores nothing."""
 
 from resources.common.aws.base import ACTION_REGION_DOC
 from resources.common.runs.action import WAIT_DOC, RunAction
@@ -15,5 +15,5 @@ class Start(SparkRun, docs={"region": ACTION_REGION_DOC}):
     wait: bool = arg(WAIT_DOC, default=True, local=True)
 
 
-class StartSparkRun(RunAction[Start]):
+class StartSparkRunAction(RunAction[Start]):
     resource = SparkRunResource

@@ -1,4 +1,4 @@
-"""The nested values that the job definition data source gives. As in hashicorp/aws, one object is a list of one."""
+"""The nested types of the job definition data source. As in hashicorp/aws, a single object is a list of one."""
 
 from typing import TypedDict
 

@@ -1,4 +1,4 @@
-"""The action muster_batch_submit_job."""
+"""The muster_batch_submit_job action, which submits a job as muster_batch_job does and stores nothing."""
 
 from resources.batch.job import Job, JobResource
 from resources.common.aws.base import ACTION_REGION_DOC
@@ -13,5 +13,5 @@ class Submission(Job, docs={"region": ACTION_REGION_DOC}):
     job_definition: str = arg("The job definition: an ARN, `NAME:REVISION`, or a name for its latest revision.")
 
 
-class SubmitJob(RunAction[Submission]):
+class SubmitJobAction(RunAction[Submission]):
     resource = JobResource

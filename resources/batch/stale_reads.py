@@ -1,4 +1,4 @@
-"""Telling whether Batch describes an object as it was before an update."""
+"""Detects stale reads: descriptions in which Batch still shows an object as it was before an update."""
 
 from typing import Any
 
@@ -8,12 +8,12 @@ from tfplugin import Operation, ProviderError
 STALE_SECONDS = 10
 """For how long Batch may show an object as it was before a change."""
 UNSHOWN_SECONDS = 120
-"""After how long an update that Batch accepted, and does not show, has failed."""
+"""An update that Batch has accepted and still does not show after this long counts as failed."""
 _NEVER_SHOWN = ("computeEnvironment", "jobQueue", "updateToLatestImageVersion", "desiredvCpus")
-"""The object's address, an instruction, and a value that Batch changes by itself."""
+"""Request keys that cannot be compared: the object's name, an instruction, and a value that Batch changes itself."""
 
 
-class Update:
+class SentUpdate:
     """An update that was sent. A final status such as VALID counts only from a description that shows it."""
 
     def __init__(self, ctx: Operation, title: str, request: Json, before: Json) -> None:
@@ -24,9 +24,9 @@ class Update:
         self._grace_over = ctx.grace_period(self._grace)
 
     def shows_in(self, found: Json) -> bool:
-        """Batch respells what it is sent, so a changed value counts as shown once it is no longer the old one."""
+        """Return whether a description shows the update. Batch normalizes values, so any but the old one counts."""
         status = found.get("status")
-        if status == "UPDATING":  # that may last for long, and a stale description may yet follow it
+        if status == "UPDATING":  # this can last long, and a stale description may still follow it
             self._seen_updating, self._grace_over = True, self._ctx.grace_period(self._grace)
         if status != self._before.get("status"):
             return True
@@ -39,6 +39,7 @@ class Update:
             raise ProviderError(
                 f"Batch accepted the update of {self._title}, but still shows the earlier value of {names}.",
                 f"It is {status}: {found.get('statusReason') or 'no reason given'}. Plan again to see what is left.",
+                code="update_not_applied",
             )
         return False
 
@@ -49,7 +50,7 @@ def _changed_paths(request: Json, before: Json, prefix: tuple[str, ...] = ()) ->
         path = (*prefix, key)
         if isinstance(value, dict) and value and key not in ("tags", "capacityTags"):
             paths += _changed_paths(value, before, path)
-        elif key not in _NEVER_SHOWN and _essence(value) != _essence(_at(before, path)):
+        elif key not in _NEVER_SHOWN and _normalized(value) != _normalized(_at(before, path)):
             paths.append(path)
     return paths
 
@@ -60,12 +61,13 @@ def _at(found: Any, path: tuple[str, ...]) -> Any:
     return found
 
 
-def _essence(value: Any) -> Any:
-    """Equal for a name and its ARN, for lists in another order, and for empty and absent values."""
+def _normalized(value: Any) -> Any:
+    """Normalize a value, so that a name equals its ARN, a list's order is ignored, and empty equals absent."""
     if isinstance(value, dict):
         return (
-            sorted((key, _essence(item)) for key, item in value.items() if item and key != "batchImageStatus") or None
+            sorted((key, _normalized(item)) for key, item in value.items() if item and key != "batchImageStatus")
+            or None
         )
     if isinstance(value, list):
-        return sorted(map(_essence, value), key=repr) or None
+        return sorted(map(_normalized, value), key=repr) or None
     return (value.rpartition("/")[2] if isinstance(value, str) else value) or None
