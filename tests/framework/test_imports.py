@@ -1,6 +1,5 @@
 """Deferred imports cost nothing until they are used, and change nothing when they are."""
 
-import re
 import subprocess
 import sys
 

@@ -57,7 +57,9 @@ def test_a_type_without_an_example_gets_no_page(tmp_path):
         pages(MANUAL, examples, FOLDER)
 
 
-@pytest.mark.parametrize(("part", "complaint"), [("import_examples", "no example of an import"), ("families", "no family")])
+@pytest.mark.parametrize(
+    ("part", "complaint"), [("import_examples", "no example of an import"), ("families", "no family")]
+)
 def test_nor_does_one_that_the_manual_lacks(part, complaint):
     with pytest.raises(IncompleteManualError, match=complaint):
         pages(MANUAL | {part: {}}, EXAMPLES, FOLDER)

@@ -19,7 +19,7 @@ class Provider(NamedTuple):
     version: str
     config: type[Model]
     connect: Callable[[Any], Any]
-    """Builds the handlers' `api` from the provider's configuration, which may have unknowns. It must call no service."""
+    """Builds the handlers' `api` from the provider's configuration, which may have unknowns. It calls no service."""
     resources: Mapping[str, str]
     data_sources: Mapping[str, str]
     actions: Mapping[str, str] = {}

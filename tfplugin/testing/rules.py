@@ -38,7 +38,9 @@ def inconsistencies(shape: Shape, planned: Value, actual: Value, path: Path = ()
     else:
         for step in _steps(planned):
             inner = shape.attributes[step].shape if shape.kind == "object" else shape.element
-            yield from inconsistencies(inner, planned[step], actual[step], (*path, Key(step) if shape.kind == "map" else step))
+            yield from inconsistencies(
+                inner, planned[step], actual[step], (*path, Key(step) if shape.kind == "map" else step)
+            )
 
 
 def _invalid(attribute: Attribute, prior: Value, config: Value, planned: Value, path: Path) -> Iterator[Path]:

@@ -108,7 +108,7 @@ class RunResource(WatchedResource[R]):
         if allowed is not None and starts(plan) and plan.new.wait and (own := self.time_limit(plan.new) or 0) > allowed:
             ctx.warn(
                 f"The apply would cancel the run after {_format_duration(allowed)}, "
- f"but its own time limit is {_format_duration(own)}.",
+                f"but its own time limit is {_format_duration(own)}.",
                 f"Remove `{verb}` from `timeouts`, or raise it to cover that limit and the time in a queue.",
                 code="timeout_below_run_limit",
             )

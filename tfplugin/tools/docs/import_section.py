@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from tfplugin.schema.shape import shape_of
 from tfplugin.tools.docs.listing import Listing
-from tfplugin.tools.docs.manual import Entry, IncompleteManualError, Manual, ImportExample, about
+from tfplugin.tools.docs.manual import Entry, ImportExample, IncompleteManualError, Manual, about
 
 
 def sections(manual: Manual, entry: Entry, label: str) -> Iterator[str]:
@@ -27,14 +27,18 @@ def sections(manual: Manual, entry: Entry, label: str) -> Iterator[str]:
 
 def _import_example(manual: Manual, entry: Entry) -> ImportExample:
     if entry.short_name not in manual["import_examples"]:
-        raise IncompleteManualError(f"{entry.name} has no example of an import: add one to the manual's import_examples.")
+        raise IncompleteManualError(
+            f"{entry.name} has no example of an import: add one to the manual's import_examples."
+        )
     return manual["import_examples"][entry.short_name]
 
 
 def _imports(entry: Entry, example: ImportExample, address: str) -> Iterator[str]:
     identity, texts = entry.handler.identity, entry.family["identity"]
     if missing := [name for name in identity.names if name not in texts]:
-        raise IncompleteManualError(f"The identity of {entry.name} has no text for {missing[0]}: add one to its family.")
+        raise IncompleteManualError(
+            f"The identity of {entry.name} has no text for {missing[0]}: add one to its family."
+        )
     yield "By identity, in Terraform 1.12 and later:"
     yield _hcl("import", f"to = {address}", *_nested("identity =", example["identity"]))
     optional = [name for name in identity.names if name not in identity.required]
