@@ -30,12 +30,15 @@ UNUSED_MODULES = [
     # Tools that share the build's environment, and which some library would use if it found them.
     *("pip", "setuptools", "tzdata"),
     # Parts of the SDKs and of Python that the provider never reaches.
-    *("grpc.aio", "s3transfer"),
+    *("grpc.aio", "kubernetes.aio", "aiohttp", "pydantic.v1", "pydantic.mypy"),
     *("_bz2", "_interpreters", "_interpqueues", "_lzma", "_pydatetime", "_pydecimal", "_zstd", "curses", "doctest"),
-    *("multiprocessing", "pydoc", "readline", "sqlite3", "statistics", "tarfile", "tkinter", "unittest", "xmlrpc"),
+    *("readline", "sqlite3", "statistics", "tarfile", "tkinter", "unittest", "xmlrpc"),
     *["ctypes"] * (sys.platform == "linux"),  # PyInstaller would load it at each launch
 ]
-UNUSED_SUBMODULES = ("boto3.crt", "boto3.dynamodb", "boto3.ec2", "boto3.s3")  # which its hook insists on
+UNUSED_SUBMODULES = (
+    *("boto3.crt", "boto3.dynamodb", "boto3.ec2", "boto3.s3"),  # PyInstaller's hook for boto3 insists on these
+    *("kubernetes.client.api.", "kubernetes.client.models."),  # generated code; the provider uses only `call_api`
+)
 UNUSED_FILES = re.compile(
     r"botocore/data/.*/(examples|waiters)-\d|.*\.dist-info/|(boto3|grpc|dateutil/zoneinfo)/|.*(\.pyi|py\.typed)$"
 )
@@ -45,6 +48,7 @@ LOADER = {"x86_64": "/lib64/ld-linux-x86-64.so.2", "aarch64": "/lib/ld-linux-aar
 GLIBC = ("libc.so.6", "libdl.so.2", "libm.so.6", "libpthread.so.0", "libresolv.so.2", "librt.so.1", "libutil.so.1")
 # The single file unpacks these only when the module is imported: see tfplugin/host/unpack_late.py.
 LATE = {name: f"{name}/" for name in ("botocore", "certifi", "charset_normalizer", "yaml")}
+LATE |= {name: f"{name}/" for name in ("pydantic_core", "tree_sitter", "tree_sitter_bash")}
 LATE |= dict.fromkeys(("_hashlib", "_ssl"), ("libssl.so", "libcrypto.so")) | {"awscrt": "_awscrt"}
 OPTIONS = [("X utf8", None, "OPTION")]  # there may be no locale to load
 

@@ -104,7 +104,9 @@ class Http:
             if method != "GET" or not response.is_redirect or not same_origin(url, target):
                 break
             response = self._send(operation, method, target, headers, None, None)
-        reply = Reply(operation, response.status_code, response.headers, response.content.decode("utf-8-sig", "replace"))
+        reply = Reply(
+            operation, response.status_code, response.headers, response.content.decode("utf-8-sig", "replace")
+        )
         if response.is_redirect:
             raise reply.error("", "the server redirects to another address", "Use the address that it redirects to.")
         if reply.status >= 300:

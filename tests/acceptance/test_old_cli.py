@@ -26,7 +26,7 @@ def test_a_write_only_value_is_refused_and_not_printed(old, ec2, value):
     old.write(runner(ec2, raw=f"token_wo = {value}") + machine(raw=f"ssh_private_wo = {value}") + later + VARIABLE)
     result = old.run("apply", "-no-color", "-auto-approve", fails=True)
     for name in ("token_wo", "ssh_private_wo"):
-        assert f"{name} is write-only, which needs Terraform 1.11 or OpenTofu 1.11" in result.stderr
+        assert f"{name} is write-only" in result.error("write_only_unsupported") and "1.11" in result.stderr
     assert SECRET not in result.stdout + result.stderr
     assert old.addresses() == []
 

@@ -46,8 +46,8 @@ def test_it_tells_how_the_run_goes_and_each_invocation_starts_one(run):
 
 def test_ctrl_c_cancels_the_run(run):
     with at_look(run, 2, lambda: run.host.stop()):
-        errors = run.host.invoke(run.action, run.waiting, fails=True).errors
-    assert "Interrupted." in errors and "The run was cancelled." in errors and has_nothing_live(run)
+        error = run.host.invoke(run.action, run.waiting, fails=True).error("interrupted")
+    assert "was cancelled" in error and has_nothing_live(run)
 
 
 def test_a_host_that_dies_leaves_no_run_going(run):
@@ -57,8 +57,8 @@ def test_a_host_that_dies_leaves_no_run_going(run):
 
 
 def test_its_timeout_cancels_the_run(run):
-    errors = run.host.invoke(run.action, run.waiting | {"timeouts": {"invoke": "2s"}}, fails=True).errors
-    assert "set `invoke` in the `timeouts` block" in errors and "The run was cancelled." in errors
+    error = run.host.invoke(run.action, run.waiting | {"timeouts": {"invoke": "2s"}}, fails=True).error("timeout")
+    assert "set `invoke`" in error and "was cancelled" in error
     assert has_nothing_live(run)
 
 
@@ -77,7 +77,7 @@ def test_a_lost_answer_starts_no_second_run(run):
 def test_a_run_that_it_loses_sight_of_is_named_and_goes_on(run):
     with run.answering(lambda up, request: up.refuse(EXPIRED, request) if is_watching(run, up, request) else None):
         outcome = run.host.invoke(run.action, run.waiting, fails=True)
-    assert "may still be going" in outcome.errors and "taint" not in outcome.errors
+    assert "may still be running" in outcome.error("polling_failed") and "taint" not in outcome.errors
     assert outcome.progress[0].startswith("Started the run ") and run.site.holdings() != run.empty
 
 
@@ -89,7 +89,7 @@ def test_it_never_stands_for_a_resources_run(run):
     with run.ours.host.one_process():
         run.ours.refresh()
         assert not run.ours.host.invoke(run.action, run.waiting | {"wait": False}).warnings
-    assert "It was not started again" in run.ours.apply(run.waiting).warnings and run.made() == 2
+    assert run.ours.apply(run.waiting).warning("run_already_succeeded") and run.made() == 2
 
 
 def test_what_was_unknown_in_the_plan_is_checked_before_anything_starts(run):

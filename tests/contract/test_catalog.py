@@ -58,15 +58,15 @@ def test_the_next_plan_is_empty_and_only_reads(it):
 
 def test_an_import_under_unknown_settings_reads_or_names_the_setting(it):
     if it.handler.import_id_format is None:
-        assert "cannot be imported" in it.another().import_("a/b", fails=True).errors
+        assert it.another().import_("a/b", fails=True).error("import_unsupported")
         return
     known = it.another()
     known.import_(it.import_id)
     assert known.plan(it.config()).action in (None, "update")
     for setting in ("region", "profile", "endpoint", "pcluster_cli", "kubernetes", "default_tags"):
         imported = it.another(**{setting: UNKNOWN})
-        if errors := imported.import_(it.import_id, fails=None).errors:
-            assert f"setting {setting} is not known" in errors and setting != "default_tags"
+        if (outcome := imported.import_(it.import_id, fails=None)).errors:
+            assert f"setting {setting} " in outcome.error("unknown_provider_setting") and setting != "default_tags"
             assert imported.state is None
         else:
             assert imported.generated() == known.generated()
@@ -75,8 +75,8 @@ def test_an_import_under_unknown_settings_reads_or_names_the_setting(it):
 
 def test_a_refresh_under_unknown_settings_reads_or_warns(it):
     unknown = it.copy(**dict.fromkeys(fields(Settings), UNKNOWN))
-    warnings = unknown.refresh().warnings
-    assert ("The refresh was skipped" in warnings) != bool(it.site.calls)
+    warnings = (refreshed := unknown.refresh()).warnings
+    assert ("refresh_skipped" in refreshed.warning_codes) != bool(it.site.calls)
     assert unknown.state == it.ours.state
     it.site.calls.clear()
     assert not it.copy(default_tags={"tags": {"at": UNKNOWN}}).refresh().warnings
@@ -100,7 +100,7 @@ def test_an_import_by_identity_is_one_by_id(found):
             by_id.generated() | {"region": None},
             identity,
         )
-    assert f"has no {required[0]}" in found.another().import_(identity | {required[0]: " "}, fails=True).errors
+    assert required[0] in found.another().import_(identity | {required[0]: " "}, fails=True).error("invalid_identity")
 
 
 def test_a_query_finds_it_as_an_import_does(found):
@@ -176,7 +176,7 @@ def test_an_old_state_is_not_emptied_by_the_wrong_cluster(it):
     (old := it.another()).open({name: value for name, value in it.ours.state.items() if name not in added})
     with it.environment(it.site.elsewhere()):
         for outcome in (old.refresh(fails=True), old.destroy(refresh=False, fails=True)):
-            assert "its state does not say which" in outcome.errors
+            assert outcome.error("stored_scope_unknown")
     old.refresh()
     assert old["kubernetes_cluster"]
 
@@ -194,8 +194,8 @@ def test_another_place_is_an_error_that_names_both(it):
             refused.append(lost.destroy(refresh=False, fails=True))
         refused += [lost.apply(it.config(name), refresh=False, fails=None) for name in it.sample.edits[:1]]
         assert lost.state
-        for errors in filter(None, (each.errors for each in refused)):
-            assert " is in the " in errors and "but the credentials are for " in errors and "state rm" in errors
+        for outcome in (each for each in refused if each.errors):
+            assert "state rm" in outcome.error("scope_mismatch")
         if theirs.state:
             assert theirs.plan(it.config()).action is None
             theirs.destroy()
@@ -248,7 +248,7 @@ def test_ctrl_c_leaves_a_silent_service(it):
 
     with it.answering(hold):
         try:
-            assert "Interrupted." in lost.refresh(fails=True).errors
+            assert lost.refresh(fails=True).error("interrupted")
             assert len(it.site.calls) == 1
         finally:
             released.set()
@@ -321,13 +321,13 @@ def test_what_was_deleted_outside_is_gone_and_a_namesake_is_left_alone(it):
     if it.sample.type == FLEET:
         it.site.use_standing_cluster()
     (theirs := it.another()).apply(it.config())
-    warnings = stale.plan(it.config()).warnings
-    assert is_unnamed(it) or ("is not the object in the state" in warnings and "import it with the id" in warnings)
+    planned = stale.plan(it.config())
+    assert is_unnamed(it) or "import it with the id" in planned.warning("identity_mismatch")
     it.site.calls.clear()
     for name in it.sample.edits[:1]:
         it.copy().apply(it.config(name), refresh=False, fails=None)
-    warnings = stale.destroy(refresh=False).warnings
-    assert is_unnamed(it) or it.sample.type == FLEET or "is not the object in the state" in warnings
+    destroyed = stale.destroy(refresh=False)
+    assert is_unnamed(it) or it.sample.type == FLEET or destroyed.warning("identity_mismatch")
     assert theirs.plan(it.config()).action is None
     it.ours, it.sound = theirs, True
 
@@ -387,7 +387,7 @@ def test_a_host_that_dies_leaves_nothing_billed_and_nothing_unnamed(it):
         return answer
 
     with it.answering(die):
-        assert "has died" in it.ours.apply(it.config(), fails=True).errors
+        assert it.ours.apply(it.config(), fails=True).error("cli_died")
     if it.sample.type in BILLED or it.handler.keep_when_gone or it.sample.type.endswith("definition"):
         assert it.site.holdings() == it.empty
     elif it.sample.type.endswith("virtual_cluster") or (it.sample.type != FLEET and not is_unnamed(it)):

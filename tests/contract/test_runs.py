@@ -39,7 +39,7 @@ def is_watching(run, upstream, request):
 def lose_sight(run, succeeds=True):
     """The apply fails, and the run goes on."""
     with run.answering(lambda up, request: up.refuse(EXPIRED, request) if is_watching(run, up, request) else None):
-        assert "may still be going" in run.ours.apply(run.waiting, fails=True).errors
+        assert "may still be running" in run.ours.apply(run.waiting, fails=True).errors
     assert run.ours.tainted
     if succeeds:
         run.site.finish_runs()
@@ -50,9 +50,7 @@ def lose_sight(run, succeeds=True):
 @pytest.mark.parametrize("refresh", [True, False], ids=["refresh", "no-refresh"])
 def test_a_tainted_run_that_succeeded_is_never_started_again(run, create_first, refresh):
     first, held = lose_sight(run), len(run.site.holdings())
-    assert (
-        "It was not started again" in run.ours.apply(run.waiting, create_first=create_first, refresh=refresh).warnings
-    )
+    assert run.ours.apply(run.waiting, create_first=create_first, refresh=refresh).warning("run_already_succeeded")
     assert (run.made(), run.ours["id"], run.ours.tainted, len(run.site.holdings())) == (1, first, False, held)
     assert run.ours.plan(run.waiting).action is None
 
@@ -73,7 +71,7 @@ def test_a_forgotten_outcome_is_the_users_to_decide(run, create_first):
     lose_sight(run)
     run.remove()
     for _ in range(2):
-        errors = run.ours.apply(run.waiting, create_first=create_first, fails=True).errors
+        errors = run.ours.apply(run.waiting, create_first=create_first, fails=True).error("run_result_lost")
         assert "`untaint`" in errors and "`-replace`" in errors
     run.ours.tainted = False
     run.ours.apply(run.waiting)
@@ -96,7 +94,7 @@ def succeed_as_the_host_dies(run):
 
 def test_a_run_that_succeeds_as_its_host_dies_is_not_started_again(run):
     succeed_as_the_host_dies(run)
-    assert "It was not started again" in run.ours.apply(run.waiting).warnings
+    assert run.ours.apply(run.waiting).warning("run_already_succeeded")
     assert run.made() == 1
 
 
@@ -138,11 +136,11 @@ def test_a_timeout_below_the_runs_own_limit_is_warned_of(run):
     if run.sample.type not in own:
         pytest.skip("it has no time limit")
     config = run.waiting | own[run.sample.type]
-    assert (
-        "after 24h, but its own time limit is 72h" in run.ours.plan(config | {"timeouts": {"create": "24h"}}).warnings
+    assert re.search(
+        "24h.*72h", run.ours.plan(config | {"timeouts": {"create": "24h"}}).warning("timeout_below_run_limit")
     )
     for calm in ({}, {"timeouts": {"create": "73h"}}, {"timeouts": {"create": "1h"}, "wait": False}):
-        assert "time limit" not in run.ours.plan(config | calm).warnings
+        assert "timeout_below_run_limit" not in run.ours.plan(config | calm).warning_codes
 
 
 def test_with_no_timeout_set_an_endless_outage_leaves_the_run_going(run, monkeypatch, patience):
@@ -156,7 +154,7 @@ def test_with_no_timeout_set_an_endless_outage_leaves_the_run_going(run, monkeyp
         )
 
     with run.answering(fail):
-        assert "may still be going" in run.ours.apply(run.waiting, fails=True).errors
+        assert "may still be running" in run.ours.apply(run.waiting, fails=True).error("polling_failed")
     assert run.ours["interrupted"]
 
 
@@ -201,7 +199,7 @@ def finishing(run):
 def test_a_run_that_succeeded_after_a_kill_is_kept_once(run, machine):
     first = kill_the_provider(run)
     machine()
-    assert "It was not started again" in run.ours.apply(run.waiting).warnings
+    assert run.ours.apply(run.waiting).warning("run_already_succeeded")
     assert (run.made(), run.ours["id"], run.ours["interrupted"]) == (1, first, False)
     assert run.ours.plan(run.waiting).action is None
     machine()
@@ -215,14 +213,14 @@ def test_a_run_that_is_still_going_after_a_kill_is_waited_for(run, machine):
     first = kill_the_provider(run, succeeds=False)
     machine()
     with finishing(run):
-        assert "still going after its apply was interrupted" in run.ours.apply(run.waiting).warnings
+        assert run.ours.apply(run.waiting).warning("run_resumed")
     assert (run.made(), run.ours["id"], run.ours.plan(run.waiting).action) == (1, first, None)
 
 
 def test_a_run_that_succeeds_as_its_cli_dies_is_kept_by_another_machine(run, machine):
     succeed_as_the_host_dies(run)
     machine()
-    assert "It was not started again" in run.ours.apply(run.waiting).warnings
+    assert run.ours.apply(run.waiting).warning("run_already_succeeded")
     assert run.made() == 1
 
 
@@ -250,7 +248,7 @@ def test_another_states_run_is_never_taken(run, machine, other):
     first = kill_the_provider(run)
     machine(**other)
     theirs = run.another()
-    assert not theirs.apply(run.config()).warnings.count("The run ")
+    assert not [code for code in theirs.apply(run.config()).warning_codes if "run" in code.split("_")]
     assert run.made() == 2 and theirs["id"] != first
     machine()
     run.ours.apply(run.waiting)
@@ -296,7 +294,7 @@ def test_with_no_way_to_tell_the_state_the_user_decides(run, machine):
     machine(key=None)
     first = kill_the_provider(run)
     machine(key=None)
-    assert f"MUSTER_KEEP_RUN={first}" in run.ours.apply(run.waiting, fails=True).errors
+    assert f"MUSTER_KEEP_RUN={first}" in run.ours.apply(run.waiting, fails=True).error("unrecorded_run")
     assert run.made() == 1
     os.environ["MUSTER_KEEP_RUN"] = first
     run.ours.apply(run.waiting)
@@ -324,7 +322,7 @@ def denying(run, wanted):
 
 def test_a_denied_search_starts_nothing_and_names_the_override(run, machine):
     with denying(run, "ListJobs|DescribeVirtualCluster|GET jobs"):
-        errors = run.ours.apply(run.config(), fails=True).errors
+        errors = run.ours.apply(run.config(), fails=True).error("duplicate_check_denied")
         assert "skip_duplicate_check = true" in errors and run.handler.mark_permissions in errors
         assert run.made() == 0
         run.ours.apply(run.config() | {"skip_duplicate_check": True})
@@ -340,7 +338,7 @@ def test_a_mark_that_cannot_be_removed_fails_the_apply_and_the_next_keeps_the_ru
         return None
 
     with run.answering(refuse_once_started):
-        assert "as recorded" in run.ours.apply(run.waiting, fails=True).errors
+        assert run.ours.apply(run.waiting, fails=True).error("unmark_failed")
     assert run.ours["interrupted"]
     run.ours.apply(run.waiting)
     assert run.made() == 1

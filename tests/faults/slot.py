@@ -92,7 +92,7 @@ class Slot:
         with self._with(self.site.elsewhere()):
             for options in ((), ("-refresh=false",)):
                 result = self._apply("the apply from elsewhere", *options)
-                assert not result.code or "but the credentials are for" in result.errors, "another error"
+                assert not result.code or "scope_mismatch" in result.error_codes, "another error"
         return result
 
     def _beside_a_namesake(self, step):
@@ -106,7 +106,7 @@ class Slot:
         state.write_text(ours)
         tf.write(self._hcl(step, step.after) + "\n")
         faulted, ours = self._apply("the apply beside a namesake", "-refresh=false"), state.read_text()
-        assert "is not the object in the state" in faulted.warnings, "no warning"
+        assert "identity_mismatch" in faulted.warning_codes, "no warning"
         state.write_text(theirs)
         tf.assert_no_changes(self._hcl(step, step.before))
         tf.destroy()

@@ -24,12 +24,10 @@ def invoked(script, name="act"):
     return session, Stream(session, Connection()).handle("InvokeAction", pb.InvokeAction.Request(action_type=name))
 
 
-@pytest.mark.parametrize(
-    ("name", "summary"), [("act", "Unexpected ZeroDivisionError"), ("other", "This provider does")]
-)
-def test_any_failure_ends_it_with_an_error_since_a_bare_end_is_success(name, summary):
+@pytest.mark.parametrize(("name", "code"), [("act", "internal_error"), ("other", "unsupported_type")])
+def test_any_failure_ends_it_with_an_error_since_a_bare_end_is_success(name, code):
     (event,) = invoked(lambda ctx: 1 / 0, name)[1]
-    assert event.completed.diagnostics[0].summary.startswith(summary)
+    assert event.completed.diagnostics[0].detail.endswith(f"Code: {code}")
 
 
 @pytest.mark.parametrize("stop", [Session.stop, lambda session: setattr(session, "signalled", True)])

@@ -97,7 +97,7 @@ def test_damaged_bytes_give_a_value_or_a_diagnostic(vector, at, noise, other):
             try:
                 value = decode(cty, data[:at] + noise + data[at + 1 :])
             except ProviderError as problem:
-                assert "does not fit the schema" in problem.summary
+                assert problem.code == "malformed_value"
             else:
                 assert codec.to_msgpack(cty, value)
 

@@ -1,10 +1,16 @@
 """An object's life in process: imports, sending once, results, ownership and a host that is gone."""
 
+import re
+
 import pytest
 
 from tests.framework import toy
-from tfplugin import ApiError, Cancelled, NotFoundError, OutcomeUnknownError, ProviderError, ThrottlingError
+from tfplugin import ApiError, Cancelled, Context, NotFoundError, OutcomeUnknownError, ProviderError, ThrottlingError
 from tfplugin.base.mode import Mode
+from tfplugin.calls import private
+from tfplugin.handlers.connection import Connection
+from tfplugin.handlers.history import History
+from tfplugin.schema.shape import shape_of
 from tfplugin.testing import UNKNOWN
 
 A = {"name": "a"}
@@ -15,16 +21,16 @@ def lost():
 
 
 def test_a_newer_state_is_refused(box):
-    assert "has format 7; this release reads up to 0" in box.open({"id": "a"}, 7, fails=True).errors
+    assert re.search("version 7.* 0", box.open({"id": "a"}, 7, fails=True).error("state_too_new"))
 
 
 def test_an_import_must_read_and_any_other_refresh_says_that_it_did_not(service, box):
     box.apply(A)
     blind = toy.box(service, account=UNKNOWN)
-    assert "setting account is not known" in blind.import_("a", fails=True).errors
+    assert "setting account" in blind.import_("a", fails=True).error("unknown_provider_setting")
     assert blind.state is None
     blind.state = box.state
-    assert "The refresh was skipped" in blind.refresh().warnings
+    assert blind.refresh().warning("refresh_skipped")
     assert blind.state == box.state
 
 
@@ -47,17 +53,17 @@ def test_a_lost_answer_is_looked_for_before_the_request_is_sent_again(service, b
 
 def test_an_unconfirmed_create_claims_only_what_proves_to_be_its_own(service, box):
     service.before["make"] = [lost() for _ in range(9)]
-    assert "may exist" in box.apply(A, fails=True).errors
+    assert "may exist" in box.apply(A, fails=True).error("request_unconfirmed")
     assert box.tainted and service.calls.count("make") == 4
     service.make("a")
-    assert 'import it with the id "a"' in box.destroy().warnings
+    assert 'the id "a"' in box.destroy().warning("identity_mismatch")
     assert list(service.boxes) == ["a"]
 
 
 def test_an_unconfirmed_create_finds_its_object_later(service, box):
     service.after["make"], service.before["get"] = [lost()], [ApiError("Expired.") for _ in range(2)]
-    assert "could not be asked" in box.apply(A, fails=True).errors
-    assert "Apply with a refresh" in box.apply(A, refresh=False, fails=True).errors
+    assert "could not be asked" in box.apply(A, fails=True).error("request_unconfirmed")
+    assert box.apply(A, refresh=False, fails=True).error("ownership_unverified")
     box.destroy()
     assert not service.boxes
 
@@ -93,7 +99,7 @@ def test_nothing_starts_after_ctrl_c(service, box, config):
     service.calls.clear()
     with it.host.one_process():
         it.host.stop()
-        assert "Interrupted." in it.apply(config, refresh=False, fails=True).errors
+        assert it.apply(config, refresh=False, fails=True).error("interrupted")
     assert service.calls == []
 
 
@@ -159,7 +165,7 @@ def test_where_we_are_is_asked_only_after_not_found(service, box):
     for theirs in (lambda: None, lambda: service.make("a")):
         theirs()
         for outcome in (box.refresh(fails=True), box.destroy(refresh=False, fails=True)):
-            assert "a is in the account home, but the credentials are for other" in outcome.errors
+            assert "a is in the account home, but the credentials are for other" in outcome.error("scope_mismatch")
     assert box.state and list(service.boxes) == ["a"]
 
 
@@ -170,7 +176,7 @@ def test_a_state_without_marks_gains_them_and_is_kept_if_it_cannot(service, box)
     assert (box["uid"], box["account"]) == ("u1", "home")
     box.open({"id": "b", "name": "b"})
     for outcome in (box.refresh(fails=True), box.destroy(refresh=False, fails=True)):
-        assert "does not say which account" in outcome.errors and "state rm" in outcome.errors
+        assert "state rm" in outcome.error("stored_scope_unknown")
     assert box.state
 
 
@@ -192,7 +198,16 @@ def test_a_dead_host_does_not_have_a_living_object_deleted(service, box):
 
 def test_a_failed_create_is_undone_under_pulumi_alone(service, box, monkeypatch):
     service.before["finish"] = [ProviderError("No."), ProviderError("No.")]
-    assert 'import it with the id "a"' in box.apply(A, fails=True).errors
+    errors = box.apply(A, fails=True).errors
+    assert "tainted" in errors and "Pulumi" not in errors
     monkeypatch.setattr(Mode, "pulumi", True)
-    assert "What it had made was removed." in toy.box(service).apply({"name": "b"}, fails=True).errors
+    assert "What it had created was deleted." in toy.box(service).apply({"name": "b"}, fails=True).errors
     assert list(service.boxes) == ["a"]
+
+
+def test_the_private_state_keeps_its_released_keys():
+    stored = b'{"tfplugin":{"importing":true,"forgotten":true,"born":5.0,"notes":{"a":"b"},"doubt":["t",1.0,2.0]}}'
+    ctx = Context("read", shape_of(toy.Box), Connection(), History(), 60)
+    private.restore(ctx, stored)
+    assert (ctx.importing, ctx.remote_gone, ctx.created_at, ctx.private) == (True, True, 5.0, {"a": "b"})
+    assert (ctx.pending_request.token, private.serialize(ctx)) == ("t", stored)

@@ -1,6 +1,7 @@
 """The plan engine and the life cycle, under both CLIs, whose own checks reject any illegal plan."""
 
 import json
+import re
 
 import pytest
 
@@ -136,7 +137,7 @@ def test_each_nesting_mode(lab):
     assert state["anything"]["value"] == {"a": [1, "c"], "b": None}
 
 
-def test_bad_input_names_the_attribute_the_cause_and_the_cure(lab):
+def test_bad_input_names_the_attribute_the_cause_and_the_fix(lab):
     body = 'size = 1.5\nmode = "SLOE"\nwords = [null]\nports {\n number = 0\n}\ntimeouts {\n create = "5 days"\n}'
     refused = lab.validate(thing(body), fails=True)
     assert {"size = 1.5", 'mode = "SLOE"', "words = [null]", 'create = "5 days"'} <= set(refused.snippets)
@@ -158,13 +159,13 @@ def test_failures_keep_what_exists(lab):
     errors = lab.apply(thing('fail = "before"\npassword = "hunter2!"'), fails=True).errors
     assert "with the password (sensitive)" in errors
     assert not lab.addresses()
-    assert 'import it with the id "a"' in lab.apply(thing('fail = "after"'), fails=True).errors
+    assert re.search(r'lab_thing "a"\. .* tainted', lab.apply(thing('fail = "after"'), fails=True).errors)
     assert lab.tainted(THING)
     lab.apply(thing())
     lab.apply(thing('fail = "before"\nsize = 9'), fails=True)
     assert (lab.state(THING)["size"], lab.tainted(THING)) == (1, False)
     lab.apply(thing('fail = "delete"'))
-    assert "Could not delete lab_thing a" in lab.destroy(fails=True).errors
+    assert 'Could not delete lab_thing "a"' in lab.destroy(fails=True).errors
     assert lab.addresses() == [THING]
 
 
@@ -185,7 +186,7 @@ def test_a_wait_ends_at_its_deadline(lab):
 def test_ctrl_c_keeps_the_object(workspace, cli):
     lab = workspace(cli=cli, providers=["lab"], mode="source")
     result = lab.interrupt((lab.dir / "objects" / "a.json").exists, thing('fail = "hang after"'))
-    assert "Interrupted." in result.errors
+    assert result.error("interrupted")
     assert lab.tainted(THING)
 
 
@@ -217,7 +218,7 @@ def test_moved_between_types(lab):
     lab.forget(THING)
     assert lab.apply(thing(name="nest") + f"moved {{\n from = {NEST}\n to = {THING}\n}}").actions == {THING: "move"}
     backwards = f'resource "lab_nest" "n" {{}}\nmoved {{\n from = {THING}\n to = {NEST}\n}}'
-    assert "State cannot move here from lab_thing" in lab.plan(backwards, fails=True).errors
+    assert "lab_thing" in lab.plan(backwards, fails=True).error("move_unsupported")
 
 
 def test_the_providers_configuration_may_be_unknown(lab):
@@ -228,8 +229,8 @@ def test_the_providers_configuration_may_be_unknown(lab):
     lab.apply(config(1))
     assert (lab.dir / "elsewhere" / "a.json").exists()
     skipped = lab.plan(config(2))
-    assert THING not in skipped.actions and "The refresh was skipped" in skipped.warnings
-    assert "folder is not known until the apply" in lab.plan(config(2) + 'data "lab_things" "x" {}', fails=True).errors
+    assert THING not in skipped.actions and skipped.warning("refresh_skipped")
+    assert "folder" in lab.plan(config(2) + 'data "lab_things" "x" {}', fails=True).error("unknown_value")
 
 
 def test_an_import_block_under_an_unknown_setting_destroys_nothing(lab):
@@ -237,7 +238,8 @@ def test_an_import_block_under_an_unknown_setting_destroys_nothing(lab):
     lab.forget(THING)
     provider = 'provider "lab" {\n folder = terraform_data.later.output\n}\n'
     wanted = f'import {{\n to = {THING}\n id = "a"\n}}\n'
-    assert "folder is not known" in lab.apply(later('"objects"') + provider + wanted + thing(), fails=True).errors
+    refused = lab.apply(later('"objects"') + provider + wanted + thing(), fails=True)
+    assert "folder" in refused.error("unknown_provider_setting")
     lab.apply(None, "-target=terraform_data.later", replan=False)
     assert lab.apply().actions == {THING: "import"}
 

@@ -41,20 +41,20 @@ def test_a_change_inside_a_set_of_blocks(box, slots, action):
 
 
 @pytest.mark.parametrize(
-    ("config", "said", "path"),
+    ("config", "code", "path"),
     [
-        ({"slots": [{"weight": n} for n in range(3)]}, "Too many blocks", "slots"),
-        ({"slots": [{}, {"weight": 1}]}, "the same once their defaults are filled in", "slots"),
-        ({"images": [{"image_type": "a"}, {}]}, "It is required", "images[1].image_type"),
-        ({"words": [None]}, "An element is null", "words"),
-        ({"title": "b"}, "older spelling of name", "title"),
-        ({"id": "a"}, "The provider sets it", "id"),
-        ({"timeouts": {"create": "soon"}}, "not a duration", "timeouts.create"),
+        ({"slots": [{"weight": n} for n in range(3)]}, "too_many_blocks", "slots"),
+        ({"slots": [{}, {"weight": 1}]}, "duplicate_value", "slots"),
+        ({"images": [{"image_type": "a"}, {}]}, "missing_argument", "images[1].image_type"),
+        ({"words": [None]}, "null_element", "words"),
+        ({"title": "b"}, "conflicting_arguments", "title"),
+        ({"id": "a"}, "read_only_attribute", "id"),
+        ({"timeouts": {"create": "soon"}}, "invalid_duration", "timeouts.create"),
     ],
 )
-def test_a_refusal_points_at_its_attribute(box, config, said, path):
+def test_a_refusal_points_at_its_attribute(box, config, code, path):
     outcome = box.plan(A | config, fails=True)
-    assert said in outcome.errors and outcome.paths == [path]
+    assert (outcome.error_codes, outcome.paths) == ([code], [path])
 
 
 def test_an_alias_is_its_argument_and_is_not_generated(box):
@@ -79,7 +79,7 @@ def test_an_unknown_goes_back_without_its_refinements(box):
     assert box.plan({"name": Unknown({2: "prefix-"})}).values["name"].refinements == {}
 
 
-@pytest.mark.parametrize("method", ["changed", "keep", "replace"])
+@pytest.mark.parametrize("method", ["changed", "keep_prior", "requires_replace"])
 def test_a_plan_knows_its_models_names(method):
     with pytest.raises(AttributeError, match="has no field sise"):
         getattr(Plan(BOX, None, empty(BOX), {}), method)("sise")
@@ -103,7 +103,7 @@ def test_the_wire_carries_paths_and_hides_a_sensitive_result(service):
     planned = call("PlanResourceChange", type_name="toy_box", config=packed(name="a")).planned_state
     assert not call("ApplyResourceChange", type_name="toy_box", planned_state=planned, config=packed()).diagnostics
     (quoted,) = call("ReadResource", type_name="only-the-wire-has-seen-this").diagnostics
-    assert quoted.summary == "This provider does not serve (sensitive)."
+    assert quoted.summary == "This provider does not support (sensitive)."
 
 
 def test_the_lint_finds_each_slip():

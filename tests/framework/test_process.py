@@ -165,8 +165,9 @@ def test_large_messages_json_values_and_failures_as_diagnostics(host):
     assert len(plan.planned_state.msgpack) > 6_000_000
     assert not plan.diagnostics
     bad = provider.call("ReadResource", type_name="lab_thing", current_state=pb.DynamicValue(msgpack=b"\xc1"))
-    assert "does not fit the schema" in bad.diagnostics[0].summary
-    assert "does not serve lab_other" in provider.call("ReadResource", type_name="lab_other").diagnostics[0].summary
+    assert bad.diagnostics[0].detail == "Code: malformed_value"
+    (unsupported,) = provider.call("ReadResource", type_name="lab_other").diagnostics
+    assert "lab_other" in unsupported.summary and unsupported.detail.endswith("\n\nCode: unsupported_type")
     line, first, second = map(json.loads, provider.log.read_text().splitlines())
     assert (line["@level"], line["@message"]) == ("debug", "plan lab_thing")
     assert (first["@level"], second["@level"]) == ("error", "error")

@@ -22,13 +22,13 @@ def titles(outcome):
 def test_it_looks_one_past_the_limit_and_reads_nothing_unasked(host, service, limit, pages, cut):
     outcome = host.query("toy_box", limit=limit)
     assert (titles(outcome), service.calls) == ("abcde"[:limit], ["page"] * pages)
-    assert (f"stops at its limit of {limit}" in outcome.warnings) == cut
+    assert outcome.warning_codes == ["list_truncated"] * cut and (f"limit of {limit}" in outcome.warnings) == cut
 
 
 def test_a_failed_look_past_the_limit_costs_no_result(host, service):
     service.before["page"] = [None, None, ProviderError("No more for you.")]
     outcome = host.query("toy_box", limit=2)
-    assert titles(outcome) == "ab" and "The look for more failed: No more for you." in outcome.warnings
+    assert titles(outcome) == "ab" and "No more for you." in outcome.warning("list_truncated")
 
 
 def test_a_failed_page_is_an_error(host, service):
@@ -46,7 +46,7 @@ def test_what_has_vanished_or_is_listed_twice_does_not_count(host, service):
 def test_an_object_that_cannot_be_read_is_left_out_unless_the_cause_is_common(host, service):
     service.before["get"] = [ProviderError(f"{name} is locked.") for name in "abc"]
     outcome = host.query("toy_box", whole=True)
-    assert titles(outcome) == "de" and "b is left out of the list: b is locked." in outcome.warnings
+    assert titles(outcome) == "de" and "b is locked." in outcome.warning("list_result_unreadable")
     service.before["get"] = [ProviderError("Signed out.")] * 5
     assert "Signed out." in host.query("toy_box", whole=True, fails=True).errors
     assert len(service.before["get"]) == 2
@@ -55,7 +55,7 @@ def test_an_object_that_cannot_be_read_is_left_out_unless_the_cause_is_common(ho
 def test_ctrl_c_ends_it(host, service):
     service.after["page"] = [None, host.stop]
     outcome = host.query("toy_box", fails=True)
-    assert titles(outcome) == "a" and "Interrupted." in outcome.errors
+    assert titles(outcome) == "a" and outcome.error("interrupted")
 
 
 def test_a_state_that_lacks_a_required_part_has_no_identity(box):

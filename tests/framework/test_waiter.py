@@ -52,7 +52,7 @@ def test_retry_ends_with_the_last_failure_and_repeats_only_what_may_pass():
 def test_a_wait_that_times_out_names_the_failure_that_it_last_saw():
     with pytest.raises(OperationTimeoutError) as late:
         Operation(threading.Event(), 0).wait_until("the queue", failing(RetryableError("Throttled.")))
-    assert "The last look failed: Throttled." in late.value.detail
+    assert "Throttled." in late.value.detail
 
 
 def test_stop_ends_a_wait_except_during_cleanup():
@@ -111,7 +111,7 @@ def test_no_call_waits_past_the_deadline(monkeypatch):
     monkeypatch.setattr("tfplugin.handlers.operation.MIN_RESPONSE_SECONDS", 0)
     left = threading.Event()
     for writes, failure in ((False, OperationTimeoutError), (True, OutcomeUnknownError)):
-        with pytest.raises(failure, match="got no answer in time"):
+        with pytest.raises(failure, match="got no response in time"):
             Operation(threading.Event(), 0).send(
                 "Asking", lambda go: go() or left.wait(600), RateLimiter(), writes=writes
             )

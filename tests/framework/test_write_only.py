@@ -91,7 +91,9 @@ def test_a_host_that_would_store_it_is_refused(value, early, in_the_plan):
     assert bool(session.validate("safe", config, supports_write_only=False)) == early
     session.configure({})
     found = session.validate("safe", config, supports_write_only=False)
-    assert [(each.summary.split(",")[0], each.path) for each in found] == [("code_wo is write-only", ())] * in_the_plan
+    assert [(each.code, each.summary.split()[0], each.path) for each in found] == [
+        ("write_only_unsupported", "code_wo", ())
+    ] * in_the_plan
     assert session.validate("safe", config, supports_write_only=True) == []
 
 

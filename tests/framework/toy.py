@@ -121,7 +121,7 @@ class BoxResource(Resource[Box, tuple]):
         if plan.old and plan.replace_attributes:
             plan.private["was"] = plan.old.uid
         elif "was" in plan.private:
-            ctx.warn(f"This replaces {plan.private['was']}.")
+            ctx.warn(f"This replaces {plan.private['was']}.", code="replaces")
 
     def is_replacement_for(self, stored, new):
         return stored.name == new.name
@@ -177,23 +177,23 @@ class BoxResource(Resource[Box, tuple]):
         found = ctx.retry(lambda: service.call("get", lambda: service.get(state.id)))
         self.verify_ownership(state, ids=(found["uid"],))
         if not (state.uid or ctx.importing):
-            ctx.verify_pending_request(state.id, lambda doubt: doubt.token == found["token"])
+            ctx.verify_pending_request(state.id, lambda request: request.token == found["token"])
         return found
 
 
-class FoundBox(Model):
+class BoxData(Model):
     id: str = arg("The name.")
     size: int = output("The size.")
 
 
-class BoxLookup(DataSource[FoundBox, tuple]):
+class BoxDataSource(DataSource[BoxData, tuple]):
     def read(self, ctx, state):
         service = self.api[1]
         state.size = service.call("get", lambda: service.get(state.id))["size"]
 
 
 def provider(service):
-    types = {"toy_box": f"{__name__}:BoxResource"}, {"toy_box": f"{__name__}:BoxLookup"}
+    types = {"toy_box": f"{__name__}:BoxResource"}, {"toy_box": f"{__name__}:BoxDataSource"}
     return Provider("muster/toy", "1.0.0", Settings, lambda settings: (settings, service), *types)
 
 

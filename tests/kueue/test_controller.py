@@ -33,14 +33,14 @@ def until(sandbox, run, status, reason=""):
     sandbox.wait(lambda: run.refresh() and run["status"] == status and reason in (run["pending_reason"] or ""), 60)
 
 
-@pytest.mark.parametrize("message", REFUSED)
-def test_kueue_refuses_what_validate_does(cluster, message):
-    kind, arguments = REFUSED[message]
+@pytest.mark.parametrize("case", REFUSED, ids=" ".join)
+def test_kueue_refuses_what_validate_does(cluster, case):
+    kind, arguments = REFUSED[case]
     handler = resolve(MUSTER.resources[f"muster_kueue_{kind}"])
     shape = handler_shape(handler)
     model = load(shape.python, with_defaults(shape, from_json(shape.cty, arguments)))
     body = {"apiVersion": handler.kind.api_version, "kind": handler.kind.name, "metadata": {"name": "x"}}
-    status, answer = cluster.call("POST", f"{handler.kind.path(None)}?dryRun=All", body | handler(None).content(model))
+    status, answer = cluster.call("POST", f"{handler.kind.path(None)}?dryRun=All", body | handler(None).expand(model))
     assert status in (400, 403, 422), answer
 
 
@@ -63,7 +63,7 @@ def test_a_queue_says_what_it_lacks_and_is_active_once_it_has_it(place, patience
     patience(0.5)
     it = place.manage("cluster_queue")
     config = place.config("cluster_queue", resource_groups=[group(place.name, cpu="1")], **WAIT)
-    assert "FlavorNotFound" in it.apply(config | {"timeouts": {"create": "3s"}}, fails=True).errors
+    assert "FlavorNotFound" in it.apply(config | {"timeouts": {"create": "3s"}}, fails=True).error("queue_inactive")
     flavor, _ = place.made("resource_flavor", timeouts={"delete": "2s"})
     it.apply(config)
     it.apply(config | {"queueing_strategy": "StrictFIFO"})
@@ -71,7 +71,7 @@ def test_a_queue_says_what_it_lacks_and_is_active_once_it_has_it(place, patience
     local, local_config = place.made("local_queue", cluster_queue=place.name, **WAIT)
     local.apply(local_config | {"fair_sharing": {"weight": "2"}})
     assert local["active"]
-    assert f"cluster queue(s) {place.name} name it" in flavor.destroy(fails=True).errors
+    assert f"use it: {place.name}" in flavor.destroy(fails=True).error("timeout")
     it.destroy()
     flavor.destroy()
 
@@ -98,7 +98,7 @@ def test_a_delete_names_the_workload_that_holds_it(lab, queue, run, sandbox):
     until(sandbox, run, "Running")
     queue.apply(queue.config | {"timeouts": {"delete": "2s"}})
     outcome = queue.destroy(fails=True)
-    assert "has 1 admitted Workload" in outcome.warnings and f"{lab.name}/job-{run['name']}" in outcome.errors
+    assert "1 admitted" in outcome.warning("has_workloads") and f"{lab.name}/job-{run['name']}" in outcome.errors
     run.destroy()
     queue.destroy()
 
@@ -202,7 +202,7 @@ def test_the_example(cluster, workspace):
     namespace = cluster.namespace("example")
     work = workspace(cluster, mode="binary", env={"TF_VAR_namespace": namespace})
     work.use_example("kueue-torchrun")
-    assert "not taken up" not in work.apply().warnings
+    assert "controller_not_running" not in work.apply().warning_codes
     [workload] = cluster.list("workloads", namespace)
     assert (workload["status"]["admission"]["clusterQueue"], workload["spec"]["priority"]) == ("training", 100)
     work.destroy()

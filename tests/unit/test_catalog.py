@@ -69,4 +69,4 @@ def test_any_import_id_or_identity_gives_a_state_or_a_diagnostic(text):
             answers = [call.import_state(text), call.locate(dict.fromkeys(names, text))]
         for answer in answers:
             assert (answer.state is None) == bool(answer.diagnostics)
-            assert not any(each.summary.startswith("Unexpected") for each in answer.diagnostics), name
+            assert not any(each.code == "internal_error" for each in answer.diagnostics), name

@@ -8,7 +8,8 @@ from resources.common.aws.api_documents import conform
 from resources.common.aws.mapping import Names, from_api, to_api
 from resources.common.aws.tags import TaggedModel, Tags
 from resources.settings import Settings
-from tfplugin import Model, ProviderError, arg, block, output
+from tests.harness.diagnostics import raises
+from tfplugin import Model, arg, block, output
 
 
 class Limit(Model):
@@ -60,20 +61,19 @@ def test_a_document_takes_any_key_case_but_keeps_the_keys_of_maps():
 
 
 @pytest.mark.parametrize(
-    ("document", "message"),
+    ("document", "code", "named"),
     [
-        ({"enviroment": []}, 'Did you mean "environment"?'),
-        ({"ulimits": [{"name": "a"}]}, 'ulimits[0] lacks the key "hardLimit"'),
-        ({"image": "a", "Image": "b"}, "twice"),
-        ({"command": "ls"}, "command is not a list"),
-        ({"memory": 1.5}, "memory is not a whole number"),
-        ({"memory": True}, "memory is not a whole number"),
-        ({"resourceRequirements": [{"type": "CPU", "value": "1"}]}, 'Did you mean "VCPU"?'),
-        ([], "The document is not an object"),
+        ({"enviroment": []}, "unknown_key", '"environment"'),
+        ({"ulimits": [{"name": "a"}]}, "missing_key", 'ulimits[0] lacks the key "hardLimit"'),
+        ({"image": "a", "Image": "b"}, "duplicate_key", '"image"'),
+        ({"command": "ls"}, "wrong_type", "command is not a list"),
+        ({"memory": 1.5}, "wrong_type", "memory is not a whole number"),
+        ({"memory": True}, "wrong_type", "memory is not a whole number"),
+        ({"resourceRequirements": [{"type": "CPU", "value": "1"}]}, "invalid_choice", '"VCPU"'),
+        ([], "wrong_type", "an object"),
     ],
 )
-def test_a_flawed_document_is_refused(document, message):
-    with pytest.raises(ProviderError) as caught:
+def test_a_flawed_document_is_refused(document, code, named):
+    with raises(code, at="container_properties") as caught:
         conform(document, "batch", "ContainerProperties", at="container_properties")
-    assert message in f"{caught.value.summary} {caught.value.detail}"
-    assert caught.value.path == ("container_properties",)
+    assert named in f"{caught.value.summary} {caught.value.detail}"

@@ -59,11 +59,12 @@ def encode_path(path: Path) -> pb.AttributePath:
 
 def encode_diagnostics(found: Diagnostics) -> Iterable[pb.Diagnostic]:
     for each in found:
+        detail = f"{each.detail}\n\nCode: {each.code}".lstrip("\n")
         if each.error:  # a program that runs the CLI may show only summaries, and the log
-            log.error("%s\n%s", each.summary, each.detail)
+            log.error("%s\n%s", each.summary, detail)
         yield pb.Diagnostic(
             severity=pb.Diagnostic.ERROR if each.error else pb.Diagnostic.WARNING,
             summary=displayable(each.summary),
-            detail=f"{displayable(each.detail)}\n\nCode: {each.code}".lstrip("\n"),
+            detail=displayable(detail),
             attribute=encode_path(each.path) if each.path else None,
         )

@@ -55,9 +55,9 @@ def test_an_environment_under_a_queue_is_left_enabled_and_the_queue_is_named(tf,
     make_queue(batch, "theirs")
     since = len(batch.calls)
     result = tf.apply(environment(short, OWN_ROLE, instance_type='["c5"]'), fails=True)
-    assert "these job queues use it: theirs" in result.warnings
-    assert "cannot change instance_type in place, because the environment does not use" in result.warnings
-    assert "in use by these job queues: theirs" in result.errors
+    assert "theirs" in result.warning("in_use")
+    assert "instance_type" in (cause := result.warning("replacement_required")) and "service-linked role" in cause
+    assert "theirs" in result.error("in_use")
     assert writes(batch, since) == []
 
 
@@ -96,9 +96,10 @@ def test_an_unknown_launch_template_counts_as_changed(tf, batch, role, action):
 
 
 def test_an_invalid_environment_stays_in_state_and_can_be_destroyed(tf, batch):
-    assert "is INVALID: CLIENT_ERROR - The subnet" in tf.apply(environment(subnets='["missing"]'), fails=True).errors
+    refused = tf.apply(environment(subnets='["missing"]'), fails=True)
+    assert "INVALID: CLIENT_ERROR - The subnet" in refused.error("unexpected_status")
     assert tf.tainted(ENVIRONMENT)
-    assert "is INVALID: CLIENT_ERROR" in tf.destroy().warnings
+    assert "INVALID: CLIENT_ERROR" in tf.destroy().warning("invalid_status")
     assert batch.holdings() == []
 
 
@@ -117,7 +118,7 @@ def test_what_batch_can_change_is_changed_in_place(tf, batch):
     tf.apply(environment(), replan=False)
     result = tf.apply(environment(placement_group='"close"', **spot))
     assert result.actions == {ENVIRONMENT: "update"}
-    assert "Batch will replace the instances" in result.warnings
+    assert result.warning("instances_will_be_replaced")
     spot["bid_percentage"] = None
     assert tf.apply(environment(update_to_latest_image_version="true", **spot)).actions == {ENVIRONMENT: "update"}
     assert last_change(batch) == {"placementGroup": "", "bidPercentage": 100, "updateToLatestImageVersion": True}
@@ -147,7 +148,7 @@ def test_fargate_and_unmanaged_environments(tf, batch):
 
 def test_an_environment_of_someone_else_is_not_adopted(tf, batch):
     make_environment(batch)
-    assert "named pool already exists" in tf.apply(environment(), fails=True).errors
+    assert "pool" in tf.apply(environment(), fails=True).error("already_exists")
     assert tf.addresses() == []
 
 

@@ -24,17 +24,19 @@ def submit(batch, status="RUNNING", name="theirs"):
 def test_a_queue_with_a_live_job_goes_only_when_forced(tf, batch):
     tf.apply(c.queue(), replan=False)
     job, since = submit(batch), len(batch.calls)
-    named = f"has live jobs: theirs ({job['jobId']})"
+    named = f"has unfinished jobs: theirs ({job['jobId']})"
     destroyed = tf.destroy(fails=True)
-    assert f"main will be destroyed, but it {named}" in destroyed.warnings and named in destroyed.errors
-    assert named in tf.apply(None, f"-replace={QUEUE}", fails=True).errors
+    assert named in (warning := destroyed.warning("has_jobs")) and "destroyed" in warning
+    assert named in destroyed.error("has_jobs")
+    assert named in tf.apply(None, f"-replace={QUEUE}", fails=True).error("has_jobs")
     renamed = tf.apply(c.queue("force_destroy = true", name='"other"'), fails=True)
-    assert f"will be replaced, but it {named}" in renamed.warnings and "force_destroy = true first" in renamed.errors
+    assert named in (warning := renamed.warning("has_jobs")) and "replaced" in warning
+    assert "force_destroy = true" in renamed.error("has_jobs")
     assert writes(batch, since) == []
 
     tf.apply(c.queue("force_destroy = true"), replan=False)
     tf.run("taint", QUEUE)
-    assert "main will be replaced, and its jobs will be terminated" in tf.apply().warnings
+    assert "main will be replaced" in tf.apply().warning("jobs_will_be_terminated")
     assert job["isTerminated"]
 
 
@@ -42,7 +44,7 @@ def test_a_queue_with_a_live_job_goes_only_when_forced(tf, batch):
 def test_each_status_before_the_end_is_live(manage, batch, status):
     (it := manage(batch, QUEUE)).apply(QUEUED)
     job = submit(batch, status)
-    assert job["jobId"] in it.destroy(fails=True).errors
+    assert job["jobId"] in it.destroy(fails=True).error("has_jobs")
     job["isTerminated"] = True
     assert not it.destroy().warnings
 
@@ -52,7 +54,7 @@ def test_a_long_queue_is_not_listed_to_its_end(manage, batch):
     for _ in range(30):
         submit(batch, "SUBMITTED")
     batch.page_size = 6
-    assert ") and more." in it.plan(None).warnings
+    assert ") and more." in it.plan(None).warning("has_jobs")
     assert len(batch.sent("list_jobs")) == 2
 
 
@@ -66,7 +68,7 @@ def test_a_job_that_arrives_before_the_queue_is_disabled_keeps_it(manage, batch,
         return update(jobQueue, state=state)
 
     monkeypatch.setattr(batch, "update_job_queue", late)
-    assert "has live jobs: late" in it.destroy(fails=True).errors
+    assert "late" in it.destroy(fails=True).error("has_jobs")
     assert batch.get(MAIN)["state"] == "ENABLED"
 
 
@@ -77,11 +79,11 @@ def test_a_queue_whose_jobs_cannot_be_listed_goes_only_when_forced(manage, batch
     assert it.destroy(fails=True) and batch.get(MAIN)["state"] == "ENABLED"
     batch.fail("list_jobs", *c.DENIED)
     for config in (None, QUEUED | {"name": "renamed"}):
-        errors = it.plan(config, fails=True).errors
-        assert "Allow batch:ListJobs" in errors and "force_destroy = true" in errors
+        error = it.plan(config, fails=True).error("check_denied")
+        assert "batch:ListJobs" in error and "force_destroy = true" in error
     batch.fail("list_jobs", *[None] * 5, *c.DENIED)  # the plan passes, as where there is none
     since = len(batch.calls)
-    assert "Allow batch:ListJobs" in it.destroy(fails=True).errors and writes(batch, since) == []
+    assert "batch:ListJobs" in it.destroy(fails=True).error("check_denied") and writes(batch, since) == []
     it.apply(QUEUED | {"force_destroy": True})
     it.destroy()
     assert MAIN not in batch.holdings()
@@ -99,7 +101,7 @@ def test_a_chain_of_jobs_is_destroyed_with_its_queue(tf, batch):
     second = c.job(block("dependency", job_id=f"{JOB}.id"), block("timeouts", delete='"15s"'), **on)
     tf.apply(c.queue() + c.job(**on) + second.replace('"it"', '"second"'), replan=False)
     tf.sandbox.wait(lambda: [job["status"] for job in batch.jobs()] == ["RUNNING", "PENDING"])
-    assert f"The run {tf.state(JOB)['id']} has not ended, and will be cancelled" in tf.destroy().warnings
+    assert tf.state(JOB)["id"] in tf.destroy().warning("run_will_be_cancelled")
     assert [job["isTerminated"] for job in batch.jobs()] == [True, True] and MAIN not in batch.holdings()
 
 
@@ -122,9 +124,9 @@ def test_a_new_name_that_is_taken_fails_the_plan(tf, batch):
     c.make_queue(batch, "taken")
     batch.client().create_scheduling_policy(name="taken")
     tf.apply(hcl('"ours"'), replan=False)
-    errors = tf.plan(hcl('"taken"'), fails=True).errors
+    errors = tf.plan(hcl('"taken"'), fails=True).error("already_exists", at="name")
     for noun in ("job queue", "scheduling policy", "compute environment"):
-        assert f"A {noun} named taken already exists" in errors
+        assert f"{noun} named taken" in errors
     assert set(tf.plan(hcl('"free"')).actions.values()) == {"replace"}
 
 
@@ -134,8 +136,7 @@ def test_a_replacement_names_the_quota_policy_that_it_drops(manage, batch):
         batch.client().create_scheduling_policy(name="a", quotaSharePolicy=quotas)["arn"]
     )
     assert it.plan({"name": "a"}).action is None
-    warnings = it.plan({"name": "b"}).warnings
-    assert "will not have these settings: quotaSharePolicy" in warnings and "has no argument for it" in warnings
+    assert "quotaSharePolicy" in it.plan({"name": "b"}).warning("unsupported_setting_dropped")
 
 
 def test_a_queues_type_is_batchs_unless_it_is_set(manage, batch):

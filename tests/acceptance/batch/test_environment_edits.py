@@ -46,7 +46,7 @@ def test_a_role_that_is_known_late_replaces_nothing(tf, batch):
 
     tf.apply(hcl(LINKED_ROLE, 1), replan=False)
     since = len(batch.calls)
-    assert "but service_role is not known yet" in tf.apply(hcl(LINKED_ROLE, 2)).warnings
+    assert "service_role" in tf.apply(hcl(LINKED_ROLE, 2)).warning("may_need_replacement")
     tf.apply(hcl(OWN["service_role"], 2), fails=True)
     assert writes(batch, since) == []
     assert tf.apply().actions == {ENVIRONMENT: "replace"}
@@ -61,8 +61,8 @@ def test_an_unknown_value_replaces_only_what_could_not_be_updated(it, batch, nam
     unknown = pool(role, **{name: UNKNOWN}) if name else pool(role) | {"compute_resources": UNKNOWN}
     outcome = it.apply(pool(role), planned_as=unknown)
     assert (outcome.action, bool(batch.sent("delete_compute_environment"))) == (action, action == "replace")
-    assert "will replace the instances" not in outcome.warnings
-    assert ("cannot be updated in place" in outcome.warnings) == (action == "replace")
+    assert "instances_will_be_replaced" not in outcome.warning_codes
+    assert ("replacement_required" in outcome.warning_codes) == (action == "replace")
 
 
 def test_an_ordered_strategy_gets_the_written_order(it, batch):
@@ -85,7 +85,7 @@ def test_an_ordered_strategy_gets_the_written_order(it, batch):
 
 def test_a_removed_update_policy_is_reset_before_the_instances_change(it, batch):
     settle(it, pool(KILLING), "create")
-    assert "terminate running jobs at once" in it.plan(pool(KILLING, instance_type=["c5"])).warnings
+    assert "at once" in it.plan(pool(KILLING, instance_type=["c5"])).warning("instances_will_be_replaced")
     since = len(batch.calls)
     assert "provided that no job runs on it" in settle(it, pool(instance_type=["c5"]))
     first, second = batch.sent("update_compute_environment", since)
@@ -96,8 +96,8 @@ def test_a_removed_update_policy_is_reset_before_the_instances_change(it, batch)
 def test_a_policy_that_was_set_elsewhere_is_named_and_can_be_undone(it, batch):
     it.apply(pool())
     batch.get(POOL)["updatePolicy"] = {"terminateJobsOnUpdate": True, "jobExecutionTimeoutMinutes": 30}
-    warnings = it.plan(pool(instance_type=["c5"])).warnings
-    assert "at once" in warnings and "that the configuration does not have" in warnings
+    warning = it.plan(pool(instance_type=["c5"])).warning("instances_will_be_replaced")
+    assert "at once" in warning and "not in the configuration" in warning
     settle(it, pool({"update_policy": [{}]}))
     assert not batch.get(POOL)["updatePolicy"]["terminateJobsOnUpdate"]
 
@@ -148,7 +148,7 @@ def test_what_an_earlier_release_did_not_store_is_kept_or_named(it, batch):
     template = resources(batch)["launchTemplate"]
     assert (template["version"], template["userdataType"], len(template["overrides"])) == ("2", "EKS_NODEADM", 1)
     overrides = "compute_resources.launch_template.overrides"
-    assert f"these settings: {overrides}." in it.plan(pool({"eks_configuration": [EKS]})).warnings
+    assert f": {overrides}." in it.plan(pool({"eks_configuration": [EKS]})).warning("settings_dropped")
     resources(batch)["ec2Configuration"] = [{"imageType": "EKS_AL2"}]
     warnings = it.plan(bare() | {"name": "other"}).warnings
     lost = (overrides, "scaling_policy", "access_entry", "ecs_settings", "userdata_type", "ec2_configuration")
@@ -182,7 +182,7 @@ def test_instances_that_ecs_manages(it, batch):
     assert template["localStorageConfiguration"] == {"useLocalStorage": False}
     for fixed in (by_ecs(), by_ecs({"team": "ml"}, capacity_option_type="SPOT"), pool()):
         planned = it.plan(fixed)
-        assert planned.action == "replace" and "cannot be updated in place" in planned.warnings
+        assert planned.action == "replace" and planned.warning("replacement_required", at="compute_resources")
 
 
 def test_the_cli_accepts_each_plan(workspace, batch, cli):

@@ -85,7 +85,7 @@ def test_a_destroy_fails_with_the_names_of_the_jobs(manage, batch, pool, kind, s
     )
     start(batch, "elsewhere", kind)
     refused = it.destroy(fails=True)
-    for text in (refused.warnings, refused.errors):
+    for text in (refused.warning("has_jobs"), refused.error("has_jobs")):
         assert f"training ({job['jobId']}" in text and "elsewhere" not in text
     assert "force_destroy" in refused.errors and not batch.sent("delete_compute_environment")
     assert [each["state"] for each in batch.sent("update_compute_environment")] == ["DISABLED", "ENABLED"]
@@ -120,7 +120,7 @@ def test_force_destroy_terminates_only_its_own_jobs(manage, batch, pool):
     start(batch, "training")
     move_the_queue(manage, batch, POOLS[pool])
     start(batch, "elsewhere")
-    assert "jobs that run on it will be terminated" in it.destroy().warnings
+    assert it.destroy().warning("jobs_will_be_terminated")
     assert [each["status"] for each in batch.jobs()] == ["FAILED", "RUNNING"] and POOL not in batch.holdings()
 
 
@@ -131,12 +131,12 @@ def test_a_denied_check_fails_before_anything_is_disabled(manage, batch, call, i
     start(batch, "elsewhere")
     batch.fail(call, *c.DENIED)
     for config in (None, POOLS["fargate"] | {"name": "renamed"}):
-        errors = it.plan(config, fails=True).errors
+        errors = it.plan(config, fails=True).error("check_denied")
         assert "batch:DescribeJobQueues, batch:ListJobs and batch:DescribeJobs" in errors and "force_destroy" in errors
     batch.fail(call, *[None] * in_a_plan, *c.DENIED)
     since = len(batch.calls)
     refused = it.destroy(fails=True)
-    assert refused.action == "delete" and "permission denied" in refused.errors and writes(batch, since) == []
+    assert refused.action == "delete" and refused.error("check_denied") and writes(batch, since) == []
     it.apply(POOLS["fargate"] | {"force_destroy": True})
     it.destroy()
     assert POOL not in batch.holdings()
@@ -164,7 +164,7 @@ def test_the_guides_replacement_waits_for_the_jobs(tf, batch):
 
     tf.apply(config('["m5"]'), replan=False)
     old, job = f"compute-environment/{tf.state(ENVIRONMENT)['name']}", start(batch, "training")
-    assert job["jobId"] in tf.apply(config('["c5"]'), fails=True).errors
+    assert job["jobId"] in tf.apply(config('["c5"]'), fails=True).error("has_jobs")
     assert job["status"] == "RUNNING" and old in batch.holdings()
     job["status"], later = "SUCCEEDED", start(batch, "later")
     tf.apply()
@@ -176,14 +176,15 @@ def test_an_infrastructure_update_under_running_jobs_needs_a_policy(manage, batc
     it = under_a_queue(manage, batch, c.pool())
     named, since = f"training ({start(batch, 'training')['jobId']})", len(batch.calls)
     refused = it.apply(c.pool({"tags": {"a": "1"}}, **change), fails=True)
-    assert named in refused.warnings and named in refused.errors and "add an update_policy block" in refused.errors
+    assert named in refused.warning("has_jobs", at="update_policy")
+    assert named in (error := refused.error("has_jobs", at="update_policy")) and "update_policy block" in error
     assert writes(batch, since) == []
     it.apply(c.pool(max_vcpus=8))
 
     batch.fail("list_jobs", *c.DENIED)
-    assert "add an update_policy block" in it.plan(c.pool(**change), fails=True).errors
+    assert "update_policy block" in it.plan(c.pool(**change), fails=True).error("check_denied")
     allowed = it.apply(c.pool({"update_policy": [{"job_execution_timeout_minutes": 30}]}, **change))
-    assert "terminate the jobs that still run after 30 minutes" in allowed.warnings
+    assert "after 30 minutes" in allowed.warning("instances_will_be_replaced")
 
 
 @pytest.mark.parametrize("named", [{"launch_template": [{"launch_template_id": "lt-1"}]}, {"image_id": "ami-1"}])

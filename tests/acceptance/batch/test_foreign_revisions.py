@@ -98,7 +98,7 @@ def test_the_cli_generates_every_setting_and_shows_what_is_dropped(it, tf, batch
     assert tf.apply().actions == {DEFINITION: "import"}
     (tf.dir / "it.tf").unlink()
     tf.write(document(DEFINITION, lean("app:2")), "it.tf.json")
-    warnings = tf.apply().warnings
+    warnings = tf.apply().warning("settings_dropped")
     assert [path for path in LOST if path not in warnings] == []
 
 

@@ -38,16 +38,16 @@ def test_life_cycle(tf, batch):
 
 
 def test_a_failed_job_fails_the_apply(tf):
-    errors = tf.apply(job(command='["false"]'), fails=True).errors
-    assert "failed: Essential container in task exited" in errors
+    errors = tf.apply(job(command='["false"]'), fails=True).error("run_failed")
+    assert "Essential container in task exited" in errors
     assert "Exit code: 1. Log stream: load/default/0." in errors
     assert tf.tainted(JOB)
 
 
 def test_a_refused_job_leaves_nothing(tf):
     misspelt = job("container_overrides = jsonencode({ comand = [] })")
-    assert 'Did you mean "command"?' in tf.plan(misspelt, fails=True).errors
-    assert "nowhere does not exist" in tf.apply(job(job_queue='"nowhere"'), fails=True).errors
+    assert '"command"' in tf.plan(misspelt, fails=True).error("unknown_key", at="container_overrides")
+    assert "nowhere does not exist" in tf.apply(job(job_queue='"nowhere"'), fails=True).error("api_error")
     assert tf.addresses() == []
 
 

@@ -19,7 +19,7 @@ def test_life_cycle(tf, batch):
     assert tf.apply(hcl("etl:2")).actions[DEFINITION] == "update"
     assert batch.holdings() == ["job-definition/etl:2"]
     tf.forget(DEFINITION)
-    assert "names no revision" in tf.import_(DEFINITION, "etl", fails=True).errors
+    assert "revision" in tf.import_(DEFINITION, "etl", fails=True).error("invalid_import_id")
     tf.import_(DEFINITION, "etl:2")
     tf.assert_no_changes()
     batch.client().deregister_job_definition(jobDefinition="etl:2")
@@ -33,7 +33,7 @@ def test_only_a_change_of_meaning_makes_a_revision(tf, batch):
     container = f'{{ image = "etl:1", environment = {variables}, resourceRequirements = [{", ".join(RESOURCES)}] }}'
     idle = block("timeout", attempt_duration_seconds="null")
     result = tf.apply(definition(RETRY, idle, container=container, platform_capabilities='["FARGATE"]'))
-    assert "drops environment variables that are empty: NONE" in result.warnings
+    assert "NONE" in result.warning("empty_variables_dropped", at="container_properties")
     assert '"NONE"' in tf.state(DEFINITION)["container_properties"]
 
     respelt = {
@@ -87,16 +87,16 @@ def test_destroy_deregisters_only_its_own_revision(tf, batch):
 
 
 def test_a_misspelt_key_fails_the_plan(tf, batch):
-    errors = tf.plan(definition(container='{ image = "a", enviroment = [] }'), fails=True).errors
-    assert 'Invalid container_properties: The document has the unknown key "enviroment"' in errors
-    assert 'Did you mean "environment"?' in errors
+    misspelt = tf.plan(definition(container='{ image = "a", enviroment = [] }'), fails=True)
+    error = misspelt.error("unknown_key", at="container_properties")
+    assert '"enviroment"' in error and '"environment"' in error
     assert batch.calls == []
 
 
 def test_a_revision_that_could_not_be_deregistered_is_not_forgotten(tf, batch):
     tf.apply(definition(), replan=False)
     batch.fail("deregister_job_definition", DENIED)
-    assert "etl:1 is still active" in tf.apply(definition(container='{ image = "etl:2" }'), fails=True).errors
+    assert "etl:1" in tf.apply(definition(container='{ image = "etl:2" }'), fails=True).error("deregister_failed")
     assert tf.apply().actions == {DEFINITION: "update"}
     assert batch.holdings() == ["job-definition/etl:2"]
 
@@ -105,7 +105,7 @@ def test_a_revision_that_was_never_confirmed_is_found_later(tf, batch):
     make_definition(batch, image="etl:1")
     batch.fail("register_job_definition", "lost")
     batch.fail("describe_job_definitions", None, DENIED, DENIED)
-    assert '"etl:2"' in tf.apply(definition(), fails=True).errors
+    assert "Revision 2" in tf.apply(definition(), fails=True).error("request_unconfirmed")
     tf.destroy()
     assert batch.holdings() == ["job-definition/etl:1"]
 
@@ -159,7 +159,7 @@ def test_nodes_tasks_and_lookups_in_another_region(tf, batch):
     assert (first["status"], node["ephemeral_storage"]) == ("INACTIVE", [{"size_in_gib": 30}])
     assert node["network_configuration"] == [{"assign_public_ip": True}]
     missing = 'data "muster_batch_job_definition" "no" { name = "etl" }'
-    assert "etl has no ACTIVE revision" in tf.plan(tasks + missing, fails=True).errors
+    assert "etl has no ACTIVE revision" in tf.plan(tasks + missing, fails=True).error("not_found")
 
 
 def test_a_root_id_that_the_revision_already_has_makes_no_other(tf, batch):
@@ -181,8 +181,10 @@ def test_an_update_that_was_never_confirmed_loses_no_revision(tf, batch, fault, 
     tf.apply(definition(), replan=False)
     batch.fail("register_job_definition", fault)
     batch.fail("describe_job_definitions", None, None, None, DENIED, DENIED)
-    assert "The next refresh looks" in tf.apply(definition(container='{ image = "etl:2" }'), fails=True).errors
-    assert "Apply with a refresh" in tf.apply(None, "-refresh=false", fails=True).errors
+    assert "next refresh" in tf.apply(definition(container='{ image = "etl:2" }'), fails=True).error(
+        "request_unconfirmed"
+    )
+    assert "with a refresh" in tf.apply(None, "-refresh=false", fails=True).error("request_unconfirmed")
     assert tf.plan().actions == {DEFINITION: "update"}
     assert tf.planned(DEFINITION)["before"]["arn"].endswith(found)
     tf.apply()

@@ -101,7 +101,7 @@ def test_life_cycle_of_a_policy(tf, batch):
     assert tf.plan().actions == {POLICY: "create"}
     batch.client().create_scheduling_policy(name="teams")
     tf.forget(POLICY)
-    assert "named teams already exists" in tf.apply(fails=True).errors
+    assert "teams" in tf.apply(fails=True).error("already_exists", at="name")
 
 
 def test_a_policy_needs_no_permission_to_list(tf, batch):

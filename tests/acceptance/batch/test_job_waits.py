@@ -35,8 +35,8 @@ def terminated(batch):
 @pytest.mark.parametrize("reason", [TOO_BIG, "ACTION_REQUIRED - CE(s) associated with the job queue are invalid."])
 def test_a_job_that_can_never_be_placed_is_terminated(manage, batch, reason, more):
     batch.unplaceable["load"] = reason
-    errors = (it := manage(batch, JOB)).apply(LOAD | more, fails=True).errors
-    assert f"load cannot start: {reason}" in errors and "raise stuck_timeout" in errors
+    errors = (it := manage(batch, JOB)).apply(LOAD | more, fails=True).error("run_failed")
+    assert "load (" in errors and f"cannot start: {reason}" in errors and "stuck_timeout" in errors
     assert terminated(batch) == ["load"] and it.tainted
     batch.unplaceable.clear()
     it.apply(LOAD | more)
@@ -45,7 +45,7 @@ def test_a_job_that_can_never_be_placed_is_terminated(manage, batch, reason, mor
 
 def test_the_action_terminates_a_stuck_job(manage, batch):
     batch.unplaceable["load"] = TOO_BIG
-    assert TOO_BIG in manage(batch, JOB).host.invoke("muster_batch_submit_job", LOAD, fails=True).errors
+    assert TOO_BIG in manage(batch, JOB).host.invoke("muster_batch_submit_job", LOAD, fails=True).error("run_failed")
     assert terminated(batch) == ["load"]
 
 
@@ -53,7 +53,7 @@ def test_a_stuck_array_is_found_without_the_right_to_list(manage, batch):
     batch.unplaceable["load"] = TOO_BIG
     batch.fail("list_jobs", None, *c.DENIED)  # the first comes before the submission
     batch.fail("terminate_job", *c.DENIED)
-    errors = manage(batch, JOB).apply(LOAD | {"array_size": 150}, fails=True).errors
+    errors = manage(batch, JOB).apply(LOAD | {"array_size": 150}, fails=True).error("run_failed")
     assert TOO_BIG in errors and "could not be terminated" in errors
 
 
@@ -67,8 +67,7 @@ def test_a_stuck_array_is_found_without_the_right_to_list(manage, batch):
 )
 def test_other_waits_go_on(manage, batch, reason, limit):
     batch.unplaceable["load"] = reason
-    errors = manage(batch, JOB).apply(LOAD | BRIEFLY | {"stuck_timeout": limit}, fails=True).errors
-    assert "Timed out" in errors and "cannot start" not in errors
+    assert manage(batch, JOB).apply(LOAD | BRIEFLY | {"stuck_timeout": limit}, fails=True).error_codes == ["timeout"]
 
 
 def test_nothing_is_terminated_without_wait(manage, batch, sandbox):
@@ -82,8 +81,8 @@ def test_nothing_is_terminated_without_wait(manage, batch, sandbox):
 def test_a_stuck_dependency_is_named_and_left_alone(manage, batch):
     batch.unplaceable["big"] = TOO_BIG
     big = submit(batch, "big", arrayProperties={"size": 2})
-    errors = (it := manage(batch, JOB)).apply(after(submit(batch, "middle", big)), fails=True).errors
-    assert f"load depends on the job big ({big}), which cannot start: {TOO_BIG}" in errors
+    errors = (it := manage(batch, JOB)).apply(after(submit(batch, "middle", big)), fails=True).error("run_failed")
+    assert "load (" in errors and f"big ({big})" in errors and f"cannot start: {TOO_BIG}" in errors
     assert terminated(batch) == ["load"]
     it.destroy()
 
@@ -93,22 +92,22 @@ def test_a_running_dependency_is_waited_for(manage, batch):
     batch.hold(batch.arn(f"job/{slow}"), "RUNNING")
     batch.get("compute-environment/pool")["state"] = "DISABLED"
     config = after(slow) | BRIEFLY | {"stuck_timeout": "0.5s"}
-    assert "Timed out" in manage(batch, JOB).apply(config, fails=True).errors
+    assert manage(batch, JOB).apply(config, fails=True).error("timeout")
 
 
 def test_a_queue_whose_environments_are_all_disabled_starts_nothing(manage, batch):
     batch.get("compute-environment/pool")["state"] = "DISABLED"
-    errors = (it := manage(batch, JOB)).apply(LOAD, fails=True).errors
-    assert "No compute environment of the job queue main can start jobs: pool is DISABLED" in errors
+    errors = (it := manage(batch, JOB)).apply(LOAD, fails=True).error("run_failed")
+    assert "job queue main" in errors and "pool is DISABLED" in errors
 
     c.make_environment(batch, "spare")
     spare = {"order": 2, "computeEnvironment": batch.arn("compute-environment/spare")}
     batch.get("job-queue/main")["computeEnvironmentOrder"].append(spare)
     batch.unplaceable["load"] = "CAPACITY:INSUFFICIENT_INSTANCE_CAPACITY"
-    assert "Timed out" in it.apply(LOAD | BRIEFLY, fails=True).errors
+    assert it.apply(LOAD | BRIEFLY, fails=True).error("timeout")
 
     batch.get("job-queue/main").update(status="INVALID", statusReason="CLIENT_ERROR")
-    assert "The job queue main is INVALID (CLIENT_ERROR)" in it.apply(LOAD, fails=True).errors
+    assert "main is INVALID (CLIENT_ERROR)" in it.apply(LOAD, fails=True).error("run_failed")
 
 
 def test_a_chain_names_the_job_that_failed_first(manage, batch, monkeypatch):
@@ -123,13 +122,13 @@ def test_a_chain_names_the_job_that_failed_first(manage, batch, monkeypatch):
 
     monkeypatch.setattr(batch, "submit_job", and_then_fail)
     named = f"load depends on the job prepare ({first}), which failed: Essential container in task exited."
-    errors = (it := manage(batch, JOB)).apply(after(last), fails=True).errors
+    errors = (it := manage(batch, JOB)).apply(after(last), fails=True).error("run_failed")
     assert named in errors and "Exit code: 1" in errors and "-replace" in errors and "align" not in errors
 
-    assert named in it.plan(after(last), fails=True).errors
+    assert named in it.plan(after(last), fails=True).error("dependency_failed", at="dependency")
     it.destroy()
     batch.fail("describe_jobs", *c.DENIED[:1])  # the plan cannot tell
-    assert named in it.apply(after(last), fails=True).errors
+    assert named in it.apply(after(last), fails=True).error("dependency_failed", at="dependency")
     assert [each["jobName"] for each in batch.sent("submit_job")].count("load") == 1 and it.state is None
 
 

@@ -80,25 +80,24 @@ def test_a_refresh_shares_its_calls(tf, batch):
 def test_bad_input_fails_at_validate(tf):
     twice = block("compute_environment_order", order=1, compute_environment='"b"')
     overlap = (block("share_distribution", share_identifier=name) for name in ('"a*"', '"ab"'))
-    cases = {
-        "It is not JSON": definition(container_properties='"{"'),
-        "It is not a JSON object": definition(container="[]"),
-        "nested too deeply": definition(container_properties=f'"{"[" * 100}"'),
-        "does not apply to the type multinode": definition(type='"multinode"'),
-        "starts with aws:": definition(tags='{ "aws:x" = "1" }'),
-        "Use a region such as": definition(region='"example.com/x"'),
-        "It does not apply to FARGATE": environment(type='"FARGATE"'),
-        "It is above max_vcpus": environment(min_vcpus=17),
-        "cannot be set together with name": environment('name_prefix = "a"'),
-        "A MANAGED environment needs this block": resource(ENVIRONMENT, type='"MANAGED"'),
-        "Two blocks have the same order": queue(twice),
-        "None of compute_environment_order, compute_environments": queue(on=None),
-        "The shares a* and ab overlap": policy(block("fair_share_policy", *overlap)),
-        "Only an array job takes a type": job(block("dependency", type='"SEQUENTIAL"')),
-    }
-    hcl = "".join(text.replace('"it"', f'"case{i}"', 1) for i, text in enumerate(cases.values()))
-    errors = tf.validate(hcl, fails=True).errors
-    assert [message for message in cases if message not in errors] == []
+    cases = [
+        ("invalid_json", "container_properties", "not JSON", definition(container_properties='"{"')),
+        ("not_a_mapping", "container_properties", "JSON object", definition(container="[]")),
+        ("document_too_deep", "container_properties", "64", definition(container_properties=f'"{"[" * 100}"')),
+        ("not_applicable", "container_properties", "multinode", definition(type='"multinode"')),
+        ("reserved_tag", "tags", "aws:x", definition(tags='{ "aws:x" = "1" }')),
+        ("invalid_format", "region", "us-east-1", definition(region='"example.com/x"')),
+        ("not_applicable", None, "FARGATE", environment(type='"FARGATE"')),
+        ("out_of_range", "compute_resources[0].min_vcpus", "max_vcpus", environment(min_vcpus=17)),
+        ("conflicting_arguments", "name_prefix", "with name", environment('name_prefix = "a"')),
+        ("missing_argument", "compute_resources", "MANAGED", resource(ENVIRONMENT, type='"MANAGED"')),
+        ("duplicate_order", "compute_environment_order", "`order`", queue(twice)),
+        ("missing_argument", None, "compute_environment_order, compute_environments", queue(on=None)),
+        ("overlapping_shares", None, "a* and ab", policy(block("fair_share_policy", *overlap))),
+        ("not_applicable", "dependency", "array_size", job(block("dependency", type='"SEQUENTIAL"'))),
+    ]
+    refused = tf.validate("".join(it[-1].replace('"it"', f'"case{i}"', 1) for i, it in enumerate(cases)), fails=True)
+    assert [fact for code, at, fact, _ in cases if fact not in refused.error(code, at)] == []
 
 
 def test_against_moto(workspace, sandbox):

@@ -1,6 +1,7 @@
 """Finding what an account holds, and importing it. The contract test has what holds for every type."""
 
 import random
+import re
 
 import pytest
 
@@ -57,7 +58,7 @@ def test_a_thousand_definitions_cost_calls_by_the_page(host, batch):
     assert len(batch.calls) == 19
 
     batch.calls.clear()
-    assert "stops at its limit of 50" in host.query(DEFINITIONS, limit=50, whole=True).warnings
+    assert "50" in host.query(DEFINITIONS, limit=50, whole=True).warning("list_truncated")
     assert len(batch.calls) == 2
 
 
@@ -65,8 +66,8 @@ def test_terraform_shows_that_its_limit_cut_the_list(tf, batch):
     register(batch, (f"d{n}" for n in range(101)))
     tf.write(hcl.query(DEFINITIONS) + hcl.query(DEFINITIONS, name="whole", limit=101), "it.tfquery.hcl")
     result = tf.run("query", "-json")
-    assert len(result.found) == 201 and result.warnings.count("stops at its limit") == 1
-    assert "limit of 100" in result.warnings and "Raise `limit`" in result.warnings
+    assert len(result.found) == 201 and result.warning_codes.count("list_truncated") == 1
+    assert "limit of 100" in result.warning("list_truncated") and "`limit`" in result.warnings
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -111,7 +112,7 @@ def test_what_is_going_is_left_out_and_jobs_are_found_in_every_queue(host, batch
 
 def test_a_refusal_and_a_bad_filter_are_diagnostics(tf, batch):
     tf.write(hcl.query("muster_batch_job_queue", {"status": "VALLID"}), "it.tfquery.hcl")
-    assert "Did you mean" in tf.run("query", "-json", fails=True).errors
+    assert "Did you mean" in tf.run("query", "-json", fails=True).error("invalid_choice")
     tf.write(hcl.query("muster_batch_job_queue"), "it.tfquery.hcl")
     batch.fail("describe_job_queues", *DENIED)
     assert "Could not list muster_batch_job_queue" in tf.run("query", "-json", fails=True).errors
@@ -146,7 +147,7 @@ def test_an_identity_in_another_account_is_refused(batch, manage):
     make_environment(batch)
     make_queue(batch)
     foreign = batch.arn("job-queue/main").replace(batch.account, "210987654321")
-    assert "is in the AWS account 210987654321" in manage(batch, QUEUE).import_({"arn": foreign}, fails=True).errors
+    assert "210987654321" in manage(batch, QUEUE).import_({"arn": foreign}, fails=True).error("scope_mismatch")
 
 
 def test_what_gets_no_valid_configuration_is_left_out_of_it(host, batch):
@@ -155,6 +156,4 @@ def test_what_gets_no_valid_configuration_is_left_out_of_it(host, batch):
         make_queue(batch, name)
     batch.get("job-queue/training")["jobQueueType"] = "SAGEMAKER_TRAINING"
     outcome = host.query("muster_batch_job_queue", whole=True)
-    assert (
-        titles(outcome) == ["main"] and "training is left out of the list: Invalid job_queue_type" in outcome.warnings
-    )
+    assert titles(outcome) == ["main"] and re.search("training.*job_queue_type", outcome.warning("list_result_invalid"))

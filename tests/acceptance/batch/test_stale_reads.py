@@ -55,12 +55,11 @@ def test_an_earlier_valid_does_not_hide_a_failed_update(manage, batch, monkeypat
     earlier = copy.deepcopy(batch.get("compute-environment/pool"))
     earlier["computeResources"]["desiredvCpus"] = 8  # so it is unlike the last description before the update
     stale_answers(batch, monkeypatch, [earlier | {"status": each} for each in statuses])
-    assert "is INVALID" in it.apply(c.pool(subnets=["subnet-missing"]), fails=True).errors
+    assert "INVALID" in it.apply(c.pool(subnets=["subnet-missing"]), fails=True).error("unexpected_status")
 
 
 def test_an_update_that_never_shows_fails(manage, batch, monkeypatch):
     (it := manage(batch, c.ENVIRONMENT)).apply(c.pool())
     monkeypatch.setattr("resources.batch.stale_reads.UNSHOWN_SECONDS", 2)
     stale_answers(batch, monkeypatch, [copy.deepcopy(batch.get("compute-environment/pool"))] * 100)
-    errors = it.apply(c.pool(max_vcpus=8), fails=True).errors
-    assert "still shows the earlier value of computeResources.maxvCpus" in errors
+    assert "computeResources.maxvCpus" in it.apply(c.pool(max_vcpus=8), fails=True).error("update_not_applied")

@@ -105,24 +105,26 @@ def test_a_run_from_a_template_with_inputs_unknown_at_plan(tf, emr):
 def test_bad_input_fails_before_any_call(tf, emr):
     both = nested("job_driver", nested("spark_sql_job_driver"), nested("spark_submit_job_driver", 'entry_point = "x"'))
     cases = {
-        "Invalid job_driver: It is missing": [JOB],
-        "cannot be set together with spark_submit_job_driver": [JOB, both],
-        "There is no template": [JOB, driver(), 'job_template_parameters = { a = "b" }'],
-        "not a name or an ARN": ['job_template_id = "Nightly"'],
-        "It is not YAML or JSON": [JOB, driver(), overrides("a: [")],
-        "nested too deeply": [JOB, driver(), overrides("[" * 100 + "]" * 100)],
+        ("missing_argument", "job_driver"): [JOB],
+        ("conflicting_arguments", "job_driver[0].spark_sql_job_driver"): [JOB, both],
+        ("not_applicable", "job_template_parameters"): [JOB, driver(), 'job_template_parameters = { a = "b" }'],
+        ("invalid_format", "job_template_id"): ['job_template_id = "Nightly"'],
+        ("invalid_yaml", "configuration_overrides"): [JOB, driver(), overrides("a: [")],
+        ("document_too_deep", "configuration_overrides"): [JOB, driver(), overrides("[" * 100 + "]" * 100)],
     }
     hcl = "".join(bare_run("abc", *lines, address=f"{RUN}{i}") for i, lines in enumerate(cases.values()))
     hcl += cluster(namespace="Spark") + template(
         'parameter_configuration = { N = { type = "NUMBER", default_value = "x" } }'
     )
-    errors = tf.validate(hcl, fails=True).errors
-    assert not [each for each in [*cases, "lower-case letters, digits and inner", "not a number"] if each not in errors]
+    refused = tf.validate(hcl, fails=True)
+    assert all(refused.error(code, at) for code, at in cases)
+    assert refused.error("invalid_format", at="container_provider[0].info[0].eks_info[0].namespace")
+    assert "default_value" in refused.error("wrong_type")
 
     hcl = run("abc", overrides("monitoringConfigration: {}")) + endpoint(
         "abc", overrides("applicationConfiguration: [{}]")
     )
-    errors = tf.plan(hcl, fails=True).errors
-    assert 'Did you mean "monitoringConfiguration"?' in errors
-    assert 'lacks the key "classification"' in errors
+    refused = tf.plan(hcl, fails=True)
+    assert '"monitoringConfiguration"' in refused.error("unknown_key", at="configuration_overrides")
+    assert '"classification"' in refused.error("missing_key", at="configuration_overrides")
     assert not emr.calls

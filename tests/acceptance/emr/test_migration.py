@@ -90,6 +90,6 @@ def test_a_template_moves_with_the_order_that_the_service_holds(tf, emr):
 
 def test_a_template_whose_arguments_were_shuffled_is_repaired_with_a_warning(tf, emr):
     result = tf.apply(stage_template(tf, emr, WRITTEN))
-    assert result.actions == {NIGHTLY: "replace"} and "sends them as a set" in result.warnings
+    assert result.actions == {NIGHTLY: "replace"} and result.warning("arguments_reordered")
     (held,) = emr.named("jobtemplates", "nightly")
     assert held["jobTemplateData"]["jobDriver"]["sparkSubmitJobDriver"]["entryPointArguments"] == WRITTEN

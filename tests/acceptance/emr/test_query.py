@@ -25,8 +25,8 @@ def test_an_identity_is_held_to_its_account(tf, emr, cluster_id):
         identity = hcl.literal({"id": cluster_id, "account_id": account, "region": "US-EAST-1"})
         return hcl.block("import", to=CLUSTER, identity=identity)
 
-    errors = tf.plan(wanted("210987654321"), "-generate-config-out=refused.tf", fails=True).errors
-    assert "is in the AWS account 210987654321" in errors
+    refused = tf.plan(wanted("210987654321"), "-generate-config-out=refused.tf", fails=True)
+    assert "210987654321" in refused.error("scope_mismatch")
     tf.plan(wanted(emr.account), "-generate-config-out=it.tf")
     assert tf.apply().actions == {CLUSTER: "import"}
     assert tf.instances()[CLUSTER]["identity"] == {"id": cluster_id, "account_id": emr.account, "region": "us-east-1"}

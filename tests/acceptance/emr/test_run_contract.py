@@ -17,8 +17,8 @@ def states(emr):
 def lose_credentials_while_waiting(tf, emr, cluster_id):
     emr.held.add("job")
     emr.fail("describe_job_run", None, None, *EXPIRED)
-    errors = tf.apply(run(cluster_id), fails=True).errors
-    assert "may still be going" in errors and "Renew the AWS credentials" in errors
+    errors = tf.apply(run(cluster_id), fails=True).error("polling_failed")
+    assert "may still be running" in errors and "Renew" in errors
     assert tf.tainted(RUN) and tf.state(RUN)["interrupted"]
     assert states(emr) == ["RUNNING"]
     emr.held.clear()
@@ -51,8 +51,8 @@ def test_a_forgotten_run_never_starts_again(tf, emr, cluster_id):
 
 def test_a_failed_run_fails_the_apply_and_is_tried_again(tf, emr, cluster_id):
     after = f'resource "terraform_data" "after" {{ input = {RUN}.id }}'
-    errors = tf.apply(run(cluster_id, entry_point="fail.py") + after, fails=True).errors
-    assert "failed: FAILED (USER_ERROR: The driver exited with code 1.)" in errors
+    errors = tf.apply(run(cluster_id, entry_point="fail.py") + after, fails=True).error("run_failed")
+    assert "FAILED (USER_ERROR: The driver exited with code 1.)" in errors
     assert tf.addresses() == [RUN] and tf.tainted(RUN)
     assert (tf.state(RUN)["failure_reason"], tf.state(RUN)["interrupted"]) == ("USER_ERROR", False)
     tf.apply(fails=True)
@@ -89,7 +89,7 @@ def test_a_wait_that_is_given_up_cancels_the_run(tf, emr, cluster_id, how):
     emr.held.add("job")
     if how == "timeout":
         result = tf.apply(run(cluster_id, nested("timeouts", 'create = "1s"')), fails=True)
-        assert "Timed out" in result.errors and "Last status:" in result.errors
+        assert "Last status:" in result.error("timeout")
     else:
         result = tf.interrupt(lambda: states(emr), run(cluster_id))
     assert "The run was cancelled." in result.errors
@@ -106,7 +106,7 @@ def test_a_run_that_succeeded_unseen_is_kept(workspace, emr, cluster_id, cli, cr
     first = lose_credentials_while_waiting(tf, emr, cluster_id)
     emr.finish(first)
     again = run(cluster_id, block("lifecycle", create_before_destroy=create_first))
-    assert "It was not started again." in tf.apply(again, replan=False).warnings
+    assert tf.apply(again, replan=False).warning("run_already_succeeded")
     assert states(emr) == ["COMPLETED"] and not tf.tainted(RUN)
     assert [tf.state(RUN)[name] for name in ("id", "state", "interrupted")] == [first["id"], "COMPLETED", False]
 
@@ -114,7 +114,7 @@ def test_a_run_that_succeeded_unseen_is_kept(workspace, emr, cluster_id, cli, cr
 def test_an_unseen_outcome_that_is_forgotten_is_the_users_to_decide(tf, emr, cluster_id):
     lose_credentials_while_waiting(tf, emr, cluster_id)
     emr.objects["jobruns"].clear()
-    errors = tf.apply(fails=True).errors
+    errors = tf.apply(fails=True).error("run_result_lost")
     assert "`untaint`" in errors and "`-replace`" in errors
     assert tf.tainted(RUN) and len(emr.sent("start_job_run")) == 1
 
@@ -175,7 +175,7 @@ def test_a_killed_applys_run_is_kept_by_its_own_local_state_only(workspace, emr,
     (ours.dir / "terraform.tfstate").touch()  # as taking the lock does
     first = kill_the_apply(ours, emr, run(cluster_id))
     theirs.apply(run(cluster_id), replan=False)
-    assert "It was not started again." in ours.apply().warnings
+    assert ours.apply().warning("run_already_succeeded")
     assert ours.state(RUN)["id"] == first != theirs.state(RUN)["id"] and states(emr) == ["COMPLETED"] * 2
     assert not emr.objects["virtualclusters"][cluster_id]["tags"]
 
@@ -195,7 +195,7 @@ def test_a_killed_applys_run_is_kept_by_another_machine_with_the_same_backend(wo
         for number in range(2)
     )
     first = kill_the_apply(killed, emr, hcl)
-    assert "It was not started again." in later.apply(hcl, replan=False).warnings
+    assert later.apply(hcl, replan=False).warning("run_already_succeeded")
     assert first.encode() in stored["/prod"] and states(emr) == ["COMPLETED"]
 
 
@@ -220,5 +220,5 @@ def test_two_provider_blocks_do_not_share_a_run(workspace, emr, cluster_id):
 
 def test_the_tags_of_a_finished_run_are_only_stored(tf, emr, cluster_id):
     tf.apply(run(cluster_id, 'tags = { a = "1" }'), replan=False)
-    assert "EMR no longer changes its tags" in tf.apply(run(cluster_id, 'tags = { a = "2" }')).warnings
+    assert tf.apply(run(cluster_id, 'tags = { a = "2" }')).warning("tags_not_updated", at="tags")
     assert [each["tags"] for each in emr.named("jobruns", "job")] == [{"a": "1"}]

@@ -67,7 +67,7 @@ def test_a_template_is_replaced_only_for_a_change_of_its_own(tf, emr):
     held["jobTemplateData"]["configurationOverrides"] = {"monitoringConfiguration": {"persistentAppUI": "ENABLED"}}
     tf.assert_no_changes()
     held["decryptionError"], held["jobTemplateData"]["releaseLabel"] = "The key is disabled", "garbled"
-    assert "The key is disabled" in tf.assert_no_changes().warnings
+    assert "The key is disabled" in tf.assert_no_changes().warning("cannot_decrypt")
 
     assert tf.apply(template(arguments='["b"]')).actions == {TEMPLATE: "replace"}
     emr.fail("delete_job_template", "lost")
@@ -79,7 +79,7 @@ def test_only_its_own_tags_replace_a_template(tf, emr):
     tf.apply(default_tags('{ owner = "a" }') + template(), replan=False)
     (held,) = emr.named("jobtemplates", "nightly")
     held["tags"]["scanned"] = "yes"
-    assert "keeps the default tags" in tf.assert_no_changes(default_tags('{ owner = "b" }') + template()).warnings
+    assert tf.assert_no_changes(default_tags('{ owner = "b" }') + template()).warning("tags_not_updated")
     tf.assert_no_changes(default_tags("{ owner = timestamp() }") + template())
     assert tf.state(TEMPLATE)["tags_all"] == {"owner": "a"}
 
@@ -101,7 +101,7 @@ def test_a_replacement_names_what_it_has_no_argument_for(manage, emr, cluster_id
         (ENDPOINT, emr.client().create_managed_endpoint(name="a", **job), "certificateArn"),
     ):
         (it := manage(emr, address)).import_(made["arn"])
-        assert name in it.plan(it.generated() | {"name": "b"}).warnings
+        assert name in it.plan(it.generated() | {"name": "b"}).warning("unsupported_setting_dropped")
 
 
 def test_an_endpoints_idle_timeout_is_sent_and_after_an_import_recorded(manage, emr, cluster_id):
@@ -125,13 +125,13 @@ def test_endpoint_life_cycle(tf, emr, cluster_id):
     assert held["tags"] == {"a": "1"}
 
     tf.forget(ENDPOINT)
-    assert "VIRTUAL_CLUSTER_ID/ENDPOINT_ID" in tf.import_(ENDPOINT, held["id"], fails=True).errors
+    assert "VIRTUAL_CLUSTER_ID/ENDPOINT_ID" in tf.import_(ENDPOINT, held["id"], fails=True).error("invalid_import_id")
     tf.import_(ENDPOINT, f"{cluster_id}/{held['id']}")
     tf.assert_no_changes()
 
     held.update(state="TERMINATED_WITH_ERRORS", stateDetails="The node went away.")
     repaired = tf.apply()
-    assert repaired.actions == {ENDPOINT: "replace"} and "The node went away." in repaired.warnings
+    assert repaired.actions == {ENDPOINT: "replace"} and "The node went away." in repaired.warning("endpoint_failed")
     assert held["state"] == "TERMINATED"
 
     emr.client().delete_managed_endpoint(id=tf.state(ENDPOINT)["id"], virtualClusterId=cluster_id)
@@ -139,7 +139,8 @@ def test_endpoint_life_cycle(tf, emr, cluster_id):
 
 
 def test_an_endpoint_that_does_not_come_up_stays_in_the_state(tf, emr, cluster_id):
-    assert "USER_ERROR: No load balancer." in tf.apply(endpoint(cluster_id, name="fails"), fails=True).errors
+    refused = tf.apply(endpoint(cluster_id, name="fails"), fails=True)
+    assert "USER_ERROR: No load balancer." in refused.error("unexpected_status")
     assert tf.tainted(ENDPOINT)
 
     emr.held.add("slow")
@@ -169,5 +170,5 @@ def test_the_apply_after_a_killed_provider_tells_of_the_first_endpoint(workspace
         processes.kill(child)
     assert apply.wait() and not tf.addresses()
     emr.held.clear()
-    assert '"notebooks", which may be in no state' in tf.apply(replan=False).warnings
+    assert '"notebooks"' in tf.apply(replan=False).warning("possible_duplicate")
     assert not tf.apply(None, f"-replace={ENDPOINT}", replan=False).warnings

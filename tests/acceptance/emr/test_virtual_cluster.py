@@ -51,9 +51,9 @@ def test_one_deleted_outside_is_made_again_once_its_namespace_is_free(tf, emr):
 
 def test_a_refused_create_says_what_to_do(tf, emr, cluster_id):
     hcl = cluster(namespace="given") + cluster(namespace="forbidden", address=f"{CLUSTER}2")
-    errors = tf.apply(hcl, fails=True).errors
-    assert f"already has the virtual cluster {cluster_id}" in errors
-    assert "Give EMR access to the namespace" in errors
+    refused = tf.apply(hcl, fails=True)
+    assert cluster_id in refused.error("already_exists")
+    assert "eksctl" in refused.error("namespace_access_denied")
     assert not tf.addresses()
 
 
@@ -66,8 +66,8 @@ def test_faults_make_no_second_object(tf, emr):
     assert not emr.holdings()
 
     emr.fail("create_virtual_cluster", "lost", *EXPIRED)
-    errors = tf.apply(fails=True).errors
-    assert "may exist" in errors and 'The next refresh looks for the virtual cluster "spark"' in errors
+    error = tf.apply(fails=True).error("request_unconfirmed")
+    assert "may exist" in error and "next refresh" in error and '"spark"' in error
     emr.fail("create_virtual_cluster")
     tf.destroy()
     assert not emr.holdings()
@@ -84,10 +84,10 @@ def test_destroy_ends_the_work_of_others_only_when_forced(tf, emr):
     gateway = emr.client().create_managed_endpoint(name="theirs", type="JUPYTER_ENTERPRISE_GATEWAY", **job)["id"]
 
     refused, named = tf.destroy(fails=True), f"in use: job run {live[0]}, job run {live[1]}, endpoint {gateway}."
-    assert named in refused.warnings and named in refused.errors
+    assert named in refused.warning("in_use") and named in refused.error("in_use")
     assert len(emr.holdings()) == 4
     tf.apply(cluster("force_destroy = true"), replan=False)
-    assert "will be ended" in tf.destroy().warnings
+    assert tf.destroy().warning("jobs_will_be_terminated")
     assert [each["id"] for each in emr.sent("cancel_job_run")] == live
     assert not emr.holdings()
 
@@ -98,11 +98,11 @@ def test_a_cluster_whose_use_cannot_be_checked_goes_only_when_forced(manage, emr
     denied = [Refusal("AccessDeniedException", "Not authorized to list", 403)] * 20
     emr.fail(listing, *denied)
     for config in (None, spark("other")):
-        errors = it.plan(config, fails=True).errors
+        errors = it.plan(config, fails=True).error("check_denied")
         assert "emr-containers:ListJobRuns and emr-containers:ListManagedEndpoints" in errors
         assert "force_destroy = true" in errors
     emr.fail(listing, None, *denied)  # the plan passes, as where there is none
-    assert "permission denied" in it.destroy(fails=True).errors and not emr.sent("delete_virtual_cluster")
+    assert it.destroy(fails=True).error("check_denied") and not emr.sent("delete_virtual_cluster")
     it.apply(spark(force_destroy=True))
     it.destroy()
     calls = [call.operation for call in emr.calls]
@@ -113,7 +113,7 @@ def test_an_arrested_cluster_warns_and_stays(tf, emr):
     tf.apply(cluster(), replan=False)
     (held,) = emr.named("virtualclusters", "spark")
     held.update(state="ARRESTED", schedulerConfiguration={"maxInQueueJobRuns": 5})
-    assert "is ARRESTED" in tf.assert_no_changes().warnings
+    assert "ARRESTED" in tf.assert_no_changes().warning("invalid_status")
 
 
 def spark(namespace="jobs", label=None, **more):
@@ -144,12 +144,14 @@ def test_settings_that_the_configuration_omits_stay_until_a_replacement_names_th
     del it.state["session_enabled"], it["container_provider"][0]["info"][0]["eks_info"][0]["node_label"]
     it.open(it.state)
     assert [it.plan(each).action for each in (spark(), whole, spark(label="cpu"))] == [None, None, "replace"]
-    assert "settings: scheduler_configuration, session_enabled, node_label." in it.plan(spark("other")).warnings
+    assert ": scheduler_configuration, session_enabled, node_label." in it.plan(spark("other")).warning(
+        "settings_dropped"
+    )
 
 
 def test_a_new_namespace_that_is_taken_fails_the_plan(manage, emr, cluster_id):
     (it := manage(emr, CLUSTER)).apply(spark())
-    assert f"already has the virtual cluster {cluster_id}" in it.plan(spark("given"), fails=True).errors
+    assert cluster_id in it.plan(spark("given"), fails=True).error("already_exists", at="container_provider")
     assert it.plan(spark() | {"name": "renamed"}).action == "replace"
 
 

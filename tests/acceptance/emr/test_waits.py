@@ -42,10 +42,8 @@ def test_an_eks_cluster_that_has_just_become_active_is_waited_for(manage, emr, c
 
 def test_an_eks_cluster_that_stays_unreachable_fails_with_the_reason(manage, emr, configs):
     emr.fail("create_virtual_cluster", *[UNREACHABLE] * 1000)
-    errors = (
-        (it := manage(emr, c.CLUSTER)).apply(configs[c.CLUSTER] | {"timeouts": {"create": "1s"}}, fails=True).errors
-    )
-    assert "is not reachable" in errors and "Check that the EKS cluster is ACTIVE" in errors and it.state is None
+    refused = (it := manage(emr, c.CLUSTER)).apply(configs[c.CLUSTER] | {"timeouts": {"create": "1s"}}, fails=True)
+    assert "is not reachable" in refused.error("eks_unreachable") and it.state is None
 
 
 @pytest.mark.parametrize("address", [c.CLUSTER, c.TEMPLATE, c.ENDPOINT, c.RUN])
@@ -64,7 +62,7 @@ def test_each_write_has_shown_when_the_apply_returns(manage, emr, configs, addre
 def test_a_stale_failure_is_not_the_outcome_of_a_delete(manage, emr, configs):
     (it := manage(emr, c.ENDPOINT)).apply(configs[c.ENDPOINT] | {"name": "failing"}, fails=True)
     emr.stale_reads = 1
-    assert "ended with errors" not in it.destroy().warnings
+    assert "terminated_with_errors" not in it.destroy().warning_codes
     assert emr.named("endpoints", "failing")[0]["state"] == "TERMINATED"
 
 
@@ -72,7 +70,7 @@ def test_a_delete_that_emr_gives_up_fails_at_once(manage, emr, configs, monkeypa
     (it := manage(emr, c.CLUSTER)).apply(configs[c.CLUSTER])
     with monkeypatch.context() as patch:
         patch.setattr(emr, "_terminate", lambda found: found.update(state="ARRESTED"))
-        assert "which is ARRESTED" in it.destroy(fails=True).errors
+        assert "ARRESTED" in it.destroy(fails=True).error("delete_failed")
     emr.stale_reads = 1
     it.destroy()
     assert emr.named("virtualclusters", "own")[0]["state"] == "TERMINATED"
@@ -81,5 +79,5 @@ def test_a_delete_that_emr_gives_up_fails_at_once(manage, emr, configs, monkeypa
 def test_a_delete_that_ends_with_errors_fails_once(manage, emr, configs, monkeypatch):
     (it := manage(emr, c.ENDPOINT)).apply(configs[c.ENDPOINT])
     monkeypatch.setattr(emr, "_terminate", lambda found: found.update(state="TERMINATED_WITH_ERRORS"))
-    assert "load balancers" in it.destroy(fails=True).errors
-    assert "load balancers" in it.destroy().warnings
+    assert "load balancers" in it.destroy(fails=True).error("terminated_with_errors")
+    assert "load balancers" in it.destroy().warning("terminated_with_errors")

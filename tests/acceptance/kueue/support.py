@@ -58,29 +58,35 @@ def _flavor(**arguments):
 
 _BORROWS = {"policy": "LowerPriority"}
 REFUSED = {
-    "List cpu, memory, in that order": _queue(group(memory="1", cpu="1") | {"covered_resources": ["cpu", "memory"]}),
-    "It lists cpu.": _queue(group(cpu="1") | {"covered_resources": ["cpu", "memory"]}),
-    "The resource 'cpu' appears twice": _queue(group(cpu="1"), group("b", cpu="1")),
-    "The flavor 'any' appears twice": _queue(group(cpu="1"), group(memory="1")),
-    "is negative": _queue(group(cpu="-1")),
-    "not a Kubernetes quantity": _queue(group(memory="4GB")),
-    "not a valid key": _queue(group(**{"a b": "1"})),
-    "borrowing_limit: The queue is in no cohort": _queue(group(cpu={"nominal_quota": "1", "borrowing_limit": "0"})),
-    "lending_limit: The queue is in no cohort": _queue(group(cpu={"nominal_quota": "1", "lending_limit": "1"})),
-    "more than nominal_quota": _queue(group(cpu={"nominal_quota": "1", "lending_limit": "1001m"}), cohort_name="c"),
-    "flavors: It has 0 elements": _queue(group(cpu="1") | {"flavors": []}),
-    "It has 17 elements": _queue(*(group(f"f{n}", **{f"r{n}": "1"}) for n in range(17))),
-    "never reclaims": _queue(preemption={"borrow_within_cohort": _BORROWS}),
-    "only if every flavor is tried": _queue(flavor_fungibility={"preference": "BorrowingOverPreemption"}),
-    "has no flavor b": _queue(group(cpu="1"), admission_checks=[{"name": "a", "on_flavors": ["b"]}]),
-    "do not fit the operator In": _queue(namespace_selector={"match_expressions": [{"key": "a", "operator": "In"}]}),
-    "too small": _queue(fair_sharing={"weight": "1n"}),
-    "It has 9 elements": _flavor(node_labels={f"k{n}": "v" for n in range(9)}),
-    "not a valid label value": _flavor(node_labels={"k": "a b"}),
-    "The taint 'a:NoSchedule' appears twice": _flavor(node_taints=[{"key": "a", "effect": "NoSchedule"}] * 2),
-    "key: It is missing": _flavor(tolerations=[{"value": "a"}]),
-    "Exists takes none": _flavor(tolerations=[{"key": "a", "operator": "Exists", "value": "b"}]),
-    "only for the effect NoExecute": _flavor(tolerations=[{"key": "a", "toleration_seconds": 5}]),
-    "a topology needs a label": _flavor(topology_name="racks"),
+    ("resources_mismatch", "memory, cpu"): _queue(
+        group(memory="1", cpu="1") | {"covered_resources": ["cpu", "memory"]}
+    ),
+    ("resources_mismatch", "lists cpu."): _queue(group(cpu="1") | {"covered_resources": ["cpu", "memory"]}),
+    ("duplicate_value", "resource 'cpu'"): _queue(group(cpu="1"), group("b", cpu="1")),
+    ("duplicate_value", "flavor 'any'"): _queue(group(cpu="1"), group(memory="1")),
+    ("invalid_quantity", "'-1'"): _queue(group(cpu="-1")),
+    ("invalid_quantity", "'4GB'"): _queue(group(memory="4GB")),
+    ("invalid_key", "'a b'"): _queue(group(**{"a b": "1"})),
+    ("not_applicable", "borrowing_limit:"): _queue(group(cpu={"nominal_quota": "1", "borrowing_limit": "0"})),
+    ("not_applicable", "lending_limit:"): _queue(group(cpu={"nominal_quota": "1", "lending_limit": "1"})),
+    ("out_of_range", "lending_limit:"): _queue(
+        group(cpu={"nominal_quota": "1", "lending_limit": "1001m"}), cohort_name="c"
+    ),
+    ("invalid_length", "flavors: It has 0"): _queue(group(cpu="1") | {"flavors": []}),
+    ("invalid_length", "resource_groups: It has 17"): _queue(*(group(f"f{n}", **{f"r{n}": "1"}) for n in range(17))),
+    ("not_applicable", "borrow_within_cohort:"): _queue(preemption={"borrow_within_cohort": _BORROWS}),
+    ("not_applicable", "preference:"): _queue(flavor_fungibility={"preference": "BorrowingOverPreemption"}),
+    ("unknown_flavor", "flavor b"): _queue(group(cpu="1"), admission_checks=[{"name": "a", "on_flavors": ["b"]}]),
+    ("not_applicable", "values:"): _queue(namespace_selector={"match_expressions": [{"key": "a", "operator": "In"}]}),
+    ("out_of_range", "weight:"): _queue(fair_sharing={"weight": "1n"}),
+    ("invalid_length", "node_labels: It has 9"): _flavor(node_labels={f"k{n}": "v" for n in range(9)}),
+    ("invalid_label", 'node_labels["k"]'): _flavor(node_labels={"k": "a b"}),
+    ("duplicate_value", "'a:NoSchedule'"): _flavor(node_taints=[{"key": "a", "effect": "NoSchedule"}] * 2),
+    ("missing_argument", "tolerations[0].key:"): _flavor(tolerations=[{"value": "a"}]),
+    ("not_applicable", "tolerations[0].value:"): _flavor(
+        tolerations=[{"key": "a", "operator": "Exists", "value": "b"}]
+    ),
+    ("not_applicable", "toleration_seconds:"): _flavor(tolerations=[{"key": "a", "toleration_seconds": 5}]),
+    ("missing_argument", "node_labels:"): _flavor(topology_name="racks"),
 }
-"""By a part of our diagnostic. tests/kueue checks that the real Kueue refuses each."""
+"""By our diagnostic's code, and the attribute or value that it names. tests/kueue checks that Kueue refuses each."""

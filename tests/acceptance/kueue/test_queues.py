@@ -28,14 +28,14 @@ def test_validate_refuses_what_kueue_would(workspace):
         hcl.resource(f"muster_kueue_{kind}.r{n}", **hcl.literals(arguments | {"name": "x"}))
         for n, (kind, arguments) in enumerate(REFUSED.values())
     )
-    errors = workspace().validate("".join(text), fails=True).errors
-    assert [message for message in REFUSED if message not in errors] == []
+    refused = workspace().validate("".join(text), fails=True)
+    assert [named for code, named in REFUSED if named not in refused.error(code)] == []
 
 
 def test_no_selector_and_an_empty_one_differ(place):
     it, config = place.made("cluster_queue")
     assert place.get("cluster_queue")["spec"]["namespaceSelector"] == {}
-    assert "will admit nothing" in it.apply(config | {"namespace_selector": None}).warnings
+    assert it.apply(config | {"namespace_selector": None}).warning("admits_no_namespace", at="namespace_selector")
     assert "namespaceSelector" not in place.get("cluster_queue")["spec"]
     place.patch("cluster_queue", spec={"namespaceSelector": {}})
     assert it.plan(config | {"namespace_selector": None}).action == "update"
@@ -88,9 +88,9 @@ def test_what_kueue_holds_still_replaces(place):
     assert flavor.apply(config).action == "update"
     place.made("cluster_queue", resource_groups=[group(place.name, cpu="1")])
     planned = flavor.plan(config | {"node_labels": {"a": "2"}})
-    assert (planned.action, f"cluster queue(s) {place.name} name it" in planned.warnings) == ("replace", True)
+    assert planned.action == "replace" and f"use it: {place.name}" in planned.warning("in_use")
     tainted = config | {"node_taints": [{"key": "a", "effect": "NoSchedule"}]}
-    assert "immutable" in flavor.plan(tainted, fails=True).errors
+    assert "immutable" in flavor.plan(tainted, fails=True).error("dry_run_refused")
 
 
 def test_an_imported_flavor_with_a_topology_takes_a_label(place):
@@ -105,7 +105,8 @@ def test_an_imported_flavor_with_a_topology_takes_a_label(place):
 def test_a_webhooks_refusal_fails_the_plan(place):
     denial = {"kind": "Status", "message": 'admission webhook "v.kb.io" denied the request: too large', "code": 403}
     place.cluster.intercept = lambda r, forward: web.reply(403, denial) if "dryRun" in r.query else forward(r)
-    assert "too large" in place.manage("resource_flavor").plan(place.config("resource_flavor"), fails=True).errors
+    refused = place.manage("resource_flavor").plan(place.config("resource_flavor"), fails=True)
+    assert "too large" in refused.error("dry_run_refused")
 
 
 @pytest.mark.parametrize("kind", ["cluster_queue", "local_queue"])
@@ -128,30 +129,31 @@ def test_a_queue_that_stays_inactive_says_why_and_stays_in_the_state(place):
     it, config = place.manage("cluster_queue"), place.config("cluster_queue", wait=True, timeouts={"create": "1s"})
     place.on_looks("cluster_queue", lambda: place.report("cluster_queue", False, "FlavorNotFound", "it lacks a100"))
     outcome = it.apply(config | {"resource_groups": [group("a100", cpu="1")]}, fails=True)
-    assert "ResourceFlavor a100, which does not exist" in outcome.warnings
-    assert "is not active: FlavorNotFound: it lacks a100" in outcome.errors and it["uid"]
+    assert "ResourceFlavor a100" in outcome.warning("missing_reference")
+    assert "FlavorNotFound: it lacks a100" in outcome.error("queue_inactive") and it["uid"]
 
 
 def test_a_local_queue_of_a_stopped_cluster_queue_only_warns(place):
     place.made("cluster_queue", stop_policy="Hold")
     place.on_looks("local_queue", lambda: place.report("local_queue", False, "ClusterQueueIsInactive"))
     outcome = place.manage("local_queue").apply(place.config("local_queue", wait=True, cluster_queue=place.name))
-    assert "stop policy of the cluster queue" in outcome.warnings
+    assert outcome.warning("queue_stopped")
 
 
 def test_with_no_controller_a_queue_is_made_with_a_warning(place):
     outcome = (it := place.manage("cluster_queue")).apply(place.config("cluster_queue", wait=True))
-    assert ("Kueue has not taken up" in outcome.warnings, it["active"]) == (True, None)
+    assert outcome.warning("controller_not_running") and it["active"] is None
 
 
 def test_the_plan_names_the_work_that_it_ends_or_strands(place):
     (wide, config), (local, _) = place.made("cluster_queue"), place.made("local_queue")
-    assert wide.plan(config | {"stop_policy": "HoldAndDrain"}).warnings.count("will evict its Workloads") == 1
+    unknown_count = wide.plan(config | {"stop_policy": "HoldAndDrain"})
+    assert unknown_count.warning("workloads_will_be_evicted", at="stop_policy").count("its Workloads") == 1
     for kind in ("cluster_queue", "local_queue"):
         place.report(kind, True, "Ready", admittedWorkloads=2, reservingWorkloads=2, pendingWorkloads=1)
-    assert "will evict 2 admitted Workloads" in wide.plan(config | {"stop_policy": "HoldAndDrain"}).warnings
-    assert "has 2 admitted Workloads and 1 pending Workload" in wide.plan(None).warnings
-    assert "has 1 pending Workload" in local.plan(None).warnings
+    assert "2 admitted" in wide.plan(config | {"stop_policy": "HoldAndDrain"}).warning("workloads_will_be_evicted")
+    assert "2 admitted Workloads and 1 pending" in wide.plan(None).warning("has_workloads")
+    assert "1 pending" in local.plan(None).warning("has_workloads")
 
 
 def test_a_delete_says_what_holds_it_and_strips_no_finalizer(place):
@@ -164,9 +166,9 @@ def test_a_delete_says_what_holds_it_and_strips_no_finalizer(place):
     holders = {"resource_flavor": f"cluster queue(s) {place.name} name it", "cluster_queue": f"{place.name}/busy"}
     for it, (kind, holder) in zip((flavor, queue), holders.items(), strict=True):
         place.patch(kind, metadata={"finalizers": [IN_USE]})
-        assert holder in it.destroy(fails=True).errors
+        assert holder in it.destroy(fails=True).error("timeout")
         assert (bool(it.state), place.get(kind)["metadata"]["finalizers"]) == (True, [IN_USE])
-    assert "is being deleted" in queue.plan(config).warnings
+    assert queue.plan(config).warning("being_deleted")
     for it, kind in zip((flavor, queue), holders, strict=True):
         place.patch(kind, metadata={"finalizers": None})
         it.destroy()
@@ -236,5 +238,5 @@ def test_a_cohort_that_the_cluster_drops_is_an_error(place):
         return forward(request._replace(headers=headers, body=request.body.replace(b'"cohortName": "lab", ', b"")))
 
     place.cluster.intercept = drop
-    errors = place.manage("cluster_queue").apply(place.config("cluster_queue", cohort_name="lab"), fails=True).errors
-    assert "dropped the cohort" in errors and "conversion webhook" in errors
+    refused = place.manage("cluster_queue").apply(place.config("cluster_queue", cohort_name="lab"), fails=True)
+    assert "conversion webhook" in refused.error("cohort_dropped", at="cohort_name")
