@@ -1,4 +1,4 @@
-"""Holds the provider's AWS identities and their botocore clients, and enforces its lists of accounts."""
+"""Holds the provider's AWS identities and their boto3 clients, and enforces its lists of accounts."""
 
 import contextlib
 import functools

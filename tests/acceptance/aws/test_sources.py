@@ -348,11 +348,11 @@ def test_mfa_is_asked_for_on_a_terminal(home, cloud):
     assert cloud.order[-1] == (BATCH, "first1")
 
 
-def test_a_call_loads_botocore_and_no_unused_library(home):
+def test_a_call_loads_boto3_and_not_awscrt(home):
     home(LOGIN, login(3600))
     loaded = modules_of_a_fresh_process()
-    assert "botocore.session" in loaded
-    unused = ("awscrt", "_awscrt", "s3transfer", "boto3")
+    assert "boto3.session" in loaded
+    unused = ("awscrt", "_awscrt", "boto3.dynamodb", "boto3.s3")
     assert [name for name in loaded if name.startswith(unused)] == []
 
 

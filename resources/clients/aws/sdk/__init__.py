@@ -1,4 +1,4 @@
-"""The code that needs botocore. Importing this package loads it.
+"""The code that needs boto3 and botocore. Importing this package loads them.
 
 Import it inside a function, and only as `from resources.clients.aws import sdk`. With that form, a second thread waits
 until the import is complete.
@@ -9,6 +9,7 @@ from typing import Any
 from resources.clients.aws.import_botocore import without_awscrt
 
 with without_awscrt():
+    import boto3  # noqa: F401
     import botocore.credentials
 
 from resources.clients.aws.sdk.files import SharedFiles

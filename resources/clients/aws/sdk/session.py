@@ -1,4 +1,4 @@
-"""A botocore session that uses the provider's shared files, certificate authorities and service models."""
+"""A boto3 session that uses the provider's shared files, certificate authorities and service models."""
 
 import datetime
 import os
@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 from urllib.request import getproxies
 
+import boto3
 import botocore.session
 from botocore import UNSIGNED
 from botocore.config import Config
@@ -74,6 +75,7 @@ class Session:
         for name in SIGN_IN_SERVICES:
             session.register(f"before-parameter-build.{name}", lambda **call: secrets.register_named(call["params"]))
             session.register(f"after-call.{name}", lambda **call: secrets.register_named(call["parsed"]))
+        self._boto3 = boto3.session.Session(botocore_session=session)
         self._chain = CredentialChain(session, files)
         self._credentials: Credentials | None = None
         session.register_component("credential_provider", self)
@@ -142,7 +144,7 @@ class Session:
         """Return a client that never retries."""
         options: dict[str, Any] = {} if signed else {"signature_version": UNSIGNED}
         config = Config(retries={"mode": "standard", "total_max_attempts": 1}, max_pool_connections=64, **options)
-        client = self._botocore.create_client(name, region, config=config)
+        client = self._boto3.client(name, region, config=config)
         client.meta.events.register("before-parse", require_service_response)
         return client
 
