@@ -75,7 +75,7 @@ def test_an_import_under_unknown_settings_reads_or_names_the_setting(it):
 
 def test_a_refresh_under_unknown_settings_reads_or_warns(it):
     unknown = it.copy(**dict.fromkeys(fields(Settings), UNKNOWN))
-    warnings = (refreshed := unknown.refresh()).warnings
+    refreshed = unknown.refresh()
     assert ("refresh_skipped" in refreshed.warning_codes) != bool(it.site.calls)
     assert unknown.state == it.ours.state
     it.site.calls.clear()
