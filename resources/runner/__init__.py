@@ -1,4 +1,4 @@
-"""CML CI runners and plain machines. The tables name each handler, so that importing this package loads none."""
+"""The resources `cml_runner` and `machine`. Handlers are named as text, so importing this package loads none."""
 
 RESOURCES: dict[str, str] = {
     "cml_runner": "resources.runner.cml_runner:CmlRunnerResource",

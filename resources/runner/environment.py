@@ -1,10 +1,10 @@
-"""Arguments that a new machine may take from the environment: the CML CLI has no flags for them."""
+"""Reads a new machine's arguments from environment variables, for those that the CML CLI has no flags for."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from resources.clients import variables
-from resources.runner.model import Shared
+from resources.runner.model import MachineModel
 from tfplugin import ProviderError, fields, known
 
 ANY_MACHINE = {"manual_removal": "MUSTER_MANUAL_REMOVAL"}
@@ -18,23 +18,25 @@ RUNNER = ANY_MACHINE | {
 }
 
 
-def fill(model: Shared, config: Shared, names: Mapping[str, str]) -> None:
+def fill(model: MachineModel, config: MachineModel, names: Mapping[str, str]) -> None:
     """Give each argument that the configuration leaves unset the value of its variable, if that has one."""
     for name, variable in names.items():
         if variables.value(variable) and known(config, name) and getattr(config, name) is None:
             setattr(model, name, _value(model, name, variable))
 
 
-def _value(model: Shared, name: str, variable: str) -> Any:
+def _value(model: MachineModel, name: str, variable: str) -> Any:
     field, text = fields(model)[name].field, variables.value(variable).lower()
     try:
         if isinstance(field.default, bool):
             return variables.flag(variable)
         if name == "agent" and text not in ("native", "cml"):
-            raise ProviderError("It is neither native nor cml.")
+            raise ProviderError("It is neither native nor cml.", code="invalid_variable")
         if field.validator:
             field.validator(text)
-    except ProviderError as problem:
-        summary = f"The variable {variable} is no valid {name}: {problem.summary}"
-        raise ProviderError(summary, problem.detail or "Correct it, or unset it.", at=name) from None
+    except ProviderError as error:
+        summary = f"The variable {variable} is not a valid {name}: {error.summary}"
+        raise ProviderError(
+            summary, error.detail or "Correct it, or unset it.", code="invalid_variable", at=name
+        ) from None
     return text

@@ -1,9 +1,9 @@
-"""A runner's own arguments."""
+"""Defines the arguments that only a runner has."""
 
 from typing import Literal
 
 from resources.runner import boot, ci, go_state
-from resources.runner.model import KEY_DOCS, Shared, require_one_form, same_secret, same_text, version_of
+from resources.runner.model import KEY_DOCS, MachineModel, same_secret, same_text, version_argument
 from tfplugin import ProviderError, arg, config_validator, matches, output
 
 _PORT = "A runner's port 22 is opened only if you give `ssh_private` or `ssh_private_wo`."
@@ -11,11 +11,11 @@ _SHA256 = matches(r"\s*([0-9a-fA-F]{64})?\s*", "64 hexadecimal digits, as sha256
 _KEY_DOCS = {name: f"{doc} {_PORT}" for name, doc in KEY_DOCS.items()}
 
 
-class CmlRunner(Shared, docs=_KEY_DOCS):
+class CmlRunnerModel(MachineModel, docs=_KEY_DOCS):
     """A self-hosted CI runner for GitHub, GitLab or Bitbucket, on a machine of its own.
 
     The machine removes itself when the runner exits, when its set-up fails, and at `max_lifetime`.
-    It then leaves the state, and the next apply makes a new one.
+    It then leaves the state, and the next apply creates a new one.
     """
 
     repo: str = arg(
@@ -26,15 +26,15 @@ class CmlRunner(Shared, docs=_KEY_DOCS):
     )
     driver: Literal["github", "gitlab", "bitbucket"] = arg("The CI service.", requires_replace=True)
     agent: Literal["native", "cml"] = arg(
-        "The program that takes jobs. `native` is the service's own agent, with a credential for this one runner. "
-        "`cml` is CML's, which puts your token on the machine. On GitLab and Bitbucket it restarts a pipeline whose "
-        "Spot machine is taken back. Default for a new runner: `MUSTER_RUNNER_AGENT`, else `native`; for Bitbucket, "
-        "`cml`.",
+        "The program that takes jobs. `native` is the CI service's own agent, with a credential for this one "
+        "runner. `cml` is CML's runner, which puts your token on the machine, but on GitLab and Bitbucket restarts "
+        "a pipeline whose Spot machine is reclaimed. Default for a new runner: `MUSTER_RUNNER_AGENT`, or else "
+        "`native`. Bitbucket always uses `cml`.",
         computed=True,
         requires_replace=True,
     )
     agent_sha256: str | None = arg(
-        "The SHA-256 of the download of GitHub's agent, for a server that gives none.",
+        "The SHA-256 of GitHub's agent archive. It is needed only if the server does not publish one.",
         default=None,
         local=True,
         validator=_SHA256,
@@ -48,14 +48,14 @@ class CmlRunner(Shared, docs=_KEY_DOCS):
         replace_doc="if it is from one token to another",
     )
     token_wo: str | None = arg(
-        "As `token`, but kept out of the plan and the state. A destroy does not get it, "
+        "The write-only form of `token`, which stays out of the plan and the state. A destroy does not receive it, "
         "and unregisters the runner with `CML_TOKEN`.",
         default=None,
-        write_only=True,
+        write_only_for="token",
     )
-    token_wo_version: int | None = version_of("token_wo")
+    token_wo_version: int | None = version_argument("token_wo")
     labels: str = arg(
-        "The runner's labels, with commas between them.",
+        "The runner's labels, separated by commas.",
         default="cml",
         null_means="cml",
         requires_replace=True,
@@ -67,7 +67,8 @@ class CmlRunner(Shared, docs=_KEY_DOCS):
     )
     single: bool = arg("Exit after one job.", default=False, requires_replace=True)
     cml_version: str | None = arg(
-        f"The `cml` command: a release, `latest`, or an npm package spec. Default: `{boot.CML_VERSION}`.",
+        "The version of the `cml` command: a release, `latest`, or an npm package spec. Default: "
+        f"`{boot.CML_VERSION}`.",
         default=None,
         requires_replace=True,
         semantic_equals=same_text,
@@ -90,7 +91,7 @@ class CmlRunner(Shared, docs=_KEY_DOCS):
         validator=go_state.decoded,
         semantic_equals=go_state.same_script,
     )
-    # Not sensitive: the CLI would plan an update to put one more mark on every state of the Go provider.
+    # This is not sensitive, because the CLI would plan an update to add that mark to every state of the Go provider.
     pre_install_script: str | None = arg(
         "Bash, as plain text, to run before anything is installed: for a proxy, a mirror or a certificate. "
         "What it exports reaches the installation and the jobs. If it holds a secret, wrap it in `sensitive()`.",
@@ -102,12 +103,11 @@ class CmlRunner(Shared, docs=_KEY_DOCS):
     )
 
     @config_validator
-    def has_an_agent(self) -> None:
+    def validate_agent(self) -> None:
         if self.driver == "bitbucket" and self.agent == "native":
             raise ProviderError(
-                "Bitbucket's runners are started by CML.", 'Set agent = "cml", or leave it out.', at="agent"
+                "Only CML can start a Bitbucket runner.",
+                'Set agent = "cml", or leave it out.',
+                code="native_agent_unsupported",
+                at="agent",
             )
-
-    @config_validator
-    def has_one_token(self) -> None:
-        require_one_form(self, "token")

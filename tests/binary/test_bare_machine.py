@@ -6,7 +6,7 @@ import shutil
 import subprocess
 
 from resources import __version__
-from resources.runner.clouds import CLOUDS
+from resources.common.compute.clouds import CLOUDS
 from tests.harness.hcl import quote
 from tests.sandbox import loopback
 from tests.sandbox.azure import Azure

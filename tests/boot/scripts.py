@@ -3,9 +3,10 @@
 import base64
 import threading
 
+from resources.common.compute.clouds import MachineSpec
 from resources.runner import agents
-from resources.runner.clouds import Spec
-from resources.runner.cml_runner import CmlRunner, CmlRunnerResource
+from resources.runner.cml_runner import CmlRunnerModel, CmlRunnerResource
+from resources.runner.planning import Launch
 from tests.boot.guest import checksum
 from tfplugin import Operation
 
@@ -37,10 +38,10 @@ def after(seconds):
 class Cloud:
     """Its teardown notes that it ran, and with which key."""
 
-    container = native_deadline = False
+    is_container = enforces_lifetime = False
     removal_seconds = 150
 
-    def teardown(self, spec):
+    def teardown_script(self, spec):
         return 'echo "teardown $CLOUD_KEY" >>/test/calls; [[ ! -e /test/refuse ]]'
 
     def is_arm(self, spec):
@@ -56,13 +57,13 @@ class BilledWhenOff(Cloud):
 
     removal_seconds = None
 
-    def teardown(self, spec):
+    def teardown_script(self, spec):
         gone = "(($(grep -c ^teardown /test/calls) < 40)) || : >/var/lib/muster/teardown"
         return f'echo "teardown $CLOUD_KEY" >>/test/calls; {gone}; false'
 
 
 class Container(Cloud):
-    container = True
+    is_container = True
 
     def user_data_probe(self, spec):
         return ""
@@ -73,12 +74,16 @@ def make(guest, agent="cml", cloud=Cloud, lifetime=None, spot=False, script="", 
     guest.put("/test/life", _STEPS.format(*LINES[agent]) + life)
     given = {"repo": "https://ci.invalid/o/r", "token": CREDENTIAL, "agent": "cml" if agent == "cml" else "native"}
     given |= {"driver": agent.replace("cml", "github"), "startup_script": base64.b64encode(script.encode()).decode()}
-    model, spec = CmlRunner(**given | arguments), Spec("cml-test", runner=True, max_lifetime=lifetime, spot=spot)
+    model, spec = (
+        CmlRunnerModel(**given | arguments),
+        MachineSpec("cml-test", deletes_itself_on_exit=True, max_lifetime=lifetime, spot=spot),
+    )
     digest = checksum(guest.path("/test/downloads/x64.tar.gz"))
     offered = f"x86_64 https://ci.invalid/x64.tar.gz {digest} \naarch64 https://ci.invalid/arm64.tar.gz {digest} \n"
-    handler, outline = CmlRunnerResource(None), agents.outline(model, cloud(), spec, CREDENTIAL)
-    handler._agent = outline._replace(credential=CREDENTIAL, **{"downloads": offered} if agent == "github" else {})
-    return handler.boot(Operation(threading.Event(), 1200), model, cloud(), spec, {"CLOUD_KEY": KEY})
+    placeholder = agents.placeholder_agent(model, cloud(), spec, CREDENTIAL)
+    real = placeholder._replace(credential=CREDENTIAL, **{"downloads": offered} if agent == "github" else {})
+    launch = Launch(model, cloud(), spec, {"CLOUD_KEY": KEY})
+    return CmlRunnerResource(None).render_boot(Operation(threading.Event(), 1200), launch, real)
 
 
 def booted(guest, agent="cml", **arguments):

@@ -1,33 +1,34 @@
-"""How the boot script ends a machine. `fault_N` names a fault of the Go provider."""
+"""How the boot script ends a machine."""
 
 import email
 
 import pytest
 
-from resources.runner import boot, readiness
-from resources.runner.clouds import Spec
+from resources.common.compute import boot
+from resources.common.compute.clouds import MachineSpec
+from resources.runner import readiness
 from tests.boot.scripts import HANG, KEY, BilledWhenOff, Cloud, after, assert_removed, booted, make
 
 UPLOAD = {"gitlab": 900}
 """The seconds that an agent gets for sending a job's result."""
 
 
-def test_an_idle_exit_removes_the_machine_fault_5(guest, agent):
+def test_an_idle_exit_removes_the_machine(guest, agent):
     assert booted(guest, agent).serve() == 0
-    assert readiness.end_in(guest.console) == "the agent has finished"
+    assert readiness.exit_reason(guest.console) == "the agent has finished"
     assert len([call for call in guest.calls if call.endswith("/api/v4/runners")]) == (agent == "gitlab")
     assert_removed(guest)
 
 
-def test_a_crash_removes_the_machine_fault_5(guest, agent):
+def test_a_crash_removes_the_machine(guest, agent):
     assert booted(guest, agent, life="ready; kill -KILL $$").serve()
-    assert "the agent ended with status 137" in readiness.end_in(guest.console)
+    assert "the agent ended with status 137" in readiness.exit_reason(guest.console)
     assert_removed(guest)
 
 
 def test_a_bad_token_removes_the_machine(guest):
     booted(guest, life="""echo '{"level":"error","message":"Bad credentials"}'; echo stack; exit 1""").serve()
-    assert readiness.end_in(guest.console).endswith("starting the agent ended with status 1: Bad credentials")
+    assert readiness.exit_reason(guest.console).endswith("starting the agent ended with status 1: Bad credentials")
     assert_removed(guest)
 
 
@@ -45,10 +46,10 @@ def test_a_bad_token_removes_the_machine(guest):
         ("nothing", {"pre_install_script": "(exit 3)"}, "pre_install_script ended with status 3"),
     ],
 )
-def test_a_failed_set_up_removes_the_machine_fault_22(guest, failing, arguments, cause):
+def test_a_failed_set_up_removes_the_machine(guest, failing, arguments, cause):
     guest.fail(failing)
     booted(guest, **arguments).serve()
-    assert cause in readiness.end_in(guest.console)
+    assert cause in readiness.exit_reason(guest.console)
     assert "agent" not in guest.calls
     assert len([call for call in guest.calls if call.startswith(failing)]) in (0, 5)
     assert_removed(guest)
@@ -57,14 +58,14 @@ def test_a_failed_set_up_removes_the_machine_fault_22(guest, failing, arguments,
 def test_a_failure_to_install_the_units_removes_the_machine(guest):
     guest.fail("systemctl enable")
     guest.user_data(make(guest).script)
-    assert readiness.end_in(guest.console) == "could not install the services"
+    assert readiness.exit_reason(guest.console) == "could not install the services"
     assert_removed(guest)
 
 
 @pytest.mark.parametrize(("where", "step"), [("script", "startup_script"), ("life", "starting the agent")])
 def test_what_hangs_before_the_runner_is_ready_is_ended(guest, agent, where, step):
     booted(guest, agent, **{where: f"{after(1100)}; echo still-here; {after(1200)}; {HANG}"}).serve()
-    assert readiness.end_in(guest.console) == f"set-up did not finish in time: it was at {step}"
+    assert readiness.exit_reason(guest.console) == f"set-up did not finish in time: it was at {step}"
     assert "still-here" in guest.console
     assert_removed(guest)
 
@@ -73,26 +74,26 @@ def test_a_job_has_no_deadline_and_the_idle_clock_starts_again_after_it(guest, a
     early, late = (after(90000 + UPLOAD.get(agent, 0) + each) for each in (290, 360))
     life = f"ready; job; {after(90000)}; job_end; {early}; echo still-here; {late}; {HANG}"
     booted(guest, agent, life=life).serve()
-    assert readiness.has_worked(guest.console) and "still-here" in guest.console
-    assert readiness.end_in(guest.console) == "no job for 300 seconds"
+    assert readiness.has_started_job(guest.console) and "still-here" in guest.console
+    assert readiness.exit_reason(guest.console) == "no job for 300 seconds"
     assert_removed(guest)
 
 
 def test_without_an_idle_timeout_a_runner_waits(guest, agent):
     booted(guest, agent, idle_timeout=0, life=f"ready; {after(900000)}").serve()
-    assert readiness.end_in(guest.console) == "the agent has finished"
+    assert readiness.exit_reason(guest.console) == "the agent has finished"
 
 
 def test_an_agent_that_stays_after_its_single_job_is_ended(guest, agent):
     life = f"ready; job; job_end; {after(120 + UPLOAD.get(agent, 0))}; {HANG}"
     booted(guest, agent, single=True, idle_timeout=0, life=life).serve()
-    assert readiness.end_in(guest.console) == "the single job is done"
+    assert readiness.exit_reason(guest.console) == "the single job is done"
 
 
 def test_a_github_job_that_is_cancelled_before_it_has_a_worker_does_not_keep_the_runner(guest):
     assigned = "tell '0Z: Running job: a'"
     booted(guest, "github", life=f"ready; {assigned}; {after(600)}; {HANG}").serve()
-    assert readiness.end_in(guest.console) == "no job for 300 seconds"
+    assert readiness.exit_reason(guest.console) == "no job for 300 seconds"
 
 
 @pytest.mark.parametrize(
@@ -107,13 +108,13 @@ def test_a_github_job_that_is_cancelled_before_it_has_a_worker_does_not_keep_the
 def test_githubs_troubles_without_an_idle_timeout(guest, lines, cause):
     told = "; ".join(f"tell '{each}'" for each in lines)
     booted(guest, "github", idle_timeout=0, life=f"ready; {told}; {after(1800)}; {HANG * ('reached' in cause)}").serve()
-    assert readiness.end_in(guest.console) == cause
+    assert readiness.exit_reason(guest.console) == cause
 
 
 def test_the_guard_ends_a_runner_whose_own_watch_is_stuck(guest):
     booted(guest).put("/run/muster/deadline", "10 failed: stuck\n")
     guest.guard()
-    assert readiness.end_in(guest.console) == "stuck" and "systemctl stop cml.service" in guest.calls
+    assert readiness.exit_reason(guest.console) == "stuck" and "systemctl stop cml.service" in guest.calls
     assert_removed(guest)
 
 
@@ -157,7 +158,9 @@ def test_a_runner_that_shuts_down_removes_itself(guest, target):
 
 def test_the_lifetime_ends_a_runner(guest):
     booted(guest, lifetime=1).guard()
-    assert readiness.end_in(guest.console) == "max_lifetime is over" and "systemctl stop cml.service" in guest.calls
+    assert (
+        readiness.exit_reason(guest.console) == "max_lifetime is over" and "systemctl stop cml.service" in guest.calls
+    )
     assert_removed(guest)
 
 
@@ -172,8 +175,8 @@ def test_the_lifetime_gives_cml_no_chance_to_restart_a_pipeline(guest, driver, n
 
 
 def timer(guest, lifetime=1):
-    document = boot.for_machine(
-        "#!/bin/sh", Cloud(), Spec("cml-test", max_lifetime=lifetime), {"CLOUD_KEY": KEY}
+    document = boot.for_user_data(
+        "#!/bin/sh", Cloud(), MachineSpec("cml-test", max_lifetime=lifetime), {"CLOUD_KEY": KEY}
     ).script
     guest.user_data(email.message_from_string(document).get_payload(0).get_payload(decode=True).decode())
     assert not guest.powered_off and not guest.path("/etc/systemd/system/cml.service").exists()

@@ -1,4 +1,4 @@
-"""What the boot script installs, and what it gives the agent. `fault_N` names a fault of the Go provider."""
+"""What the boot script installs, and what it gives the agent."""
 
 import re
 import shutil
@@ -25,14 +25,15 @@ def test_shellcheck_passes(tmp_path, agent, kind):
         kind,
         *["packages"] * (kind == "machine"),
     ]
-    whole = "".join((ROOT / f"resources/runner/boot/{part}.sh").read_text() for part in parts)
+    scripts = {each.stem: each for each in (ROOT / "resources").glob("**/boot/*.sh")}
+    whole = "".join(scripts[part].read_text() for part in parts)
     (tmp_path / "whole.sh").write_text(f"#!/bin/bash\n{whole}")
     files = [tmp_path / "whole.sh", ROOT / "tests/boot/stand_in.sh"]
     checked = subprocess.run([CONDA_BIN / "shellcheck", *files], capture_output=True, text=True)
     assert checked.returncode == 0, checked.stdout
 
 
-def test_only_two_files_for_root_hold_secrets_with_faults_3_and_6(guest, agent):
+def test_only_two_files_for_root_hold_secrets(guest, agent):
     booted(guest, agent, pre_install_script="log_in() { echo a-password; }").start()
     assert readiness.is_ready(guest.console) and "a-password" not in guest.path("/var/lib/muster/bin/cml").read_text()
     assert not any("forwarded" in each for each in guest.seen_by_agent("environment"))
@@ -180,7 +181,7 @@ def test_the_gpu_driver_gets_one_reboot(guest, loads):
     booted(guest).start()
     guest.shut_down("reboot")
     assert "systemctl reboot" in guest.calls and "systemctl poweroff --force" not in guest.calls
-    assert readiness.end_in(guest.console) is None
+    assert readiness.exit_reason(guest.console) is None
 
     guest.reset()
     guest.fail(*[] if loads else ["modprobe"])
@@ -221,7 +222,7 @@ def test_systemd_takes_the_units(guest):
     assert not [line for line in checked.stderr.splitlines() if re.search("cml|muster", line)]
 
 
-def test_text_arrives_unchanged_fault_20(guest):
+def test_text_arrives_unchanged(guest):
     script = f"cat >/test/text <<'END'\n{AWKWARD}\nEND\nexport FROM_SCRIPT=$EARLY\nset -eux\n"
     early = "export EARLY=yes; echo early >>/test/calls"
     booted(guest, script=script, pre_install_script=early, labels=AWKWARD, docker_volumes=[AWKWARD]).start()

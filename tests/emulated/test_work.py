@@ -109,7 +109,7 @@ def test_a_script_that_logs_to_a_file_does_not_hide_the_agent(machine, agent):
 def test_an_agent_with_another_checksum_is_not_run(machine, agent):
     m = machine(agent)
     m.outside.altered = "linux-(x64|amd64)"
-    errors = m.start().applied().errors
+    errors = m.start().applied().error("machine_start_failed")
     assert "installing the agent ended with status" in errors and "does not have the checksum" in errors
     assert not [path for path in m.outside.asked if path.startswith("/agent/")]
     assert (m.ec2.ci.statuses(), m.workspace.addresses()) == ({}, [])

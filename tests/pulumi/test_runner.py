@@ -3,7 +3,7 @@ import json
 
 import pytest
 
-from resources.runner import identity
+from resources.common.compute import ssh_keys
 from tests.acceptance.runner import support
 from tests.pulumi.project import imported, resource
 from tests.sandbox import ci
@@ -50,12 +50,12 @@ def test_a_runner_from_up_to_destroy_with_its_secrets_kept(project, ec2):
 
 
 def test_write_only_values_are_kept_as_secret_inputs(project, ec2):
-    p, key = project("iterative", ec2), identity.new_key()
+    p, key = project("iterative", ec2), ssh_keys.generate_private_key()
     del p.env["CML_TOKEN"]
     given = {"name": "unstored", "tokenWo": ci.TOKEN, "tokenWoVersion": 1, "sshPrivateWo": key}
     said = p.up(resources={"r": runner(ec2, **given)})
     made = p.resources()["r"]["id"]
-    assert ec2.ci.statuses()[made] == "online" and p.state("r")["sshPublic"].strip() == identity.public_key(key)
+    assert ec2.ci.statuses()[made] == "online" and p.state("r")["sshPublic"].strip() == ssh_keys.public_key(key)
     assert [secret for secret in (ci.TOKEN, "PRIVATE KEY") if secret in said + p.stored()] == []
     opened = json.loads(p.run("stack", "export", "--show-secrets").stdout)["deployment"]["resources"][-1]
     assert ci.TOKEN in str(opened["inputs"]["tokenWo"]) and ci.TOKEN not in str(opened["outputs"])
@@ -67,7 +67,7 @@ def test_write_only_values_are_kept_as_secret_inputs(project, ec2):
 
 
 def test_moving_to_write_only_values_replaces_nothing(project, ec2):
-    p, key = project("iterative", ec2), identity.new_key()
+    p, key = project("iterative", ec2), ssh_keys.generate_private_key()
     p.up(resources={"r": runner(ec2, token=ci.TOKEN, sshPrivate=key)})
     made = p.resources()["r"]["id"]
     p.up(resources={"r": runner(ec2, tokenWo=ci.TOKEN, tokenWoVersion=1, sshPrivateWo=key, sshPrivateWoVersion=1)})

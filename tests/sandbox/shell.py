@@ -6,7 +6,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from resources.runner.identity import new_key
+from resources.common.compute.ssh_keys import generate_private_key
 from tests.paths import BINARY, CONDA_BIN
 from tests.sandbox import azure, ci, gcp, loopback
 from tests.sandbox.aws import ACCOUNT
@@ -47,7 +47,9 @@ def script(sandbox):
     for service in SERVICES:
         env |= sandbox.get(service).env
     activate_queues(sandbox.get(Kubernetes))
-    env |= _variables(INPUTS | {"subnets": json.dumps([sandbox.get(ParallelCluster).subnet]), "ssh_key": new_key()})
+    env |= _variables(
+        INPUTS | {"subnets": json.dumps([sandbox.get(ParallelCluster).subnet]), "ssh_key": generate_private_key()}
+    )
     env |= _variables(_make_existing(sandbox, env))
     exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in env.items())
     path = shlex.quote(str(_programs(sandbox)))

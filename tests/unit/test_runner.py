@@ -6,12 +6,14 @@ import sys
 
 import pytest
 
-from resources.runner import boot, ci, identity, record
+from resources.common.compute import machine_ids, record
+from resources.common.compute.clouds import CLOUDS, MachineSpec, machine_tags
+from resources.common.compute.clouds.aws import arguments
+from resources.runner import advice, boot, ci, replacement
 from resources.runner.ci import github
-from resources.runner.ci.service import Wanted
-from resources.runner.clouds import CLOUDS, tables
-from resources.runner.clouds.aws import choices
-from resources.runner.machine import Machine
+from resources.runner.ci.service import RunnerSpec
+from resources.runner.imported import restore_arguments
+from resources.runner.machine import PlainMachineModel
 from tests.paths import ROOT
 
 PLAN = """
@@ -31,10 +33,10 @@ def test_planning_a_machine_loads_nothing_heavy(cloud):
 
 
 def test_ids_are_in_the_go_providers_format():
-    assert identity.new_id("Test  Name", "mqmvh9j6") == "cml-test-name-mqmvh9j6-5383uaw2"
-    assert len(identity.new_id("x" * 99)) == len(identity.LONGEST_ID) == 50
+    assert machine_ids.new_id("Test  Name", "mqmvh9j6") == "cml-test-name-mqmvh9j6-5383uaw2"
+    assert len(machine_ids.new_id("x" * 99)) == len(machine_ids.LONGEST_ID) == 50
     for name in (None, "", "--", "'$(ü)'", "a" * 27 + " b"):
-        identity.check_id(identity.new_id(name))
+        machine_ids.check_id(machine_ids.new_id(name))
 
 
 @pytest.mark.parametrize(
@@ -48,7 +50,9 @@ def test_ids_are_in_the_go_providers_format():
 )
 def test_github_addresses(repo, api):
     assert github.runners_url(ci.address(repo)) == f"{api}/actions/runners"
-    agent = github.GitHub.outline(ci.address(repo), Wanted("cml-a", ["cml"], False, 300, [], False, False, ""))
+    agent = github.GitHub.placeholder_agent(
+        ci.address(repo), RunnerSpec("cml-a", ["cml"], False, 300, [], False, False, "")
+    )
     assert "www." not in agent.arguments[0]
 
 
@@ -78,15 +82,33 @@ def test_cml_versions(version, sha256, end):
     ],
 )
 def test_what_an_ec2_type_name_tells(name, architecture, gpu):
-    assert (choices.architecture(name), choices.has_nvidia_gpu(name)) == (architecture, gpu)
+    assert (arguments.architecture(name), arguments.has_nvidia_gpu(name)) == (architecture, gpu)
 
 
 def test_a_record_leaves_out_what_is_secret_or_too_long():
     metadata = {f"key{number}": "ü" * 200 for number in range(30)}
-    made = Machine(cloud="aws", name="n" * 1500, metadata=metadata, startup_script="secret", ssh_private="secret")
-    tags = tables.record_tags(record.write(made))
+    made = PlainMachineModel(
+        cloud="aws", name="n" * 1500, metadata=metadata, startup_script="secret", ssh_private="secret"
+    )
+    tags = machine_tags.record_tags(record.encode(made, request_id=None))
     assert len(tags) <= 8
     assert "secret" not in str(tags)
-    record.restore(imported := Machine(cloud="aws", region="us-west-1"), tables.record_from(tags))
+    restore_arguments(imported := PlainMachineModel(cloud="aws", region="us-west-1"), machine_tags.record_from(tags))
     assert (imported.name, imported.region) == (made.name, "us-west")
     assert imported.unread_arguments == ["metadata", "startup_script"]
+
+
+def test_a_replacement_note_keeps_the_keys_that_earlier_releases_wrote():
+    spec = MachineSpec("cml-a", deletes_itself_on_exit=True, identity_group="https://github.com/o/r")
+    stored = replacement.build_note("gcp", spec)["spec"]
+    assert (stored["runner"], stored["repo"]) == (True, "https://github.com/o/r")
+    assert not stored.keys() & {"deletes_itself_on_exit", "identity_group"}
+
+
+@pytest.mark.parametrize(
+    ("pulumi", "flag", "option"),
+    [(False, "-replace", "create_before_destroy"), (True, "--replace", "deleteBeforeReplace")],
+)
+def test_advice_names_the_options_of_the_running_cli(monkeypatch, pulumi, flag, option):
+    monkeypatch.setattr(advice, "under_pulumi", lambda: pulumi)
+    assert advice.flag("replace") == flag and option in advice.create_first()

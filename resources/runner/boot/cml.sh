@@ -1,6 +1,6 @@
-# CML's own runner, which registers and unregisters itself with the caller's token.
+# Runs CML's own runner, which registers and unregisters itself with the user's token.
 
-# The machine asks, since the provider may be unable to reach the server.
+# Asks GitHub where its agent is. The machine does this, because the provider may be unable to reach the server.
 muster_ask_for_agent() {
   local each checksum wanted=linux-x64
   [[ $(uname -m) != aarch64 ]] || wanted=linux-arm64
@@ -14,7 +14,7 @@ muster_ask_for_agent() {
   done <"$muster_dir/offers" >"$muster_dir/downloads"
 }
 
-# CML would download the service's agent unchecked. It uses one that is in its folder: GitHub's if `.runner` is there.
+# Installs a verified agent in CML's folder, or CML would download one unchecked. `.runner` makes it use GitHub's.
 muster_install_agent() {
   if [[ $MUSTER_DRIVER == github ]]; then
     muster_retry muster_ask_for_agent
@@ -36,11 +36,11 @@ muster_start_agent() {
   exec cml runner "${muster_arguments[@]}"
 }
 
-muster_read() {
+muster_on_line() {
   case $1 in
   *'"status":"ready"'*) muster_on_ready ;;
   *'"status":"job_started"'* | *'Cancelling shutdown'*) muster_on_job ;;
-  *'"status":"job_ended"'*) muster_rest ;;
+  *'"status":"job_ended"'*) muster_set_idle ;;
   esac
 }
 

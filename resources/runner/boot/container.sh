@@ -1,7 +1,7 @@
-# A pod's first process. The pod ends with it.
+# Runs the runner as a pod's first process. The pod finishes when it exits.
 
 muster_set_up() {
-  command -v cml >/dev/null || muster_offer_cml
+  command -v cml >/dev/null || muster_link_cml
 }
 
 muster_main() {
@@ -9,11 +9,11 @@ muster_main() {
   muster_dir=$(mktemp -d) || exit
   muster_live=$muster_dir
   muster_unpack
-  if [[ -e $handed ]]; then # by the init container, so that it is in none of this container's variables
+  if [[ -e $handed ]]; then # the init container wrote it, to keep it out of this container's variables
     base64 -d <"$handed" >"$muster_dir/credential" && rm -f "$handed" || exit
   fi
   muster_run
   status=$?
-  muster_sign_off
+  muster_run_unregister
   exit "$status"
 }

@@ -1,4 +1,4 @@
-# Downloads and checks GitHub's agent, for its own use or for CML's.
+# Downloads and verifies GitHub's agent, which then runs directly or under CML.
 
 # Each line of `downloads` has an architecture, an address, a checksum, and perhaps a token for the address.
 muster_download_agent() {

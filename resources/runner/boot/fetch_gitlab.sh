@@ -1,4 +1,4 @@
-# Downloads and checks GitLab's agent, for its own use or for CML's.
+# Downloads and verifies GitLab's agent, which then runs directly or under CML.
 
 muster_download_agent() {
   local file=binaries/gitlab-runner-linux-amd64 release checksum

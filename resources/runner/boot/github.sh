@@ -1,19 +1,19 @@
-# GitHub's agent. The credential is a one-job configuration with `single`, and else a registration token.
+# Runs GitHub's agent. The credential is a just-in-time configuration with `single`, and otherwise a registration token.
 
-# The agent takes each option from a variable, and unsets it.
+# Runs a command with the token. The agent reads each option from a variable, and then unsets it.
 muster_configure() {
   ACTIONS_RUNNER_INPUT_TOKEN=$(<"$muster_dir/credential") RUNNER_ALLOW_RUNASROOT=1 env "$@"
 }
 
-# A registration token could register other runners for an hour, and jobs are root. So before the first job it leaves
-# this disk, with cloud-init's and waagent's copies of the user data, and the provider closes the metadata service.
+# Removes the registration token before the first job, since jobs are root and it can register runners for an hour.
+# That includes cloud-init's and waagent's copies of the user data. The provider then closes the metadata service.
 muster_forget_token() {
   local file
   for file in "$muster_dir/credential" /var/lib/cloud/instances/*/{user-data*,obj.pkl,scripts/part-*} \
     /run/cloud-init/instance-data*.json /var/lib/waagent/{ovf-env.xml,CustomData}; do
     [[ ! -f $file ]] || shred --iterations=1 --remove "$file"
   done
-  muster_say registered
+  muster_log registered
   muster_step "waiting for the provider to hide the user data"
   while [[ -s $muster_dir/probe ]] && bash "$muster_dir/probe" >/dev/null; do sleep 2; done
 }
@@ -38,15 +38,16 @@ muster_start_agent() {
   exec "$muster_folder/run.sh"
 }
 
-# A job's name ends its line, and could hold any of the later patterns. A job that is cancelled at once gets neither a
-# worker nor a last line, so only the worker lifts the deadline. run.sh ends well whatever the listener does.
-muster_read() {
+# Acts on one line of the agent's log. Job lines come first, since a job's name could match a later pattern.
+# A job that is cancelled at once gets neither a worker nor a final line, so only the worker lifts the deadline.
+# run.sh exits with 0 whatever the listener does, so failures are recognised by their text.
+muster_on_line() {
   case $1 in
-  *': Running job: '*) muster_on_job && muster_rest 300 ;;
-  *': Job '*' completed with result: '*) muster_rest ;;
-  *': Listening for Jobs'*) muster_on_ready && muster_if_unlimited muster_rest ;;
-  'Restarting runner...') muster_if_unlimited muster_allow 1800 "failed: GitHub cannot be reached" ;;
-  'Runner listener exit with '*' error, stop '* | 'Exiting with unknown '*) muster_conclude "failed: the agent gave up: $2" ;;
+  *': Running job: '*) muster_on_job && muster_set_idle 300 ;;
+  *': Job '*' completed with result: '*) muster_set_idle ;;
+  *': Listening for Jobs'*) muster_on_ready && muster_if_unlimited muster_set_idle ;;
+  'Restarting runner...') muster_if_unlimited muster_set_deadline 1800 "failed: GitHub cannot be reached" ;;
+  'Runner listener exit with '*' error, stop '* | 'Exiting with unknown '*) muster_set_outcome "failed: the agent gave up: $2" ;;
   esac
 }
 
@@ -54,7 +55,7 @@ muster_if_unlimited() {
   [[ ! -e $muster_live/ready ]] || ((MUSTER_IDLE_SECONDS)) || "$@"
 }
 
-# That would take the registration token. GitHub drops an entry that stays offline, and so does the next apply.
+# Unregistering would need the registration token. GitHub removes a runner that stays offline, as does the next apply.
 muster_unregister() {
   :
 }

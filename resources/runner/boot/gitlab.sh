@@ -1,15 +1,15 @@
-# GitLab's agent. The credential is this runner's own token. Options that a user's script has exported still count.
+# Runs GitLab's agent with this runner's own token. Options that a user's script has exported still apply.
 
 # Posts the runner's token to a path of the API. Further options follow the path.
-muster_ask_gitlab() {
+muster_call_gitlab() {
   curl --fail --silent --show-error --max-time 20 ${CI_SERVER_TLS_CA_FILE:+--cacert "$CI_SERVER_TLS_CA_FILE"} "${@:2}" \
     --data-urlencode "token@$muster_dir/credential" "$(<"$muster_dir/url")/api/v4/$1"
 }
 
-# Jobs in containers may read the user data, but not this disk. After the exchange, the token in the user data is dead.
+# Rotates the token, which revokes the one in the user data. Jobs in containers can read that, but not this disk.
 muster_exchange_token() {
-  local answer token
-  answer=$(muster_ask_gitlab runners/reset_authentication_token) && token=$(muster_field "$answer" token) &&
+  local response token
+  response=$(muster_call_gitlab runners/reset_authentication_token) && token=$(muster_field "$response" token) &&
     [[ $token ]] && printf %s "$token" >"$muster_dir/credential"
 }
 
@@ -38,25 +38,25 @@ muster_start_agent() {
   exec "$muster_folder/gitlab-runner" --log-format=json --log-level=info run-single "${muster_arguments[@]}"
 }
 
-# The agent logs a job's end before it sends the result, which it tries for some minutes.
-muster_read() {
+# Acts on one line of the agent's log. It logs a job's end before it sends the result, which can take minutes.
+muster_on_line() {
   case $1 in
   *'"msg":"Checking for jobs... received"'*) muster_on_job ;;
-  *'"msg":"Job succeeded'* | *'"msg":"Job failed'* | *'"msg":"Failed to process build"'*) muster_rest 900 ;;
+  *'"msg":"Job succeeded'* | *'"msg":"Job failed'* | *'"msg":"Failed to process build"'*) muster_set_idle 900 ;;
   *'"msg":"Starting runner for '*) muster_on_ready ;;
-  *'"msg":"Runner is not healthy!"'*) muster_allow 1 "failed: GitLab refuses the runner's token" ;;
-  *'"msg":"Checking for jobs... '*) muster_on_no_answer ;;
+  *'"msg":"Runner is not healthy!"'*) muster_set_deadline 1 "failed: GitLab refuses the runner's token" ;;
+  *'"msg":"Checking for jobs... '*) muster_on_request_failure ;;
   esac
 }
 
-# A request that succeeds is not logged, so five quiet minutes stand for one.
-muster_on_no_answer() {
-  muster_tick
+# Gives up after 30 minutes of failed requests. Successes are not logged, so five quiet minutes count as one.
+muster_on_request_failure() {
+  muster_read_clock
   ((muster_clock - ${muster_last_miss:--300} < 300)) || muster_first_miss=$muster_clock
   muster_last_miss=$muster_clock
-  ((muster_clock - muster_first_miss < 1800)) || muster_allow 1 "failed: GitLab cannot be reached"
+  ((muster_clock - muster_first_miss < 1800)) || muster_set_deadline 1 "failed: GitLab cannot be reached"
 }
 
 muster_unregister() {
-  muster_ask_gitlab runners --retry 2 --retry-max-time 30 --request DELETE
+  muster_call_gitlab runners --retry 2 --retry-max-time 30 --request DELETE
 }

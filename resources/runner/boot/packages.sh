@@ -1,4 +1,4 @@
-# What a VM needs before it can run jobs.
+# Installs what a VM needs to run jobs: Docker, build tools and GPU drivers.
 
 muster_install_packages() {
   local extra
@@ -11,7 +11,7 @@ muster_install_packages() {
   done
 }
 
-# Takes from NVIDIA's key file only the key with the known fingerprint. apt checks each package against that one.
+# Extracts the key with the known fingerprint from NVIDIA's key file. apt checks each package against that key.
 muster_nvidia_key() {
   local gpg=(gpg --batch --no-autostart --homedir "$(mktemp -d)")
   command -v gpg >/dev/null || muster_apt install gpg
@@ -21,7 +21,7 @@ muster_nvidia_key() {
   [[ -s $1 ]] || ! echo "NVIDIA's signing key does not have the expected fingerprint" >&2 || exit 1
 }
 
-# Takes the devices' `vendor` files. A card from before Turing needs the closed modules of a driver up to 580.
+# Takes the GPUs' `vendor` files as arguments. A card older than Turing needs the closed driver, version 580 at most.
 muster_install_gpu() {
   local list=/etc/apt/sources.list.d/nvidia-container-toolkit.list key=/usr/share/keyrings/nvidia-container.gpg driver=()
   ! grep -qs '^0x1[0-9a-d]' "${@/%vendor/device}" || driver=(nvidia:580)
@@ -51,7 +51,7 @@ muster_await_extension() {
 muster_set_up() {
   local gpu
   mapfile -t gpu < <(grep -ls 0x10de /sys/bus/pci/devices/*/vendor)
-  # An upgrade would restart cml.service, and so end the machine in the middle of a job.
+  # An upgrade would restart cml.service, which deletes the machine in the middle of a job.
   systemctl mask --now --no-reload apt-daily.timer apt-daily-upgrade.timer || true
   mkdir -p /etc/needrestart/conf.d
   echo "\$nrconf{override_rc}{qr(^cml)} = 0;" >/etc/needrestart/conf.d/muster.conf
@@ -67,10 +67,10 @@ muster_set_up() {
   if [[ ${gpu[*]} ]] && ! { modprobe nvidia && nvidia-smi; }; then
     [[ ! -e $muster_dir/rebooted ]] || exit 1
     touch "$muster_dir/rebooted" "$muster_dir/may-reboot"
-    muster_say "rebooting for the GPU driver"
+    muster_log "rebooting for the GPU driver"
     systemctl reboot || { rm "$muster_dir/may-reboot" && exit 1; }
     exit 0
   fi
-  muster_offer_cml
+  muster_link_cml
   ln -sf "$muster_dir/bin/cml" /usr/local/bin/cml
 }

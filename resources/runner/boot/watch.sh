@@ -1,29 +1,29 @@
-# Runs the set-up and the agent, and ends them at the deadline. There is always one, except during a job, and while
-# a runner with no idle timeout waits for one. The agent's file turns the lines of its log into the calls below.
+# Supervises the set-up and the agent, and stops them at the deadline. There is always a deadline, except during a job
+# and while a runner without an idle timeout waits for one. Each agent's muster_on_line turns its log into the calls below.
 
-# Takes the seconds that the agent may need beyond the usual ones.
-muster_rest() {
+# Sets the deadline for an idle runner. Takes any extra seconds that the agent needs.
+muster_set_idle() {
   if [[ $MUSTER_SINGLE && -e $muster_live/worked ]]; then
-    muster_allow $((120 + ${1:-0})) "ended: the single job is done"
-  else # an agent that has a clock of its own goes first
-    muster_allow $((MUSTER_IDLE_SECONDS ? MUSTER_IDLE_SECONDS + MUSTER_SLACK_SECONDS + ${1:-0} : 0)) \
+    muster_set_deadline $((120 + ${1:-0})) "ended: the single job is done"
+  else # the slack lets an agent with its own idle timer exit first
+    muster_set_deadline $((MUSTER_IDLE_SECONDS ? MUSTER_IDLE_SECONDS + MUSTER_SLACK_SECONDS + ${1:-0} : 0)) \
       "ended: no job for $MUSTER_IDLE_SECONDS seconds"
   fi
 }
 
-# An agent that restarts itself gains no time by it.
+# Acts only the first time, so that an agent gains no time by restarting itself.
 muster_on_ready() {
   [[ -e $muster_live/ready ]] && return
   : >"$muster_live/ready"
-  muster_say ready
-  muster_rest
+  muster_log ready
+  muster_set_idle
 }
 
 muster_on_job() {
   muster_on_ready
   : >"$muster_live/worked"
-  muster_allow 0 ""
-  muster_say "job started"
+  muster_set_deadline 0 ""
+  muster_log "job started"
 }
 
 muster_follow() {
@@ -31,13 +31,13 @@ muster_follow() {
   trap '' TERM INT
   while IFS= read -r line && [[ $line != *muster-end-of-log ]]; do
     printf '%s\n' "$line"
-    muster_read "$line" "${last:0:400}"
+    muster_on_line "$line" "${last:0:400}"
     [[ -z $line || ($last == *'"level":"error"'* && $line != *'"level":"error"'*) ]] || last=$line
   done
   printf %s "${last:0:400}" >"$muster_live/last"
 }
 
-# A reboot ends the runner like any other exit, unless the set-up expects it.
+# Fails after a reboot, unless the set-up expected it. The runner is then removed, as after any other exit.
 muster_may_start() {
   printf x >>"$muster_dir/starts"
   sync "$muster_dir/starts" # or a reset would forget it
@@ -49,8 +49,8 @@ muster_may_start() {
 }
 
 muster_stop() {
-  [[ -e $muster_dir/may-reboot ]] || muster_conclude "$1"
-  muster_tick
+  [[ -e $muster_dir/may-reboot ]] || muster_set_outcome "$1"
+  muster_read_clock
   muster_kill_at=${muster_kill_at:-$((muster_clock + 55))}
   kill -TERM "$muster_pid" 2>/dev/null
 }
@@ -60,19 +60,19 @@ muster_supervise() {
   while [[ -e /proc/$muster_pid ]]; do
     if muster_has_worker; then
       worker=seen
-      muster_allow 0 ""
+      muster_set_deadline 0 ""
     elif [[ $worker ]]; then
       worker=
       : >"$muster_live/worked"
-      muster_rest
+      muster_set_idle
     fi
     if [[ $muster_kill_at ]]; then
-      muster_tick
+      muster_read_clock
       ((muster_clock < muster_kill_at)) || kill -KILL -- "-$muster_pid"
     elif muster_is_late 0; then
       rm -f "$muster_dir/may-reboot"
-      [[ -e $muster_live/ready ]] || muster_why+=": it was at $(<"$muster_live/step")"
-      muster_stop "$muster_why"
+      [[ -e $muster_live/ready ]] || muster_reason+=": it was at $(<"$muster_live/step")"
+      muster_stop "$muster_reason"
     fi
     sleep 1
   done
@@ -80,14 +80,14 @@ muster_supervise() {
 
 muster_run() {
   local status follower step last
-  muster_may_start || muster_conclude "failed: the machine was restarted"
+  muster_may_start || muster_set_outcome "failed: the machine was restarted"
   echo $$ >"$muster_live/pid"
   [[ ! -e $muster_live/outcome ]] || return 1
-  muster_allow "$MUSTER_SETUP_SECONDS" "failed: set-up did not finish in time"
+  muster_set_deadline "$MUSTER_SETUP_SECONDS" "failed: set-up did not finish in time"
   muster_step "the start"
   exec {muster_events}> >(muster_follow)
   follower=$! muster_kill_at=
-  set -m # a group of its own, in which jobs can get SIGINT
+  set -m # a separate process group, in which jobs can get SIGINT
   muster_work </dev/null 2>&1 &
   muster_pid=$!
   set +m
@@ -101,11 +101,11 @@ muster_run() {
   [[ ! -e $muster_dir/may-reboot ]] || return 0
   step=$(<"$muster_live/step") last=$(<"$muster_live/last")
   if [[ ! -e $muster_live/ready ]]; then
-    muster_conclude "failed: set-up failed: $step ended with status $status${last:+: $last}"
+    muster_set_outcome "failed: set-up failed: $step ended with status $status${last:+: $last}"
   elif ((status)); then
-    muster_conclude "failed: the agent ended with status $status${last:+: $last}"
+    muster_set_outcome "failed: the agent ended with status $status${last:+: $last}"
   else
-    muster_conclude "ended: the agent has finished"
+    muster_set_outcome "ended: the agent has finished"
   fi
   ! grep -q ^failed "$muster_live/outcome"
 }

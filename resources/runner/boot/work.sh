@@ -1,16 +1,16 @@
-# A runner's set-up, which ends by becoming the agent. Nothing here needs a time limit of its own.
+# Sets up a runner, and then executes its agent. The supervisor enforces the time limit for all of it.
 
 muster_step() {
   echo "$1" >"$muster_live/step"
 }
 
-# DPkg::Lock::Timeout covers neither the lock of the lists nor a user's dpkg.
+# Waits for apt's locks. DPkg::Lock::Timeout covers neither the lock of the lists nor a user's dpkg.
 muster_await_apt() {
-  local device inode held=()
+  local device inode locks=()
   while read -r device inode; do
-    held+=(-e "$(printf ' %02x:%02x:%s ' $((device >> 8 & 0xfff)) $((device & 0xff | device >> 12 & 0xfff00)) "$inode")")
+    locks+=(-e "$(printf ' %02x:%02x:%s ' $((device >> 8 & 0xfff)) $((device & 0xff | device >> 12 & 0xfff00)) "$inode")")
   done < <(stat -c '%d %i' /var/lib/dpkg/lock{,-frontend} /var/{lib/apt/lists,cache/apt/archives}/lock 2>/dev/null)
-  while ((${#held[@]})) && grep -qsF "${held[@]}" /proc/locks; do sleep 2; done
+  while ((${#locks[@]})) && grep -qsF "${locks[@]}" /proc/locks; do sleep 2; done
 }
 
 muster_with_apt() {
@@ -22,18 +22,18 @@ muster_apt() {
   muster_retry muster_with_apt apt-get -qq -y "$@"
 }
 
-# The address, the file, and further options. A download that stalls for a minute fails.
+# Takes the URL, the file, and further options for curl. A download that stalls for a minute fails.
 muster_download() {
   curl --fail --silent --show-error --location --connect-timeout 20 --speed-limit 1000 --speed-time 60 "${@:3}" \
     --output "$2" "$1"
 }
 
-# The file and its SHA-256.
+# Takes a file and the SHA-256 that it must have.
 muster_verify() {
   [[ $(sha256sum <"$1") == "$2 "* ]] || ! echo "$1 does not have the checksum '$2'" >&2
 }
 
-# The text that a flat JSON object has under a key, if any.
+# Prints the string that a flat JSON object has under a key, if any.
 muster_field() {
   [[ ! $1 =~ \"$2\":\ *\"([^\"]+)\" ]] || printf %s "${BASH_REMATCH[1]}"
 }
@@ -58,8 +58,8 @@ muster_cml() {
   exec "$muster_dir/cml.d/bin/cml" "$@"
 }
 
-# The command `cml` installs CML at its first use, so only a runner that CML starts depends on the download.
-muster_offer_cml() {
+# Creates a `cml` command that installs CML on first use, so that only CML's own runner depends on the download.
+muster_link_cml() {
   local own
   mapfile -t own < <(compgen -A function muster_) # a user's script may have defined others, with secrets in them
   mkdir -p "$muster_dir/bin"
@@ -71,7 +71,7 @@ muster_offer_cml() {
   muster_install_cml
 }
 
-# Sources one of the user's scripts, and keeps what it exports for after a reboot and for signing off.
+# Sources one of the user's scripts, and saves what it exports for after a reboot and for unregistering.
 muster_hook() {
   local muster_out muster_status muster_script=$muster_dir/$1
   if [[ -s $muster_script ]]; then
@@ -111,7 +111,7 @@ muster_work() {
     muster_hook pre_install_script
   fi
   muster_set_up
-  # A script may be what lets the machine reach the service, but GitHub's credential lasts only an hour.
+  # A user's script may be needed to reach the service, so it goes first, unless GitHub's one-hour token could expire.
   [[ $MUSTER_AGENT != github ]] || ((MUSTER_SETUP_SECONDS < 3000)) || muster_prepare
   muster_hook startup_script
   [[ ${muster_home-} ]] || muster_prepare
@@ -121,8 +121,8 @@ muster_work() {
   muster_start_agent
 }
 
-# With what the user's scripts have exported, such as a proxy.
-muster_sign_off() {
+# Unregisters the runner, with the variables that the user's scripts have exported, such as a proxy.
+muster_run_unregister() {
   [[ -e $muster_dir/exports ]] || : >"$muster_dir/exports"
   # shellcheck source=/dev/null
   (source "$muster_dir/exports"; muster_unregister) || true

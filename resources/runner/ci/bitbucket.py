@@ -1,14 +1,16 @@
-"""Bitbucket Cloud, by the calls with which CML registers its runner there."""
+"""Lists and removes runners on Bitbucket Cloud, through the internal API with which CML registers them."""
 
 from collections.abc import Mapping
 from typing import Any
 from urllib.parse import quote
 
-from resources.runner.ci.service import Listed, Service
+from resources.runner.ci.service import CiService, RunnerInfo
 
 
-class Bitbucket(Service):
-    rights = (
+class Bitbucket(CiService):
+    """Bitbucket Cloud. It is no `NativeAgentService`, because only CML can start its runners."""
+
+    token_advice = (
         "The token is EMAIL:API_TOKEN in base64: an Atlassian account's e-mail address, and an API token that may read "
         "and write the repository's runners. App passwords no longer work."
     )
@@ -17,15 +19,15 @@ class Bitbucket(Service):
     def authorization(self) -> str:
         return f"Basic {self.token}"
 
-    def named(self, name: str) -> list[Listed]:
+    def find_by_name(self, name: str) -> list[RunnerInfo]:
         return [each for each in self.pages(self._runners, {}, "values", "pagelen") if each.name == name]
 
     def url_of(self, runner_id: str) -> str:
         return f"{self._runners}/{quote(runner_id, safe='')}"
 
-    def listed(self, runner: Mapping[str, Any]) -> Listed:
+    def parse_runner(self, runner: Mapping[str, Any]) -> RunnerInfo:
         online = (runner.get("state") or {}).get("status") == "ONLINE"
-        return Listed(str(runner.get("uuid")), str(runner.get("name")), online)
+        return RunnerInfo(str(runner.get("uuid")), str(runner.get("name")), online)
 
     @property
     def _runners(self) -> str:

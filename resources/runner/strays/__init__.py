@@ -1,1 +1,1 @@
-"""The command `machines`: listing what no state may know, and removing the runners that have outlived their use."""
+"""The `machines` subcommand: lists machines that may be in no state, and deletes stray runners."""

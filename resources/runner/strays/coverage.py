@@ -1,59 +1,61 @@
-"""Surveying one region or all of them, and saying which were covered."""
+"""Lists the machines of one region or of all regions, and reports which regions were covered."""
 
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from resources.runner import clouds
-from resources.runner.clouds import EVERYWHERE, Sighting
+from resources.common.compute import clouds
+from resources.common.compute.clouds import ALL_REGIONS, InstanceSummary
 from tfplugin import ApiError, Context, ProviderError, RetryableError
 
 if TYPE_CHECKING:
     from tfplugin.terminal import Terminal
 
-AT_ONCE = 8
+MAX_WORKERS = 8
 
 
-class Covered(NamedTuple):
-    machines: list[Sighting]
+class Coverage(NamedTuple):
+    """The machines that were found, and where they were searched for."""
+
+    machines: list[InstanceSummary]
     where: str
     """Such as "in aws/us-east-1"."""
     complete: bool
-    """No region failed, other than by refusing the caller, as one does that an organisation has closed."""
+    """No region failed, except by denying access, as a region does that an organisation has closed."""
 
 
-def survey(terminal: "Terminal", ctx: Context[Any], cloud: str, region: str) -> Covered:
-    """With an empty `region`, of every region. Raises only if none could be read."""
-    kind = clouds.backend(cloud)
-    regions = [region] if region else kind(terminal.api, ctx).every_region()
+def list_machines(terminal: "Terminal", ctx: Context[Any], cloud: str, region: str) -> Coverage:
+    """List one region, or every region if `region` is empty. Raises only if none could be read."""
+    backend_type = clouds.backend_class(cloud)
+    regions = [region] if region else backend_type(terminal.api, ctx).all_regions()
 
-    def one(name: str) -> list[Sighting] | ProviderError:
-        backend = kind(terminal.api, own := terminal.operation("read", ctx.remaining))
+    def list_region(name: str) -> list[InstanceSummary] | ProviderError:
+        backend = backend_type(terminal.api, region_ctx := terminal.operation("read", ctx.remaining))
         try:
-            listed = list(backend.survey(name))
-            backend.warn_of_leftovers(name, {each.id for each in listed})
-        except ProviderError as problem:
-            return problem
+            listed = list(backend.list_instances(name))
+            backend.warn_about_orphans(name, {each.id for each in listed})
+        except ProviderError as error:
+            return error
         finally:
-            ctx.diagnostics.extend(own.diagnostics)
+            ctx.diagnostics.extend(region_ctx.diagnostics)
         return listed
 
-    with ThreadPoolExecutor(AT_ONCE) as pool:
-        results = dict(zip(regions, pool.map(one, regions), strict=True))
+    with ThreadPoolExecutor(MAX_WORKERS) as pool:
+        results = dict(zip(regions, pool.map(list_region, regions), strict=True))
     failures = {name: each for name, each in results.items() if isinstance(each, ProviderError)}
     if len(failures) == len(regions):
         raise failures[regions[0]]
     for name, failure in failures.items():
-        ctx.warn(f"{name} is not covered: {failure.summary}")
+        ctx.warn(f"{name} is not covered: {failure.summary}", code="regions_not_covered")
     read = {name: each for name, each in results.items() if not isinstance(each, ProviderError)}
-    if kind.container:
+    if backend_type.is_container:
         where = "in this namespace"
     elif region:
         where = f"in {cloud}/{region}"
     else:
         where = (
-            f"in every region of {cloud}" if EVERYWHERE in read else f"in these regions of {cloud}: {', '.join(read)}"
+            f"in every region of {cloud}" if ALL_REGIONS in read else f"in these regions of {cloud}: {', '.join(read)}"
         )
-    return Covered(
+    return Coverage(
         [each for listed in read.values() for each in listed], where, all(map(_is_denial, failures.values()))
     )
 

@@ -1,48 +1,49 @@
-"""Machines as a table, and as JSON."""
+"""Formats machines as a table or as JSON."""
 
 from collections.abc import Sequence
 from typing import Any
 
-from resources.runner.strays.verdict import Judged
+from resources.runner.strays.selection import ListedMachine
 
 _HEADINGS = ("ID", "REGION", "MADE BY", "KIND", "TYPE", "AGE", "LIFETIME", "STATUS", "NOTE")
 _UNITS = (("d", 86400), ("h", 3600), ("m", 60), ("s", 1))
 
 
-def table(machines: Sequence[Judged]) -> list[str]:
+def table(machines: Sequence[ListedMachine]) -> list[str]:
     rows = [_HEADINGS, *map(_row, machines)]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
-def document(machine: Judged) -> dict[str, Any]:
-    seen = machine.seen
+def document(machine: ListedMachine) -> dict[str, Any]:
+    """Return the machine as `--json` prints it."""
+    summary = machine.summary
     return {
-        "id": seen.id,
+        "id": summary.id,
         "cloud": machine.cloud,
-        "region": seen.region,
-        "account": seen.account,
+        "region": summary.region,
+        "account": summary.account,
         "import_id": machine.import_id,
-        "instance_id": seen.marks.instance or None,
-        "made_by": seen.maker,
-        "kind": seen.role,
-        "instance_type": seen.instance_type or None,
-        "launch_time": seen.launch_time,
+        "instance_id": summary.identity.instance or None,
+        "made_by": summary.created_by,
+        "kind": summary.role,
+        "instance_type": summary.instance_type or None,
+        "launch_time": summary.launch_time,
         "age_seconds": machine.age,
         "lifetime_seconds": machine.lifetime,
-        "expires": seen.expires,
-        "status": seen.phase,
+        "expires": summary.expires,
+        "status": summary.phase,
         "stopped": machine.stopped,
         "overdue": machine.overdue,
         "stray": machine.stray,
-        "doubt": seen.doubt or None,
+        "doubt": summary.record_problem or None,
         "repo": machine.repo,
-        "metadata": dict(seen.metadata),
+        "metadata": dict(summary.metadata),
     }
 
 
 def duration(seconds: int | None) -> str:
-    """Its largest unit and the next, such as `2d3h`."""
+    """Format seconds in their two largest units, such as `2d3h`."""
     if seconds is None:
         return "-"
     parts: list[str] = []
@@ -53,17 +54,21 @@ def duration(seconds: int | None) -> str:
     return "".join(parts[:2]) or "0s"
 
 
-def _row(machine: Judged) -> tuple[str, ...]:
-    seen = machine.seen
-    doubt = f"{seen.doubt} ({seen.marks.instance})" if seen.doubt and seen.marks.instance else seen.doubt
+def _row(machine: ListedMachine) -> tuple[str, ...]:
+    summary = machine.summary
+    note = (
+        f"{summary.record_problem} ({summary.identity.instance})"
+        if summary.record_problem and summary.identity.instance
+        else summary.record_problem
+    )
     return (
-        seen.id,
-        seen.region,
-        seen.maker,
-        seen.role,
-        seen.instance_type or "-",
+        summary.id,
+        summary.region,
+        summary.created_by,
+        summary.role,
+        summary.instance_type or "-",
         duration(machine.age),
         duration(machine.lifetime),
-        seen.phase + ", overdue" * machine.overdue,
-        "stray" if machine.stray else doubt,
+        summary.phase + ", overdue" * machine.overdue,
+        "stray" if machine.stray else note,
     )

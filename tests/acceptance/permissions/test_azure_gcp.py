@@ -39,10 +39,10 @@ def test_azure(sandbox):
         it.site.fake.permissions[IDENTITY] = {"Microsoft.Storage/*"}
         assert not it.ours.apply(it.config() | {"instance_permission_set": IDENTITY, "instance_type": "m+a10"}).warnings
         theirs = it.site.fake.add_foreign(it.ours["id"], "Storage/storageAccounts/data")
-        assert "stays" in it.ours.destroy().warnings
+        assert it.ours.destroy().warning("resource_group_kept")
         assert (it.site.fake.holds()[1:], it.site.fake.roles.assigned) == ([theirs], {})
         misspelt = it.ours.host.query(runner.type, {"cloud": "azure", "region": "eastsu"}, fails=True)
-        assert "is not a region of Azure" in misspelt.errors
+        assert misspelt.error("invalid_region")
     trial.assert_used(trial.section.callable)
 
 

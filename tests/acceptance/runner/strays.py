@@ -14,8 +14,8 @@ import pytest
 from resources.__main__ import COMMANDS
 from resources.catalog import MUSTER
 from resources.clients import Clients
-from resources.runner import clouds, identity
-from resources.runner.clouds import tables
+from resources.common.compute import clouds, machine_ids
+from resources.common.compute.clouds import machine_tags
 from resources.settings import NoSettings
 from tests.acceptance.runner.support import tags
 from tests.sandbox import azure, gcp
@@ -80,12 +80,12 @@ class Site:
         return made
 
     def go_machine(self):
-        self.add_go(name := identity.new_id("go"))
+        self.add_go(name := machine_ids.new_id("go"))
         return name
 
-    def survey(self, region=None, only=""):
-        backend = clouds.backend(self.cloud)(Clients(NoSettings()), Operation(threading.Event(), 60))
-        return backend.survey(region or self.region, only)
+    def list_instances(self, region=None, only=""):
+        backend = clouds.backend_class(self.cloud)(Clients(NoSettings()), Operation(threading.Event(), 60))
+        return backend.list_instances(region or self.region, only)
 
     def holds(self, name):
         return any(name in each for each in self.left())
@@ -95,7 +95,7 @@ class Site:
 
 
 class OnAws(Site):
-    cloud, native, record, elsewhere = "aws", "eu-north-1", f"{tables.RECORD}-0", "eu-west"
+    cloud, native, record, elsewhere = "aws", "eu-north-1", f"{machine_tags.RECORD}-0", "eu-west"
 
     def __init__(self, sandbox):
         super().__init__(sandbox)
@@ -159,7 +159,7 @@ class OnAws(Site):
 
 
 class OnAzure(Site):
-    cloud, native, record, elsewhere = "azure", "northeurope", f"{tables.RECORD}-0", "eu-west"
+    cloud, native, record, elsewhere = "azure", "northeurope", f"{machine_tags.RECORD}-0", "eu-west"
 
     def __init__(self, sandbox):
         super().__init__(sandbox)
@@ -194,7 +194,7 @@ class OnAzure(Site):
 
 
 class OnGcp(Site):
-    cloud, native, record, elsewhere = "gcp", "europe-north1-a", tables.RECORD, "eu-west"
+    cloud, native, record, elsewhere = "gcp", "europe-north1-a", machine_tags.RECORD, "eu-west"
 
     def __init__(self, sandbox):
         super().__init__(sandbox)
@@ -223,7 +223,7 @@ class OnGcp(Site):
 
 
 class OnKubernetes(Site):
-    cloud, native, record, elsewhere = "kubernetes", Site.region, tables.RECORD, None
+    cloud, native, record, elsewhere = "kubernetes", Site.region, machine_tags.RECORD, None
 
     def __init__(self, sandbox):
         super().__init__(sandbox)

@@ -33,5 +33,22 @@ def summaries(result, severity="error"):
     return found
 
 
+def codes(result, severity="error"):
+    """Label -> the codes of that resource's diagnostics."""
+    found = {}
+    for each in result.diagnostics:
+        if each["severity"] == severity:
+            label = each.get("address", ".").partition(".")[2]
+            found.setdefault(label, []).append(each["detail"].rpartition("Code: ")[2].strip())
+    return found
+
+
+def assert_reported(result, expected, severity="error"):
+    """Assert each label's code, and that its summary has the facts that follow the code."""
+    reported, texts = codes(result, severity), summaries(result, severity)
+    for label, (code, *facts) in expected.items():
+        assert code in reported.get(label, ()) and all(each in texts[label] for each in facts), (label, result)
+
+
 def tags(instance):
     return {tag["Key"]: tag["Value"] for tag in instance["Tags"]}

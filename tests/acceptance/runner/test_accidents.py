@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from resources.runner.clouds import CLOUDS
+from resources.common.compute.clouds import CLOUDS
 from tests.acceptance.runner.azure_gcp import cloud, on_azure  # noqa: F401
 from tests.acceptance.runner.strays import site  # noqa: F401
 from tests.acceptance.runner.support import MACHINE, machine, resource, runner
@@ -36,7 +36,7 @@ def together(workspaces, hcl):
     assert sorted(each.code for each in results) == [0, 1], results
     winner = int(bool(results[0].code))
     assert not workspaces[1 - winner].addresses()
-    return workspaces[winner], results[1 - winner].errors
+    return workspaces[winner], results[1 - winner].error("id_taken")
 
 
 def test_two_applies_of_one_id_make_one_instance_on_aws(workspace, ec2):
@@ -55,7 +55,7 @@ def test_two_applies_of_one_id_make_one_instance_on_aws(workspace, ec2):
 
     ec2.intercept = race
     winner, errors = together([workspace(ec2), workspace(ec2)], runner(ec2, id="cml-twice"))
-    assert "Another apply is creating a machine with the id cml-twice" in errors and len(imported) == 1
+    assert "cml-twice" in errors and len(imported) == 1
     assert (ec2.holdings("cml-twice"), ec2.ci.statuses()) == (["instance cml-twice"], {"cml-twice": "online"})
     winner.destroy()
 
@@ -70,7 +70,7 @@ def test_an_apply_that_is_overtaken_on_aws_makes_no_second_instance(manage, ec2)
         return send()
 
     ec2.intercept = overtake
-    assert "Another apply" in slow.apply(wanted, fails=True).errors
+    assert slow.apply(wanted, fails=True).error("id_taken")
     assert (slow.state, ec2.holdings("cml-overtaken")) == (None, ["instance cml-overtaken"])
     quick.destroy()
 
@@ -100,7 +100,7 @@ def test_the_apply_that_loses_on_azure_leaves_the_vm_alone(workspace, on_azure):
         patch.setattr(fake, "url", front.url)  # for its links
         both = [workspace(on_azure, env={"ARM_RESOURCE_MANAGER_ENDPOINT": front.url}) for _ in range(2)]
         winner, errors = together(both, on_azure.runner(id="cml-twice"))
-    assert "Another apply" in errors
+    assert "cml-twice" in errors
     assert [fake.calls[f"{kind}/write"] for kind in AZURE_PARTS] == [1] * len(AZURE_PARTS)
     (key,) = fake.part("cml-twice")["properties"]["osProfile"]["linuxConfiguration"]["ssh"]["publicKeys"]
     assert key["keyData"] == winner.state("muster_cml_runner.it")["ssh_public"].strip()
@@ -123,10 +123,10 @@ def test_an_overtaken_apply_on_azure_leaves_the_vm_alone(manage, on_azure, monke
     with web.Server(overtake) as front:
         monkeypatch.setattr(fake, "url", front.url)
         monkeypatch.setenv("ARM_RESOURCE_MANAGER_ENDPOINT", front.url)
-        errors = slow.apply(wanted, fails=True).errors
+        result = slow.apply(wanted, fails=True)
         assert quick.plan(wanted).action is None and slow.state is None
         assert quick["ssh_public"].strip() in str(fake.part("cml-late"))
-        assert ("It is in use" if part_fails and stale_reads == 2 else "Another apply") in errors
+        assert "It is in use" in result.errors if part_fails and stale_reads == 2 else result.error("id_taken")
         assert fake.calls["networkSecurityGroups/write"] == (2 if stale_reads else 1)
         quick.destroy()
     assert fake.holds() == []
@@ -146,8 +146,8 @@ def test_a_failed_create_that_stays_in_the_state_never_takes_the_winners_vm(mana
     with web.Server(overtake) as front:
         monkeypatch.setattr(fake, "url", front.url)
         monkeypatch.setenv("ARM_RESOURCE_MANAGER_ENDPOINT", front.url)
-        assert "could not be removed" in slow.apply(wanted, fails=True).warnings and slow.state
-        assert "left alone" in slow.destroy(refresh=refresh).warnings
+        assert slow.apply(wanted, fails=True).warning("rollback_failed") and slow.state
+        assert slow.destroy(refresh=refresh).warning("identity_mismatch")
         assert quick.plan(wanted).action is None
         quick.destroy()
     assert fake.holds() == []
@@ -164,7 +164,7 @@ def kill_the_provider_in_a_create(w, site, hcl):
     site.ci.intercept = lambda request: web.reply(200, {"runners": []}) if request.path.endswith("/runners") else None
     w.write(hcl)
     apply = w.start("apply", "-auto-approve")
-    first = site.sandbox.wait(lambda: next((each for each in site.survey() if each.phase == "running"), None))
+    first = site.sandbox.wait(lambda: next((each for each in site.list_instances() if each.phase == "running"), None))
     for child in psutil.Process(apply.pid).children(recursive=True):
         processes.kill(child)
     assert apply.wait() and not w.addresses()
@@ -179,8 +179,8 @@ def test_the_apply_after_a_killed_provider_names_the_first_machine(workspace, si
     w = workspace(site, mode="source")
     hcl = resource("muster_cml_runner", cloud=site.cloud, region=site.region, driver="github", repo=site.ci.github)
     first = kill_the_provider_in_a_create(w, site, hcl)
-    assert first in w.plan().warnings
-    assert f'Import it with the id "{first}"' in w.apply(fails=True).errors and len(list(site.survey())) == 1
+    assert first in w.plan().warning("unrecorded_machine")
+    assert f'"{first}"' in w.apply(fails=True).error("unrecorded_machine") and len(list(site.list_instances())) == 1
     if then == "import":
         w.import_("muster_cml_runner.it", first)
         assert not w.apply(None, "-replace=muster_cml_runner.it", replan=False).warnings
@@ -190,8 +190,8 @@ def test_the_apply_after_a_killed_provider_names_the_first_machine(workspace, si
             note.write_text(note.read_text().replace('"at": 1', '"at": '))  # long ago
         assert not w.apply(replan=False).warnings
     else:
-        assert first in w.apply(replan=False).warnings
-    assert len(list(site.survey())) == 1 + (then == "apply")
+        assert first in w.apply(replan=False).warning("unrecorded_machine")
+    assert len(list(site.list_instances())) == 1 + (then == "apply")
 
 
 def test_creates_that_run_side_by_side_do_not_take_each_other_for_killed(workspace, ec2):

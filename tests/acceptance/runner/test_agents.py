@@ -6,7 +6,7 @@ import random
 
 import pytest
 
-from tests.acceptance.runner.support import RUNNER, encoded, resource, runner, summaries
+from tests.acceptance.runner.support import RUNNER, assert_reported, encoded, resource, runner
 from tests.sandbox import ci, web
 from tests.sandbox.azure import Azure
 from tests.sandbox.gcp import Gcp
@@ -90,7 +90,7 @@ def test_what_the_agents_are_given(it, ec2):
     ]
     ec2.ci.hub.checksum = None
     it.destroy()
-    assert "gives no checksum" in it.apply(config(ec2), fails=True).errors and it.state is None
+    assert it.apply(config(ec2), fails=True).error("agent_checksum_missing", at="agent_sha256") and it.state is None
     it.apply(config(ec2, agent_sha256=f" {'AB' * 32}\r\n"))
     assert f" {'ab' * 32} " in ci.decoded(ec2.user_data(it["id"]), "DOWNLOADS")
 
@@ -98,7 +98,7 @@ def test_what_the_agents_are_given(it, ec2):
 @pytest.mark.parametrize("driver", ["github", "gitlab"])
 def test_an_agents_own_word_is_not_enough(it, ec2, driver):
     ec2.guest = lambda _: ci.READY
-    errors = it.apply(config(ec2, driver, single=True, timeouts={"create": "4s"}), fails=True).errors
+    errors = it.apply(config(ec2, driver, single=True, timeouts={"create": "4s"}), fails=True).error("timeout")
     assert "does not list it as online" in errors
     assert (it.state, ec2.ci.statuses()) == (None, {})
 
@@ -137,7 +137,7 @@ def test_a_destroy_unregisters_cmls_runner_and_no_other(it, ec2, driver):
     ec2.ci.lab.shows_runners_token = True
     it.apply(config(ec2, driver, agent="cml"))
     ec2.ci.add(driver, other := f"{it['id']}-2", status="online")
-    assert "registered" not in it.destroy().warnings
+    assert "runner_still_registered" not in it.destroy().warning_codes
     assert ec2.ci.statuses() == {other: "online"}
 
 
@@ -147,7 +147,7 @@ def test_a_runner_that_github_still_calls_busy_is_unregistered(it, ec2):
 
     it.apply(config(ec2))
     (entry,), ec2.ci.intercept = ec2.ci.find(), lets_go
-    assert "registered" not in it.destroy().warnings
+    assert "runner_still_registered" not in it.destroy().warning_codes
     assert ec2.ci.statuses() == {}
 
 
@@ -155,7 +155,7 @@ def test_a_runner_that_stays_busy_stays_in_the_state_until_github_lets_it_go(it,
     it.apply(wanted := config(ec2, id="cml-busy"))
     (entry,) = ec2.ci.find()
     entry.busy = True
-    assert "its runner is still registered" in it.destroy(fails=True).errors
+    assert it.destroy(fails=True).error("runner_still_busy")
     assert (it["instance_status"], ec2.holdings("cml-busy")) == ("remains", [])
     entry.busy = False
     assert it.apply(wanted).action == "replace"
@@ -181,7 +181,9 @@ def test_a_one_job_credential_fits_where_the_plan_said_so(it, ec2):
     def with_script(size):
         return config(ec2, single=True, startup_script=encoded(random.Random(1).randbytes(size).hex()))
 
-    largest = max(size for size in range(2000, 8000, 50) if "EC2 allows" not in it.plan(with_script(size)).warnings)
+    largest = max(
+        size for size in range(2000, 8000, 50) if "user_data_too_large" not in it.plan(with_script(size)).warning_codes
+    )
     it.apply(with_script(largest))
     assert len(ci.decoded(ec2.user_data(it["id"]), "CREDENTIAL")) > 3600
 
@@ -194,7 +196,7 @@ def test_a_one_job_credential_fits_where_the_plan_said_so(it, ec2):
     it.destroy()
     ec2.calls.clear()
     ec2.ci.intercept = larger
-    assert "EC2 allows 16,384" in it.apply(with_script(largest), fails=True).errors
+    assert "16,384" in it.apply(with_script(largest), fails=True).error("user_data_too_large", at="startup_script")
     assert (it.state, ec2.ci.statuses(), ec2.calls["RunInstances"]) == (None, {}, 0)
 
 
@@ -203,7 +205,7 @@ def test_without_a_usable_token_the_machine_still_goes(workspace, ec2, token):
     w = workspace(ec2)
     w.apply(runner(ec2, name="tokenless"), replan=False)
     w.env["CML_TOKEN"] = token
-    assert "may still be registered" in w.destroy().warnings
+    assert w.destroy().warning("runner_still_registered")
     assert (ec2.holdings("cml-tokenless"), len(ec2.ci.entries)) == ([], 1)
 
 
@@ -216,7 +218,7 @@ def test_the_entry_of_a_machine_that_ended_is_not_forgotten(it, ec2):
 
 def test_a_chosen_id_takes_over_only_an_entry_that_is_offline(it, ec2):
     entry = ec2.ci.add("github", "cml-entry", status="online")
-    assert "lists it as online" in it.apply(config(ec2, id="cml-entry"), fails=True).errors
+    assert it.apply(config(ec2, id="cml-entry"), fails=True).error("runner_name_in_use", at="id")
     assert (ec2.ci.find(), ec2.calls["RunInstances"]) == ([entry], 0)
     entry.status = "offline"
     it.apply(config(ec2, id="cml-entry", single=True))
@@ -232,16 +234,20 @@ def test_no_machine_starts_where_the_runner_cannot_work(workspace, ec2):
         + runner(ec2, "typo", driver="gitlab", repo=f"{ec2.ci.url}/group/modle"),
         fails=True,
     )
-    said = summaries(result)
-    causes = {"modern": "registration token", "below": "below a path", "rights": "Forbidden", "typo": "Not Found"}
-    assert {label: cause in said[label] for label, cause in causes.items()} == dict.fromkeys(causes, True)
+    causes = {
+        "modern": ["no_registration_token"],
+        "below": ["cml_agent_unsupported"],
+        "rights": ["token_rights_missing", "Forbidden"],
+        "typo": ["token_rights_missing", "Not Found"],
+    }
+    assert_reported(result, causes)
     assert "admin:org" in result.errors and 'Set agent = "native"' in result.errors
     assert not ec2.calls["RunInstances"] + ec2.calls["ImportKeyPair"]
 
 
 def test_cml_is_launched_with_a_warning_if_the_token_may_not_list_runners(it, ec2):
     ec2.ci.intercept = lambda _: web.reply(403, {"message": "Must have admin rights"})
-    assert "will probably not start" in it.apply(config(ec2, agent="cml")).warnings
+    assert it.apply(config(ec2, agent="cml")).warning("token_rights_missing", at="token")
 
 
 @pytest.mark.parametrize("agent", ["cml", "native"])

@@ -1,4 +1,4 @@
-"""What is particular to AWS, and the checks of a plan. `fault_N` names a fault of the Go provider."""
+"""What is particular to AWS, and the checks of a plan."""
 
 import gzip
 import json
@@ -7,8 +7,8 @@ import random
 from cryptography.hazmat.primitives import serialization as formats
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from resources.runner.clouds.aws import choices
-from tests.acceptance.runner.support import MACHINE, encoded, machine, runner, summaries
+from resources.common.compute.clouds.aws import arguments
+from tests.acceptance.runner.support import MACHINE, assert_reported, codes, encoded, machine, runner, summaries
 from tests.sandbox import ci
 
 KEY = rsa.generate_private_key(65537, 2048)
@@ -23,18 +23,13 @@ def launched(ec2, w, label):
     return ec2.launches[w.state(address)["id"]]
 
 
-def assert_said(result, causes, severity="error"):
-    said = summaries(result, severity)
-    assert {label: said.get(label) for label, cause in causes.items() if cause not in said.get(label, "")} == {}
-
-
 def private_network(ec2):
     vpc = ec2.client().create_vpc(CidrBlock="10.9.0.0/16")["Vpc"]["VpcId"]
     subnet = ec2.client().create_subnet(VpcId=vpc, CidrBlock="10.9.0.0/24", AvailabilityZone="us-west-1a")
     return vpc, subnet["Subnet"]["SubnetId"]
 
 
-def test_images_types_disks_and_keys_with_faults_6_8_12_and_21(workspace, ec2):
+def test_images_types_disks_and_keys(workspace, ec2):
     profile = ec2.moto.client("iam").create_instance_profile(InstanceProfileName="runner-jobs")["InstanceProfile"]
     script = "# a long script\n" * 4000
     w = workspace(ec2)
@@ -60,7 +55,7 @@ def test_images_types_disks_and_keys_with_faults_6_8_12_and_21(workspace, ec2):
     w.destroy()
 
 
-def test_each_zone_is_tried_and_reported_fault_10(workspace, ec2):
+def test_each_zone_is_tried_and_reported(workspace, ec2):
     w = workspace(ec2)
     ec2.full = {"us-west-1a": "InsufficientInstanceCapacity", "us-west-1b": "SpotMaxPriceTooLow"}
     said = summaries(w.apply(machine(name="zones", spot=True), fails=True))["it"]
@@ -69,14 +64,14 @@ def test_each_zone_is_tried_and_reported_fault_10(workspace, ec2):
     assert (ec2.calls["RunInstances"], w.addresses(), ec2.holdings("cml-zones")) == (2, [], [])
 
     del ec2.full["us-west-1b"]
-    assert "us-west-1b" not in w.apply(machine(name="zones", region="us-west-1a"), fails=True).errors
+    assert "us-west-1b" not in w.apply(machine(name="zones", region="us-west-1a"), fails=True).error("no_capacity")
     w.apply(machine(name="zones", spot=True), replan=False)
     (instance,) = ec2.instances("cml-zones")
     assert (instance["Placement"]["AvailabilityZone"], instance["InstanceLifecycle"]) == ("us-west-1b", "spot")
     w.destroy()
 
 
-def test_the_subnet_decides_the_vpc_and_may_be_private_fault_9(workspace, ec2):
+def test_the_subnet_decides_the_vpc_and_may_be_private(workspace, ec2):
     (vpc, subnet), (other_vpc, _) = private_network(ec2), private_network(ec2)
     group, other_group = (
         ec2.client().create_security_group(GroupName="Twins", Description="x", VpcId=each)["GroupId"]
@@ -104,62 +99,66 @@ def test_the_subnet_decides_the_vpc_and_may_be_private_fault_9(workspace, ec2):
         fails=True,
     )
     causes = {
-        "twins": "Several security groups",
-        "apart": "the subnet's VPC",
-        "subnet": "There is no subnet",
-        "stranger": "belongs to this account, Amazon or Canonical",
-        "missing": "There is no image",
-        "mismatch": "is for arm64",
-        "offer": "g6.xlarge in us-west-1a, us-west-1b: it is offered nowhere",
+        "twins": ["security_group_ambiguous"],
+        "apart": ["security_group_not_found", "vpc-"],
+        "subnet": ["subnet_not_found"],
+        "stranger": ["image_not_found", "Canonical"],
+        "missing": ["image_not_found", "ami-0123456789abcdef0"],
+        "mismatch": ["image_architecture_mismatch", "arm64"],
+        "offer": ["instance_type_unavailable", "g6.xlarge in us-west-1a, us-west-1b", "nowhere"],
     }
-    assert_said(result, causes)
+    assert_reported(result, causes)
     assert w.addresses() == []
     groups = ec2.client().describe_security_groups(Filters=[{"Name": "vpc-id", "Values": [vpc]}])["SecurityGroups"]
     assert sorted(each["GroupName"] for each in groups) == ["Twins", "default"]
 
 
-def test_what_cannot_work_is_refused_before_any_call_with_faults_12_16_and_21(workspace, ec2):
+def test_what_cannot_work_is_refused_before_any_call(workspace, ec2):
     cases = {
-        "k80": ({"instance_gpu": "k80"}, "its successor is m+t4"),
-        "tesla": ({"instance_type": "l", "instance_gpu": "tesla"}, "l+v100: its successor is l+a10"),
-        "p3": ({"instance_type": "p3.2xlarge"}, "its successor is g5"),
-        "native": ({"instance_type": "m5.large", "instance_gpu": "t4"}, "EC2 cannot attach the GPU"),
-        "unlisted": ({"instance_gpu": "gtx"}, "has no generic type 'm+gtx'"),
-        "two": ({"instance_type": "m+t4", "instance_gpu": "l4"}, "name two GPUs"),
-        "type": ({"instance_type": "huge"}, "is not an EC2 instance type"),
-        "region": ({"region": "westus2"}, "is not an AWS region"),
-        "tag": ({"metadata": {"Id": "x"}}, "is reserved"),
-        "ours": ({"metadata": {"Muster-record-0": "x"}}, "is reserved"),
-        "long": ({"metadata": {"k": "v" * 257}}, "is no EC2 tag"),
-        "role": ({"instance_permission_set": "arn:aws:iam::123456789012:role/x"}, "is not an instance profile"),
-        "key": ({"ssh_private": "ssh-rsa AAAA"}, "is not a private key"),
-        "locked": ({"ssh_private": pem(formats.BestAvailableEncryption(b"word"))}, "has a passphrase"),
-        "arm": ({"instance_type": "c7g.large", "agent": "cml"}, "only x86-64"),
-        "id": ({"id": "Mine"}, "is not `cml-`"),
-        "large": ({"startup_script": encoded(random.Random(1).randbytes(20000).hex())}, "EC2 allows 16,384"),
+        "k80": ({"instance_gpu": "k80"}, "retired_instance_type", "m+t4"),
+        "tesla": ({"instance_type": "l", "instance_gpu": "tesla"}, "retired_instance_type", "l+v100", "l+a10"),
+        "p3": ({"instance_type": "p3.2xlarge"}, "retired_instance_type", "g5"),
+        "native": ({"instance_type": "m5.large", "instance_gpu": "t4"}, "gpu_not_attachable"),
+        "unlisted": ({"instance_gpu": "gtx"}, "invalid_instance_type", "'m+gtx'"),
+        "two": ({"instance_type": "m+t4", "instance_gpu": "l4"}, "conflicting_gpus"),
+        "type": ({"instance_type": "huge"}, "invalid_instance_type"),
+        "region": ({"region": "westus2"}, "invalid_region"),
+        "tag": ({"metadata": {"Id": "x"}}, "reserved_tag"),
+        "reserved": ({"metadata": {"Muster-record-0": "x"}}, "reserved_tag"),
+        "long": ({"metadata": {"k": "v" * 257}}, "invalid_tag"),
+        "role": ({"instance_permission_set": "arn:aws:iam::123456789012:role/x"}, "invalid_permission_set"),
+        "key": ({"ssh_private": "ssh-rsa AAAA"}, "invalid_ssh_key", "PEM"),
+        "locked": ({"ssh_private": pem(formats.BestAvailableEncryption(b"word"))}, "invalid_ssh_key", "passphrase"),
+        "arm": ({"instance_type": "c7g.large", "agent": "cml"}, "cml_agent_unsupported", "x86-64"),
+        "id": ({"id": "Mine"}, "invalid_id"),
+        "large": (
+            {"startup_script": encoded(random.Random(1).randbytes(20000).hex())},
+            "user_data_too_large",
+            "16,384",
+        ),
     }
-    w, said = workspace(ec2), {label: case[1] for label, case in cases.items()}
-    warnings = w.plan("".join(runner(ec2, label, **case[0]) for label, case in cases.items())).warnings
-    assert all(words in warnings for words in said.values())
-    assert_said(w.apply(fails=True), said)
+    w, expected = workspace(ec2), {label: case[1:] for label, case in cases.items()}
+    planned = w.plan("".join(runner(ec2, label, **case[0]) for label, case in cases.items()))
+    assert_reported(planned, expected, "warning")
+    assert_reported(w.apply(fails=True), expected)
     assert not ec2.calls
 
 
 def test_validation_and_warnings(workspace, ec2):
     cases = {
-        "none": ({"cloud": None}, "No cloud is set"),
-        "cloud": ({"cloud": "amazon"}, "is not a cloud"),
-        "driver": ({"driver": "gitea"}, "is not allowed"),
-        "repo": ({"repo": "git@github.com:o/r.git"}, "not the web address"),
-        "script": ({"startup_script": "#!/bin/sh\necho"}, "not base64"),
-        "lifetime": ({"max_lifetime": "2 days"}, "is not a duration"),
-        "short": ({"max_lifetime": "5s"}, "out of range"),
-        "agent": ({"driver": "bitbucket", "agent": "native"}, "started by CML"),
-        "price": ({"spot_price": -2}, "is no price"),
+        "none": ({"cloud": None}, "invalid_cloud"),
+        "cloud": ({"cloud": "amazon"}, "invalid_cloud", "'amazon'"),
+        "driver": ({"driver": "gitea"}, "invalid_choice"),
+        "repo": ({"repo": "git@github.com:o/r.git"}, "invalid_repo"),
+        "script": ({"startup_script": "#!/bin/sh\necho"}, "script_not_base64"),
+        "lifetime": ({"max_lifetime": "2 days"}, "invalid_duration"),
+        "short": ({"max_lifetime": "5s"}, "invalid_lifetime"),
+        "agent": ({"driver": "bitbucket", "agent": "native"}, "native_agent_unsupported"),
+        "price": ({"spot_price": -2}, "invalid_spot_price"),
     }
     w = workspace(ec2)
     result = w.validate("".join(runner(ec2, label, **case[0]) for label, case in cases.items()), fails=True)
-    assert_said(result, {label: case[1] for label, case in cases.items()})
+    assert_reported(result, {label: case[1:] for label, case in cases.items()})
 
     result = w.plan(
         runner(ec2, "keys", forward_credentials=True)
@@ -173,10 +172,13 @@ def test_validation_and_warnings(workspace, ec2):
         + machine("fraction", instance_type="g6f.large")
         + machine("crlf", startup_script="#!/bin/sh\r\ntrue\r\n")
     )
-    said = {"keys": "none are forwarded", "spot": "not started again", "leftover": "is ignored", "fraction": "driver"}
-    said["profile"] = "a job can read GitHub's registration token"
-    assert_said(result, said, "warning")
-    assert summaries(result, "warning").keys() == said.keys()
+    assert codes(result, "warning") == {
+        "keys": ["credentials_not_forwarded"],
+        "spot": ["spot_without_retry"],
+        "leftover": ["gpu_ignored"],
+        "fraction": ["default_image_unsuitable"],
+        "profile": ["registration_token_exposed"],
+    }
 
 
 def test_each_generic_type_is_offered_and_the_plain_ones_in_every_generic_region(ec2):
@@ -186,8 +188,8 @@ def test_each_generic_type_is_offered_and_the_plain_ones_in_every_generic_region
             for each in ec2.client(region).describe_instance_type_offerings()["InstanceTypeOfferings"]
         }
 
-    by_region = {region: offered(region) for region in choices.REGIONS.values()}
-    current = {name: kind for name, kind in choices.TYPES.items() if isinstance(kind, str)}
+    by_region = {region: offered(region) for region in arguments.REGIONS.values()}
+    current = {name: kind for name, kind in arguments.TYPES.items() if isinstance(kind, str)}
     assert set(current.values()) <= by_region["us-east-1"]
     plain = {kind for name, kind in current.items() if "+" not in name}
     assert {region: plain - kinds for region, kinds in by_region.items()} == {region: set() for region in by_region}

@@ -1,11 +1,11 @@
-"""What is particular to Azure. `fault_N` names a fault of the Go provider."""
+"""What is particular to Azure."""
 # ruff: noqa: F811
 
 import email
 
 import pytest
 
-from resources.runner.clouds.azure.backend import AzureBackend
+from resources.common.compute.clouds.azure.backend import AzureBackend
 from tests.acceptance.runner.azure_gcp import IDENTITY, on_azure  # noqa: F401
 from tests.acceptance.runner.support import MACHINE, RUNNER, summaries
 from tests.sandbox import azure
@@ -13,7 +13,7 @@ from tests.sandbox.azure.types import check_body
 from tests.sandbox.fakecloud import Refusal
 
 
-def test_what_is_asked_for_with_faults_11_and_15(workspace, on_azure):
+def test_the_launch_request_has_what_the_arguments_ask_for(workspace, on_azure):
     gallery = f"{azure.ROOT}/resourceGroups/ci/providers/Microsoft.Compute/galleries/g/images/large"
     fake, w = on_azure.fake, workspace(on_azure)
     w.apply(
@@ -65,7 +65,7 @@ def test_a_plain_machine_with_a_lifetime_can_remove_itself(workspace, on_azure, 
     assert on_azure.fake.holds() == []
 
 
-def test_fault_13_a_deletion_that_azure_gives_up_is_sent_again_and_then_reported(workspace, on_azure):
+def test_a_deletion_that_azure_gives_up_is_sent_again_and_then_reported(workspace, on_azure):
     w = workspace(on_azure)
     w.apply(on_azure.machine(), replan=False)
     on_azure.fake.resisting = 4

@@ -1,4 +1,4 @@
-"""What holds on both Azure and GCP. `fault_N` names a fault of the Go provider."""
+"""What holds on both Azure and GCP."""
 # ruff: noqa: F811
 
 import json
@@ -7,13 +7,13 @@ import re
 import pytest
 
 from tests.acceptance.runner.azure_gcp import cloud  # noqa: F401
-from tests.acceptance.runner.support import MACHINE, RUNNER, resource, summaries
+from tests.acceptance.runner.support import MACHINE, RUNNER, assert_reported, resource, summaries
 from tests.sandbox import azure, ci, gcp
 from tests.sandbox.fakecloud import CALLER, Refusal
 
 
 @pytest.mark.parametrize(("cli", "mode"), [("terraform", "attached"), ("tofu", "attached"), ("terraform", "binary")])
-def test_a_runner_removes_itself_with_faults_1_to_5(workspace, cloud, cli, mode, tmp_path):
+def test_a_runner_removes_itself(workspace, cloud, cli, mode, tmp_path):
     w = workspace(cloud, cli=cli, mode=mode)
     result = w.apply(cloud.runner(name="life", instance_permission_set=cloud.identity, metadata={"team": "ml"}))
     state = w.state(RUNNER)
@@ -60,14 +60,14 @@ def test_forwarded_keys_remove_the_machine_and_stay_out_of_the_state(workspace, 
     assert cloud.fake.holds() == []
 
 
-def test_fault_4_credentials_that_expire_are_not_forwarded(workspace, cloud):
+def test_credentials_that_expire_are_not_forwarded(workspace, cloud):
     w = workspace(cloud)
     del w.env[cloud.pick("AZURE_CLIENT_SECRET", "GOOGLE_APPLICATION_CREDENTIALS_DATA")]
-    assert "can be forwarded" in summaries(w.apply(cloud.runner(forward_credentials=True), fails=True))["it"]
+    assert w.apply(cloud.runner(forward_credentials=True), fails=True).error("credentials_not_forwardable")
     assert not cloud.fake.calls
 
 
-def test_fault_7_an_error_on_the_console_fails_the_create_and_leaves_nothing(workspace, cloud):
+def test_an_error_on_the_console_fails_the_create_and_leaves_nothing(workspace, cloud):
     cloud.fake.guest = lambda _: ci.failed(f"Bad credentials {ci.TOKEN}") + "\n"
     w = workspace(cloud)
     result = w.apply(cloud.runner(), fails=True)
@@ -76,7 +76,7 @@ def test_fault_7_an_error_on_the_console_fails_the_create_and_leaves_nothing(wor
     assert (w.addresses(), cloud.fake.holds()) == ([], [])
 
 
-def test_fault_10_each_zone_is_tried_and_gives_its_reason(workspace, cloud):
+def test_each_zone_is_tried_and_gives_its_reason(workspace, cloud):
     *zones, last = cloud.pick(["", "1", "2", "3"], ["us-west1-b", "us-west1-a", "us-west1-c"])
     cloud.fake.full = {*zones, last}
     w = workspace(cloud)
@@ -121,7 +121,7 @@ def test_ctrl_c_during_the_launch_leaves_nothing(workspace, cloud):
     assert (w.addresses(), cloud.fake.holds()) == ([], [])
 
 
-def test_faults_13_and_14_a_refused_delete_is_reported_and_keeps_the_machine(workspace, cloud):
+def test_a_refused_delete_is_reported_and_keeps_the_machine(workspace, cloud):
     w = workspace(cloud)
     w.apply(cloud.machine(cloud=cloud.pick("az", "GCP")), replan=False)
     cloud.fake.faults[cloud.removal] = [Refusal(403, "Locked", "It is protected.")]
@@ -135,7 +135,7 @@ def test_a_failed_clean_up_keeps_the_machine_in_state(workspace, cloud):
     cloud.fake.guest = lambda _: ci.failed("no luck")
     cloud.fake.faults[cloud.removal] = [Refusal(401, "ExpiredAuthenticationToken", "The token has expired.")] * 2
     w = workspace(cloud)
-    assert "could not be removed" in w.apply(cloud.runner(), fails=True).warnings
+    assert w.apply(cloud.runner(), fails=True).warning("rollback_failed")
     assert w.tainted(RUNNER)
     w.destroy()
     assert cloud.fake.holds() == []
@@ -188,9 +188,9 @@ def test_a_machine_of_the_go_provider_is_read_and_deleted_with_its_parts(workspa
     assert cloud.fake.holds() == []
 
 
-def test_fault_16_a_retired_type_fails_the_plan_without_a_call(workspace, cloud):
-    said = summaries(workspace(cloud).plan(cloud.machine(instance_gpu="k80"), fails=True))["it"]
-    assert f"successor is m+{cloud.pick('t4', 'l4')}" in said
+def test_a_retired_type_fails_the_plan_without_a_call(workspace, cloud):
+    result = workspace(cloud).plan(cloud.machine(instance_gpu="k80"), fails=True)
+    assert_reported(result, {"it": ["retired_instance_type", f"m+{cloud.pick('t4', 'l4')}"]})
     assert not cloud.fake.calls
 
 
@@ -200,7 +200,10 @@ def test_a_private_subnet_gives_no_public_address(workspace, cloud):
     cloud.fake.objects[subnet] = {}
     argument, w = f"{cloud.name}_subnet_id", workspace(cloud)
     wrong = cloud.pick("private", subnet.replace("us-west1", "us-east1"))
-    assert cloud.pick("not the id", "is in us-east1") in w.plan(cloud.machine(**{argument: wrong}), fails=True).errors
+    result = w.plan(cloud.machine(**{argument: wrong}), fails=True)
+    assert cloud.pick("", "us-east1") in result.error(
+        cloud.pick("invalid_subnet", "subnet_region_mismatch"), at=argument
+    )
     w.apply(cloud.runner(**{argument: subnet}))
     assert w.state(RUNNER)["instance_ip"].startswith("10.")
     made = json.dumps([each for path, each in cloud.fake.objects.items() if path != subnet])

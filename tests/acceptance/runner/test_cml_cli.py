@@ -31,18 +31,18 @@ def test_variables_count_for_a_new_runner_and_never_make_a_diff(workspace, ec2, 
 def test_a_wrong_variable_is_named_before_anything_is_made(manage, ec2, monkeypatch, variable):
     monkeypatch.setenv(variable, "perhaps")
     result = manage(ec2, RUNNER).apply({"cloud": "aws", "driver": "github", "repo": ec2.ci.github}, fails=True)
-    assert variable in result.errors and variable in result.warnings
+    assert variable in result.error("invalid_variable") and variable in result.warning("invalid_variable")
     assert not ec2.calls and not ec2.ci.calls
 
 
-def test_the_log_holds_the_machines_log_and_each_cure(workspace, ec2):
+def test_the_log_holds_the_machines_log_and_each_errors_advice(workspace, ec2):
     ec2.guest = lambda _: f"E: Unable to locate package tool with {ci.TOKEN}\n{ci.failed('set-up failed')}\n"
     w = workspace(ec2, mode="source")
     w.env |= {"TF_LOG_PROVIDER": "DEBUG", "TF_LOG_PATH": str(w.dir / "debug.log")}
     w.apply(runner(ec2) + runner(ec2, "retired", instance_gpu="k80"), fails=True)
     log = (w.dir / "debug.log").read_text()
     assert "Unable to locate package tool with (sensitive)" in log
-    assert "change instance_type or instance_gpu" in log
+    assert "Change instance_type or instance_gpu" in log
 
 
 @pytest.mark.parametrize(
@@ -58,5 +58,5 @@ def test_the_log_holds_the_machines_log_and_each_cure(workspace, ec2):
 def test_gpu_spellings_of_the_go_provider(manage, ec2, kind, gpu, launched, warns):
     it = manage(ec2, MACHINE)
     result = it.apply({"cloud": "aws", "region": "us-east", "instance_type": kind, "instance_gpu": gpu})
-    assert (ec2.launches[it["id"]]["InstanceType"], "is ignored" in result.warnings) == (launched, warns)
+    assert (ec2.launches[it["id"]]["InstanceType"], "gpu_ignored" in result.warning_codes) == (launched, warns)
     it.destroy()

@@ -63,7 +63,7 @@ def test_the_schema_has_no_gap(workspace, ec2):
     assert sorted(ours["resource_schemas"]) == ["iterative_cml_runner", "iterative_machine"]
 
 
-def test_the_old_state_plans_no_change_fault_2(workspace, sandbox, ec2, cli):
+def test_the_old_state_plans_no_change(workspace, sandbox, ec2, cli):
     gcp = sandbox.get(Gcp)
     w = old_workspace(workspace, ec2, cli=cli, env=gcp.env)
     go_machine(ec2, on_ec2 := w.state(OLD_RUNNER)["id"])
@@ -98,7 +98,7 @@ def test_other_spellings_of_the_old_state_plan_no_change_but_real_changes_replac
     assert result.actions == {OLD_RUNNER: "replace", OLD_MACHINE: "replace"}
 
 
-def test_old_machines_are_read_and_deleted_fault_12(workspace, ec2):
+def test_old_machines_are_read_and_deleted(workspace, ec2):
     w = old_workspace(workspace, ec2, on_aws("godelete"))
     go_machine(ec2, "cml-godelete", {}, InstanceMarketOptions={"MarketType": "spot"})  # never tagged
     go_machine(ec2, "iterative-godelete", {"Name": "iterative-godelete", "Id": "from-metadata"})
@@ -206,7 +206,7 @@ def test_an_import_of_a_go_machine_takes_the_configuration_but_not_a_wrong_regio
     w = workspace(ec2)
     arguments = {"name": "goimport", "instance_gpu": "v100", "token": ci.TOKEN, "startup_script": encoded("true")}
     block = f'import {{\nto = {RUNNER}\nid = "aws/{name}"\n}}\n'
-    assert "is in us-west-1" in w.apply(block + runner(ec2, **arguments, region="eu-west"), fails=True).errors
+    assert "us-west-1" in w.apply(block + runner(ec2, **arguments, region="eu-west"), fails=True).error("wrong_region")
     assert w.apply(runner(ec2, **arguments)).actions == {RUNNER: "update"}
     assert (w.state(RUNNER)["id"], w.state(RUNNER)["unread_arguments"]) == (name, [])
     w.destroy()
@@ -216,11 +216,8 @@ def test_an_import_of_a_go_machine_takes_the_configuration_but_not_a_wrong_regio
 def test_bad_import_ids(workspace, ec2):
     w = workspace(ec2)
     w.write(resource("muster_machine"))
-    for import_id, cause in {
-        "i-0123456789abcdef0": "is not the import id of a machine",
-        "moon/cml-x": "is not a cloud",
-        "aws/us-west/cml-none": "non-existent",
-    }.items():
-        assert cause in w.import_(MACHINE, import_id, fails=True).errors
+    assert w.import_(MACHINE, "i-0123456789abcdef0", fails=True).error("invalid_import_id")
+    assert w.import_(MACHINE, "moon/cml-x", fails=True).error("invalid_cloud")
+    assert "non-existent" in w.import_(MACHINE, "aws/us-west/cml-none", fails=True).errors
     ec2.denied = {"DescribeRegions"}
-    assert "was not found in any cloud" in w.import_(MACHINE, "aws/cml-none", fails=True).errors
+    assert w.import_(MACHINE, "aws/cml-none", fails=True).error("import_not_found")

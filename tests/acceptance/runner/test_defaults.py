@@ -72,13 +72,13 @@ def test_default_tags_reach_every_cloud_in_a_form_that_it_takes(site):
         "gcp": {"cost_center_eu": "ml_team", "tag_1st": "x"},
         "kubernetes": {"Cost_Center_EU": "ML Team", "1st": "x"},
     }
-    assert next(site.survey(only=it["id"])).metadata == expected[site.cloud] | {"team": "own"}
+    assert next(site.list_instances(only=it["id"])).metadata == expected[site.cloud] | {"team": "own"}
     assert it["metadata"] == {"team": "own"} and it.plan(wanted).action is None
 
 
 def test_default_tags_that_do_not_fit_are_named_and_unknown_ones_hold_up_no_plan(manage, ec2):
     many = manage(ec2, MACHINE, default_tags={"tags": {f"k{number}": "v" for number in range(40)}})
-    assert "default_tags count as metadata" in many.plan({"cloud": "aws"}, fails=True).errors
+    assert "default_tags" in many.plan({"cloud": "aws"}, fails=True).error("too_many_tags", at="metadata")
     assert manage(ec2, MACHINE, default_tags={"tags": {"at": UNKNOWN}}).plan({"cloud": "aws"}).action == "create"
 
 
@@ -88,7 +88,7 @@ def test_without_a_default_vpc_no_other_is_picked(workspace, ec2):
         return answer._replace(body=re.sub(rb"<isDefault>true", b"<isDefault>false", answer.body))
 
     ec2.intercept = no_default
-    assert "set aws_subnet_id" in workspace(ec2).apply(runner(ec2), fails=True).errors
+    assert "aws_subnet_id" in workspace(ec2).apply(runner(ec2), fails=True).error("no_default_vpc")
     assert (ec2.calls["RunInstances"], ec2.ci.statuses()) == (0, {})
 
 
@@ -122,18 +122,18 @@ def test_a_public_address_is_requested_where_the_subnet_needs_one(manage, ec2, t
     assert (ec2.launches[it["id"]].get("NetworkInterface.1.AssociatePublicIpAddress") == "true") == asks
     assert ec2.instances(it["id"])[0]["SubnetId"] == subnet
     ec2.denied = {"DescribeRouteTables"}
-    assert "Allow ec2:DescribeRouteTables" in it.apply(wanted, replace=True).warnings
+    assert "ec2:DescribeRouteTables" in it.apply(wanted, replace=True).warning("route_check_denied")
     it.destroy()
 
 
 def test_an_azure_subnet_without_a_way_out_is_named(manage, on_azure):
     it, wanted = manage(on_azure, MACHINE), {"cloud": "azure", "max_lifetime": "1h"}
     wanted["azure_subnet_id"] = on_azure.fake.add_subnet(defaultOutboundAccess=False)
-    assert "neither a NAT gateway nor a route table" in it.apply(wanted).warnings
+    assert it.apply(wanted).warning("subnet_has_no_egress", at="azure_subnet_id")
     on_azure.fake.add_subnet(defaultOutboundAccess=False, natGateway={"id": "nat"})
     assert not it.apply(wanted, replace=True).warnings
 
 
 def test_a_new_runner_has_a_lifetime_unless_it_is_told_otherwise(site):
     names = site.runner(), site.runner(max_lifetime=" None"), site.machine()
-    assert [next(site.survey(only=each)).expires is not None for each in names] == [True, False, False]
+    assert [next(site.list_instances(only=each)).expires is not None for each in names] == [True, False, False]

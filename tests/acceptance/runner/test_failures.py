@@ -1,8 +1,8 @@
-"""Readiness, and creates that fail or are interrupted. `fault_N` names a fault of the Go provider."""
+"""Readiness, and creates that fail or are interrupted."""
 
 import collections
 
-from tests.acceptance.runner.support import MACHINE, RUNNER, machine, runner, summaries
+from tests.acceptance.runner.support import MACHINE, RUNNER, assert_reported, machine, runner, summaries
 from tests.sandbox import ci, web
 from tests.sandbox.ec2 import failure
 
@@ -40,7 +40,7 @@ def test_the_list_of_each_ci_service_shows_readiness_without_optional_permission
     assert len(ec2.ci.entries) == 300
 
 
-def test_the_console_shows_readiness_and_ready_wins_fault_7(workspace, ec2):
+def test_the_console_shows_readiness_and_ready_wins(workspace, ec2):
     def quick(name):
         ec2.power_off(name)
         return f'{ci.READY}\n{{"level":"info","message":"runner status","reason":"single job","status":"terminated"}}'
@@ -59,11 +59,11 @@ def test_a_runner_that_cannot_be_seen_is_kept_with_a_warning(workspace, ec2):
     ec2.denied, ec2.ci.intercept = OPTIONAL, lambda _: web.reply(403, {"message": "Your address is not allowed"})
     w = workspace(ec2)
     result = w.apply(runner(ec2, name="blind", driver="bitbucket", raw='timeouts { create = "4s" }'), replan=False)
-    assert "cannot be seen from here" in result.warnings
+    assert result.warning("readiness_unknown")
     ec2.power_off(w.state(RUNNER)["id"])
 
 
-def test_a_failed_start_names_its_cause_shows_the_log_and_leaves_nothing_fault_7(workspace, ec2):
+def test_a_failed_start_names_its_cause_shows_the_log_and_leaves_nothing(workspace, ec2):
     def offline(name):
         ec2.ci.add("github", name)
         return "still installing"
@@ -85,12 +85,14 @@ def test_a_failed_start_names_its_cause_shows_the_log_and_leaves_nothing_fault_7
         + runner(ec2, "broken", name="fails-broken", token="two\nlines"),
         fails=True,
     )
-    said = summaries(result)
-    assert 'failed to start: No "luck" for (sensitive)' in said["error"]
-    assert "the machine ended" in said["ended"]
-    assert "Timed out" in said["silent"]
-    assert "refuses the token: Bad credentials" in said["token"]
-    assert "line break" in said["broken"]
+    causes = {
+        "error": ["machine_start_failed", 'No "luck" for (sensitive)'],
+        "ended": ["machine_start_failed", "ended"],
+        "silent": ["timeout"],
+        "token": ["token_rejected", "Bad credentials"],
+        "broken": ["invalid_token"],
+    }
+    assert_reported(result, causes)
     for text in ("line 199\n", "+ echo (sensitive)", "Kernel panic"):
         assert text in result.errors
     assert "line 100\n" not in result.errors
@@ -101,8 +103,8 @@ def test_a_failed_start_names_its_cause_shows_the_log_and_leaves_nothing_fault_7
 
 def test_no_token(workspace, ec2):
     result = workspace(ec2, env={"CML_TOKEN": " "}).apply(runner(ec2), fails=True)
-    assert "CML_TOKEN" in summaries(result, "warning")["it"]
-    assert "CML_TOKEN" in summaries(result)["it"]
+    assert_reported(result, {"it": ["no_token", "CML_TOKEN"]}, "warning")
+    assert_reported(result, {"it": ["no_token", "CML_TOKEN"]})
     assert not ec2.calls
 
 
@@ -119,8 +121,8 @@ def test_a_machine_that_cannot_be_removed_stays_in_the_state(workspace, ec2):
     result = w.apply(runner(ec2, name="stuck"), fails=True)
     assert w.tainted(RUNNER)
     assert "disk full" in summaries(result)["it"]
-    assert "could not be removed" in result.warnings
-    assert f'import it with the id "aws/us-west-1/{w.state(RUNNER)["id"]}"' in result.errors
+    assert result.warning("rollback_failed")
+    assert all(each in result.error("machine_start_failed") for each in (w.state(RUNNER)["id"], "tainted"))
     assert "TerminateInstances" in w.destroy(fails=True).errors
 
     ec2.reset()

@@ -1,4 +1,4 @@
-"""What is particular to Google Cloud. `fault_N` names a fault of the Go provider."""
+"""What is particular to Google Cloud."""
 # ruff: noqa: F811
 
 import json
@@ -6,12 +6,12 @@ import json
 import pytest
 
 from tests.acceptance.runner.azure_gcp import ACCOUNT, on_gcp  # noqa: F401
-from tests.acceptance.runner.support import MACHINE, summaries
+from tests.acceptance.runner.support import MACHINE, assert_reported, summaries
 from tests.sandbox import gcp
 from tests.sandbox.fakecloud import Refusal
 
 
-def test_what_is_asked_for_with_faults_11_and_17(workspace, on_gcp):
+def test_the_launch_request_has_what_the_arguments_ask_for(workspace, on_gcp):
     machines = {
         "plain": {"metadata": {"team": "ml"}, "startup_script": "é\r\n", "max_lifetime": "90m"},
         "t4": {"instance_type": "l+t4", "instance_permission_set": f"{ACCOUNT},scopes=storage-ro,compute-rw"},
@@ -51,7 +51,7 @@ def test_failed_launches_name_the_cause(workspace, on_gcp):
     )
     result = workspace(on_gcp).apply(config, fails=True)
     said = summaries(result)
-    assert "no image ubuntu-os-cloud/ubuntu-2004-lts" in said["image"]
+    assert_reported(result, {"image": ["image_not_found", "ubuntu-os-cloud/ubuntu-2004-lts"], "mixed": ["no_capacity"]})
     assert "us-west1-b: it does not offer nvidia-tesla-t4; us-west1-a: The zone" in said["mixed"]
     assert "us-west1-b" not in said["pinned"] and "Use the region us-west1 " in result.errors
     assert on_gcp.fake.holds() == []

@@ -79,4 +79,4 @@ def test_an_image_that_the_go_provider_did_not_find_replaces_nothing(stored, ima
     state = (w.dir / "terraform.tfstate").read_text()
     w.write(state.replace(w.state(PLAIN)["image"], fallback), "terraform.tfstate")
     result = w.plan_unrefreshed()
-    assert result.actions == {} and "not the configured image" in result.warnings
+    assert result.actions == {} and result.warning("image_differs")

@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from resources.catalog import MUSTER
-from tests.acceptance.runner.support import MACHINE, RUNNER, encoded, resource, summaries
+from tests.acceptance.runner.support import MACHINE, RUNNER, assert_reported, codes, encoded, resource, summaries
 from tests.paths import ROOT
 from tests.sandbox import web
 from tests.sandbox.ci import READY, TOKEN, Ci, failed, laid_open
@@ -151,7 +151,7 @@ def test_another_cluster_never_drops_the_machine(workspace, sandbox, place):
     place.cluster.intercept = lambda request, _: other.forward(request)
     w.env |= place.env  # now an empty cluster answers there
     for command in (["plan"], ["destroy", "-auto-approve", "-refresh=false"]):
-        assert f"is in the cluster {place.cluster.direct_url}" in w.run(*command, "-json", fails=True).errors
+        assert place.cluster.direct_url in w.run(*command, "-json", fails=True).error("scope_mismatch")
     place.cluster.intercept = None
     w.destroy()
     assert place.becomes_empty()
@@ -213,7 +213,7 @@ def test_what_a_pod_waits_for_is_reported(place, monkeypatch):
     def waits(name, words):
         machine = Host(MUSTER).manage("muster_machine")
         config = {"id": name, "cloud": "kubernetes", "timeouts": {"create": "4s"}}
-        errors = machine.apply(config, fails=True).errors
+        errors = machine.apply(config, fails=True).error("timeout")
         assert "The machine is starting: " in errors and words in errors
         assert "The end of its log" not in errors
         assert machine.state is None
@@ -305,19 +305,18 @@ def test_a_job_of_the_go_provider(workspace, place):
 
 
 def test_the_plan_refuses_what_cannot_work(workspace, place):
-    cases = {
-        "no generic type 'm+p100'": {"instance_gpu": "p100"},
-        "no type 'm5.large'": {"instance_type": "m5.large"},
-        "both name a GPU": {"instance_type": "2-4000+a*1", "instance_gpu": "t4"},
-        "name of a service account": {"instance_permission_set": "arn:aws:iam::1:role/a"},
-        "'a b' is not a valid key": {"metadata": {"a b": "c"}},
-        "'a,b' is not a valid label value": {"kubernetes_node_selector": {"zone": "a,b"}},
-    }
-    hcl = "".join(machine(f"m{index}", **arguments) for index, arguments in enumerate(cases.values()))
+    cases = [
+        ({"instance_gpu": "p100"}, "invalid_instance_type", "'m+p100'"),
+        ({"instance_type": "m5.large"}, "invalid_instance_type", "'m5.large'"),
+        ({"instance_type": "2-4000+a*1", "instance_gpu": "t4"}, "conflicting_gpus"),
+        ({"instance_permission_set": "arn:aws:iam::1:role/a"}, "invalid_name", "service account"),
+        ({"metadata": {"a b": "c"}}, "invalid_key", "'a b'"),
+        ({"kubernetes_node_selector": {"zone": "a,b"}}, "invalid_label", "'a,b'"),
+    ]
+    hcl = "".join(machine(f"m{index}", **case[0]) for index, case in enumerate(cases))
     hcl += place.runner("large", startup_script=encoded("#" * 100_000))
     hcl += place.runner("fits", startup_script=encoded("#" * 85_000))
     result = workspace().plan(hcl, fails=True)
-    said, warned = summaries(result), summaries(result, "warning")
-    assert "Kubernetes allows 131,000" in warned["large"]
-    assert "fits" not in said and "Kubernetes allows" not in warned["fits"]
-    assert [text for index, text in enumerate(cases) if text not in said[f"m{index}"]] == []
+    assert_reported(result, {"large": ["user_data_too_large", "131,000"]}, "warning")
+    assert "fits" not in codes(result) and "user_data_too_large" not in codes(result, "warning")["fits"]
+    assert_reported(result, {f"m{index}": case[1:] for index, case in enumerate(cases)})

@@ -1,4 +1,4 @@
-"""Runners and machines on AWS, from create to destroy. `fault_N` names a fault of the Go provider."""
+"""Runners and machines on AWS, from create to destroy."""
 
 import base64
 import email
@@ -13,7 +13,7 @@ from tests.sandbox.loopback import SAFE
 
 
 @pytest.mark.parametrize(("cli", "mode"), [("terraform", "attached"), ("tofu", "attached"), ("terraform", "binary")])
-def test_life_cycle_with_faults_1_2_3_4_11_and_12(workspace, ec2, cli, mode):
+def test_create_read_update_and_destroy(workspace, ec2, cli, mode):
     w = workspace(ec2, cli=cli, mode=mode)
     config = runner(ec2, name="Life Cycle!", metadata={"team": "ml"}, startup_script=encoded("echo hello\n"))
     w.apply(config + machine(name="life-cycle-box", startup_script="#cloud-config\n"))
@@ -69,7 +69,9 @@ def test_what_replaces_and_what_does_not(workspace, ec2):
     for change in ({"image": None}, {"max_lifetime": "none"}, {"startup_script": encoded("true")}):
         assert w.plan(runner(ec2, **first | change)).actions == {RUNNER: "replace"}, change
 
-    assert "refuses the token" in w.plan(runner(ec2, **first | {"token": "another-token"}), fails=True).errors
+    assert "HTTP 401" in w.plan(runner(ec2, **first | {"token": "another-token"}), fails=True).error(
+        "replacement_cannot_launch"
+    )
 
     before = w.state(RUNNER)["id"]
     w.apply(runner(ec2, **first, labels="gpu"))
@@ -96,7 +98,7 @@ def test_another_account_never_drops_the_machine(workspace, ec2):
     keys = sts.assume_role(RoleArn="arn:aws:iam::210987654321:role/other", RoleSessionName="other")["Credentials"]
     w.env["AWS_ACCESS_KEY_ID"] = keys["AccessKeyId"]
     for command in (["plan"], ["destroy", "-auto-approve", "-refresh=false"]):
-        errors = w.run(*command, "-json", fails=True).errors
+        errors = w.run(*command, "-json", fails=True).error("scope_mismatch")
         assert "is in the AWS account 123456789012, but the credentials are for 210987654321" in errors
     w.env |= SAFE
     w.assert_no_changes()
@@ -119,7 +121,7 @@ def test_unknown_inputs(workspace, ec2):
     config = (
         'resource "terraform_data" "later" {{}}\nresource "muster_cml_runner" "it" {{\n{}\ndriver = "github"\n{}\n}}'
     )
-    assert "retired" in w.plan(config.format(later, 'cloud = "aws"\ninstance_gpu = "k80"')).warnings
+    assert w.plan(config.format(later, 'cloud = "aws"\ninstance_gpu = "k80"')).warning("retired_instance_type")
     w.apply(config.format(later, 'cloud = terraform_data.later.id == "" ? "gcp" : "aws"'))
     assert ec2.launches[w.state(RUNNER)["id"]]["ImageId"] == "ami-00000000000000101"
     w.destroy()
@@ -141,7 +143,7 @@ def test_a_machine_with_a_lifetime_gets_a_timer_beside_its_own_user_data(workspa
 def test_a_chosen_id_is_used_but_never_taken_from_another_machine(workspace, ec2):
     owner, other = workspace(ec2), workspace(ec2)
     owner.apply(machine(id="cml-chosen"))
-    assert "import it" in other.apply(machine(id="cml-chosen"), fails=True).errors
+    assert other.apply(machine(id="cml-chosen"), fails=True).error("id_in_use", at="id")
     assert (other.addresses(), ec2.holdings("cml-chosen")) == ([], ["instance cml-chosen"])
     owner.apply(machine(id="cml-chosen", instance_type="s"), replan=False)
     assert [each["InstanceType"] for each in ec2.instances("cml-chosen")] == ["t3.micro"]

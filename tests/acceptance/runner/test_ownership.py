@@ -21,7 +21,7 @@ def test_two_resources_cannot_share_an_id(workspace, ec2):
     w = workspace(ec2)
     twins = machine("a", id="cml-twin", region="us-east") + runner(ec2, "b", id="cml-twin", region="us-east-1")
     refused = w.plan(twins, fails=True)
-    assert "Two resources have the id cml-twin" in refused.errors and refused.snippets == ['id = "cml-twin"']
+    assert "cml-twin" in refused.error("duplicate_id") and refused.snippets == ['id = "cml-twin"']
     w.plan(machine("a", id="cml-twin") + machine("b", id="cml-twin", region="eu-west"))
 
     later = hcl.resource("terraform_data.later", input='"cml-twin"')
@@ -37,9 +37,9 @@ def test_what_a_later_release_refuses_locks_no_destroy(workspace, ec2):
     state.write_text(state.read_text().replace('"instance_type": "m"', '"instance_type": "m+k80"'))
     retired = {"name": "retired", "instance_type": "m+k80"}
     w.assert_no_changes(machine(**retired) + runner(ec2, **retired))
-    assert "retired the type" in w.plan(runner(ec2, **retired, labels="edited"), fails=True).errors
+    assert w.plan(runner(ec2, **retired, labels="edited"), fails=True).error("retired_instance_type")
     ec2.client().terminate_instances(InstanceIds=[w.state(each)["instance_id"] for each in (MACHINE, RUNNER)])
-    assert "retired the type" in w.plan(machine(**retired) + runner(ec2, **retired)).warnings
+    assert w.plan(machine(**retired) + runner(ec2, **retired)).warning("retired_instance_type")
     w.destroy()
 
 
@@ -105,8 +105,8 @@ def test_a_group_that_holds_anothers_resource_stays(workspace, on_azure, tmp_pat
     assert on_azure.remove_itself("cml-shared", tmp_path).returncode == 0
     assert theirs in fake.holds() and not [each for each in fake.holds() if "/virtualMachines/" in each]
     w.age()
-    assert "stays: it holds cml-shared-data" in w.apply().warnings
-    assert "stays: it holds cml-shared-data" in w.destroy().warnings
+    assert "cml-shared-data" in w.apply().warning("resource_group_kept")
+    assert "cml-shared-data" in w.destroy().warning("resource_group_kept")
     assert fake.holds() == [f"{azure.ROOT}/resourceGroups/cml-shared", theirs]
 
 
@@ -114,7 +114,7 @@ def test_a_group_that_cannot_be_listed_stays(workspace, on_azure):  # noqa: F811
     w, fake = workspace(on_azure), on_azure.fake
     fake.permissions[CALLER] = on_azure.without_reading_all()
     w.apply(on_azure.machine(id="cml-blind"), replan=False)
-    assert "cannot be seen" in w.destroy().warnings
+    assert "cannot be listed" in w.destroy().warning("resource_group_kept")
     assert [each.rpartition("/")[2] for each in fake.holds()] == ["cml-blind", "cml-blind-nsg", "cml-blind-vnet"]
 
     fake.add_go_machine(name := "cml-go-1x7k2m9q-4eucdbpy", "westus2")
@@ -155,7 +155,7 @@ def test_an_incomplete_listing_does_not_prove_that_a_group_holds_only_the_machin
             Refusal(int(gap), {"404": "ResourceGroupNotFound", "403": "AuthorizationFailed"}[gap], "No.")
         ]
     if who == "provider":
-        assert "what else it holds cannot be seen" in it.destroy().warnings
+        assert "cannot be listed" in it.destroy().warning("resource_group_kept")
     else:
         assert on_azure.remove_itself(it["id"], tmp_path).returncode == 0
     assert theirs in fake.holds() and not [each for each in fake.holds() if "/virtualMachines/" in each]

@@ -3,7 +3,7 @@
 
 import pytest
 
-from tests.acceptance.runner.support import MACHINE, RUNNER
+from tests.acceptance.runner.support import MACHINE, RUNNER, assert_reported
 from tests.acceptance.runner.test_kubernetes import machine, place  # noqa: F401
 from tests.paths import CONDA_BIN
 from tests.sandbox import web
@@ -74,15 +74,15 @@ def test_labels_and_annotations_reach_the_pod_and_an_import_replaces_nothing(wor
 
 
 def test_what_the_api_server_would_refuse_fails_at_validate(workspace):
-    cases = {
-        "takes no value": 'kubernetes_toleration {\noperator = "Exists"\nvalue = "a"\n}',
-        "has no key": "kubernetes_toleration {}",
-        "needs the effect NoExecute": 'kubernetes_toleration {\nkey = "a"\ntoleration_seconds = 5\n}',
-        "not a valid label value": 'kubernetes_pod_labels = { a = "b c" }',
-    }
-    hcl = "".join(machine(f"m{number}", raw=raw) for number, raw in enumerate(cases.values()))
-    errors = workspace().validate(hcl, fails=True).errors
-    assert [words for words in cases if words not in errors] == []
+    cases = [
+        ('kubernetes_toleration {\noperator = "Exists"\nvalue = "a"\n}', "invalid_toleration", "Exists"),
+        ("kubernetes_toleration {}", "invalid_toleration", "key"),
+        ('kubernetes_toleration {\nkey = "a"\ntoleration_seconds = 5\n}', "invalid_toleration", "NoExecute"),
+        ('kubernetes_pod_labels = { a = "b c" }', "invalid_label"),
+    ]
+    hcl = "".join(machine(f"m{number}", raw=case[0]) for number, case in enumerate(cases))
+    result = workspace().validate(hcl, fails=True)
+    assert_reported(result, {f"m{number}": case[1:] for number, case in enumerate(cases)})
 
 
 def limit(place, **rule):
@@ -110,10 +110,14 @@ def test_a_runner_starts_under_a_limit_range(manage, place, rule):
 
 def test_a_limit_range_that_the_pod_cannot_meet_or_the_caller_cannot_read_fails_at_once(manage, place):
     limit(place, min={"memory": "8Mi"}, max={"cpu": "4"})
-    assert "allows at most 4 of cpu" in manage(place, MACHINE).apply({"cloud": "k8s"}, fails=True).errors
+    assert "4 of cpu" in manage(place, MACHINE).apply({"cloud": "k8s"}, fails=True).error(
+        "limit_range_exceeded", at="instance_type"
+    )
     denied = web.reply(403, {"kind": "Status", "message": "forbidden"})
     place.cluster.intercept = lambda request, send: denied if request.path.endswith("/limitranges") else send(request)
-    errors = manage(place, MACHINE).apply({"cloud": "k8s", "instance_type": "s"}, fails=True).errors
+    errors = (
+        manage(place, MACHINE).apply({"cloud": "k8s", "instance_type": "s"}, fails=True).error("machine_start_failed")
+    )
     assert "minimum memory usage" in errors and "list limitranges" in errors and place.becomes_empty()
 
 
@@ -140,5 +144,5 @@ def test_a_runner_whose_container_has_ended_is_made_again_despite_a_sidecar(work
 
 def test_the_default_image_is_refused_on_arm(manage, place):
     it, arm = manage(place, MACHINE), {"cloud": "k8s", "kubernetes_node_selector": {"kubernetes.io/arch": "arm64"}}
-    assert "runs only on amd64" in it.plan(arm, fails=True).errors
+    assert it.plan(arm, fails=True).error("image_architecture_mismatch", at="image")
     assert it.plan(arm | {"image": "ubuntu:24.04"}).action == "create"

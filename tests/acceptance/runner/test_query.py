@@ -4,7 +4,7 @@
 import json
 
 from resources.catalog import MUSTER
-from resources.runner.clouds import tables
+from resources.common.compute.clouds import machine_tags
 from tests.acceptance.runner.strays import on, site  # noqa: F401
 from tests.sandbox import web
 from tfplugin.testing import Host
@@ -25,7 +25,7 @@ def test_each_is_listed_under_its_own_type_and_plans_no_change(site):
     site.add_foreign("cml-lookalike-1x7k2m9q-4eucdbpy")
     runners, machines = query(site, RUNNER), query(site, MACHINE)
     assert (titles(runners), titles(machines)) == ([runner], sorted([plain, go]))
-    assert f"The Go provider made {go}" in machines.warnings and not runners.warnings
+    assert go in machines.warning("arguments_not_recorded") and not runners.warnings
     for kind, outcome in ((RUNNER, runners), (MACHINE, machines)):
         for each in outcome.results:
             (imported := Host(MUSTER).manage(kind)).import_(each.identity)
@@ -42,7 +42,7 @@ def test_a_copied_or_edited_record_is_left_out_with_a_warning(site):
     site.mark(edited := site.machine(), site.record, odd)
     outcome = query(site, MACHINE)
     assert titles(outcome) == [original]
-    assert all(f"{name} is left out of the list" in outcome.warnings for name in ("cml-copy", edited))
+    assert all(name in outcome.warning("untrusted_record") for name in ("cml-copy", edited))
 
 
 @on("gcp")
@@ -50,7 +50,7 @@ def test_neither_a_query_nor_an_import_sends_the_token_to_a_ci_service(site):
     runner = site.runner(repo=site.ci.github)
     with web.Server(lambda request: asked.append(request) or web.Response(404)) as theirs:
         asked, held = [], json.loads(site.fake.metadata(runner)[site.record])
-        site.mark(runner, tables.SEAL, None)
+        site.mark(runner, machine_tags.CHECKSUM, None)
         site.mark(runner, site.record, json.dumps(held | {"driver": "gitlab", "repo": f"{theirs.url}/other/team"}))
         (found,) = query(site, RUNNER).results
         assert found.state["repo"].startswith(theirs.url) and not asked
@@ -66,7 +66,8 @@ def test_the_first_value_of_an_unread_argument_is_recorded_and_the_plan_says_so(
     config |= {"manual_removal": True, "region": site.region}
     assert not imported.apply(config).warnings and "startup_script" in imported["unread_arguments"]
     outcome = imported.apply(config | {"instance_type": "l"})
-    assert "a later change replaces it: " in outcome.warnings and " startup_script" in outcome.warnings
-    assert outcome.action == "update" and "could not read instance_type" in outcome.warnings
+    warning = outcome.warning("unread_argument_recorded")
+    assert " startup_script" in warning.rpartition("replaces the machine:")[2]
+    assert outcome.action == "update" and "could not read instance_type" in warning
     assert imported.plan(config | {"instance_type": "l", "spot": True}).action == "replace"
-    assert "no cloud" in imported.import_({"id": imported["id"], "region": site.region}, fails=True).errors
+    assert imported.import_({"id": imported["id"], "region": site.region}, fails=True).error("invalid_identity")

@@ -63,7 +63,9 @@ def test_a_job_on_azure_can_neither_start_resources_nor_write_tags(manage, on_az
 def test_azures_role_is_made_once_by_a_caller_who_may(manage, on_azure):
     it, fake = manage(on_azure, RUNNER), on_azure.fake
     may_not_grant(on_azure, "Microsoft.Authorization/roleAssignments/write")
-    assert "lacks Microsoft.Authorization/roleDefinitions/write" in it.apply(config(on_azure), fails=True).errors
+    assert "Microsoft.Authorization/roleDefinitions/write" in it.apply(config(on_azure), fails=True).error(
+        "cannot_self_delete"
+    )
     assert (fake.holds(), fake.calls[on_azure.launch]) == ([], 0)
     narrow = fake.permissions.pop(CALLER)
     fake.faults["roleAssignments/write"] = [Refusal(400, "RoleDefinitionDoesNotExist", "It is too new.")] * 2
@@ -105,7 +107,7 @@ def test_a_grant_that_is_refused_late_takes_the_machine_away(manage, cloud):
     call, *before = cloud.pick(["roleAssignments/write"], ["instances.setIamPolicy", None])
     cloud.fake.faults[call] = [*before, denied]
     it = manage(cloud, RUNNER)
-    assert "could not remove itself" in it.apply(config(cloud), fails=True).errors
+    assert it.apply(config(cloud), fails=True).error("cannot_self_delete")
     assert (it.state, cloud.fake.holds(), cloud.ci.statuses()) == (None, [], {})
 
 
@@ -125,7 +127,10 @@ def test_an_identity_that_is_not_known_to_have_the_right_needs_manual_removal_an
     cloud.fake.faults["roleAssignments/read"] = [Refusal(403, "AuthorizationFailed", "The client may not read them.")]
     cloud.trust()
     it, wanted = manage(cloud, RUNNER), config(cloud, instance_permission_set=cloud.identity)
-    assert "manual_removal = true" in it.apply(wanted, fails=True).errors and not cloud.fake.calls[cloud.launch]
+    assert (
+        "manual_removal = true" in it.apply(wanted, fails=True).error("cannot_self_delete")
+        and not cloud.fake.calls[cloud.launch]
+    )
     it.apply(wanted | {"manual_removal": True})
     assert cloud.remove_itself(it["id"], tmp_path).returncode == 0
 
@@ -135,7 +140,7 @@ def test_an_azure_identity_whose_roles_can_be_read_is_judged_by_them(manage, on_
     it, wanted = manage(on_azure, RUNNER), config(on_azure, instance_permission_set=on_azure.identity)
     for too_little in ("Microsoft.Storage/*", "Microsoft.Resources/subscriptions/resourceGroups/delete"):
         on_azure.fake.permissions[on_azure.identity] = {too_little}
-        assert "no identity in instance_permission_set is known to have" in it.apply(wanted, fails=True).errors
+        assert "instance_permission_set" in it.apply(wanted, fails=True).error("cannot_self_delete")
     on_azure.trust()
     assert not it.apply(wanted).warnings
 
@@ -144,7 +149,7 @@ def test_an_azure_group_that_stays_takes_back_the_identitys_role(manage, on_azur
     it = manage(on_azure, RUNNER)
     it.apply(config(on_azure, instance_permission_set=on_azure.identity))
     on_azure.fake.add_foreign(it["id"], "Storage/storageAccounts/data")
-    assert len(on_azure.fake.roles.assigned) == 1 and "stays" in it.destroy().warnings
+    assert len(on_azure.fake.roles.assigned) == 1 and it.destroy().warning("resource_group_kept")
     assert on_azure.fake.roles.assigned == {}
 
 

@@ -8,9 +8,9 @@ import signal
 
 import pytest
 
-from resources.runner import identity
-from resources.runner.clouds import tables
-from resources.runner.clouds.azure.parts import CREATED
+from resources.common.compute import machine_ids
+from resources.common.compute.clouds import machine_tags
+from resources.common.compute.clouds.azure.parts import CREATED
 from resources.runner.strays.report import duration
 from tests.acceptance.runner.azure_gcp import Cloud
 from tests.acceptance.runner.strays import PAST, machines, on, site  # noqa: F401
@@ -39,7 +39,7 @@ def test_only_runners_that_are_stopped_or_overdue_go_unnamed(site, machines):
     healthy, plain, go = site.runner(max_lifetime="6h"), site.machine(max_lifetime="1h"), site.go_machine()
     site.add_foreign(foreign := "cml-lookalike-1x7k2m9q-4eucdbpy")
     for name in (overdue, plain, go) if site.cloud != "azure" else (overdue, plain):
-        site.mark(name, tables.EXPIRES, PAST)
+        site.mark(name, machine_tags.EXPIRES, PAST)
     site.stop(plain)
     before = site.left()
 
@@ -97,7 +97,7 @@ def test_a_copied_or_damaged_record_proves_nothing(site, machines):
 
 def test_a_runners_record_on_a_plain_machine_does_not_make_it_one(site, machines):
     runner, plain = site.runner(), site.machine()
-    record = next(site.survey(only=runner)).marks.record
+    record = next(site.list_instances(only=runner)).identity.record
     site.destroy(runner)
     site.mark(plain, site.record, record)
     site.stop(plain)
@@ -136,7 +136,7 @@ def test_a_copy_that_was_renamed_throughout(site, machines):
         "cml-copy": False,
     }
     for name in (original, "cml-copy"):  # as an earlier release made them
-        site.mark(name, tables.SEAL, None)
+        site.mark(name, machine_tags.CHECKSUM, None)
     swept = machines(*SWEEP)
     assert {each["doubt"] for each in swept.by_id.values()} == {"another machine has the same record"}
     assert swept.outcomes == {}
@@ -144,10 +144,10 @@ def test_a_copy_that_was_renamed_throughout(site, machines):
 
 def test_each_is_looked_at_again_after_the_answer(site, machines):
     extended, remade, vanished = site.runner(max_lifetime="1h"), site.stray(id="cml-remade"), site.stray()
-    site.mark(extended, tables.EXPIRES, PAST)
+    site.mark(extended, machine_tags.EXPIRES, PAST)
 
     def meanwhile():
-        site.mark(extended, tables.EXPIRES, "2999-01-01T00:00:00Z")
+        site.mark(extended, machine_tags.EXPIRES, "2999-01-01T00:00:00Z")
         site.destroy(vanished)
         site.destroy(remade)
         if site.cloud == "kubernetes":
@@ -191,12 +191,12 @@ def test_one_failure_stops_no_other(site, machines):
 
 @on("gcp", "kubernetes")
 def test_one_that_is_still_starting_stays_even_if_overdue(site, machines):
-    site.mark(name := site.runner(max_lifetime="1h"), tables.EXPIRES, PAST)
+    site.mark(name := site.runner(max_lifetime="1h"), machine_tags.EXPIRES, PAST)
     if site.cloud == "gcp":
         site.fake.instance(name)["status"] = "STAGING"
     else:
         site.fake.node.steer(site.ns, Outcome(waiting="ContainerCreating"), name)
-        site.sandbox.wait(lambda: next(site.survey()).phase == "starting")
+        site.sandbox.wait(lambda: next(site.list_instances()).phase == "starting")
     shown = machines(*SWEEP).by_id[name]
     assert (shown["status"], shown["overdue"], shown["outcome"]) == ("starting", True, None)
 
@@ -218,7 +218,7 @@ def test_what_a_killed_create_leaves_on_azure_goes_after_an_hour(site, machines)
         site.mark(name, CREATED, PAST)
     swept = machines(*SWEEP)
     assert (swept.code, swept.outcomes) == (0, dict.fromkeys((bare, failed, shared), "removed"))
-    assert f"The resource group {shared} stays" in swept.err and data in site.left()
+    assert f"The resource group {shared} was not deleted" in swept.err and data in site.left()
     assert not site.holds(bare) and not site.holds(failed)
     assert machines("--json").by_id.keys() == {plain, undated}
 
@@ -250,7 +250,7 @@ def test_a_registration_that_may_remain_is_named(site, machines, monkeypatch):
 def test_the_token_goes_only_to_a_repository_of_the_command_line(site, machines, monkeypatch):
     ours, forged, asked = site.stray(), site.stray(), []
     with web.Server(lambda request: asked.append(request) or web.Response(404)) as theirs:
-        site.mark(forged, tables.SEAL, None)
+        site.mark(forged, machine_tags.CHECKSUM, None)
         record = {"cloud": site.cloud, "driver": "github", "repo": f"{theirs.url}/example/model"}
         site.mark(forged, site.record, json.dumps(record))
         site.ci.calls.clear()
@@ -290,7 +290,7 @@ def test_regions_that_cannot_be_read_are_named(site, machines):
         )
         return machines(region=None)
 
-    site.client.create_key_pair(KeyName=(left := identity.new_id("killed")))
+    site.client.create_key_pair(KeyName=(left := machine_ids.new_id("killed")))
     site.fake.denied = {"DescribeRegions"}
     few = machines(region=None)
     assert few.code == 0 and "allow ec2:DescribeRegions" in few.err and f"have no machine: {left}." in few.err
@@ -303,10 +303,10 @@ def test_regions_that_cannot_be_read_are_named(site, machines):
 def test_tags_garble_nothing(site, machines):
     name = site.runner(metadata={"note": f"\u202e\x9b2J {TOKEN}"})
     site.stop(name)
-    site.mark(name, tables.EXPIRES, "soon\x9b2J")
+    site.mark(name, machine_tags.EXPIRES, "soon\x9b2J")
     record = {"cloud": "aws", "driver": "github", "repo": f"{site.ci.url}/a/\x1b[2J\u202e", "max_lifetime": "\x1b[2J"}
     site.mark(name, site.record, json.dumps(record))
-    site.mark(name, tables.SEAL, None)
+    site.mark(name, machine_tags.CHECKSUM, None)
     shown = [machines(), machines("--delete"), machines("--delete", "\x1b[2J"), machines("--json")]
     assert all(re.fullmatch(r"[ -~\n]*", each.out + each.err) for each in shown)
     assert r"/a/\x1b[2J\u202e" in shown[1].out
@@ -347,11 +347,11 @@ def test_ctrl_c_during_a_removal_says_what_is_open(site, machines, monkeypatch):
     monkeypatch.setattr(site.fake, "perform", interrupt)
     swept = machines(*SWEEP)
     assert (swept.code, swept.outcomes) == (130, {name: "interrupted"})
-    assert "may go on deleting" in swept.err and "may still be registered" in swept.err
+    assert "may continue to delete" in swept.err and "may still be registered" in swept.err
 
 
 def test_flags_are_read_as_the_resource_reads_its_arguments(site, machines):
-    site.add_go(name := identity.new_id("go"))
+    site.add_go(name := machine_ids.new_id("go"))
     alias = {"azure": "AZ", "kubernetes": "K8s"}.get(site.cloud, site.cloud.upper())
     assert name in machines("--cloud", f" {alias} ", "--region", f" {site.native.upper()}").out
     elsewhere = machines("--region", "nowhere!")

@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from resources.catalog import MUSTER
-from resources.runner.clouds import tables
+from resources.common.compute.clouds import machine_tags
 from tests.acceptance.runner.azure_gcp import on_gcp  # noqa: F401
 from tests.acceptance.runner.strays import on, site  # noqa: F401
 from tests.acceptance.runner.support import RUNNER, resource
@@ -17,8 +17,8 @@ from tfplugin.testing import Host
 
 
 def forge(site, name, **changes):
-    held = json.loads(next(site.survey(only=name)).marks.record)
-    site.mark(name, tables.SEAL, None)
+    held = json.loads(next(site.list_instances(only=name)).identity.record)
+    site.mark(name, machine_tags.CHECKSUM, None)
     site.mark(name, site.record, json.dumps(held | changes, separators=(",", ":")))
 
 
@@ -38,7 +38,7 @@ def test_an_import_sends_the_token_only_to_the_configured_repository(workspace, 
     w.import_(RUNNER, f"{site.cloud}/{site.region}/{name}")
     result = w.apply() if then == "apply" else w.destroy()
     assert result.actions == {RUNNER: "replace" if then == "apply" else "delete"} and not site.holds(name)
-    assert "Only the machine's tags name its repository" in result.warnings and not theirs.asked
+    assert "machine's tags" in result.warning("runner_still_registered") and not theirs.asked
 
 
 @on("gcp")
@@ -82,7 +82,7 @@ def test_on_aws_the_metadata_service_is_closed_before_a_job_could_read_a_registr
 
     ec2.reset()
     ec2.denied = {"ModifyInstanceMetadataOptions"}
-    assert "ec2:ModifyInstanceMetadataOptions is denied" in it.apply(wanted, fails=True).errors
+    assert "ec2:ModifyInstanceMetadataOptions" in it.apply(wanted, fails=True).error("cannot_hide_user_data")
     assert (it.state, ec2.ci.statuses()) == (None, {})
     it.apply(wanted | {"single": True})
     assert ec2.launches[it["id"]]["MetadataOptions.HttpPutResponseHopLimit"] == "1"
@@ -100,7 +100,7 @@ def test_on_gcp_the_startup_script_is_removed_and_the_machine_sees_that(manage, 
     assert ["startup-script" in on_gcp.fake.metadata(it["id"]) for it in (many, single, by_cml)] == [False, True, False]
     script = on_gcp.fake.script(many["id"])
     assert (probe(single["id"], script), probe(many["id"], script)) == (0, 22)
-    assert tables.RECORD in on_gcp.fake.metadata(many["id"])
+    assert machine_tags.RECORD in on_gcp.fake.metadata(many["id"])
 
 
 def test_in_a_pod_only_the_init_container_has_the_registration_token(workspace, place):

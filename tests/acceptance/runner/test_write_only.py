@@ -7,9 +7,9 @@ import pytest
 from cryptography.hazmat.primitives import serialization as formats
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from resources.runner import identity, record
-from resources.runner.clouds import tables
-from resources.runner.machine import Machine
+from resources.common.compute import record, ssh_keys
+from resources.common.compute.clouds import machine_tags
+from resources.runner.machine import PlainMachineModel
 from tests.acceptance.runner.azure_gcp import Cloud, on_azure  # noqa: F401
 from tests.acceptance.runner.secret_search import holds, places, traces
 from tests.acceptance.runner.support import MACHINE, RUNNER, encoded, machine, runner, tags
@@ -22,8 +22,8 @@ from tests.sandbox.ci import TOKEN
 from tfplugin import arg
 from tfplugin.testing import UNKNOWN
 
-KEY, OTHER_KEY = identity.new_key(), identity.new_key()
-PUBLIC = identity.public_key(KEY) + "\n"
+KEY, OTHER_KEY = ssh_keys.generate_private_key(), ssh_keys.generate_private_key()
+PUBLIC = ssh_keys.public_key(KEY) + "\n"
 VERSIONS = {"token_wo_version": 1, "ssh_private_wo_version": 1}
 SECRETS = {"token_wo": TOKEN, "ssh_private_wo": KEY}
 HIDDEN = SECRETS | VERSIONS
@@ -95,7 +95,7 @@ def test_the_search_finds_stored_secrets_and_moving_them_takes_them_out(workspac
     moved = runner(ec2, raw=FROM_VARIABLES, **VERSIONS) + machine(raw="ssh_private_wo = var.ssh_key")
     result = w.apply(moved + ephemeral("token", "ssh_key"))
     assert result.actions == {RUNNER: "update", MACHINE: "update"}
-    assert f"is not the key of {w.state(MACHINE)['id']}" in result.warnings
+    assert w.state(MACHINE)["id"] in result.warning("ssh_key_differs")
     assert w.state(RUNNER)["id"] not in result.warnings
     state = (w.dir / "terraform.tfstate").read_text()
     assert not holds(state, TOKEN) and "PRIVATE KEY" not in state
@@ -105,7 +105,7 @@ def test_the_search_finds_stored_secrets_and_moving_them_takes_them_out(workspac
     w.env |= {"TF_VAR_token": "another-token", "TF_VAR_ssh_key": OTHER_KEY}
     assert not w.assert_no_changes().warnings
     w.write((w.dir / "main.tf").read_text().replace("token_wo_version = 1", "token_wo_version = 2"))
-    assert "refuses the token" in w.plan(fails=True).errors
+    assert "HTTP 401" in w.plan(fails=True).error("replacement_cannot_launch")
     w.env["TF_VAR_token"] = TOKEN
     assert w.plan().actions == {RUNNER: "replace"}
     w.destroy()
@@ -133,7 +133,7 @@ def test_values_that_are_unknown_in_the_plan_or_differ_in_the_apply(workspace, e
     result = w.apply(first + machine(raw=later) + hcl.resource("terraform_data.v", input=1))
     assert result.actions == {MACHINE: "update", "terraform_data.v": "create"}
     assert w.state(MACHINE)["ssh_private"] is None
-    assert "may still be registered" in w.destroy().warnings
+    assert w.destroy().warning("runner_still_registered")
 
 
 @pytest.mark.parametrize("where", ["aws", "azure", "gcp", "kubernetes"])
@@ -156,25 +156,25 @@ def held_by(where, service, name):
     """All that the cloud keeps of a machine but its boot data; and the boot data."""
     if where == "aws":
         (instance,) = service.instances(name)
-        return str(instance) + tables.record_from(tags(instance)), service.user_data(name)
+        return str(instance) + machine_tags.record_from(tags(instance)), service.user_data(name)
     if where == "kubernetes":
         secret = service.cluster.get("secrets", service.ns, name)
         jobs = [service.cluster.list(kind, service.ns) for kind in ("jobs", "pods")]
         return json.dumps([jobs, secret["metadata"]]), json.dumps(secret["data"])
     script, objects = service.fake.script(name), service.fake.objects
     whole = json.dumps(objects).replace(json.dumps(script), "").replace(encoded(script), "")
-    records = [tables.record_from(each.get("tags") or {}) for each in objects.values() if where == "azure"]
+    records = [machine_tags.record_from(each.get("tags") or {}) for each in objects.values() if where == "azure"]
     return "".join([whole, *records]), script
 
 
 def test_the_record_leaves_out_a_secret_that_it_has_never_heard_of():
-    class Wider(Machine):
+    class Wider(PlainMachineModel):
         password: str | None = arg("Stored.", default=None, sensitive=True, requires_replace=True)
         pin_wo: str | None = arg("Not stored.", default=None, write_only=True)
         pin_wo_version: int | None = arg("Its version.", default=None)
 
     made = Wider(cloud="aws", password=TOKEN, pin_wo=TOKEN, pin_wo_version=1, ssh_private_wo=KEY)
-    assert json.loads(record.write(made)) == {"request_id": None, "cloud": "aws", "password": None}
+    assert json.loads(record.encode(made, request_id=None)) == {"request_id": None, "cloud": "aws", "password": None}
 
 
 @pytest.mark.parametrize("name", VERSIONS)
@@ -187,7 +187,7 @@ def test_only_a_change_from_one_version_to_another_replaces(it, base, name):
     assert it.plan(base | SECRETS | {name: UNKNOWN}).action == "replace"
     before = it["id"]
     assert it.apply(base | SECRETS | {name: 1, "ssh_private_wo": OTHER_KEY}).action == "replace"
-    assert it["id"] != before and it["ssh_public"].strip() == identity.public_key(OTHER_KEY)
+    assert it["id"] != before and it["ssh_public"].strip() == ssh_keys.public_key(OTHER_KEY)
 
 
 @pytest.mark.parametrize(("planned", "applied"), [(UNKNOWN, KEY), (UNKNOWN, None), (KEY, ""), ("", KEY), (None, KEY)])
@@ -212,7 +212,7 @@ def test_blank_stored_forms_are_none_and_moving_back_replaces_nothing(it, base):
         assert it.apply(base | stored | dict.fromkeys(SECRETS, " ")).action == "update"
     it.apply(base | HIDDEN)
     assert it.plan(base | dict.fromkeys(stored, UNKNOWN)).action == "update"
-    assert "ssh_private is not the key of" in it.plan(base | {"ssh_private": OTHER_KEY}).warnings
+    assert it.plan(base | {"ssh_private": OTHER_KEY}).warning("ssh_key_differs", at="ssh_private")
     assert (it["id"], it["ssh_public"]) == (made, PUBLIC)
 
 
@@ -258,29 +258,29 @@ def test_what_an_editor_adds_is_ignored_and_a_blank_value_is_none(it, base, ec2,
 
     monkeypatch.setenv("CML_TOKEN", TOKEN)
     outcome = it.apply(base | VERSIONS | dict.fromkeys(SECRETS, "\ufeff\r\n"), replace=True)
-    assert "a key is generated and stored" in outcome.warnings
+    assert outcome.warning("version_without_value", at="ssh_private_wo_version")
     assert "PRIVATE KEY" in it["ssh_private"] and open_ports(ec2, it["id"]) == []
 
 
 def test_the_plan_warns_only_if_there_is_no_token_at_all(it, base):
     assert [it.plan(base | {"token_wo": value}).warnings for value in (TOKEN, UNKNOWN)] == ["", ""]
-    assert all("No token" in it.plan(base | {"token_wo": value}).warnings for value in (None, " "))
+    assert all(it.plan(base | {"token_wo": value}).warning("no_token") for value in (None, " "))
 
 
 @pytest.mark.parametrize(
-    ("given", "said"),
+    ("given", "code"),
     [
-        ({"token_wo": TOKEN, "token": "a-stored-token"}, "token is set too"),
-        ({"ssh_private_wo": KEY, "ssh_private": OTHER_KEY}, "ssh_private is set too"),
-        ({"token_wo": "a-revoked-token"}, "refuses the token"),
-        ({"token_wo": "first-half\nsecond-half"}, "has a line break"),
-        ({"ssh_private_wo": "text-that-is-no-key"}, "ssh_private_wo is not a private key"),
+        ({"token_wo": TOKEN, "token": "a-stored-token"}, "conflicting_arguments"),
+        ({"ssh_private_wo": KEY, "ssh_private": OTHER_KEY}, "conflicting_arguments"),
+        ({"token_wo": "a-revoked-token"}, "token_rejected"),
+        ({"token_wo": "first-half\nsecond-half"}, "invalid_token"),
+        ({"ssh_private_wo": "text-that-is-no-key"}, "invalid_ssh_key"),
     ],
 )
-def test_an_error_points_at_the_argument_and_does_not_quote_it(it, base, given, said):
+def test_an_error_points_at_the_argument_and_does_not_quote_it(it, base, given, code):
     outcome = it.apply(base | {"token_wo": TOKEN} | given, fails=True)
     name, value = next(iter(given.items()))
-    assert said in outcome.errors and set(outcome.paths) == {name} and it.state is None
+    assert outcome.error(code) and set(outcome.paths) == {name} and it.state is None
     assert not holds(outcome.errors, value) and "(sensitive)" not in outcome.errors
 
 
@@ -288,7 +288,7 @@ def test_a_key_that_azure_refuses_is_pointed_at(manage, on_azure):
     key = ec.generate_private_key(ec.SECP256R1())
     text = key.private_bytes(formats.Encoding.PEM, formats.PrivateFormat.PKCS8, formats.NoEncryption()).decode()
     outcome = manage(on_azure, MACHINE).apply({"cloud": "azure", "ssh_private_wo": text}, fails=True)
-    assert "only RSA and Ed25519" in outcome.errors and outcome.paths == ["ssh_private_wo"]
+    assert outcome.error("unsupported_ssh_key") and outcome.paths == ["ssh_private_wo"]
 
 
 def test_a_bad_key_costs_no_machine(it, base):
@@ -309,10 +309,10 @@ def test_a_failed_create_unregisters_with_the_token(it, base, ec2):
 def test_without_cml_token_a_destroy_and_a_refresh_say_what_they_leave(it, base, ec2):
     it.apply(base | HIDDEN)
     first = it["id"]
-    assert f"{first} will not be unregistered" in it.plan(None).warnings
-    assert f"{first} may still be registered: No token" in it.destroy().warnings
+    assert first in it.plan(None).warning("no_token_to_unregister")
+    assert f"{first} may still be registered: No token" in it.destroy().warning("runner_still_registered")
     it.apply(base | HIDDEN)
     (instance,) = ec2.instances(second := it["id"])
     ec2.client().terminate_instances(InstanceIds=[instance["InstanceId"]])
-    assert f"No machine was found for {second}, which may still be registered" in it.refresh().warnings
+    assert second in it.refresh().warning("no_token_to_unregister")
     assert it.state is None and set(ec2.ci.statuses()) == {first, second}

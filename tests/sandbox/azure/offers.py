@@ -2,7 +2,7 @@
 
 import re
 
-from resources.runner.clouds.azure.choices import TYPES
+from resources.common.compute.clouds.azure.arguments import TYPES
 from tests.sandbox.fakecloud import Refusal
 from tests.sandbox.web import reply
 

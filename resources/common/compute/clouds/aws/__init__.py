@@ -1,0 +1,1 @@
+"""The backend for machines on Amazon EC2."""

@@ -1,0 +1,1 @@
+"""The backend for virtual machines on Azure."""

@@ -1,0 +1,1 @@
+"""The backend for machines on Google Compute Engine."""

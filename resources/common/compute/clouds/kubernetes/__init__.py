@@ -1,0 +1,1 @@
+"""The backend that runs a machine as a Kubernetes Job."""

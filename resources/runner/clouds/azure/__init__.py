@@ -1,1 +1,0 @@
-"""Machines on Azure."""
