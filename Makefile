@@ -13,9 +13,8 @@ CONDA_GO := $(shell command -v go >/dev/null || echo .tools/go/installed)
 GO := $(if $(CONDA_GO),GOTOOLCHAIN=auto "$(CURDIR)/.tools/go/bin/go",go)
 # Unoptimised, since these programs take far longer to compile than to run.
 GO_OUTPUT = -o "$(CURDIR)/$@" -gcflags 'all=-N -l -dwarf=false'
-PULUMI_MODULES := tests/pulumi/tools
 PULUMI_TOOLS := $(addprefix .tools/bin/,pulumi pulumi-resource-terraform-provider pulumi-language-yaml pulumi-python-sdk)
-PULUMI_VERSION = $(shell awk '$$1 == "github.com/pulumi/pulumi/pkg/v3" { print $$2 }' $(PULUMI_MODULES)/cli/go.mod)
+PULUMI_VERSION = $(shell awk '$$1 == "github.com/pulumi/pulumi/pkg/v3" { print $$2 }' tests/tools/pulumi-cli/go.mod)
 SLURM_PACKAGES := $(patsubst %,'%=22.05.*',slurm-client slurmctld slurmd slurm-wlm-basic-plugins) libmunge2 libhwloc15 libnuma1
 
 .PHONY: build release tools pulumi-tools lint format test test-pulumi test-go test-kueue test-boot faults bench docs sandbox demo clean
@@ -27,8 +26,8 @@ $(BINARY): .tools/runtime/installed $(MESSAGES) $(SOURCES) build.spec
 	PATH="$(RUNTIME):$$PATH" "$(RUNTIME)/python" -I -m PyInstaller --noconfirm --log-level WARN build.spec
 	touch $@
 
-.tools/runtime/installed: tests/tools/runtime.py .venv/installed
-	$(BIN)/python $< $(@D)
+.tools/runtime/installed: tfplugin/tools/runtime.py .venv/installed
+	$(BIN)/python -m tfplugin.tools.runtime $(@D)
 	touch $@
 
 release: build
@@ -46,7 +45,7 @@ $(MESSAGES): $(wildcard proto/*.proto) | .venv/installed
 tools: .tools/conda/installed .tools/old-terraform/installed .tools/sandbox/installed $(MESSAGES)
 
 $(patsubst %,.tools/%/installed,conda go old-linux old-terraform): .tools/%/installed: tests/tools/%-requirements.txt | .venv/installed
-	$(BIN)/python tests/tools/conda.py $< $(@D)
+	$(BIN)/python -m tfplugin.tools.conda $< $(@D)
 	touch $@
 
 # Unpacked, not installed. Only Debian 12 has this version; elsewhere its recorded answers stand in.
@@ -64,24 +63,24 @@ $(patsubst %,.tools/%/installed,conda go old-linux old-terraform): .tools/%/inst
 
 pulumi-tools: $(PULUMI_TOOLS) .tools/pulumi/installed
 
-.tools/bin/pulumi: $(PULUMI_MODULES)/cli/go.mod | $(CONDA_GO)
+.tools/bin/pulumi: tests/tools/pulumi-cli/go.mod | $(CONDA_GO)
 	$(GO) build -C $(<D) $(GO_OUTPUT) \
 		-ldflags '-X github.com/pulumi/pulumi/sdk/v3/go/common/version.Version=$(PULUMI_VERSION)' tool
 
-.tools/bin/pulumi-resource-terraform-provider: $(PULUMI_MODULES)/bridge/go.mod | $(CONDA_GO)
+.tools/bin/pulumi-resource-terraform-provider: tests/tools/pulumi-bridge/go.mod | $(CONDA_GO)
 	$(GO) build -C $(<D) $(GO_OUTPUT) tool
 
-.tools/bin/pulumi-language-yaml: $(PULUMI_MODULES)/yaml/go.mod | $(CONDA_GO)
+.tools/bin/pulumi-language-yaml: tests/tools/pulumi-yaml/go.mod | $(CONDA_GO)
 	$(GO) build -C $(<D) $(GO_OUTPUT) tool
 
-.tools/bin/pulumi-python-sdk: $(addprefix $(PULUMI_MODULES)/bridge/,go.mod python-sdk/main.go) | $(CONDA_GO)
+.tools/bin/pulumi-python-sdk: $(addprefix tests/tools/pulumi-bridge/,go.mod python-sdk/main.go) | $(CONDA_GO)
 	$(GO) build -C $(<D) $(GO_OUTPUT) ./python-sdk
 
-.tools/bin/kueue: tests/kueue/tool/go.mod | $(CONDA_GO)
+.tools/bin/kueue: tests/tools/kueue/go.mod | $(CONDA_GO)
 	$(GO) build -C $(<D) $(GO_OUTPUT) tool
 	ln -sfn "$$($(GO) list -C $(<D) -m -f '{{.Dir}}' sigs.k8s.io/kueue)/config/components" .tools/kueue
 
-.tools/bin/go-acceptance: tests/go/go.mod $(wildcard tests/go/*.go) | $(CONDA_GO)
+.tools/bin/go-acceptance: $(addprefix tests/tools/go-acceptance/,go.mod acceptance_test.go) | $(CONDA_GO)
 	$(GO) test -C $(<D) -c $(GO_OUTPUT)
 
 lint: .venv/installed $(MESSAGES)

@@ -1,7 +1,7 @@
 # One file that works by itself, and on Linux ends with a zip of the same program unpacked, which `install` lays out.
 # The CLI hashes the package for each plan and starts it three times, so it carries only what the provider can load.
 # tests/binary/test_contents.py fails if the source needs something that is left out here.
-# Run it with the Python of tests/tools/runtime.py, as `make build` does: a build needs the glibc of its parts.
+# Run it with the Python of tfplugin/tools/runtime.py, as `make build` does: a build needs the glibc of its parts.
 import gzip
 import json
 import platform

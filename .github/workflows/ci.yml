@@ -25,7 +25,7 @@ jobs:
           python-version: "3.11"
       - uses: actions/setup-go@v5
         with:
-          go-version-file: tests/go/go.mod
+          go-version-file: tests/tools/go-acceptance/go.mod
           cache-dependency-path: tests/**/go.sum
       - run: ${{ matrix.command }}
 

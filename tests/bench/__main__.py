@@ -49,7 +49,7 @@ def install_peers():
     pins, installed = Path(__file__).with_name("peers.txt"), rows.PEERS / "installed"
     if not (installed.exists() and filecmp.cmp(pins, installed, shallow=False)):
         print("Installing the peers (1.5 GB)", file=sys.stderr)
-        subprocess.run([sys.executable, ROOT / "tests" / "tools" / "conda.py", pins, rows.PEERS], check=True)
+        subprocess.run([sys.executable, "-m", "tfplugin.tools.conda", pins, rows.PEERS], cwd=ROOT, check=True)
         shutil.copyfile(pins, installed)
 
 

@@ -1,4 +1,4 @@
-"""Runs acceptance_test.go against the sandbox, and looks at what each service holds afterwards."""
+"""Runs tests/tools/go-acceptance against the sandbox, and looks at what each service holds afterwards."""
 
 import subprocess
 

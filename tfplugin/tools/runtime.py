@@ -1,4 +1,7 @@
-"""Install what the binary is made of, none of which needs a glibc after 2.17: runtime.py PREFIX."""
+"""Installs the Python and the libraries that go into the binary: python -m tfplugin.tools.runtime PREFIX
+
+None of them needs a glibc after 2.17.
+"""
 
 import asyncio
 import json
@@ -10,7 +13,7 @@ import sys
 import tomllib
 from pathlib import Path
 
-from conda import create
+from tfplugin.tools.conda import create
 
 MACHINE = platform.machine()
 CONDA = ["python==3.14.8", "libpython==3.14.8", "openssl==3.6.5", "pip==26.2.1"]
@@ -18,10 +21,10 @@ CONDA_LINUX = ["binutils==2.46.1", "libgcc==16.2.0", "libstdcxx==16.2.0"]
 CONDA_LINUX += [f"sysroot_linux-{MACHINE.replace('x86_64', '64')}==2.34"]
 WHEELS_LINUX = [f"--platform={tag}_{MACHINE}" for tag in ("manylinux_2_17", "manylinux2014", "manylinux_2_5")]
 NOWHERE = "/nonexistent"
-"""The prefix that libraries are told. OpenSSL would obey a file that someone puts at the build's path."""
+"""The prefix that is compiled into libraries. OpenSSL would obey a file that someone puts at the build's own path."""
 
 
-def main(prefix):
+def main(prefix: Path) -> None:
     linux = sys.platform == "linux"
     shutil.rmtree(prefix, ignore_errors=True)
     asyncio.run(create(CONDA + CONDA_LINUX * linux, prefix, alternative_target_prefix=NOWHERE))
@@ -33,7 +36,7 @@ def main(prefix):
     wanted = project["dependencies"] + [pin for pin in project["optional-dependencies"]["build"] if "installer" in pin]
     site = next(prefix.glob("lib/python3.*/site-packages")).resolve()
     options = ["--quiet", "--root-user-action=ignore", "--no-compile", "--only-binary=:all:", f"--target={site}"]
-    pip = [prefix / "bin" / "python", "-I", "-m", "pip", "install"]
+    pip = [str(prefix / "bin" / "python"), "-I", "-m", "pip", "install"]
     subprocess.run([*pip, *options, *WHEELS_LINUX * linux, *wanted], check=True)
 
 

@@ -1,18 +1,19 @@
-"""Install pinned programs from conda-forge: conda.py REQUIREMENTS PREFIX."""
+"""Installs pinned programs from conda-forge: python -m tfplugin.tools.conda REQUIREMENTS PREFIX"""
 
 import asyncio
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 from rattler import VirtualPackage, install, solve
 
 
-def pins(requirements):
+def pins(requirements: str) -> list[str]:
     return [line for line in Path(requirements).read_text().splitlines() if line and not line.startswith("#")]
 
 
-async def create(specs, prefix, **options):
+async def create(specs: list[str], prefix: str | Path, **options: Any) -> None:
     records = await solve(["conda-forge"], specs, virtual_packages=VirtualPackage.detect())
     await install(records, Path(prefix).absolute(), show_progress=False, **options)
 
