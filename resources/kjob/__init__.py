@@ -1,4 +1,4 @@
-"""kjob on Kubernetes. The tables name each handler, so that importing this package loads none."""
+"""The kjob resource types. The tables refer to handlers by name, so that importing this package loads none."""
 
 RESOURCES: dict[str, str] = {
     "kjob_application_profile": "resources.kjob.profile:ProfileResource",
@@ -7,7 +7,7 @@ RESOURCES: dict[str, str] = {
     "kjob_ray_cluster_template": "resources.kjob.templates:RayClusterTemplateResource",
     "kjob_ray_job_template": "resources.kjob.templates:RayJobTemplateResource",
     "kjob_run": "resources.kjob.run.handler:KjobRunResource",
-    "kjob_volume_bundle": "resources.kjob.volume_bundle:BundleResource",
+    "kjob_volume_bundle": "resources.kjob.volume_bundle:VolumeBundleResource",
 }
-DATA_SOURCES: dict[str, str] = {"kjob_application_profile": "resources.kjob.profile:ProfileLookup"}
-ACTIONS: dict[str, str] = {"kjob_start_run": "resources.kjob.run.start:StartKjobRun"}
+DATA_SOURCES: dict[str, str] = {"kjob_application_profile": "resources.kjob.profile:ProfileDataSource"}
+ACTIONS: dict[str, str] = {"kjob_start_run": "resources.kjob.run.action:KjobStartRunAction"}

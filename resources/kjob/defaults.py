@@ -1,4 +1,4 @@
-"""What the API server fills in, so that writing it and leaving it out mean the same.
+"""Lists the API server's default values, so that writing a default and omitting it compare as equal.
 
 A table maps the key of an object ("" at the top) to its fields' defaults. A cluster may have more
 defaults than these: a refresh that finds a difference asks the server before it reports one.
@@ -50,19 +50,19 @@ POD: Defaults = {
     "spec": {"volumeMode": "Filesystem"},
 }
 
-_NOTHING_IF_EMPTY = ("metadata", "resources", "limits", "requests", "nodeSelector")
-_POD_NOTHING_IF_FALSE = ("hostIPC", "hostNetwork", "hostPID", "readOnly", "stdin", "stdinOnce", "tty")
-_USERS_KEYS = (
+_OMITTED_IF_EMPTY = ("metadata", "resources", "limits", "requests", "nodeSelector")
+_POD_OMITTED_IF_FALSE = ("hostIPC", "hostNetwork", "hostPID", "readOnly", "stdin", "stdinOnce", "tty")
+_FREE_FORM_MAPS = (
     *("annotations", "clusterSelector", "headServiceAnnotations", "labels", "limits", "matchLabels", "metadata"),
     *("nodeSelector", "options", "overhead", "rayStartParams", "requests", "userAnnotations", "volumeAttributes"),
 )
 
 
 def without(defaults: Defaults, value: Any, parent: str = "") -> Any:
-    """The value with no field that holds its default."""
+    """Return the value without the fields that are set to their defaults."""
     if isinstance(value, list):
         return [without(defaults, item, parent) for item in value]
-    if not isinstance(value, dict) or parent in _USERS_KEYS:
+    if not isinstance(value, dict) or parent in _FREE_FORM_MAPS:
         return value
     fields = {key: without(defaults, item, key) for key, item in value.items()}
     implied = dict(defaults.get(parent, {}))
@@ -74,15 +74,15 @@ def without(defaults: Defaults, value: Any, parent: str = "") -> Any:
         key: item
         for key, item in fields.items()
         if item != []
-        and not (item == {} and key in _NOTHING_IF_EMPTY)
+        and not (item == {} and key in _OMITTED_IF_EMPTY)
         and not (item == "" and key == "name")
         and not (key in implied and item == implied[key] and type(item) is type(implied[key]))
     }
 
 
 def _implied_in_pod(parent: str, fields: dict[str, Any]) -> dict[str, Any]:
-    """Built-in kinds drop most empty text and false. An empty storage class, though, means "none"."""
-    implied: dict[str, Any] = dict.fromkeys(_POD_NOTHING_IF_FALSE, False)
+    """Return a Pod's further defaults. It drops most empty strings and false, but an empty storage class is a value."""
+    implied: dict[str, Any] = dict.fromkeys(_POD_OMITTED_IF_FALSE, False)
     implied |= {key: "" for key, item in fields.items() if item == "" and key != "storageClassName"}
     if parent in ("containers", "initContainers") and "imagePullPolicy" not in implied:
         name, pinned, _ = str(fields.get("image", "")).rpartition("/")[2].partition("@")

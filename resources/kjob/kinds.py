@@ -1,4 +1,4 @@
-"""The kinds that kjob reads."""
+"""Declares the Kubernetes kinds of kjob's profiles, templates and volume bundles."""
 
 from resources.clients.kube import Kind
 

@@ -1,4 +1,4 @@
-"""Application profiles: which modes researchers may launch, and from which templates."""
+"""Implements the resource and the data source for kjob's application profiles."""
 
 from typing import Literal
 
@@ -10,7 +10,7 @@ from resources.common.kube.objects import ObjectModel, ObjectResource
 from resources.kjob import kinds
 from tfplugin import Context, DataSource, Model, Plan, ProviderError, arg, config_validator, distinct, output
 
-Flag = Literal[
+RequiredFlag = Literal[
     "localqueue", "priority", "time", "pod-template-label", "pod-template-annotation",
     "cmd", "request", "parallelism", "completions", "replicas", "min-replicas", "max-replicas", "raycluster",
     "array", "cpus-per-task", "gpus-per-task", "mem-per-cpu", "mem-per-gpu", "mem-per-task", "nodes", "ntasks",
@@ -18,9 +18,9 @@ Flag = Literal[
 ]  # fmt: skip
 
 MAX_FLAGS = 14
-_EVERYWHERE = ("localqueue", "priority", "time", "pod-template-label", "pod-template-annotation")
+_COMMON_FLAGS = ("localqueue", "priority", "time", "pod-template-label", "pod-template-annotation")
 _REPLICAS = ("replicas", "min-replicas", "max-replicas")
-_OWN_FLAGS = {
+_FLAGS_BY_MODE = {
     "Interactive": ("cmd", "request"),
     "Job": ("cmd", "request", "parallelism", "completions"),
     "RayJob": ("cmd", "raycluster", *_REPLICAS),
@@ -39,78 +39,101 @@ _TEMPLATES = {
 }
 
 
-class Mode(Model):
+class SupportedModeModel(Model):
     name: Literal["Interactive", "Job", "RayJob", "RayCluster", "Slurm"] = arg("The mode.")
     template: str = arg(
         "The name of a template in the same namespace: a pod template for `Interactive`, a job template for `Job` "
         "and `Slurm`, a Ray job template for `RayJob`, and a Ray cluster template for `RayCluster`.",
         validator=dns_subdomain,
     )
-    required_flags: list[Flag] | None = arg(
+    required_flags: list[RequiredFlag] | None = arg(
         "Up to 14 flags that every run must set, as kjobctl spells them.",
         default=None,
         semantic_equals=lambda first, second: sorted(first) == sorted(second),
     )
 
     @config_validator
-    def flags_fit(self) -> None:
-        flags, allowed = self.required_flags or [], (*_EVERYWHERE, *_OWN_FLAGS[self.name])
+    def validate_required_flags(self) -> None:
+        flags, allowed = self.required_flags or [], (*_COMMON_FLAGS, *_FLAGS_BY_MODE[self.name])
         distinct(flags, "required flag")
         if len(flags) > MAX_FLAGS:
-            raise ProviderError(f"It has {len(flags)} flags.", f"The limit is {MAX_FLAGS}.", at="required_flags")
+            raise ProviderError(
+                f"It has {len(flags)} flags.",
+                f"The limit is {MAX_FLAGS}.",
+                code="too_many_required_flags",
+                at="required_flags",
+            )
         for flag in flags:
             if flag not in allowed:
                 cause = f"The {self.name} mode has no flag {flag}, so no run could set it."
-                raise ProviderError(cause, f"Choose from: {', '.join(allowed)}.", at="required_flags")
+                raise ProviderError(
+                    cause, f"Choose from: {', '.join(allowed)}.", code="invalid_required_flag", at="required_flags"
+                )
             if "raycluster" in flags and flag in ("localqueue", *_REPLICAS):
-                raise ProviderError(f"No run can set both raycluster and {flag}.", "Remove one.", at="required_flags")
+                raise ProviderError(
+                    f"No run can set both raycluster and {flag}.",
+                    "Remove one.",
+                    code="conflicting_required_flags",
+                    at="required_flags",
+                )
 
 
-def _distinct_modes(modes: list[Mode]) -> None:
+def _validate_modes(modes: list[SupportedModeModel]) -> None:
     distinct((mode.name for mode in modes), "mode")
 
 
-def _bundle_names(names: list[str]) -> None:
+def _validate_bundle_names(names: list[str]) -> None:
     for name in names:
         dns_subdomain(name)
     distinct(names, "bundle")
 
 
-class Profile(ObjectModel):
-    """What kjob offers researchers under one name: the modes that they may launch, and the volumes that runs get."""
+class ProfileModel(ObjectModel):
+    """A kjob application profile: the modes that users may launch, their templates, and the volumes that runs get."""
 
-    supported_modes: list[Mode] = arg("The modes, each at most once.", validator=_distinct_modes)
+    supported_modes: list[SupportedModeModel] = arg("The modes, each at most once.", validator=_validate_modes)
     volume_bundles: list[str] | None = arg(
         "Names of volume bundles in the same namespace, added to each run in this order.",
         default=None,
-        validator=_bundle_names,
+        validator=_validate_bundle_names,
     )
 
 
-class ProfileResource(ObjectResource[Profile]):
+class ProfileResource(ObjectResource[ProfileModel]):
     kind = kinds.APPLICATION_PROFILE
 
-    def expand(self, model: Profile) -> Object:
+    def expand(self, model: ProfileModel) -> Object:
         return {"spec": {"supportedModes": []} | to_api(model, "supported_modes", "volume_bundles")}
 
-    def flatten(self, state: Profile, live: Object) -> None:
+    def flatten(self, state: ProfileModel, live: Object) -> None:
         from_api(state, live.get("spec", {}), "supported_modes", "volume_bundles")
 
-    def validate_plan(self, ctx: Context[Profile], plan: Plan[Profile]) -> None:
+    def validate_plan(self, ctx: Context[ProfileModel], plan: Plan[ProfileModel]) -> None:
         new = plan.new
         if not plan.changed() or plan.replace_attributes:
             return
         if len(new.name) > 63:
-            ctx.warn("No run can use this profile: its name must fit a label.", "Use up to 63 characters.", at="name")
+            ctx.warn(
+                "No run can use this profile: its name is too long for a label's value.",
+                "Use up to 63 characters.",
+                code="invalid_profile_name",
+                at="name",
+            )
         elif any(mode.name == "Slurm" for mode in new.supported_modes) and not _can_name_service(new.name):
             hint = "Use up to 49 characters, with a letter first and no dot."
-            ctx.warn("No Slurm run can use this profile: its name must start a Service's.", hint, at="name")
+            ctx.warn(
+                "No Slurm run can use this profile: its name is not valid as the start of a Service's name.",
+                hint,
+                code="invalid_profile_name",
+                at="name",
+            )
         wanted = [(_TEMPLATES[mode.name], mode.template) for mode in new.supported_modes]
         wanted += [(kinds.VOLUME_BUNDLE, name) for name in new.volume_bundles or ()]
         for label in self.find_missing(ctx, wanted, new.namespace):
             ctx.warn(
                 f"The profile {new.name} names {label}, which does not exist.",
-                "Runs that need it will fail. If this configuration makes it, refer to that resource's `name`.",
+                "Runs that need it will fail. If this configuration creates it, refer to that resource's `name`.",
+                code="missing_reference",
             )
         super().validate_plan(ctx, plan)
 
@@ -119,8 +142,8 @@ def _can_name_service(name: str) -> bool:
     return len(name) <= 49 and name[0].isalpha() and "." not in name
 
 
-class FoundProfile(Model):
-    """An application profile that is in the cluster already."""
+class ProfileDataSourceModel(Model):
+    """Reads an existing application profile."""
 
     name: str = arg("The profile's name.", validator=dns_subdomain)
     namespace: str = arg("Its namespace.", default="default", validator=dns_label)
@@ -128,12 +151,12 @@ class FoundProfile(Model):
     uid: str = output("The identifier that the cluster gave it.")
     labels: dict[str, str] = output("All of its labels.")
     annotations: dict[str, str] = output("All of its annotations.")
-    supported_modes: list[Mode] = output("The modes that may be launched from it.")
+    supported_modes: list[SupportedModeModel] = output("The modes that may be launched from it.")
     volume_bundles: list[str] = output("The names of its volume bundles.")
 
 
-class ProfileLookup(DataSource[FoundProfile, Clients]):
-    def read(self, ctx: Context[FoundProfile], state: FoundProfile) -> None:
+class ProfileDataSource(DataSource[ProfileDataSourceModel, Clients]):
+    def read(self, ctx: Context[ProfileDataSourceModel], state: ProfileDataSourceModel) -> None:
         live = Kube(self.api.get(Cluster), ctx).get(kinds.APPLICATION_PROFILE, state.namespace, state.name)
         from_api(state, live["metadata"], "uid", "labels", "annotations")
         from_api(state, live.get("spec", {}), "supported_modes", "volume_bundles")

@@ -1,4 +1,4 @@
-"""The four kinds of template that a profile's modes name."""
+"""Implements the four template resources that a profile's modes refer to."""
 
 from typing import Any, ClassVar, TypeVar
 
@@ -7,62 +7,62 @@ from resources.common.kube.objects import ObjectModel, ObjectResource
 from resources.kjob import defaults, kinds, specs
 from tfplugin import Context, Plan, arg
 
-JOB = specs.Dialect(defaults.CRD, specs.job_rules)
-POD = specs.Dialect(defaults.POD, specs.pod_rules, keeps_metadata=True)
-RAY_JOB = specs.Dialect(defaults.RAY_JOB, specs.ray_job_rules)
-RAY_CLUSTER = specs.Dialect(defaults.RAY_CLUSTER, specs.ray_cluster_rules)
+JOB = specs.DocumentType(defaults.CRD, specs.job_rules)
+POD = specs.DocumentType(defaults.POD, specs.pod_rules, keeps_metadata=True)
+RAY_JOB = specs.DocumentType(defaults.RAY_JOB, specs.ray_job_rules)
+RAY_CLUSTER = specs.DocumentType(defaults.RAY_CLUSTER, specs.ray_cluster_rules)
 _ANOTHER_MANAGER = "if it is from one `managedBy` to another"
 
 
-def _spec(kind: str, dialect: specs.Dialect, replace_when: str = "") -> Any:
+def _spec_arg(kind: str, document_type: specs.DocumentType, replace_when: str = "") -> Any:
     return arg(
         f"What a {kind} has under `spec`, as YAML or JSON text. Layout, the server's defaults and the spelling of "
         "quantities make no difference.",
-        validator=dialect.check,
-        semantic_equals=dialect.same,
+        validator=document_type.check,
+        semantic_equals=document_type.same,
         replace_doc=replace_when,
     )
 
 
-class Template(ObjectModel):
-    spec: str = arg("Each kind declares its own.")
+class TemplateModel(ObjectModel):
+    spec: str = arg("Each subclass declares this again, with its own validator.")
 
 
-class JobTemplate(Template):
+class JobTemplateModel(TemplateModel):
     """The Job from which a profile's `Job` and `Slurm` modes start. A change does not affect earlier runs."""
 
-    spec: str = _spec("Job", JOB)
+    spec: str = _spec_arg("Job", JOB)
 
 
-class PodTemplate(Template):
+class PodTemplateModel(TemplateModel):
     """The Pod from which a profile's `Interactive` mode starts: a core PodTemplate, which needs no CRD."""
 
-    spec: str = _spec("Pod", POD)
+    spec: str = _spec_arg("Pod", POD)
 
 
-class RayJobTemplate(Template):
+class RayJobTemplateModel(TemplateModel):
     """The RayJob from which a profile's `RayJob` mode starts."""
 
-    spec: str = _spec("RayJob", RAY_JOB, _ANOTHER_MANAGER)
+    spec: str = _spec_arg("RayJob", RAY_JOB, _ANOTHER_MANAGER)
 
 
-class RayClusterTemplate(Template):
+class RayClusterTemplateModel(TemplateModel):
     """The RayCluster from which a profile's `RayCluster` mode starts."""
 
-    spec: str = _spec("RayCluster", RAY_CLUSTER, _ANOTHER_MANAGER)
+    spec: str = _spec_arg("RayCluster", RAY_CLUSTER, _ANOTHER_MANAGER)
 
 
-T = TypeVar("T", bound=Template)
+T = TypeVar("T", bound=TemplateModel)
 
 
 class TemplateResource(ObjectResource[T]):
-    dialect: ClassVar[specs.Dialect]
+    document_type: ClassVar[specs.DocumentType]
 
     def expand(self, model: T) -> Object:
         return {"template": {"spec": specs.parse(model.spec)}}
 
     def flatten(self, state: T, live: Object) -> None:
-        state.spec = self.dialect.text(live.get("template", {}).get("spec", {}), state.spec)
+        state.spec = self.document_type.flatten(live.get("template", {}).get("spec", {}), state.spec)
 
 
 class RayTemplateResource(TemplateResource[T]):
@@ -78,21 +78,24 @@ def _managers(text: str) -> list[str | None]:
     return [spec.get("managedBy"), spec.get("rayClusterSpec", {}).get("managedBy")]
 
 
-class JobTemplateResource(TemplateResource[JobTemplate]):
-    kind, dialect = kinds.JOB_TEMPLATE, JOB
+class JobTemplateResource(TemplateResource[JobTemplateModel]):
+    kind, document_type = kinds.JOB_TEMPLATE, JOB
 
 
-class PodTemplateResource(TemplateResource[PodTemplate]):
-    kind, dialect = kinds.POD_TEMPLATE, POD
+class PodTemplateResource(TemplateResource[PodTemplateModel]):
+    kind, document_type = kinds.POD_TEMPLATE, POD
 
-    def merge(self, live: Object, model: PodTemplate) -> Object:
-        """Unlike the CRDs, this kind keeps the pod's own metadata, which `spec` cannot express."""
+    def merge(self, live: Object, model: PodTemplateModel) -> Object:
+        """Replace the spec, but keep the Pod's metadata.
+
+        Unlike the CRDs this kind has some, which `spec` cannot express.
+        """
         return live | {"template": live.get("template", {}) | self.expand(model)["template"]}
 
 
-class RayJobTemplateResource(RayTemplateResource[RayJobTemplate]):
-    kind, dialect = kinds.RAY_JOB_TEMPLATE, RAY_JOB
+class RayJobTemplateResource(RayTemplateResource[RayJobTemplateModel]):
+    kind, document_type = kinds.RAY_JOB_TEMPLATE, RAY_JOB
 
 
-class RayClusterTemplateResource(RayTemplateResource[RayClusterTemplate]):
-    kind, dialect = kinds.RAY_CLUSTER_TEMPLATE, RAY_CLUSTER
+class RayClusterTemplateResource(RayTemplateResource[RayClusterTemplateModel]):
+    kind, document_type = kinds.RAY_CLUSTER_TEMPLATE, RAY_CLUSTER

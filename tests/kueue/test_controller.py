@@ -116,7 +116,7 @@ def test_kueue_times_a_run_out(lab, queue, run, sandbox, mode):
     lab.cluster.intercept = limit if mode == "Job" else None
     time = "0:2" if mode == "RayCluster" else None
     errors = run.apply(lab.arguments(mode, localqueue="main", time=time, timeouts={"create": "60s"}), fails=True).errors
-    assert "Kueue has ended it: DeactivatedDueToMaximumExecutionTimeExceeded" in errors
+    assert "Kueue has terminated it: DeactivatedDueToMaximumExecutionTimeExceeded" in errors
     run.destroy()
 
 
@@ -167,7 +167,7 @@ def test_a_run_whose_queue_is_missing_is_cancelled(lab, run, name, reason):
 
 def test_a_run_for_which_kueue_makes_no_workload_is_cancelled(lab, queue, run):
     lab.set_job_spec(template={"spec": {"priorityClassName": "absent"}})
-    assert "made no Workload" in run.apply(lab.sbatch("-p main", stuck_timeout="1s"), fails=True).errors
+    assert "created no Workload" in run.apply(lab.sbatch("-p main", stuck_timeout="1s"), fails=True).errors
 
 
 @pytest.mark.parametrize("plural", ["clusterqueues", "localqueues"])

@@ -8,7 +8,7 @@ import shlex
 from resources.kjob.run import deadline, values
 from resources.kjob.run.flags import Flags
 from resources.kjob.run.slurm.allocation import Allocation
-from tests.slurm.judge import DEFAULT_MIB
+from tests.slurm.real_slurm import DEFAULT_MIB
 from tests.unit.kjob_run.support import make
 
 SIZES = ["500", "4096", "1M", "100m", "3000MB", "2G", "4g", "16GB", "5gb", "2048K", "1500k"]
@@ -95,20 +95,22 @@ def slurms(slurm, text):
 def compare(text, theirs):
     """Our Job against Slurm's totals. Every Pod is as large as the fullest node, so it may have a little more."""
     job, files, _ = make(script=text, profile="two", node_resources=NODE)
-    deadline.impose(job, "Slurm", Allocation(Flags(profile="p", mode="Slurm", script=text)).seconds)
+    deadline.set_deadline(job, "Slurm", Allocation(Flags(profile="p", mode="Slurm", script=text)).seconds)
     pod, array = job["spec"]["template"]["spec"], theirs["array"] and values.array(theirs["array"])
     settings = dict(re.findall(r"(?m)^(\w+)=(.*)$", files["data"]["settings.sh"] + files["data"]["job.env"]))
-    asked = pod["containers"][0]["resources"]
-    sizes = {name: values.amount(size).value for name, size in (asked.get("limits", {}) | asked["requests"]).items()}
+    resources = pod["containers"][0]["resources"]
+    sizes = {
+        name: values.amount(size).value for name, size in (resources.get("limits", {}) | resources["requests"]).items()
+    }
     nodes, tasks = 1 if array else job["spec"]["completions"], int(settings["job_tasks"])
-    fullest, gpus = math.ceil(tasks / nodes), theirs["gpus"]
+    most_tasks_on_node, gpus = math.ceil(tasks / nodes), theirs["gpus"]
 
     assert (tasks, pod.get("activeDeadlineSeconds", 0)) == (theirs["tasks"], theirs["seconds"])
     assert nodes == theirs["nodes"] or (nodes > theirs["nodes"] - 2 and not re.search(r"(-N|--nodes)[ =]?\d\s", text))
     whole = theirs["exclusive"]
-    assert sizes["cpu"] == (int(NODE["cpu"]) if whole else theirs["cpus per task"] * fullest)
+    assert sizes["cpu"] == (int(NODE["cpu"]) if whole else theirs["cpus per task"] * most_tasks_on_node)
     assert theirs["cpus"] == theirs["cpus per task"] * tasks or theirs["estimate"]
-    shares = {"job": lambda n: math.ceil(n / nodes), "node": lambda n: n, "task": lambda n: n * fullest}
+    shares = {"job": lambda n: math.ceil(n / nodes), "node": lambda n: n, "task": lambda n: n * most_tasks_on_node}
     if whole:
         assert sizes["nvidia.com/gpu"] == int(NODE["nvidia.com/gpu"])
     elif "per-gpu" not in text or gpus:
@@ -117,7 +119,7 @@ def compare(text, theirs):
     if [size, unit] != [DEFAULT_MIB, "cpu"] or "100m" in re.findall(r"mem-per-c\w*[ =](\w+)", text)[-1:]:
         times = {"node": 1, "cpu": sizes["cpu"], "gpu": sizes.get("nvidia.com/gpu")}[unit]
         assert sizes["memory"] == size * times * 2**20
-        assert asked["limits"]["memory"] == asked["requests"]["memory"]
+        assert resources["limits"]["memory"] == resources["requests"]["memory"]
     assert sizes.get("ephemeral-storage", 0) == theirs["scratch"] * 2**20
     if array:
         assert settings["array"].strip("'").split() == list(map(str, array.indexes))

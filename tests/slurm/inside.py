@@ -1,4 +1,4 @@
-"""Runs in the judge's namespaces: starts Slurm, then runs each command that it reads, and writes its result."""
+"""Runs in the test Slurm's namespaces: starts Slurm, then runs each command that it reads, and writes its result."""
 
 import fcntl
 import json

@@ -5,18 +5,18 @@ import json
 import tempfile
 from pathlib import Path
 
-from tests.slurm import directives, judge, scripts
+from tests.slurm import directives, real_slurm, scripts
 
 FILE = Path(__file__).with_name("answers.json")
 SEEDS = 250
 
 
 def holding(folder):
-    return contextlib.closing(judge.Slurm(folder, nodes=16, gpus=64))
+    return contextlib.closing(real_slurm.Slurm(folder, nodes=16, gpus=64))
 
 
 def running(folder):
-    return contextlib.closing(judge.Slurm(folder, nodes=3, cpus=8, gpus=4, types=("a100",), running=True))
+    return contextlib.closing(real_slurm.Slurm(folder, nodes=3, cpus=8, gpus=4, types=("a100",), running=True))
 
 
 def left_by(slurm, script):

@@ -8,6 +8,7 @@ from hypothesis import given, settings, strategies
 
 from resources.common.kube import quantity
 from resources.kjob.templates import JOB, POD, RAY_JOB
+from tests.harness.diagnostics import raises
 from tfplugin import ProviderError
 
 
@@ -29,7 +30,7 @@ def test_the_servers_spelling(text, shown):
 
 @pytest.mark.parametrize("text", ["", "4GB", "1K", "1 Gi", "1e999999", "9" * 5000, "٣"])
 def test_what_is_no_quantity(text):
-    with pytest.raises(ProviderError, match="not a Kubernetes quantity"):
+    with raises("invalid_quantity"):
         quantity.parse(text)
 
 
@@ -41,8 +42,8 @@ PIECES = [*"0123456789.+-eEinumkKMGTP _\n", "Ki", "Ei", "e99", "e-99", "9" * 30,
 def test_any_text_is_a_quantity_or_is_refused(text):
     try:
         value = quantity.parse(text)
-    except ProviderError as problem:
-        assert "is not a Kubernetes quantity" in problem.summary
+    except ProviderError as error:
+        assert error.code == "invalid_quantity"
     else:
         shown = quantity.show(value, binary=quantity.is_binary(text))
         assert abs(value) >= 2**63 or quantity.parse(shown) == value
@@ -77,7 +78,9 @@ def test_only_a_default_equals_nothing(dialect, first, second, same):
     assert dialect.same(json.dumps(first), json.dumps(second)) is same
 
 
-KEYS = strategies.sampled_from("template spec containers name image volumes rayClusterSpec env args metadata".split())  # noqa: SIM905
+KEYS = strategies.sampled_from(
+    ["template", "spec", "containers", "name", "image", "volumes", "rayClusterSpec", "env", "args", "metadata"]
+)
 DOCUMENTS = strategies.recursive(
     strategies.sampled_from([None, 1, "", "a", True]),
     lambda inner: strategies.lists(inner, max_size=2) | strategies.dictionaries(KEYS, inner, max_size=3),

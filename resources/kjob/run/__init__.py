@@ -1,1 +1,1 @@
-"""muster_kjob_run: from flags to Kubernetes objects, and from those to a finished run."""
+"""The muster_kjob_run resource: builds Kubernetes objects from kjobctl's flags, and waits for the run to finish."""

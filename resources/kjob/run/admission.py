@@ -1,4 +1,4 @@
-"""Whether Kueue can ever admit a Workload that is waiting, judged by the messages of Kueue 0.15 to 0.19."""
+"""Decides whether Kueue can ever admit a pending Workload, from the messages of Kueue 0.15 to 0.19."""
 
 import contextlib
 import re
@@ -22,8 +22,8 @@ _WRONG_FLAVOR = (
 _OVER_MAXIMUM = rf"insufficient quota for \S+ in flavor {_NAME}, ([^,;]*maximum capacity \([^)]*\))"
 
 
-def rejection(workload: Object) -> str:
-    """Kueue's message, if it says that the Workload will not be admitted however much quota becomes free."""
+def permanent_rejection(workload: Object) -> str:
+    """Return Kueue's message if the Workload cannot be admitted however much quota becomes free, or an empty string."""
     waiting = condition(workload.get("status") or {}, "QuotaReserved", "False")
     message: str = waiting.get("message", "")
     if workload.get("spec", {}).get("active") is False:
@@ -42,8 +42,8 @@ def rejection(workload: Object) -> str:
     return why({"message": message}) if never else ""
 
 
-def confirmed(kube: Kube, namespace: str, message: str) -> str:
-    """Check a rejection that is about a queue against that queue. Returns the full cause, or "" to keep waiting.
+def confirm_rejection(kube: Kube, namespace: str, message: str) -> str:
+    """Check a rejection that names a queue against that queue. Return the full cause, or "" to keep waiting.
 
     Kueue calls a cluster queue inactive both when it is broken and when it was stopped on purpose. And it leaves an
     outdated message on a Workload until that reaches the front of its queue.
@@ -65,14 +65,17 @@ def confirmed(kube: Kube, namespace: str, message: str) -> str:
 
 
 def _fits_no_flavor(pod_set: Object, reasons: str) -> bool:
-    """Kueue lists what is wrong with each flavor. One that is only busy is worth waiting for."""
+    """Return whether Kueue's reasons rule out every flavor. A flavor that is only busy is worth waiting for."""
     ruled_out = {name for pattern in _WRONG_FLAVOR for name in re.findall(pattern, reasons)}
     ruled_out |= {name for name, amounts in re.findall(_OVER_MAXIMUM, reasons) if _too_large(pod_set, amounts)}
     return bool(ruled_out) and ruled_out >= set(re.findall(rf'[Ff]lavor "?{_NAME}', reasons))
 
 
 def _too_large(pod_set: Object, amounts: str) -> bool:
-    """Kueue may admit as few as `minCount` Pods, as for an array, but its message gives the request of all of them."""
+    """Return whether even the Workload's smallest size exceeds the flavor's capacity.
+
+    Kueue may admit as few as `minCount` Pods, as for an array, but its message gives the request of all of them.
+    """
     if not pod_set.get("minCount"):
         return True
     with contextlib.suppress(ProviderError, ValueError):

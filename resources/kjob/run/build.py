@@ -1,4 +1,4 @@
-"""The objects of a run, as kjobctl would build them. Pure: the caller supplies what the cluster holds."""
+"""Builds the Kubernetes objects of a run as kjobctl would. It makes no requests: the caller fetches the templates."""
 
 import copy
 import shlex
@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from resources.clients.kube import JOB, POD, Kind, Object
 from resources.kjob import kinds
-from resources.kjob.run import sizes, values
-from resources.kjob.run.flags import MODES_OF, REPLICAS, Flags, check_mode, given
+from resources.kjob.run import container_resources, values
+from resources.kjob.run.flags import MODES_BY_FLAG, REPLICAS, Flags, check_mode, is_set
 from resources.kjob.run.slurm import objects
 from resources.kjob.run.slurm.allocation import Allocation
 from tfplugin import ProviderError, fields
@@ -18,13 +18,13 @@ MODE_LABEL = "kjobctl.x-k8s.io/mode"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 PRIORITY_LABEL = "kueue.x-k8s.io/priority-class"
 TIME_LABEL = "kueue.x-k8s.io/max-exec-time-seconds"
-TURN_SECONDS = 60
-"""From the end of one Pod to the start of the next."""
+ARRAY_GAP_SECONDS = 60
+"""The time allowed between one array element's finish and the next one's start."""
 
 RAY_JOB = Kind("ray.io/v1", "RayJob", "rayjobs")
 RAY_CLUSTER = Kind("ray.io/v1", "RayCluster", "rayclusters")
 KINDS = {"Interactive": POD, "Job": JOB, "Slurm": JOB, "RayJob": RAY_JOB, "RayCluster": RAY_CLUSTER}
-"""What each mode launches."""
+"""The kind of object that each mode launches."""
 _TEMPLATES = {
     POD: kinds.POD_TEMPLATE,
     JOB: kinds.JOB_TEMPLATE,
@@ -34,7 +34,7 @@ _TEMPLATES = {
 
 
 class Launch(NamedTuple):
-    """Where, by whom and when, the random end of the name, and the id of a Slurm job."""
+    """The values that differ between two launches of the same flags. `suffix` is the random end of the name."""
 
     namespace: str
     user: str
@@ -43,24 +43,27 @@ class Launch(NamedTuple):
     job_id: int
 
 
-def prefix(flags: Flags) -> str:
+def _name_prefix(flags: Flags) -> str:
     return f"{flags.profile}-{flags.mode.lower()}-"
 
 
 def name_of(flags: Flags, suffix: str) -> str:
-    """As the API server makes a name from `generateName`."""
-    return prefix(flags)[:58] + suffix
+    """Return the run's name, built as the API server builds one from `generateName`."""
+    return _name_prefix(flags)[:58] + suffix
 
 
 def build(
-    flags: Flags, launch: Launch, fetch: Callable[[Kind, str], Object], choose: Callable[[list[str]], str]
+    flags: Flags, launch: Launch, fetch: Callable[[Kind, str], Object], choose_queue: Callable[[list[str]], str]
 ) -> list[Object]:
-    """The root object, then those that it owns. `choose` picks the local queue from those that the run names."""
+    """Return the root object, then those that it owns.
+
+    `choose_queue` picks the local queue from those that the run names.
+    """
     check_mode(flags)
-    asked = Allocation(flags) if flags.mode == "Slurm" else None
+    allocation = Allocation(flags) if flags.mode == "Slurm" else None
     profile = fetch(kinds.APPLICATION_PROFILE, flags.profile).get("spec", {})
-    mode = _supported(profile, flags)
-    _check_required(mode.get("requiredFlags", []), flags, asked)
+    mode = _find_mode(profile, flags)
+    _check_required(mode.get("requiredFlags", []), flags, allocation)
     bundles = [fetch(kinds.VOLUME_BUNDLE, name).get("spec", {}) for name in profile.get("volumeBundles", [])]
     kind = KINDS[flags.mode]
     template = copy.deepcopy(fetch(_TEMPLATES[kind], mode["template"]).get("template", {}))
@@ -77,50 +80,72 @@ def build(
         root["spec"].pop("rayClusterSpec", None)
         root["spec"].setdefault("clusterSelector", {})["ray.io/cluster"] = flags.raycluster
         metadata.get("labels", {}).pop(QUEUE_LABEL, None)
-    for pod in _pods(root):
+    for pod in _pod_templates(root):
         if not pod.get("spec", {}).get("containers"):
-            raise ProviderError(f"The template {mode['template']} has a Pod with no container.", "Add one to it.")
-        _furnish(pod, flags, launch, bundles)
+            raise ProviderError(
+                f"The template {mode['template']} has a Pod with no container.",
+                "Add one to it.",
+                code="template_without_container",
+            )
+        _extend_pod(pod, flags, launch, bundles)
 
-    own = {PROFILE_LABEL: flags.profile, MODE_LABEL: flags.mode}
-    labels = metadata.get("labels", {}) | own | _kueue_labels(flags, asked)
-    if queues := list((asked and asked.queues) or filter(None, [flags.localqueue or labels.get(QUEUE_LABEL)])):
-        labels[QUEUE_LABEL] = choose(queues)
+    kjob_labels = {PROFILE_LABEL: flags.profile, MODE_LABEL: flags.mode}
+    labels = metadata.get("labels", {}) | kjob_labels | _kueue_labels(flags, allocation)
+    if queues := list(
+        (allocation and allocation.queues) or filter(None, [flags.localqueue or labels.get(QUEUE_LABEL)])
+    ):
+        labels[QUEUE_LABEL] = choose_queue(queues)
     metadata.update(namespace=launch.namespace, labels=labels)
-    if asked:
+    if allocation:
         metadata["name"] = name_of(flags, launch.suffix)
-        return [root, *objects.convert(root, flags, asked, own, launch.job_id)]
-    metadata["generateName"] = prefix(flags)
+        return [root, *objects.convert(root, flags, allocation, kjob_labels, launch.job_id)]
+    metadata["generateName"] = _name_prefix(flags)
     if kind in (POD, JOB):
-        _override(root, flags)
+        _apply_flags(root, flags)
     else:
-        _override_ray(root, flags)
+        _apply_ray_flags(root, flags)
     return [root]
 
 
-def _supported(profile: Object, flags: Flags) -> Object:
+def _find_mode(profile: Object, flags: Flags) -> Object:
     modes: dict[str, Object] = {each["name"]: each for each in profile.get("supportedModes", [])}
     if flags.mode not in modes:
         hint = f"It supports: {', '.join(modes) or 'none'}."
-        raise ProviderError(f"The profile {flags.profile} does not support the mode {flags.mode}.", hint, at="mode")
+        raise ProviderError(
+            f"The profile {flags.profile} does not support the mode {flags.mode}.",
+            hint,
+            code="mode_not_supported",
+            at="mode",
+        )
     return modes[flags.mode]
 
 
-def _check_required(required: list[str], flags: Flags, asked: Allocation | None) -> None:
+def _check_required(required: list[str], flags: Flags, allocation: Allocation | None) -> None:
     for flag in required:
         name = flag.replace("-", "_")
-        if name not in fields(flags) or flags.mode not in MODES_OF.get(name, (flags.mode,)):
+        if name not in fields(flags) or flags.mode not in MODES_BY_FLAG.get(name, (flags.mode,)):
             cause = f"The profile {flags.profile} requires {flag}, which the mode {flags.mode} does not take."
-            raise ProviderError(cause, "Remove it from the profile's required flags.", at="profile")
-        if not given(flags, name) and not (asked and {"localqueue": "partition"}.get(flag, flag) in asked.options):
-            hint = f"Set {name}{', or its #SBATCH directive if it has one' if asked else ''}."
-            raise ProviderError(f"The profile {flags.profile} requires {name} in the mode {flags.mode}.", hint, at=name)
+            raise ProviderError(
+                cause, "Remove it from the profile's required flags.", code="invalid_required_flag", at="profile"
+            )
+        if not is_set(flags, name) and not (
+            allocation and {"localqueue": "partition"}.get(flag, flag) in allocation.options
+        ):
+            hint = f"Set {name}{', or its #SBATCH directive if it has one' if allocation else ''}."
+            raise ProviderError(
+                f"The profile {flags.profile} requires {name} in the mode {flags.mode}.",
+                hint,
+                code="missing_required_flag",
+                at=name,
+            )
 
 
-def _kueue_labels(flags: Flags, asked: Allocation | None) -> dict[str, str]:
-    limit = asked.seconds if asked else values.time_limit(flags.time or "0")
-    if asked and asked.array and limit and asked.pods > 1:  # Kueue may admit as little as one element at a time
-        limit = min(asked.pods * (limit + TURN_SECONDS), 2**31 - 1)
+def _kueue_labels(flags: Flags, allocation: Allocation | None) -> dict[str, str]:
+    limit = allocation.seconds if allocation else values.time_limit(flags.time or "0")
+    if (
+        allocation and allocation.array and limit and allocation.pods > 1
+    ):  # Kueue may admit as little as one element at a time
+        limit = min(allocation.pods * (limit + ARRAY_GAP_SECONDS), 2**31 - 1)
     labels = {PRIORITY_LABEL: flags.priority, TIME_LABEL: limit}
     return {key: str(value) for key, value in labels.items() if value}
 
@@ -130,8 +155,8 @@ def _ray_cluster(root: Object) -> Object:
     return cluster
 
 
-def _pods(root: Object) -> Iterator[Object]:
-    """Each thing that has a Pod's metadata and spec."""
+def _pod_templates(root: Object) -> Iterator[Object]:
+    """Yield the root's Pod templates, or the root itself if it is a Pod."""
     if root["kind"] == "Pod":
         yield root
     elif root["kind"] == "Job":
@@ -141,7 +166,9 @@ def _pods(root: Object) -> Iterator[Object]:
             yield group.get("template", {})
 
 
-def _furnish(pod: Object, flags: Flags, launch: Launch, bundles: list[Object]) -> None:
+def _extend_pod(pod: Object, flags: Flags, launch: Launch, bundles: list[Object]) -> None:
+    """Add the run's labels and annotations, the volume bundles and kjob's variables to a Pod template."""
+
     def append(target: Object, key: str, items: list[Object]) -> None:
         if items:
             target[key] = [*target.get(key, []), *copy.deepcopy(items)]
@@ -165,20 +192,20 @@ def _furnish(pod: Object, flags: Flags, launch: Launch, bundles: list[Object]) -
             append(container, "env", bundle.get("envVars", []))
 
 
-def _override(root: Object, flags: Flags) -> None:
-    first = next(_pods(root))["spec"]["containers"][0]
+def _apply_flags(root: Object, flags: Flags) -> None:
+    first = next(_pod_templates(root))["spec"]["containers"][0]
     if flags.cmd:
         first["command"] = list(flags.cmd)
     if flags.request:
         first.setdefault("resources", {})["requests"] = {}
         for name, text in flags.request.items():
-            sizes.request(first["resources"], name, values.amount(text))
+            container_resources.request(first["resources"], name, values.amount(text))
     if flags.mode == "Interactive":
         first.update(tty=True, stdin=True)
-    root["spec"].update({name: getattr(flags, name) for name in ("parallelism", "completions") if given(flags, name)})
+    root["spec"].update({name: getattr(flags, name) for name in ("parallelism", "completions") if is_set(flags, name)})
 
 
-def _override_ray(root: Object, flags: Flags) -> None:
+def _apply_ray_flags(root: Object, flags: Flags) -> None:
     if flags.cmd:
         root["spec"]["entrypoint"] = shlex.join(flags.cmd)
     groups = {each.get("groupName", ""): each for each in _ray_cluster(root).get("workerGroupSpecs", [])}
@@ -186,5 +213,7 @@ def _override_ray(root: Object, flags: Flags) -> None:
         for name, number in (getattr(flags, flag) or {}).items():
             if name not in groups:
                 hint = f"Its groups are: {', '.join(groups) or 'none'}."
-                raise ProviderError(f"The template has no worker group {name[:80]!r}.", hint, at=flag)
+                raise ProviderError(
+                    f"The template has no worker group {name[:80]!r}.", hint, code="unknown_worker_group", at=flag
+                )
             groups[name][key] = number

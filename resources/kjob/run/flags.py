@@ -1,4 +1,4 @@
-"""kjobctl's flags as a model: everything that decides which objects a run makes."""
+"""Declares kjobctl's flags as a model. They are the arguments that decide which objects a run creates."""
 
 import contextlib
 from collections.abc import Callable
@@ -6,8 +6,7 @@ from typing import Any, Literal
 
 from resources.common.documents import clean
 from resources.common.kube.names import valid_annotations, valid_labels
-from resources.kjob.run import sizes, values
-from resources.kjob.run.slurm import directives, options
+from resources.kjob.run import container_resources, values
 from tfplugin import Model, ProviderError, arg, between, distinct, matches, seconds
 
 Mode = Literal["Interactive", "Job", "RayJob", "RayCluster", "Slurm"]
@@ -15,12 +14,17 @@ Mode = Literal["Interactive", "Job", "RayJob", "RayCluster", "Slurm"]
 REPLICAS = {"replicas": "replicas", "min_replicas": "minReplicas", "max_replicas": "maxReplicas"}
 INIT_IMAGE = "busybox:1.27.2"
 _INT32 = 2**31 - 1
+SBATCH_ARGUMENTS = (
+    *("array", "chdir", "cpus-per-task", "error", "gpus-per-task", "gres", "input", "job-name", "mem", "mem-per-cpu"),
+    *("mem-per-gpu", "mem-per-task", "nodes", "ntasks", "ntasks-per-node", "output", "partition", "time"),
+)
+"""The options of sbatch that are also arguments of the run."""
 _SLURM_ONLY = (
-    *(option.replace("-", "_") for option in options.ARGUMENTS if option != "time"),
+    *(option.replace("-", "_") for option in SBATCH_ARGUMENTS if option != "time"),
     *("script", "worker_container", "init_image", "first_node_ip", "first_node_ip_timeout", "ignore_unknown_flags"),
     *("node_labels", "node_resources", "skip_script_validation"),
 )
-MODES_OF: dict[str, tuple[Mode, ...]] = {
+MODES_BY_FLAG: dict[str, tuple[Mode, ...]] = {
     "cmd": ("Interactive", "Job", "RayJob"),
     "request": ("Interactive", "Job"),
     "parallelism": ("Job",),
@@ -29,11 +33,11 @@ MODES_OF: dict[str, tuple[Mode, ...]] = {
     **dict.fromkeys(REPLICAS, ("RayJob", "RayCluster")),
     **dict.fromkeys(_SLURM_ONLY, ("Slurm",)),
 }
-"""The flags that not every mode has."""
+"""The modes that accept each flag. A flag that is not listed is for every mode."""
 
 
-def _parsed(doc: str, parse: Callable[[str], object]) -> Any:
-    """Optional text whose spelling does not matter, so that tidying it starts no run."""
+def _parsed_arg(doc: str, parse: Callable[[str], object]) -> Any:
+    """Declare an optional string that is compared by its parsed value, so that respelling it starts no new run."""
     return arg(
         doc,
         default=None,
@@ -42,29 +46,34 @@ def _parsed(doc: str, parse: Callable[[str], object]) -> Any:
     )
 
 
-def _size(doc: str) -> Any:
+def _memory_arg(doc: str) -> Any:
     return arg(doc, default=None, validator=lambda text: text and values.mebibytes(text), semantic_equals=_same_size)
 
 
 def _same_size(first: str, second: str) -> bool:
-    """Or the same as quantities: a stored "4G" may stand for a configured "4000M"."""
+    """Compare two sizes both as Slurm's and as Kubernetes quantities: a stored "4G" may stand for "4000M"."""
     with contextlib.suppress(ProviderError):
         if first[-1:].isalpha() and values.amount(first.upper()).value == values.amount(second.upper()).value:
             return True
     return values.mebibytes(first) == values.mebibytes(second)
 
 
-def _node_labels(by_name: dict[str, dict[str, str]]) -> None:
+def _validate_node_labels(by_name: dict[str, dict[str, str]]) -> None:
     for labels in by_name.values():
         valid_labels(labels)
     distinct((name.lower() for name in by_name), "name")
 
 
-def _sizes(doc: str) -> Any:
-    return arg(doc, default=None, validator=sizes.parse, semantic_equals=lambda a, b: sizes.parse(a) == sizes.parse(b))
+def _resources_arg(doc: str) -> Any:
+    return arg(
+        doc,
+        default=None,
+        validator=container_resources.parse,
+        semantic_equals=lambda a, b: container_resources.parse(a) == container_resources.parse(b),
+    )
 
 
-def _counts(groups: dict[str, int]) -> None:
+def _validate_counts(groups: dict[str, int]) -> None:
     for number in groups.values():
         between(0, _INT32)(number)
 
@@ -73,10 +82,10 @@ class Flags(Model):
     profile: str = arg("The application profile, in the run's namespace.", validator=values.label_name)
     mode: Mode = arg("What to launch. The profile must support it.")
 
-    localqueue: str | None = _parsed("The Kueue LocalQueue that admits the run.", values.label_name)
-    priority: str | None = _parsed("A Kueue WorkloadPriorityClass.", values.label_name)
-    time: str | None = _parsed(
-        "A time limit, which leaves out time in a queue: `M`, `M:S`, `H:M:S`, `D-H`, `D-H:M`, `D-H:M:S` or "
+    localqueue: str | None = _parsed_arg("The Kueue LocalQueue that admits the run.", values.label_name)
+    priority: str | None = _parsed_arg("A Kueue WorkloadPriorityClass.", values.label_name)
+    time: str | None = _parsed_arg(
+        "The run's time limit, not counting time in a queue: `M`, `M:S`, `H:M:S`, `D-H`, `D-H:M`, `D-H:M:S` or "
         "`UNLIMITED`. In the mode Slurm it is rounded up to minutes, and is for each element of an array.",
         values.time_limit,
     )
@@ -93,7 +102,7 @@ class Flags(Model):
         "Interactive, Job: replaces the first container's `command`; its `args` stay. RayJob: the entrypoint.",
         default=None,
     )
-    request: dict[str, str] | None = _sizes(
+    request: dict[str, str] | None = _resources_arg(
         "Interactive, Job: replaces the first container's resource requests, as in "
         '`{ cpu = "500m", "nvidia.com/gpu" = "2" }`. For a device or huge pages it sets the limit too. Any other '
         "limit in the template is raised if it is below the request."
@@ -101,38 +110,40 @@ class Flags(Model):
     parallelism: int | None = arg("Job: how many Pods run at once.", default=None, validator=between(0, _INT32))
     completions: int | None = arg("Job: how many Pods must succeed.", default=None, validator=between(0, _INT32))
 
-    replicas: dict[str, int] | None = arg("Ray modes: workers, by group name.", default=None, validator=_counts)
+    replicas: dict[str, int] | None = arg(
+        "Ray modes: the number of workers, by group name.", default=None, validator=_validate_counts
+    )
     min_replicas: dict[str, int] | None = arg(
-        "Ray modes: fewest workers, by group name.", default=None, validator=_counts
+        "Ray modes: the minimum number of workers, by group name.", default=None, validator=_validate_counts
     )
     max_replicas: dict[str, int] | None = arg(
-        "Ray modes: most workers, by group name.", default=None, validator=_counts
+        "Ray modes: the maximum number of workers, by group name.", default=None, validator=_validate_counts
     )
-    raycluster: str | None = _parsed("RayJob: an existing RayCluster to run on.", values.label_name)
+    raycluster: str | None = _parsed_arg("RayJob: an existing RayCluster to run on.", values.label_name)
 
     script: str | None = arg(
         "Slurm: the text of an sbatch script, of up to 512 KiB. An argument overrides the directive of its name.",
         default=None,
-        validator=directives.check_text,
+        validator=values.check_script,
         semantic_equals=lambda a, b: clean(a).lstrip("\n").rstrip() == clean(b).lstrip("\n").rstrip(),
     )
-    array: str | None = _parsed(
+    array: str | None = _parsed_arg(
         "Slurm: up to 10,000 indexes, such as `0,6,16-32` or `1-9:2`. All run at once, or N at a time with `%N`.",
         values.array,
     )
     nodes: int | None = arg("Slurm: the number of Pods.", default=None, validator=between(1, values.MAX_PODS))
     ntasks: int | None = arg("Slurm: the number of tasks that srun starts.", default=None, validator=between(1))
     ntasks_per_node: int | None = arg(
-        "Slurm: tasks in each Pod; with `ntasks`, the most.",
+        "Slurm: the number of tasks in each Pod. With `ntasks`, it is a maximum.",
         default=None,
         validator=between(1, values.MAX_TASKS_PER_NODE),
     )
-    cpus_per_task: str | None = _parsed("Slurm: each task's CPUs, such as `4` or `500m`. Default: 1.", values.cpus)
-    gpus_per_task: str | None = _parsed(
+    cpus_per_task: str | None = _parsed_arg("Slurm: each task's CPUs, such as `4` or `500m`. Default: 1.", values.cpus)
+    gpus_per_task: str | None = _parsed_arg(
         "Slurm: each task's GPUs, as `COUNT`, `TYPE:COUNT` or with a Kubernetes resource, as `amd.com/gpu:COUNT`.",
         values.gpus,
     )
-    gres: str | None = _parsed(
+    gres: str | None = _parsed_arg(
         "Slurm: each node's devices, such as `gpu:2`, `gpu:a100:2` or `gpu:1,example.com/fpga:1`; or `none`.",
         values.gres,
     )
@@ -140,25 +151,25 @@ class Flags(Model):
         "Slurm: for a GPU type or a feature of `--constraint`, the labels of the nodes that have it, as in "
         '`{ a100 = { "nvidia.com/gpu.product" = "NVIDIA-A100-SXM4-80GB" } }`.',
         default=None,
-        validator=_node_labels,
+        validator=_validate_node_labels,
     )
-    node_resources: dict[str, str] | None = _sizes(
+    node_resources: dict[str, str] | None = _resources_arg(
         "Slurm: what one node can give a Pod, for a script with `--exclusive` or `--mem=0`, as in "
         '`{ cpu = "94", memory = "1000Gi", "nvidia.com/gpu" = "8" }`. Default: the template\'s requests.'
     )
-    mem: str | None = _size("Slurm: each node's memory. Units are binary, and a bare number is MiB.")
-    mem_per_task: str | None = _size("Slurm: memory for each task.")
-    mem_per_cpu: str | None = _size("Slurm: memory for each CPU.")
-    mem_per_gpu: str | None = _size("Slurm: memory for each GPU.")
-    input: str | None = _parsed("Slurm: a file name pattern for standard input.", values.one_line)
-    output: str | None = _parsed("Slurm: a file name pattern for a copy of the output.", values.one_line)
-    error: str | None = _parsed(
+    mem: str | None = _memory_arg("Slurm: each node's memory. Units are binary, and a bare number is MiB.")
+    mem_per_task: str | None = _memory_arg("Slurm: memory for each task.")
+    mem_per_cpu: str | None = _memory_arg("Slurm: memory for each CPU.")
+    mem_per_gpu: str | None = _memory_arg("Slurm: memory for each GPU.")
+    input: str | None = _parsed_arg("Slurm: a file name pattern for standard input.", values.one_line)
+    output: str | None = _parsed_arg("Slurm: a file name pattern for a copy of the output.", values.one_line)
+    error: str | None = _parsed_arg(
         "Slurm: a file name pattern for a copy of standard error. Default: `output`.", values.one_line
     )
-    chdir: str | None = _parsed("Slurm: the script's working directory.", values.one_line)
-    job_name: str | None = _parsed("Slurm: the value of `SLURM_JOB_NAME` and of `%x`.", values.one_line)
-    partition: str | None = _parsed(
-        "Slurm: the local queue, in lower case and with `-` for `_`. Of several, the first that exists.",
+    chdir: str | None = _parsed_arg("Slurm: the script's working directory.", values.one_line)
+    job_name: str | None = _parsed_arg("Slurm: the value of `SLURM_JOB_NAME` and of `%x`.", values.one_line)
+    partition: str | None = _parsed_arg(
+        "Slurm: the local queue, in lower case and with `-` for `_`. With a list, the first queue that exists is used.",
         lambda text: list(values.queues(text)),
     )
     worker_container: list[str] | None = arg(
@@ -184,24 +195,32 @@ class Flags(Model):
         local=True,
     )
     skip_script_validation: bool | None = arg(
-        "Slurm: run a script that would be refused because it may give a wrong result here. Every node then runs "
+        "Slurm: run a script that would be refused because it may give a wrong result on "
+        "Kubernetes. Every node then runs "
         "all of it.",
         default=None,
         local=True,
     )
 
 
-def given(flags: Flags, name: str) -> bool:
-    """Zero is a value, but false and what is empty are not."""
+def is_set(flags: Flags, name: str) -> bool:
+    """Return whether the flag is set. Zero counts as set, but false and empty values do not."""
     value = getattr(flags, name)
     return bool(value) or type(value) is int
 
 
 def check_mode(flags: Flags) -> None:
-    for name, modes in MODES_OF.items():
-        if flags.mode not in modes and given(flags, name):
-            raise ProviderError(f"The mode {flags.mode} does not take it.", f"It is for {', '.join(modes)}.", at=name)
+    for name, modes in MODES_BY_FLAG.items():
+        if flags.mode not in modes and is_set(flags, name):
+            raise ProviderError(
+                f"The mode {flags.mode} does not take {name}.",
+                f"Remove it. It is only for {', '.join(modes)}.",
+                code="flag_not_in_mode",
+                at=name,
+            )
     for name in ("localqueue", *REPLICAS):
-        if flags.raycluster and given(flags, name):
+        if flags.raycluster and is_set(flags, name):
             hint = "The existing cluster has its own queue and workers. Remove one of the two."
-            raise ProviderError("It cannot be set together with raycluster.", hint, at=name)
+            raise ProviderError(
+                "It cannot be set together with raycluster.", hint, code="conflicting_arguments", at=name
+            )

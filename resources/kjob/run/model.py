@@ -1,4 +1,4 @@
-"""The arguments and outputs of muster_kjob_run."""
+"""Declares the arguments and outputs of muster_kjob_run."""
 
 from resources.common.kube.metadata import NamespacedModel
 from resources.common.runs.model import Run
@@ -24,20 +24,20 @@ class KjobRun(Run, NamespacedModel, Flags, in_place=IN_PLACE, docs=_NEVER_IMPORT
     a RayJob, a RayCluster or an sbatch script.
 
     A change of `labels` or `annotations` is made in place. A change of what is launched, or of `triggers`,
-    deletes the run and starts a new one. A run that has ended never starts again, even after the cluster
+    deletes the run and starts a new one. A run that has finished never starts again, even after the cluster
     has removed it. See the guides to [kjob runs](../../guides/kjob-runs.md) and [runs](../../guides/runs.md).
 
-    An argument whose text starts with the names of modes is only for those.
+    An argument whose description starts with the names of modes applies only to those modes.
     """
 
     wait: bool = arg(
-        "Wait until the run has ended, or for Interactive and RayCluster until it is ready, and fail the apply "
+        "Wait until the run has finished, or for Interactive and RayCluster until it is ready, and fail the apply "
         "if it fails. Changing this starts nothing.",
         default=True,
         local=True,
     )
     stream_container: list[str] | None = arg(
-        "The containers whose logs make `logs`. Default: one that failed, else the first that runs the work.",
+        "The containers whose logs go into `logs`. Default: one that failed, else the first that runs the work.",
         default=None,
         local=True,
     )
@@ -52,35 +52,36 @@ class KjobRun(Run, NamespacedModel, Flags, in_place=IN_PLACE, docs=_NEVER_IMPORT
     id: str = output("Its namespace and name, as `NAMESPACE/NAME`.", use_state_for_unknown=True)
     name: str = output("The name of the Pod, Job, RayJob or RayCluster.", use_state_for_unknown=True)
     status: str | None = output(
-        "`Suspended` (as while Kueue holds it), `Pending`, `Running`, `Ready`, `Succeeded`, `Failed`, `Stopping`, "
-        "or `Deleted` if it went before it was seen to end."
+        "`Suspended` (as while it waits for Kueue), `Pending`, `Running`, `Ready`, `Succeeded`, `Failed`, `Stopping`, "
+        "or `Deleted` if it was deleted before its result was known."
     )
     status_reason: str | None = output("Why the run failed, without any of its output. Otherwise null.")
     pending_reason: str | None = output(
-        "Why the run, or a Pod of it, has not started: as Kueue, the scheduler or a controller says. Otherwise null."
+        "Why the run, or a Pod of it, has not started, according to Kueue, the scheduler or "
+        "a controller. Otherwise null."
     )
     slurm_job_id: int | None = output(
         "Slurm: `SLURM_JOB_ID`; for an array, `SLURM_ARRAY_JOB_ID`.", use_state_for_unknown=True
     )
     logs: str | None = output(
         "The last 100 lines, and at most 16,000 characters, of one Pod's log, read when the run is first seen "
-        "to be ready or to have ended. Null if there is none. Plans hide it; the error of a failed run shows it.",
+        "to be ready or to have finished. Null if there is none. Plans hide it; the error of a failed run shows it.",
         sensitive=True,
         masked=False,
     )
 
     @config_validator
-    def flags_fit_the_mode(self) -> None:
+    def validate_mode_flags(self) -> None:
         check_mode(self)
 
     @config_validator
-    def slurm_request_is_sound(self) -> None:
-        """With `ignore_unknown_flags`, a stored run may have any directive. A new one's are checked in its plan."""
+    def validate_slurm_request(self) -> None:
+        """Check the directives. With `ignore_unknown_flags` a stored run may have any, so that is left to the plan."""
         if self.mode == "Slurm" and not (self.ignore_unknown_flags and self.script):
             Allocation(self)
 
     @config_validator
-    def own_keys_are_left_alone(self) -> None:
+    def validate_reserved_keys(self) -> None:
         reserved = (
             ("labels", build.PROFILE_LABEL, "Set profile instead."),
             ("labels", build.MODE_LABEL, "Set mode instead."),
@@ -92,4 +93,4 @@ class KjobRun(Run, NamespacedModel, Flags, in_place=IN_PLACE, docs=_NEVER_IMPORT
         )
         for field, key, hint in reserved:
             if key in (getattr(self, field) or {}):
-                raise ProviderError("The provider sets this key.", hint, at=(field, Key(key)))
+                raise ProviderError("The provider sets this key.", hint, code="reserved_key", at=(field, Key(key)))

@@ -1,4 +1,4 @@
-"""How a run is doing, from its root object and its Pods. Pure."""
+"""Derives a run's status from its root object and its Pods. These functions make no requests."""
 
 import re
 from collections.abc import Iterator
@@ -10,51 +10,55 @@ from resources.common.runs.model import Phase
 PHASES: dict[str, Phase] = {"Succeeded": "succeeded", "Failed": "failed", "Ready": "ready", "Stopping": "stopping"}
 """Every other status is live."""
 
-_FINAL = ("InvalidImageName", "ErrImageNeverPull")
-_BLOCKED = (*_FINAL, "ErrImagePull", "ImagePullBackOff", "CreateContainerConfigError", "CreateContainerError")
+_PERMANENT = ("InvalidImageName", "ErrImageNeverPull")
+_BLOCKED = (*_PERMANENT, "ErrImagePull", "ImagePullBackOff", "CreateContainerConfigError", "CreateContainerError")
 _NEVER_RAN = ("StartError", "ContainerCannotRun", "ContainerStatusUnknown")
 """With any other reason, a container's termination message is its own output."""
 _RAY_LOG = r",? last available logs[^:]*:\s*"
-NO_OPERATOR = "the Ray operator has not taken it up"
+NO_OPERATOR = "the Ray operator has not started to reconcile it"
 
 
-class Blockage(NamedTuple):
+class Blocker(NamedTuple):
+    """Something that keeps a run from starting. `pod` and `container` are empty if it affects the whole run."""
+
     pod: str
     container: str
     cause: str
-    final: bool
-    """No amount of waiting helps."""
-    advice: str = ""
+    permanent: bool
+    """Whether waiting cannot help."""
+    hint: str = ""
 
 
 class Status(NamedTuple):
-    word: str
+    """The value of the `status` attribute, with the reason for it."""
+
+    name: str
     reason: str = ""
     output: str = ""
     """What the status quotes of the job's log. It must stay out of `reason`, which plans print."""
 
 
-def of(root: Object, cancelled: bool) -> Status:
-    """Work that exits cleanly because it was `cancelled` has not succeeded."""
-    judge = {"Pod": _pod, "Job": _job, "RayJob": _ray_job, "RayCluster": _ray_cluster}[root["kind"]]
-    found = judge(root.get("status") or {})
-    if root["metadata"].get("deletionTimestamp") and (cancelled or found.word not in ("Succeeded", "Failed")):
+def from_root(root: Object, cancelled: bool) -> Status:
+    """Return the run's status. Work that exits cleanly because it was `cancelled` has not succeeded."""
+    read = {"Pod": _pod, "Job": _job, "RayJob": _ray_job, "RayCluster": _ray_cluster}[root["kind"]]
+    found = read(root.get("status") or {})
+    if root["metadata"].get("deletionTimestamp") and (cancelled or found.name not in ("Succeeded", "Failed")):
         return Status("Stopping")
-    if found.word == "Pending" and is_held(root):
-        return Status("Suspended", "it is suspended, as it is until its queue admits it")
+    if found.name == "Pending" and is_suspended(root):
+        return Status("Suspended", "it is suspended, waiting for its queue to admit it")
     return found
 
 
-def is_held(root: Object) -> bool:
+def is_suspended(root: Object) -> bool:
     return bool(root["spec"].get("suspend") or root["spec"].get("schedulingGates"))
 
 
-def missing_pods(job: Object) -> bool:
-    """Whether the Job has fewer Pods than it wants."""
-    spec, held = job["spec"], job.get("status") or {}
-    given_up = held.get("failed", 0) if "backoffLimitPerIndex" in spec else 0
-    left = spec.get("completions", spec.get("parallelism", 1)) - held.get("succeeded", 0) - given_up
-    return bool(held.get("active", 0) < min(spec.get("parallelism", 1), left))
+def is_missing_pods(job: Object) -> bool:
+    """Return whether the Job has fewer Pods than it wants."""
+    spec, job_status = job["spec"], job.get("status") or {}
+    given_up = job_status.get("failed", 0) if "backoffLimitPerIndex" in spec else 0
+    left = spec.get("completions", spec.get("parallelism", 1)) - job_status.get("succeeded", 0) - given_up
+    return bool(job_status.get("active", 0) < min(spec.get("parallelism", 1), left))
 
 
 def _pod(status: Object) -> Status:
@@ -75,13 +79,13 @@ def _job(status: Object) -> Status:
 def _ray_job(status: Object) -> Status:
     deployment, job = status.get("jobDeploymentStatus"), status.get("jobStatus")
     message, *output = re.split(rf"{_RAY_LOG}|\n", status.get("message") or "", maxsplit=1)
-    said = why(status | {"message": message})
+    reason = why(status | {"message": message})
     if deployment in ("Failed", "ValidationFailed") or (deployment == "Complete" and job in ("FAILED", "STOPPED")):
-        return Status("Failed", said or f"the Ray job is {job or deployment}", "".join(output))
+        return Status("Failed", reason or f"the Ray job is {job or deployment}", "".join(output))
     if deployment is None:
         return Status("Pending", NO_OPERATOR)
     refused = why(condition(status.get("rayClusterStatus") or {}, "ReplicaFailure", "True"))
-    return Status({"Complete": "Succeeded", "Running": "Running"}.get(deployment, "Pending"), said or refused)
+    return Status({"Complete": "Succeeded", "Running": "Running"}.get(deployment, "Pending"), reason or refused)
 
 
 def _ray_cluster(status: Object) -> Status:
@@ -101,7 +105,7 @@ def _containers(pod: Object) -> Iterator[Object]:
 
 
 def crash(pod: Object) -> tuple[str, str, str] | None:
-    """The first container that failed and is not running again, a clause about it, and its termination message."""
+    """Return the name, exit description and termination message of the first container that failed and is down."""
     for container in _containers(pod):
         state = container.get("state", {})
         end = state.get("terminated") or ("waiting" in state and container.get("lastState", {}).get("terminated"))
@@ -123,23 +127,23 @@ def split_stored_reason(reason: str) -> tuple[str, str]:
     return reason, ""
 
 
-def obstacle(pods: list[Object]) -> str:
-    """What keeps a Pod from starting."""
+def describe_pending(pods: list[Object]) -> str:
+    """Describe what keeps one of these Pods from starting, or return an empty string."""
     for pod in pods:
         unscheduled = condition(pod.get("status", {}), "PodScheduled", "False")
-        for holder in (unscheduled, *(each.get("state", {}).get("waiting", {}) for each in _containers(pod))):
-            if holder.get("reason") not in (None, "PodInitializing"):
-                return f"Pod {pod['metadata']['name']} waits: {why(holder)}"
+        for state in (unscheduled, *(each.get("state", {}).get("waiting", {}) for each in _containers(pod))):
+            if state.get("reason") not in (None, "PodInitializing"):
+                return f"Pod {pod['metadata']['name']} is waiting: {why(state)}"
     return ""
 
 
-def blockages(pods: list[Object]) -> dict[str, Blockage]:
-    """Each of the template's containers that cannot start, by a key that outlasts its Pod.
+def find_blockers(pods: list[Object]) -> dict[str, Blocker]:
+    """Return a blocker for each of the template's containers that cannot start, by a key that outlasts its Pod.
 
-    One that has started in another Pod is left out: the fault is then a node's or a passing one, and
-    no reason to end the work of the rest.
+    A container that has started in another Pod is left out. The fault is then temporary or limited to one node, which
+    is no reason to cancel the other Pods' work.
     """
-    found, sound = {}, set()
+    found, started = {}, set()
     for pod in pods:
         meta = pod["metadata"]
         for container in _containers(pod):
@@ -148,30 +152,30 @@ def blockages(pods: list[Object]) -> dict[str, Blockage]:
             lead = f"container {name} of Pod {meta['name']}"
             if waiting.get("reason") in _BLOCKED:
                 cause = f"{lead} cannot start: {why(waiting)}"
-                found[key] = Blockage(meta["name"], name, cause, waiting["reason"] in _FINAL)
+                found[key] = Blocker(meta["name"], name, cause, waiting["reason"] in _PERMANENT)
             elif _crash_loops(pod, container):
                 cause = f"{lead} keeps exiting, and has been restarted {container['restartCount']} times"
-                found[key] = Blockage(meta["name"], name, cause, final=False)
+                found[key] = Blocker(meta["name"], name, cause, permanent=False)
             elif state and not waiting:
-                sound.add(key)
-    return {key: each for key, each in found.items() if key not in sound}
+                started.add(key)
+    return {key: each for key, each in found.items() if key not in started}
 
 
 def _crash_loops(pod: Object, container: Object) -> bool:
-    """A Job counts restarts against its own limit. Nothing does so for other Pods."""
+    """Return whether the container keeps restarting without a limit. A Job's Pods have its backoffLimit."""
     unlimited = "job-name" not in pod["metadata"].get("labels", {})
     idle = "running" not in container.get("state", {})
     return unlimited and container.get("restartCount", 0) > 1 and not container.get("ready") and idle
 
 
-def witness(pods: list[Object], failed: bool) -> Object | None:
-    """The Pod whose log tells most: of those that ended as the run did, the last at the lowest index."""
+def most_relevant_pod(pods: list[Object], failed: bool) -> Object | None:
+    """Return the Pod whose log to show: of those that finished as the run did, the newest at the lowest index."""
 
-    def fit(pod: Object) -> tuple[bool, bool, int, str]:
+    def relevance(pod: Object) -> tuple[bool, bool, int, str]:
         meta, phase = pod["metadata"], pod.get("status", {}).get("phase")
         index = meta.get("annotations", {}).get("batch.kubernetes.io/job-completion-index", "")
         alike = phase == "Failed" or bool(crash(pod)) if failed else phase == "Succeeded"
         stopped = "deletionTimestamp" in meta  # by the Job, after another Pod failed
         return alike, not stopped, -int(index) if index.isdecimal() else 0, meta.get("creationTimestamp", "")
 
-    return max(pods, key=fit, default=None)
+    return max(pods, key=relevance, default=None)

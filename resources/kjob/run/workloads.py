@@ -1,33 +1,38 @@
-"""What Kueue's Workload says of a run that it holds. Pure."""
+"""Derives the status of a suspended run from its Kueue Workloads."""
 
 from resources.clients.kube import Object, condition, why
 from resources.kjob.run.status import Status
 
-_ENDED = "DeactivatedDueTo"
-"""Kueue's own doing, and final. Plain `Deactivated` is a person's hold."""
+_DEACTIVATED_BY_KUEUE = "DeactivatedDueTo"
+"""Kueue has deactivated the Workload for good. Plain `Deactivated` means that a user has paused it."""
 _GIVEN_UP = ("FailedToStart", "OutOfSync")
 """A Workload that is finished for one of these leaves its job suspended."""
 
 
 def current(workloads: list[Object]) -> Object | None:
-    """The latest that has not finished."""
+    """Return the latest Workload that has not finished."""
     unfinished = (each for each in workloads if not condition(each.get("status") or {}, "Finished", "True"))
     return max(unfinished, key=lambda each: each["metadata"].get("creationTimestamp", ""), default=None)
 
 
-def judge(workloads: list[Object]) -> Status | None:
-    """None if they say nothing."""
+def run_status(workloads: list[Object]) -> Status | None:
+    """Return the run's status according to its Workloads, or None if they explain nothing."""
     if not (latest := current(workloads)):
-        ends = (condition(each["status"], "Finished") for each in workloads)
+        finished = (condition(each["status"], "Finished") for each in workloads)
         return next(
-            (Status("Failed", f"Kueue has ended it: {why(it)}") for it in ends if it.get("reason") in _GIVEN_UP), None
+            (
+                Status("Failed", f"Kueue has terminated it: {why(it)}")
+                for it in finished
+                if it.get("reason") in _GIVEN_UP
+            ),
+            None,
         )
     status = latest.get("status") or {}
     evicted = condition(status, "Evicted", "True")
     if latest.get("spec", {}).get("active") is False:
-        if evicted.get("reason", "").startswith(_ENDED):
-            return Status("Failed", f"Kueue has ended it: {why(evicted)}")
-        return Status("Suspended", f"its Workload {latest['metadata']['name']} is held until spec.active is true")
+        if evicted.get("reason", "").startswith(_DEACTIVATED_BY_KUEUE):
+            return Status("Failed", f"Kueue has terminated it: {why(evicted)}")
+        return Status("Suspended", f"its Workload {latest['metadata']['name']} is paused until spec.active is true")
     clauses = [f"Kueue evicted it, and will queue it again: {why(evicted)}"] if evicted else []
     if waiting := condition(status, "QuotaReserved", "False"):
         clauses += [f"Kueue has no quota for it: {why(waiting)}"] * (waiting.get("message") != evicted.get("message"))

@@ -19,7 +19,7 @@ def test_a_missing_crd(workspace, cluster, ns):
     w = workspace(cluster)
     failed = w.apply(template(ns, more='timeouts { create = "1s" }'), fails=True)
     assert failed.actions == {JOB: "create"}
-    assert "Install the CustomResourceDefinition jobtemplates.kjobctl.x-k8s.io" in failed.errors
+    assert "jobtemplates.kjobctl.x-k8s.io" in failed.error("crd_missing")
     assert w.addresses() == []
 
     cluster.calls.clear()
@@ -29,30 +29,30 @@ def test_a_missing_crd(workspace, cluster, ns):
     w.apply(template(ns))
 
     cluster.intercept = lambda request, forward: missing if "jobtemplates" in request.path else forward(request)
-    assert "The cluster serves JobTemplate" in w.plan(fails=True).errors
+    assert "JobTemplate" in w.plan(fails=True).error("unsupported_api_version")
 
     cluster.intercept = without_the_group
     w.age()
     gone = w.plan()
     assert gone.actions == {JOB: "create"}
-    assert "counts as gone" in gone.warnings
+    assert gone.warning("crd_missing")
 
     cluster.intercept = lambda request, forward: web.Response(404, b"<html>Some other server</html>")
-    assert "Check that the address is a Kubernetes API server" in w.plan(fails=True).errors
+    assert w.plan(fails=True).error("not_an_api_server")
 
 
 def test_a_failed_create_takes_over_nothing(workspace, cluster, ns):
     theirs = {"apiVersion": "kjobctl.x-k8s.io/v1alpha1", "kind": "JobTemplate", "metadata": {"name": "it"}}
     cluster.must("POST", cluster.path("jobtemplates", ns), theirs | {"template": {"spec": job_spec(image="theirs")}})
     w = workspace(cluster)
-    errors = w.apply(template(ns) + template("nowhere", name="lost"), fails=True).errors
-    assert f'Import it with the id "{ns}/it"' in errors
-    assert "Create the namespace first" in errors
+    failed = w.apply(template(ns) + template("nowhere", name="lost"), fails=True)
+    assert f'"{ns}/it"' in failed.error("already_exists")
+    assert failed.error("namespace_missing")
     assert w.addresses() == []
     assert cluster.get("jobtemplates", ns, "it")["template"]["spec"] == job_spec(image="theirs")
 
 
-def test_each_write_survives_throttling_and_a_lost_answer(workspace, cluster, ns):
+def test_each_write_survives_throttling_and_a_lost_response(workspace, cluster, ns):
     faults = {method: ["429", "500", "lost"] for method in ("POST", "PUT", "DELETE")}
 
     def flaky(request, forward):
@@ -81,7 +81,7 @@ def test_a_create_whose_result_stays_unknown_is_kept(workspace, cluster, ns):
 
     cluster.intercept = dies
     w = workspace(cluster)
-    assert "Renew the Kubernetes credentials" in w.apply(template(ns), fails=True).errors
+    assert "Kubernetes credentials" in w.apply(template(ns), fails=True).error("request_unconfirmed")
     assert w.tainted(JOB)
     cluster.intercept = None
     assert w.apply().actions == {JOB: "replace"}
@@ -100,16 +100,16 @@ def test_rays_manager_needs_a_new_template(workspace, cluster, ns):
 def test_destroy_waits_for_finalizers_and_spares_a_successor(workspace, cluster, ns):
     w = workspace(cluster)
     w.apply(template(ns) + template(ns, name="held"), replan=False)
-    successor, held = cluster.get("jobtemplates", ns, "it"), cluster.path("jobtemplates", ns, "held")
+    successor, path = cluster.get("jobtemplates", ns, "it"), cluster.path("jobtemplates", ns, "held")
     cluster.must("DELETE", cluster.path("jobtemplates", ns, "it"))
     cluster.must("POST", cluster.path("jobtemplates", ns), successor | {"metadata": {"name": "it"}})
-    cluster.must("PATCH", held, {"metadata": {"finalizers": ["example.com/hold"]}})
+    cluster.must("PATCH", path, {"metadata": {"finalizers": ["example.com/hold"]}})
 
     def release_when_watched(request, forward):
-        if request.method == "GET" and request.path == held:
-            cluster.call("PATCH", held, {"metadata": {"finalizers": None}})
+        if request.method == "GET" and request.path == path:
+            cluster.call("PATCH", path, {"metadata": {"finalizers": None}})
         return forward(request)
 
     cluster.intercept = release_when_watched
-    assert "made again" in w.run("destroy", "-json", "-auto-approve", "-refresh=false").warnings
+    assert w.run("destroy", "-json", "-auto-approve", "-refresh=false").warning("identity_mismatch")
     assert cluster.holdings(ns) == ["jobtemplates/it"]

@@ -67,7 +67,9 @@ def test_import_refresh_and_deletion_outside(workspace, cluster, ns):
         cluster.must("DELETE", cluster.path(plural, ns, name))
     assert w.apply().actions == dict.fromkeys(EXAMPLE, "create")
     w.forget("muster_kjob_job_template.batch")
-    assert "Use NAMESPACE/NAME" in w.import_("muster_kjob_job_template.batch", "batch", fails=True).errors
+    assert "NAMESPACE/NAME" in w.import_("muster_kjob_job_template.batch", "batch", fails=True).error(
+        "invalid_import_id"
+    )
 
 
 def test_edits_outside_show_and_are_repaired(workspace, cluster, ns):
@@ -167,40 +169,46 @@ def test_bad_input_fails_with_no_cluster(workspace):
     labelled = {"template": job_spec()["template"] | {"metadata": {"labels": {"a": "b"}}}}
     lower_case = job_spec()["template"]["spec"] | {"restartPolicy": "never"}
     mount, volume = {"name": "v", "mount_path": "/v"}, {"name": "v", "emptyDir": {}}
-    cases = {
-        "silently drop template.metadata": template("a", labelled, name="a"),
-        "as a whole manifest does": template("a", {"kind": "Job", "spec": job_spec()}, name="b"),
-        "template.spec.containers[0].image is missing": template("a", job_spec(image=None), name="c"),
-        "restartPolicy is 'never'": template("a", {"template": {"spec": lower_case}}, name="lower"),
-        "parallelism is not a count": template("a", job_spec() | {"parallelism": -1}, name="d"),
-        "'4GB' is not a Kubernetes quantity": template(
-            "a", job_spec(resources={"limits": {"memory": "4GB"}}), name="e"
+    cases = [
+        ("metadata_dropped", "template.metadata", template("a", labelled, name="a")),
+        ("whole_manifest", "kind", template("a", {"kind": "Job", "spec": job_spec()}, name="b")),
+        ("missing_field", "template.spec.containers[0].image", template("a", job_spec(image=None), name="c")),
+        ("invalid_restart_policy", "'never'", template("a", {"template": {"spec": lower_case}}, name="lower")),
+        ("invalid_count", "parallelism", template("a", job_spec() | {"parallelism": -1}, name="d")),
+        ("invalid_quantity", "'4GB'", template("a", job_spec(resources={"limits": {"memory": "4GB"}}), name="e")),
+        ("unquoted_value", "args[0]", template("a", job_spec(args=[1]), name="f")),
+        ("document_too_deep", "spec", template("a", "[" * 5000, name="g")),
+        ("invalid_label", "'no good'", template("a", more='labels = { a = "no good" }', name="h")),
+        ("invalid_name", "namespace", template("Upper", name="i")),
+        ("missing_field", "headGroupSpec", template("a", {"rayVersion": "2"}, kind="ray_cluster")),
+        ("invalid_required_flag", "Job mode has no flag array", profile("a", flags("job", "Array"))),
+        ("invalid_required_flag", "RayJob mode has no flag request", profile("b", flags("RayJob", "request"))),
+        ("conflicting_required_flags", "localqueue", profile("c", flags("RayJob", "raycluster", "localqueue"))),
+        ("invalid_choice", "'mem'", profile("d", flags("Slurm", "mem"))),
+        ("duplicate_value", "mode 'Job'", profile("e", json.dumps([{"name": "Job", "template": "t"}] * 2))),
+        ("duplicate_value", "bundle 'b'", profile("f", "[]", 'volume_bundles = ["b", "b"]')),
+        ("duplicate_value", "volume name 'v'", bundle("a", [volume] * 2, [mount])),
+        ("duplicate_value", "mount_path '/v'", bundle("b", [volume], [mount] * 2)),
+        ("wrong_type", "volumes", bundle("c", [], [mount])),
+        (
+            "missing_argument",
+            "secret_key_ref",
+            bundle("d", [volume], [mount], 'env_vars = [{ name = "A", value_from = {} }]'),
         ),
-        "args[0] is not text": template("a", job_spec(args=[1]), name="f"),
-        "nested too deeply": template("a", "[" * 5000, name="g"),
-        "'no good' is not a valid label value": template("a", more='labels = { a = "no good" }', name="h"),
-        "Invalid namespace": template("Upper", name="i"),
-        "headGroupSpec is missing": template("a", {"rayVersion": "2"}, kind="ray_cluster"),
-        "The Job mode has no flag array": profile("a", flags("job", "Array")),
-        "The RayJob mode has no flag request": profile("b", flags("RayJob", "request")),
-        "both raycluster and localqueue": profile("c", flags("RayJob", "raycluster", "localqueue")),
-        "'mem' is not allowed": profile("d", flags("Slurm", "mem")),
-        "The mode 'Job' appears twice": profile("e", json.dumps([{"name": "Job", "template": "t"}] * 2)),
-        "The bundle 'b' appears twice": profile("f", "[]", 'volume_bundles = ["b", "b"]'),
-        "The volume name 'v' appears twice": bundle("a", [volume] * 2, [mount]),
-        "The mount_path '/v' appears twice": bundle("b", [volume], [mount] * 2),
-        "one or more volumes": bundle("c", [], [mount]),
-        "None of secret_key_ref": bundle("d", [volume], [mount], 'env_vars = [{ name = "A", value_from = {} }]'),
-    }
-    errors = workspace().validate("".join(cases.values()), fails=True).errors
-    assert [message for message in cases if message not in errors] == []
+    ]
+    result = workspace().validate("".join(config for _, _, config in cases), fails=True)
+    assert [(code, fact) for code, fact, _ in cases if fact not in result.error(code)] == []
 
 
 def test_the_dry_run_refuses_at_plan(workspace, cluster, ns):
     w = workspace(cluster)
-    assert "imagePulPolicy" in w.plan(template(ns, job_spec(imagePulPolicy="Never")), fails=True).errors
+    assert "imagePulPolicy" in w.plan(template(ns, job_spec(imagePulPolicy="Never")), fails=True).error(
+        "dry_run_refused"
+    )
     w.apply(template(ns), replan=False)
-    assert "imagePulPolicy" in w.plan(template(ns, job_spec(imagePulPolicy="Never")), fails=True).errors
+    assert "imagePulPolicy" in w.plan(template(ns, job_spec(imagePulPolicy="Never")), fails=True).error(
+        "dry_run_refused"
+    )
     assert cluster.get("jobtemplates", ns, "it")["template"]["spec"] == job_spec()
 
 
@@ -225,22 +233,22 @@ def test_dangling_references_warn_and_the_data_source_reads(workspace, cluster, 
       namespace = "{ns}"
       name = muster_kjob_application_profile.it.name
     }}"""
-    warnings = w.plan(hcl).warnings
-    assert f"names JobTemplate {ns}/typo, which does not exist" in warnings
-    assert "no volume 'b'" in warnings
-    assert "VolumeBundle" not in warnings
+    planned = w.plan(hcl)
+    assert f"JobTemplate {ns}/typo" in planned.warning("missing_reference")
+    assert "'b'" in planned.warning("unknown_volume")
+    assert "VolumeBundle" not in planned.warnings
     w.apply()
     found = w.state("data.muster_kjob_application_profile.it")
     assert found["supported_modes"] == [{"name": "Slurm", "template": "typo", "required_flags": []}]
     assert (found["volume_bundles"], found["labels"]) == (["it"], {})
-    assert "not found" in w.plan('data "muster_kjob_application_profile" "no" { name = "no" }', fails=True).errors
+    assert w.plan('data "muster_kjob_application_profile" "no" { name = "no" }', fails=True).error("not_found")
 
 
 def test_a_create_plans_with_no_cluster_or_unknown_inputs(workspace, cluster, ns):
     w = workspace(env={"TF_VAR_namespace": ns})
     w.use_example("kjob-profile")
     assert w.plan().actions == dict.fromkeys(EXAMPLE, "create")
-    assert "No Kubernetes cluster is configured" in w.apply(fails=True).errors
+    assert w.apply(fails=True).error("no_cluster")
 
     later = {"path": cluster.env["KUBECONFIG"], "ns": ns, "spec": json.dumps(job_spec()), "word": "it"}
     w = workspace()

@@ -47,12 +47,12 @@ def test_it_goes_by_the_page_and_leaves_out_what_is_anothers(host, cluster, monk
     assert [each.state["id"] for each in found] == [f"{namespace}/t{n}" for n in range(7)]
     assert sum("podtemplates" in path for path in seen) == 3
     seen.clear()
-    assert "limit of 2" in host.query(PODS, {"namespace": namespace}, limit=2).warnings and len(seen) == 1
+    assert "2" in host.query(PODS, {"namespace": namespace}, limit=2).warning("list_truncated") and len(seen) == 1
 
 
-def test_a_kind_that_is_not_installed_is_a_warning_and_a_refusal_names_the_cure(host, cluster):
+def test_a_kind_that_is_not_installed_is_a_warning_and_a_refusal_names_the_fix(host, cluster):
     cluster.intercept = lambda request, forward: forward(request._replace(target=request.target.replace("/ray", "/no")))
-    assert "no RayJobTemplate to list" in host.query("muster_kjob_ray_job_template").warnings
+    assert "RayJobTemplate" in host.query("muster_kjob_ray_job_template").warning("kind_not_installed")
     cluster.intercept = lambda request, forward: forward(
         request._replace(headers={**request.headers, "Impersonate-User": "nobody"})
     )

@@ -51,14 +51,14 @@ def test_the_log_of_a_pod_that_the_job_deletes_is_kept(lab, workspace, sandbox):
         if request.path.endswith("/pods") and not steps and request.query.get("fieldSelector"):
             sandbox.wait(lambda: [pod for pod in lab.list("pods") if pod["status"]["phase"] == "Running"])
             steps.append(crash(0))
-        answer = forward(request)
+        response = forward(request)
         if request.path.endswith("/log") and len(steps) == 1:
             steps.append(crash(1))
             sandbox.wait(lambda: not lab.list("pods"))
-        return answer
+        return response
 
     steps, lab.cluster.intercept = [], intercept
-    errors = workspace(lab.cluster).apply(lab.run(), fails=True).errors
+    errors = workspace(lab.cluster).apply(lab.run(), fails=True).error("run_failed")
     assert "exited with code 4" in errors and "no such file" in errors
 
 
@@ -67,13 +67,13 @@ def test_a_run_that_cannot_start_says_why_and_is_cancelled(lab, workspace, sandb
     work = workspace(lab.cluster)
 
     def intercept(request, forward):
-        answer = forward(request)
+        response = forward(request)
         if request.method == "POST":
             sandbox.wait(lambda: lab.list("pods")[0]["status"].get("containerStatuses"))
-        return answer
+        return response
 
     lab.cluster.intercept = intercept
-    errors = work.apply(lab.run(mode="Interactive", extra='timeouts { create = "3s" }'), fails=True).errors
+    errors = work.apply(lab.run(mode="Interactive", extra='timeouts { create = "3s" }'), fails=True).error("timeout")
     assert "ImagePullBackOff: no such image" in errors and "cancelled" in errors
     sandbox.wait(lambda: not lab.leftovers())
     work.destroy()
@@ -83,7 +83,7 @@ def test_ctrl_c_cancels_the_run(lab, workspace, sandbox):
     lab.steer(Outcome(None))
     work = workspace(lab.cluster, mode="source")
     result = work.interrupt(lambda: lab.list("services"), lab.run(mode="Slurm", script="sleep 1000"))
-    assert "The run was cancelled" in result.errors
+    assert "The run was cancelled" in result.error("interrupted")
     sandbox.wait(lambda: not lab.leftovers())
     lab.steer(Outcome(0))
     work.apply(replan=False)
@@ -92,7 +92,9 @@ def test_ctrl_c_cancels_the_run(lab, workspace, sandbox):
 
 def test_a_cancelled_run_that_goes_after_the_plan_is_not_taken_for_forgotten(lab, run, sandbox):
     lab.steer(Outcome(waiting="Unschedulable"))
-    assert "cancelled" in run.apply(lab.arguments("Interactive", timeouts={"create": "1s"}), fails=True).errors
+    assert "cancelled" in run.apply(lab.arguments("Interactive", timeouts={"create": "1s"}), fails=True).error(
+        "timeout"
+    )
     sandbox.wait(lambda: not lab.leftovers())
     lab.steer(Outcome(None))
     run.apply(lab.arguments("Interactive"), refresh=False)
@@ -133,7 +135,7 @@ def test_a_job_whose_script_is_refused_is_removed(lab, workspace, sandbox):
 def test_a_run_that_succeeds_after_the_credentials_expire_is_not_repeated(lab, workspace, sandbox):
     lab.cluster.intercept = lambda r, forward: refusal(401, "expired") if lab.list("jobs") else forward(r)
     work = workspace(lab.cluster)
-    assert "may still be going" in work.apply(lab.run(), fails=True).errors
+    assert "may still be running" in work.apply(lab.run(), fails=True).error("polling_failed")
     lab.cluster.intercept = None
     sandbox.wait(lambda: lab.list("jobs")[0]["status"].get("completionTime"))
     work.apply()
@@ -147,7 +149,7 @@ def test_a_container_that_will_not_start_ends_the_wait(lab, workspace, sandbox):
     work = workspace(lab.cluster)
     soon = {"stuck_timeout": "1s"}
     hcl = lab.run() + lab.run("pod", "Interactive", **soon) + lab.run("slurm", "Slurm", script="true", **soon)
-    errors = work.apply(hcl, fails=True).errors
+    errors = work.apply(hcl, fails=True).error("run_failed")
     for cause in ("InvalidImageName: must be lowercase", "ImagePullBackOff: no such image", 'secret "s" not found'):
         assert cause in errors
     assert (errors.count("The run was cancelled"), errors.count("raise stuck_timeout")) == (3, 2)
@@ -159,10 +161,10 @@ def test_an_image_that_comes_late_is_waited_for(lab, workspace):
     lab.steer(Outcome(waiting="ErrImagePull"))
 
     def intercept(request, forward):
-        answer = forward(request)
-        if request.path.endswith("/pods") and b"ErrImagePull" in answer.body:
+        response = forward(request)
+        if request.path.endswith("/pods") and b"ErrImagePull" in response.body:
             lab.steer(Outcome(0))
-        return answer
+        return response
 
     lab.cluster.intercept = intercept
     work = workspace(lab.cluster)
@@ -178,26 +180,26 @@ def test_rays_pods_give_the_log_or_the_cause(lab, workspace):
     lab.steer(Outcome(None, "a worker's log\n"), "worker")
 
     def operator(request, forward):
-        answer = forward(request)
+        response = forward(request)
         if request.method == "POST":
-            name = answer.json["metadata"]["name"]
+            name = response.json["metadata"]["name"]
             if "rayjob" in name:
                 lab.add_pod(f"submitter-{name}", {"job-name": name})
             else:
                 for role in ("head", "worker"):
                     labels = {"ray.io/cluster": name, "ray.io/node-type": role, "ray.io/group": role}
                     lab.add_pod(f"{role}-{name}", labels)
-        return answer
+        return response
 
     lab.cluster.intercept = operator
     work = workspace(lab.cluster)
-    errors = work.apply(lab.run(mode="RayCluster") + lab.run("job", "RayJob"), fails=True).errors
+    errors = work.apply(lab.run(mode="RayCluster") + lab.run("job", "RayJob"), fails=True).error("run_failed")
     assert "the entrypoint failed" in errors and "ZeroDivisionError" in errors
     assert work.state(IT)["logs"] == "Ray runtime started\n"
 
     lab.steer(Outcome(waiting="Initializing"), "p-raycluster")
     lab.steer(Outcome(waiting="InvalidImageName"), "worker")
-    errors = work.apply(lab.run("other", "RayCluster"), fails=True).errors
+    errors = work.apply(lab.run("other", "RayCluster"), fails=True).error("run_failed")
     assert "of Pod worker-p-raycluster" in errors and "InvalidImageName" in errors
 
 

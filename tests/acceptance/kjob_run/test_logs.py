@@ -16,7 +16,7 @@ def test_only_the_failure_shows_the_log(lab, workspace):
     lab.steer(Outcome(1, message=f"Job failed, last available logs (truncated to 20,000 chars):\n{SECRET}"), "p-ray")
     work = workspace(lab.cluster)
     for _ in range(2):  # the second time, the state holds the same log
-        errors = work.apply(lab.run() + lab.run("ray", "RayJob"), fails=True).errors
+        errors = work.apply(lab.run() + lab.run("ray", "RayJob"), fails=True).error("run_failed")
         assert errors.count(f"The end of its log:\n{SECRET}") == 2
     for plan in (("plan",), ("plan", "-destroy")):
         shown = work.run(*plan).stdout
@@ -25,18 +25,20 @@ def test_only_the_failure_shows_the_log(lab, workspace):
 
 def test_a_termination_message_counts_as_log(lab, run):
     def with_message(request, forward):
-        answer = forward(request)
+        response = forward(request)
         if not request.path.endswith("/pods"):
-            return answer
+            return response
         ended = f'"reason":"Error","message":"{SECRET}"'.encode()
-        return web.Response(200, answer.body.replace(b'"reason":"Error"', ended))
+        return web.Response(200, response.body.replace(b'"reason":"Error"', ended))
 
     lab.set_job_spec(backoffLimit=0)
     lab.steer(Outcome(3, "step 1\n"))
     lab.cluster.intercept = with_message
-    assert f"step 1\n{SECRET}" in run.apply(lab.arguments(), fails=True).errors
+    assert f"step 1\n{SECRET}" in run.apply(lab.arguments(), fails=True).error("run_failed")
     assert [name for name, value in run.state.items() if SECRET in str(value)] == ["logs"]
-    assert f"step 1\n{SECRET}" in run.host.invoke("muster_kjob_start_run", lab.arguments(), fails=True).errors
+    assert f"step 1\n{SECRET}" in run.host.invoke("muster_kjob_start_run", lab.arguments(), fails=True).error(
+        "run_failed"
+    )
 
 
 EXITED = "BackoffLimitExceeded; container c of Pod p exited with code 3"

@@ -85,7 +85,7 @@ def test_what_starts_a_new_run(lab, workspace):
     assert [each["metadata"]["name"] for each in lab.list("jobs")] == [work.state(IT)["name"]]
     assert len(lab.jobs_started()) == 2
     work.forget(IT)
-    assert "cannot be imported" in work.import_(IT, first["id"], fails=True).errors
+    assert work.import_(IT, first["id"], fails=True).error("import_unsupported")
 
 
 def test_a_run_that_the_cluster_removes_is_not_repeated(lab, workspace, sandbox):
@@ -141,34 +141,34 @@ def test_unknown_inputs(lab, workspace):
 
 def test_mistakes_that_need_no_cluster(lab, workspace):
     work = workspace()
-    mistakes = {
-        "Line 3: unknown directive --acount": {"mode": "Slurm", "script": "#!/bin/bash\n\n#SBATCH --acount=x\n"},
-        "array: The array has too many tasks": {"mode": "Slurm", "script": "true", "array": "0-999999999"},
-        "script: The mode Slurm needs a script": {"mode": "Slurm"},
-        "nodes: The mode Job does not take it": {"nodes": 2},
-        "time: '1h' is not a time limit": {"time": "1h"},
-        "request: 'lots' is not a Kubernetes quantity": {"request": {"cpu": "lots"}},
-        "Set localqueue instead": {"labels": {"kueue.x-k8s.io/queue-name": "q"}},
-    }
-    errors = work.validate("".join(lab.run(f"r{i}", **each) for i, each in enumerate(mistakes.values())), fails=True)
-    assert [message for message in mistakes if message not in errors.errors] == []
+    mistakes = [
+        ("unknown_directive", "script", "Line 3", {"mode": "Slurm", "script": "#!/bin/bash\n\n#SBATCH --acount=x\n"}),
+        ("array_too_large", "array", "10,000", {"mode": "Slurm", "script": "true", "array": "0-999999999"}),
+        ("missing_script", None, "script:", {"mode": "Slurm"}),
+        ("flag_not_in_mode", "nodes", "Job", {"nodes": 2}),
+        ("invalid_time_limit", "time", "'1h'", {"time": "1h"}),
+        ("invalid_quantity", "request", "'lots'", {"request": {"cpu": "lots"}}),
+        ("reserved_key", None, "localqueue", {"labels": {"kueue.x-k8s.io/queue-name": "q"}}),
+    ]
+    result = work.validate("".join(lab.run(f"r{i}", **each[-1]) for i, each in enumerate(mistakes)), fails=True)
+    assert [code for code, at, fact, _ in mistakes if fact not in result.error(code, at)] == []
+    assert "--acount" in result.error("unknown_directive")
     ignoring = lab.run(mode="Slurm", script="#SBATCH --share\ntrue", ignore_unknown_flags=True)
-    assert "--share: nothing here reads" in work.plan(ignoring).warnings
+    assert "--share" in work.plan(ignoring).warning("ignored_directives")
 
 
 def test_mistakes_that_the_cluster_shows_start_nothing(lab, workspace):
     work = workspace(lab.cluster)
-    mistakes = {
-        f"There is no ApplicationProfile {lab.name}/nope": {"profile": "nope"},
-        f"There is no LocalQueue {lab.name}/gpu": {"mode": "Slurm", "script": "#SBATCH -p gpu\ntrue"},
-        "There is no WorkloadPriorityClass nope": {"priority": "nope"},
-        "requires cmd in the mode Job": {"profile": "strict"},
-        "no worker group 'h'": {"mode": "RayCluster", "replicas": {"h": 1}},
-        "HugePages require cpu or memory": {"mode": "Interactive", "request": {"hugepages-2Mi": "2Mi"}},
-    }
-    hcl = "".join(lab.run(f"r{i}", **each) for i, each in enumerate(mistakes.values()))
-    errors = work.apply(hcl, fails=True).errors
-    assert [message for message in mistakes if message not in errors] == []
+    mistakes = [
+        ("missing_kjob_object", f"ApplicationProfile {lab.name}/nope", {"profile": "nope"}),
+        ("missing_kueue_object", f"LocalQueue {lab.name}/gpu", {"mode": "Slurm", "script": "#SBATCH -p gpu\ntrue"}),
+        ("missing_kueue_object", "WorkloadPriorityClass nope", {"priority": "nope"}),
+        ("missing_required_flag", "cmd", {"profile": "strict"}),
+        ("unknown_worker_group", "'h'", {"mode": "RayCluster", "replicas": {"h": 1}}),
+        ("api_error", "HugePages require cpu or memory", {"mode": "Interactive", "request": {"hugepages-2Mi": "2Mi"}}),
+    ]
+    result = work.apply("".join(lab.run(f"r{i}", **each[-1]) for i, each in enumerate(mistakes)), fails=True)
+    assert [fact for code, fact, _ in mistakes if fact not in result.error(code)] == []
     assert (work.addresses(), lab.leftovers()) == ([], [])
     work.apply(lab.run(localqueue="x", priority="x", skip_localqueue_validation=True, skip_priority_validation=True))
 

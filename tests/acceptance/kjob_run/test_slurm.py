@@ -13,7 +13,7 @@ def test_a_script_needs_no_flag_and_each_run_has_an_id(lab, workspace):
     script = "#!/bin/bash\n#SBATCH --mail-type=END -p Nowhere,Q\n#SBATCH --gres=gpu:a100:2 -n4 --mem=4G -t 0:30\ntrue\n"
     work, labels = workspace(lab.cluster), {"a100": {"gpu": "a100"}}
     hcl = "".join(lab.run(label, "Slurm", script=script, node_labels=labels) for label in ("it", "other"))
-    assert "--mail-type: nothing here reads" in work.plan(hcl).warnings
+    assert "--mail-type" in work.plan(hcl).warning("ignored_directives")
     work.apply()
     assert work.state(IT)["slurm_job_id"] != work.state("muster_kjob_run.other")["slurm_job_id"]
     job = lab.get("jobs", work.state(IT)["name"])
@@ -26,13 +26,13 @@ def test_a_script_needs_no_flag_and_each_run_has_an_id(lab, workspace):
     assert lab.get("services", job["metadata"]["name"])["spec"]["publishNotReadyAddresses"]
 
     edited = work.plan(hcl.replace("true", "#SBATCH --constraint=fast\\ntrue", 1))
-    assert (edited.actions, "not only fast" in edited.warnings) == ({IT: "replace"}, True)
-    refused = work.plan(hcl.replace("true", "#SBATCH -N2\\nmpirun ./a.out", 1), fails=True).errors
-    assert "Line 5: on 2 nodes, mpirun cannot reach" in refused and "MPI Operator" in refused
+    assert (edited.actions, "fast" in edited.warning("missing_node_labels")) == ({IT: "replace"}, True)
+    refused = work.plan(hcl.replace("true", "#SBATCH -N2\\nmpirun ./a.out", 1), fails=True).error("remote_launcher")
+    assert "Line 5: on 2 nodes, mpirun" in refused and "MPI Operator" in refused
 
 
 def test_a_missing_partition_names_the_argument_that_overrides_it(lab, run):
-    errors = run.apply(lab.sbatch("-p gpu_a,gpu_b"), fails=True).errors
+    errors = run.apply(lab.sbatch("-p gpu_a,gpu_b"), fails=True).error("missing_kueue_object")
     assert f"no LocalQueue {lab.name}/gpu-a or gpu-b" in errors and "localqueue, which overrides" in errors
     run.apply(lab.sbatch("-p gpu_a,gpu_b", localqueue="q"))
     assert run["status"] == "Succeeded"
@@ -66,18 +66,18 @@ def test_a_tainted_run_is_destroyed_though_its_script_would_be_refused(lab, work
     work, script = workspace(lab.cluster, cli=cli), "#SBATCH -N2\nmpirun ./a.out\n"
     work.apply(lab.run(mode="Slurm", script=script, skip_script_validation=True), fails=True)
     assert work.tainted(IT)
-    assert "mpirun cannot reach" in work.plan(lab.run(mode="Slurm", script=script)).warnings
+    assert work.plan(lab.run(mode="Slurm", script=script)).warning("remote_launcher")
     work.destroy()
     assert lab.leftovers() == []
-    assert "mpirun cannot reach" in work.apply(fails=True).errors and lab.leftovers() == []
+    assert work.apply(fails=True).error("remote_launcher") and lab.leftovers() == []
     work.close()  # an attached provider remembers the run
-    assert "mpirun cannot reach" in work.plan(fails=True).errors
+    assert work.plan(fails=True).error("remote_launcher")
 
 
 def test_a_failed_element_does_not_stop_the_rest(lab, run):
     lab.set_job_spec(backoffLimit=1)
     lab.steer(lambda pod: Outcome(int(pod["metadata"]["annotations"][INDEX] in "12")))
-    assert "FailedIndexes" in run.apply(lab.sbatch("--array=10-14%2"), fails=True).errors
+    assert "FailedIndexes" in run.apply(lab.sbatch("--array=10-14%2"), fails=True).error("run_failed")
     assert "at the positions 1,2" in run["status_reason"]
     assert sorted(each["metadata"]["annotations"][INDEX] for each in lab.list("pods")) == list("01234")
 
@@ -109,7 +109,7 @@ def test_a_run_that_was_refused_its_service_can_be_destroyed(lab, workspace, san
 
 def test_a_whole_node_script_gets_its_gpus_or_no_job(lab, run):
     config = lab.sbatch("--nodes=2", "--exclusive", body="srun torchrun --nproc_per_node=8 fit.py")
-    assert "node_resources" in run.apply(config, fails=True).errors
+    assert "node_resources" in run.apply(config, fails=True).error("whole_node_unavailable")
     assert (run.state, lab.leftovers()) == (None, [])
     node = {"cpu": "94", "memory": "1000Gi", "nvidia.com/gpu": "8", "hugepages-2Mi": "1Gi"}
     run.apply(config | {"node_resources": node})

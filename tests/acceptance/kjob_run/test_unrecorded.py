@@ -2,7 +2,7 @@
 
 import pytest
 
-from resources.kjob.run.handler import UNRECORDED_HOLD_SECONDS, KjobRunResource
+from resources.kjob.run.handler import MARKED_TTL_SECONDS, KjobRunResource
 from tests.sandbox.kubernetes.node import Outcome
 from tfplugin import PollingError
 
@@ -29,7 +29,7 @@ def test_a_finished_job_is_kept_until_it_is_recorded(lab, run, kill_at, sandbox)
     lab.set_job_spec(ttlSecondsAfterFinished=0)
     kill_at("_follow", lab.arguments())
     (job,) = sandbox.wait(lambda: [each for each in lab.list("jobs") if each["status"].get("completionTime")])
-    assert job["spec"]["ttlSecondsAfterFinished"] == UNRECORDED_HOLD_SECONDS
+    assert job["spec"]["ttlSecondsAfterFinished"] == MARKED_TTL_SECONDS
     run.apply(lab.arguments())
     assert (run["uid"], run["status"]) == (job["metadata"]["uid"], "Succeeded") and "ran in the sandbox" in run["logs"]
     sandbox.wait(lambda: not lab.leftovers())
@@ -39,7 +39,7 @@ def test_a_finished_job_is_kept_until_it_is_recorded(lab, run, kill_at, sandbox)
 def test_a_script_that_was_never_delivered_is_delivered(lab, run, kill_at):
     lab.steer(Outcome(None))
     lab.set_job_spec(suspend=True)
-    kill_at("_make_children", config := lab.sbatch(wait=False, localqueue="q"))
+    kill_at("_create_children", config := lab.sbatch(wait=False, localqueue="q"))
     assert not lab.list("services")
     run.apply(config)
     assert [each["metadata"]["name"] for each in lab.list("jobs")] == [run["name"]]
@@ -47,7 +47,7 @@ def test_a_script_that_was_never_delivered_is_delivered(lab, run, kill_at):
 
 
 def test_a_ray_cluster_gets_the_time_limit_that_it_lacks(lab, run, kill_at):
-    kill_at("_arm", config := lab.arguments("RayCluster", time="10", wait=False))
+    kill_at("_create_timer", config := lab.arguments("RayCluster", time="10", wait=False))
     run.apply(config)
     ((cluster,), (timer,)) = lab.list("rayclusters"), lab.list("jobs")
     assert cluster["metadata"]["ownerReferences"][0]["uid"] == timer["metadata"]["uid"]

@@ -28,11 +28,11 @@ def hold(lab, mode, *conditions, active=True, **status):
             return forward(request)
         body = request.json
         body["spec"] |= GATE if mode == "Interactive" else {"suspend": True}
-        answer = lab.cluster.must("POST", request.path, body)
-        meta = {"name": "held", "labels": {"kueue.x-k8s.io/job-uid": answer["metadata"]["uid"]}}
+        response = lab.cluster.must("POST", request.path, body)
+        meta = {"name": "held", "labels": {"kueue.x-k8s.io/job-uid": response["metadata"]["uid"]}}
         workload = {"metadata": meta, "spec": {"active": active}, "status": {"conditions": conditions, **status}}
         lab.add_kueue("workloads", "Workload", lab.name, "held", **workload)
-        return web.reply(201, answer)
+        return web.reply(201, response)
 
     lab.cluster.intercept = kueue
 
@@ -40,7 +40,7 @@ def hold(lab, mode, *conditions, active=True, **status):
 @pytest.mark.parametrize("mode", KINDS)
 def test_kueues_reason_shows_in_the_state_and_in_a_timeout(lab, run, mode):
     hold(lab, mode, NO_QUOTA)
-    errors = run.apply(arguments(lab, mode, timeouts={"create": "1s"}), fails=True).errors
+    errors = run.apply(arguments(lab, mode, timeouts={"create": "1s"}), fails=True).error("timeout")
     assert "insufficient quota for cpu" in errors and "cancelled" in errors
     run.destroy()
     lab.cluster.must("DELETE", lab.path("workloads", "held"))
@@ -53,7 +53,7 @@ def test_kueues_reason_shows_in_the_state_and_in_a_timeout(lab, run, mode):
     ("conditions", "more", "expected"),
     [
         ([evicted("Preempted"), NO_QUOTA], {}, "will queue it again: Preempted: it had to go; Kueue has no quota"),
-        ([evicted("Deactivated")], {"active": False}, "held until spec.active is true"),
+        ([evicted("Deactivated")], {"active": False}, "paused until spec.active is true"),
         ([evicted("DeactivatedDueToRequeuingLimitExceeded")], {}, "will queue it again"),
         ([], {"admissionChecks": [{"name": "nodes", "state": "Pending", "message": "soon"}]}, "nodes is Pending: soon"),
     ],
@@ -67,10 +67,10 @@ def test_what_kueue_may_yet_admit_is_waited_for(lab, run, conditions, more, expe
 @pytest.mark.parametrize("mode", KINDS)
 def test_a_workload_that_kueue_has_ended_fails_the_run_for_good(lab, run, mode):
     hold(lab, mode, evicted("DeactivatedDueToMaximumExecutionTimeExceeded", "it took too long"), active=False)
-    assert "it took too long" in run.apply(arguments(lab, mode), fails=True).errors
+    assert "it took too long" in run.apply(arguments(lab, mode), fails=True).error("run_failed")
     lab.cluster.must("DELETE", lab.path("workloads", "held"))
     run.refresh()
-    assert (run["status"], run["pending_reason"], "Kueue has ended it" in run["status_reason"]) == (
+    assert (run["status"], run["pending_reason"], "Kueue has terminated it" in run["status_reason"]) == (
         "Failed",
         None,
         True,
@@ -88,10 +88,10 @@ def test_without_the_right_to_see_workloads_a_run_still_waits(lab, run):
 
 def test_ctrl_c_says_why_the_run_waited(lab, workspace):
     hold(lab, "Job", NO_QUOTA)
-    looks = lambda: sum(each.path.endswith("/workloads") and lab.name in each.path for each in lab.cluster.calls)  # noqa: E731
-    assert (
-        "insufficient quota" in workspace(lab.cluster, mode="source").interrupt(lambda: looks() > 1, lab.run()).errors
-    )
+    polls = lambda: sum(each.path.endswith("/workloads") and lab.name in each.path for each in lab.cluster.calls)  # noqa: E731
+    assert "insufficient quota" in workspace(lab.cluster, mode="source").interrupt(
+        lambda: polls() > 1, lab.run()
+    ).error("interrupted")
 
 
 @pytest.mark.parametrize("mode", ["Job", "Slurm", "Interactive"])
@@ -106,10 +106,10 @@ def test_the_schedulers_message_shows_until_the_run_starts(lab, run, sandbox, mo
 
 def test_pods_that_are_refused_end_the_wait_unless_a_quota_refuses_them(lab, run):
     lab.add_quota({"pods": "0"})
-    errors = run.apply(lab.arguments(stuck_timeout="0s", timeouts={"create": "3s"}), fails=True).errors
-    assert "Timed out" in errors and "exceeded quota" in errors
+    errors = run.apply(lab.arguments(stuck_timeout="0s", timeouts={"create": "3s"}), fails=True).error("timeout")
+    assert "exceeded quota" in errors
     lab.set_job_spec(template={"spec": {"priorityClassName": "absent"}})
-    errors = run.apply(lab.arguments(stuck_timeout="0s"), fails=True).errors
+    errors = run.apply(lab.arguments(stuck_timeout="0s"), fails=True).error("run_failed")
     assert "no PriorityClass with name absent" in errors and "raise stuck_timeout" in errors
 
 
@@ -123,10 +123,10 @@ def warn_of_each(lab, plural, reason, message):
     """As soon as one is made."""
 
     def operator(request, forward):
-        answer = forward(request)
+        response = forward(request)
         if request.method == "POST" and request.path.endswith(plural):
-            warn(lab, answer.json["metadata"]["name"], reason, message)
-        return answer
+            warn(lab, response.json["metadata"]["name"], reason, message)
+        return response
 
     lab.cluster.intercept = operator
 
@@ -145,7 +145,7 @@ def test_a_volume_that_does_not_mount_is_the_reason(lab, run, sandbox):
 def test_what_the_ray_operator_refuses_ends_the_wait(lab, run, reason, stuck_timeout):
     lab.steer(Outcome(waiting="Starting"))
     warn_of_each(lab, "rayclusters", reason, "it will not do")
-    errors = run.apply(lab.arguments("RayCluster", stuck_timeout=stuck_timeout), fails=True).errors
+    errors = run.apply(lab.arguments("RayCluster", stuck_timeout=stuck_timeout), fails=True).error("run_failed")
     assert f"{reason}: it will not do" in errors and "The run was cancelled" in errors
 
 
@@ -154,12 +154,12 @@ def test_an_old_refusal_does_not_cancel_a_job_whose_pods_cannot_be_seen(lab, run
     warn_of_each(lab, "jobs", "FailedCreate", "the webhook was down")
     operator = lab.cluster.intercept
     lab.cluster.intercept = lambda r, forward: refusal(403, "no") if r.path.endswith("/pods") else operator(r, forward)
-    assert "Timed out" in run.apply(lab.arguments(stuck_timeout="0s", timeouts={"create": "2s"}), fails=True).errors
+    assert run.apply(lab.arguments(stuck_timeout="0s", timeouts={"create": "2s"}), fails=True).error("timeout")
 
 
 def test_a_workload_that_kueue_could_not_start_fails_the_run(lab, run):
     hold(lab, "Job", {"type": "Finished", "status": "True", "reason": "FailedToStart", "message": "conflicting labels"})
-    assert "FailedToStart: conflicting labels" in run.apply(lab.arguments(), fails=True).errors
+    assert "FailedToStart: conflicting labels" in run.apply(lab.arguments(), fails=True).error("run_failed")
 
 
 def test_a_wait_on_200_pods_lists_a_few(lab, run, sandbox):
@@ -167,15 +167,15 @@ def test_a_wait_on_200_pods_lists_a_few(lab, run, sandbox):
     listed = []
 
     def count(request, forward):
-        answer = forward(request)
+        response = forward(request)
         if request.path.endswith("/pods"):
-            listed.append(len(answer.json["items"]))
+            listed.append(len(response.json["items"]))
             if len(listed) > 20 and lab.list("jobs")[0]["status"].get("active") == 200:
                 run.host.stop()
-        return answer
+        return response
 
     lab.cluster.intercept = count
-    assert "no room" in run.apply(lab.sbatch("--array=1-200"), fails=True).errors
+    assert "no room" in run.apply(lab.sbatch("--array=1-200"), fails=True).error("interrupted")
     assert 0 < max(listed) <= 5
     lab.cluster.intercept = None
     run.destroy()
@@ -192,7 +192,7 @@ def test_a_wait_on_pods_that_all_run_lists_none(lab, run, sandbox):
 
 def test_time_ends_a_job_without_kueue(lab, run):
     lab.steer(Outcome(None))
-    assert "DeadlineExceeded" in run.apply(lab.arguments(time="0:2"), fails=True).errors
+    assert "DeadlineExceeded" in run.apply(lab.arguments(time="0:2"), fails=True).error("run_failed")
 
 
 def test_time_is_the_deadline_of_a_pod_and_of_a_ray_job_with_its_cluster(lab, run):
@@ -213,7 +213,9 @@ def test_a_ray_job_past_its_time_on_a_shared_cluster_is_deleted_which_stops_it(l
         return forward(request)
 
     lab.cluster.intercept = expire
-    assert "DeadlineExceeded" in run.apply(lab.arguments("RayJob", raycluster="theirs", time="1"), fails=True).errors
+    assert "DeadlineExceeded" in run.apply(lab.arguments("RayJob", raycluster="theirs", time="1"), fails=True).error(
+        "run_failed"
+    )
     sandbox.wait(lambda: not lab.leftovers())
     assert run["status"] == "Failed"
 

@@ -7,11 +7,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
 from resources.kjob.run import build
 from resources.kjob.run.flags import Flags
-from tfplugin import ProviderError
+from tests.harness.diagnostics import raises
 
 RECORDED = json.loads(Path(__file__).with_name("cases.json").read_text())
 CASES = {case["name"]: case for case in RECORDED["cases"]}
@@ -32,8 +30,9 @@ def make(profile="p", mode="Slurm", objects=(), **flags):
     return build.build(run, LAUNCH, lambda kind, name: held[kind.name, name], lambda queues: queues[0])
 
 
-def refusal(call, *given, **flags):
-    with pytest.raises(ProviderError) as caught:
+def refusal(code, call, *given, **flags):
+    """Assert that the call raises an error with this code, and return its text."""
+    with raises(code) as caught:
         call(*given, **flags)
     return f"{caught.value.summary} {caught.value.detail}"
 

@@ -16,7 +16,7 @@ TAINT = "untolerated taint {{spot true NoSchedule <nil>}} in flavor {}"
 def rejection(message, reason="Pending", **pod_set):
     condition = {"type": "QuotaReserved", "status": "False", "reason": reason, "message": message}
     spec = {"podSets": [{"name": "main", "count": 10, **pod_set}]}
-    return admission.rejection({"spec": spec, "status": {"conditions": [condition]}})
+    return admission.permanent_rejection({"spec": spec, "status": {"conditions": [condition]}})
 
 
 @pytest.mark.parametrize(
@@ -36,7 +36,7 @@ def rejection(message, reason="Pending", **pod_set):
         "ClusterQueue all is inactive",
     ],
 )
-def test_what_no_free_quota_would_cure(message):
+def test_a_rejection_that_free_quota_would_not_fix(message):
     assert rejection(message) == message
 
 

@@ -5,19 +5,19 @@ import copy
 import pytest
 
 from resources.kjob.run import build
+from tests.harness.diagnostics import raises
 from tests.unit.kjob_run.support import CASES, RECORDED, arguments, make, pruned, refusal
-from tfplugin import ProviderError
 
 REFUSALS = {
-    "required cmd missing": ("cmd", "requires cmd"),
-    "mode not in profile": ("mode", "does not support the mode RayJob"),
-    "array 5-1": ("array", "holds no index"),
-    "time 1h": (None, "not a time limit"),
-    "nodes=2 ntasks=2 array=1-2": ("nodes", "cannot span"),
-    "mem=1G mem_per_task=1G": ("mem_per_task", "together with mem"),
-    "sbatch refused": ("script", "Line 2: sbatch needs a Slurm controller"),
-    "required label not enforced": ("pod_template_label", "requires pod_template_label"),
-    "unknown worker group": ("replicas", "no worker group 'nope'"),
+    "required cmd missing": ("missing_required_flag", "cmd", "cmd"),
+    "mode not in profile": ("mode_not_supported", "mode", "RayJob"),
+    "array 5-1": ("invalid_range", "array", "5-1"),
+    "time 1h": ("invalid_time_limit", None, "1h"),
+    "nodes=2 ntasks=2 array=1-2": ("multi_node_array", "nodes", "array"),
+    "mem=1G mem_per_task=1G": ("conflicting_arguments", "mem_per_task", "mem."),
+    "sbatch refused": ("needs_slurm_controller", "script", "Line 2: sbatch"),
+    "required label not enforced": ("missing_required_flag", "pod_template_label", "pod_template_label"),
+    "unknown worker group": ("unknown_worker_group", "replicas", "'nope'"),
 }
 
 
@@ -32,7 +32,7 @@ QUIRKS = {
 
 
 def as_kjobctl_finds(objects):
-    """A Slurm run has kjob's names and labels, and nothing else of kjob's: tests/slurm judges the rest."""
+    """A Slurm run has kjob's names and labels, and nothing else of kjob's: tests/slurm checks the rest."""
     own = [{key: value for key, value in each["metadata"]["labels"].items() if "kjobctl" in key} for each in objects]
     return [(each["kind"], each["metadata"]["name"]) for each in objects], own
 
@@ -42,9 +42,10 @@ def test_recorded_case(name):
     case, flags = CASES[name], arguments(CASES[name])
     if name in REFUSALS:
         assert case["quirk"] or "error" in case
-        with pytest.raises(ProviderError, match=REFUSALS[name][1]) as caught:
+        code, attribute, fact = REFUSALS[name]
+        with raises(code, at=attribute) as caught:
             make(**flags)
-        assert REFUSALS[name][0] in (None, *caught.value.path)
+        assert fact in caught.value.summary
     elif "script" in case:
         built = make(**flags)
         assert built[1]["data"]["script"] == case["script"]
@@ -52,8 +53,8 @@ def test_recorded_case(name):
             assert as_kjobctl_finds(built) == as_kjobctl_finds(case["objects"])
             assert built[0]["metadata"]["annotations"].items() >= case["objects"][0]["metadata"]["annotations"].items()
     elif case["quirk"]:
-        look, expected = QUIRKS[name]
-        assert look(make(**flags)) == expected
+        select, expected = QUIRKS[name]
+        assert select(make(**flags)) == expected
     else:
         assert pruned(make(**flags)) == pruned(case["objects"])
 
@@ -73,8 +74,8 @@ def test_ray_pods_get_labels_and_the_entrypoint_keeps_its_words():
 
 
 def test_flags_that_do_not_fit():
-    assert "The mode Job does not take it" in refusal(make, mode="Job", nodes=2)
-    assert "together with raycluster" in refusal(make, mode="RayJob", raycluster="c", localqueue="q")
+    assert "mode Job" in refusal("flag_not_in_mode", make, mode="Job", nodes=2)
+    assert "raycluster" in refusal("conflicting_arguments", make, mode="RayJob", raycluster="c", localqueue="q")
 
 
 def test_required_flags():
@@ -84,5 +85,7 @@ def test_required_flags():
 
     queued = make(script="#SBATCH -p gpu\ntrue", objects=requiring("Slurm", "one", "localqueue"))
     assert queued[0]["metadata"]["labels"][build.QUEUE_LABEL] == "gpu"
-    assert "requires time" in refusal(make, script="true", objects=requiring("Slurm", "one", "time"))
-    assert "does not take" in refusal(make, mode="RayJob", objects=requiring("RayJob", "rj", "request"))
+    assert "time" in refusal("missing_required_flag", make, script="true", objects=requiring("Slurm", "one", "time"))
+    assert "request" in refusal(
+        "invalid_required_flag", make, mode="RayJob", objects=requiring("RayJob", "rj", "request")
+    )

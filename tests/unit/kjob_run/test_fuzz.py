@@ -1,4 +1,4 @@
-"""Whatever the input, a parser gives a result or a Problem."""
+"""Whatever the input, a parser returns a result or raises a ProviderError."""
 
 import contextlib
 import json
@@ -8,7 +8,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from resources.kjob.run import values
-from resources.kjob.run.slurm import commands, directives, options
+from resources.kjob.run.slurm import commands, options
+from tests.harness.diagnostics import raises
 from tests.unit.kjob_run.support import make
 from tfplugin import ProviderError
 
@@ -32,8 +33,8 @@ PARSERS = (
 def test_values(name, text):
     try:
         assert str(getattr(values, name)(text)) or not text
-    except ProviderError as problem:
-        assert problem.summary and problem.detail
+    except ProviderError as error:
+        assert error.summary and error.detail
 
 
 @settings(max_examples=400)
@@ -42,8 +43,8 @@ def test_scripts(lines, body, ignore):
     text = "\n".join(["#!/bin/bash", "#SBATCH -N2" * ignore, *lines, body])
     try:
         job, files, _ = make(script=text, ignore_unknown_flags=ignore)
-    except ProviderError as problem:
-        assert (problem.path, problem.summary[:5]) == (("script",), "Line ")
+    except ProviderError as error:
+        assert (error.path, error.summary[:5]) == (("script",), "Line ")
     else:
         assert files["data"]["script"] == text
         assert 1 <= json.loads(json.dumps(job))["spec"]["completions"] <= values.MAX_PODS
@@ -77,11 +78,15 @@ UNITS = [
 @pytest.mark.parametrize("unit", [*UNITS, "srun a|", "rm x;srun a\n", "a=(", "$(a)", "env "])
 def test_the_largest_script_is_read_to_its_end(unit):
     """Work that grew with the square of the size would never finish here."""
-    text = "#SBATCH -N2\n" + unit * (directives.MAX_BYTES // len(unit) - 20)
+    text = "#SBATCH -N2\n" + unit * (values.MAX_SCRIPT_BYTES // len(unit) - 20)
     with contextlib.suppress(ProviderError):
         assert make(script=text, skip_script_validation=True)[0]["spec"]["completions"] == 2
 
 
 def test_nesting_has_a_limit():
-    with pytest.raises(ProviderError, match="nested too deeply"):
-        commands.Scan("$(" * (commands.MAX_DEPTH + 1))
+    def nested(depth):
+        return "$(a " * depth + ")" * depth
+
+    assert len(commands.ParsedScript(nested(commands.MAX_DEPTH)).commands) == commands.MAX_DEPTH + 1
+    with raises("script_too_deep", at="script"):
+        commands.ParsedScript(nested(commands.MAX_DEPTH + 1))

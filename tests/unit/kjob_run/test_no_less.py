@@ -4,8 +4,8 @@ import pytest
 
 from resources.kjob.run.slurm import containers
 from tests.unit.kjob_run.support import Pod, make, refusal
+from tests.unit.kjob_run.test_script_lint import warning_codes
 from tests.unit.kjob_run.test_slurm_objects import AMD, GPU, pod_of, sbatch
-from tests.unit.kjob_run.test_verdict import notices
 
 EFA, IMAGE = "vpc.amazonaws.com/efa", "nvcr.io/nvidia/pytorch:24.01"
 NODE = {"cpu": "95500m", "memory": "1000Gi", GPU: "8", EFA: "4"}
@@ -60,37 +60,43 @@ def test_all_of_a_nodes_memory_is_not_its_cpus(line):
     ],
 )
 def test_a_template_that_is_no_node_is_refused(line, requests, cause):
-    message = refusal(sbatch, line, container={"resources": {"requests": requests}}, skip_script_validation=True)
+    message = refusal(
+        "whole_node_unavailable",
+        sbatch,
+        line,
+        container={"resources": {"requests": requests}},
+        skip_script_validation=True,
+    )
     assert message.startswith("Line 2: --") and cause in message and "node_resources" in message
 
 
 @pytest.mark.parametrize(
-    ("directives", "cause"),
+    ("directives", "code", "fact"),
     [
-        ("--exclusive -G9", "needs gpu = 9 on each node, while node_resources has 8"),
-        ("--exclusive --mem=1T", "needs memory = 1Ti"),
-        ("--exclusive=user", "Write --exclusive"),
-        ("--exclusive=mcs", "Write --exclusive"),
-        ("--uid=7", "runAsUser"),
-        ("-t5\n#PBS -l nodes=2:ppn=8", "Line 3: sbatch would take resources from this #PBS line"),
-        ("-t5\n#BSUB -n 8", "#BSUB"),
-        ("-t5\n#DW jobdw capacity=1TB", "burst buffer"),
-        ("--image=docker:ubuntu", "Shifter's --image"),
-        ("--container=/bundle", "--container needs a container of its own"),
-        ("--container-image=/fsx/a.sqsh", "names the file /fsx/a.sqsh"),
+        ("--exclusive -G9", "whole_node_unavailable", "gpu = 9 on each node, while node_resources has 8"),
+        ("--exclusive --mem=1T", "whole_node_unavailable", "memory = 1Ti"),
+        ("--exclusive=user", "unsupported_directive", "Write --exclusive"),
+        ("--exclusive=mcs", "unsupported_directive", "Write --exclusive"),
+        ("--uid=7", "unsupported_directive", "runAsUser"),
+        ("-t5\n#PBS -l nodes=2:ppn=8", "pbs_directive", "Line 3: "),
+        ("-t5\n#BSUB -n 8", "pbs_directive", "#BSUB"),
+        ("-t5\n#DW jobdw capacity=1TB", "unsupported_directive", "burst buffer"),
+        ("--image=docker:ubuntu", "container_unsupported", "--image"),
+        ("--container=/bundle", "container_unsupported", "--container "),
+        ("--container-image=/fsx/a.sqsh", "container_unsupported", "/fsx/a.sqsh"),
     ],
 )
-def test_a_directive_that_cannot_be_kept_fails_the_plan(directives, cause):
-    assert cause in refusal(notices, "true", directives, node_resources=NODE, ignore_unknown_flags=True)
+def test_a_directive_that_cannot_be_kept_fails_the_plan(directives, code, fact):
+    assert fact in refusal(code, warning_codes, "true", directives, node_resources=NODE, ignore_unknown_flags=True)
 
 
 def test_pbs_lines_may_be_ignored():
-    assert notices("true", "--ignore-pbs\n#PBS -l nodes=2") == notices("true", "-n1\n#PBS -N name") == []
+    assert warning_codes("true", "--ignore-pbs\n#PBS -l nodes=2") == warning_codes("true", "-n1\n#PBS -N name") == []
 
 
 @pytest.mark.parametrize("where", ["pod", "job"])
 def test_a_template_may_not_cut_the_time_short(where):
-    assert "ends the job after 600" in refusal(sbatch, "-t 11", **{where: {"activeDeadlineSeconds": 600}})
+    assert "600" in refusal("time_exceeds_template", sbatch, "-t 11", **{where: {"activeDeadlineSeconds": 600}})
     assert sbatch("-t 10", **{where: {"activeDeadlineSeconds": 600}})
 
 
@@ -115,13 +121,20 @@ def test_a_template_may_not_cut_the_time_short(where):
 )
 @pytest.mark.parametrize("lenient", [False, True])
 def test_a_character_that_only_looks_plain_is_named(line, name, lenient):
-    message = refusal(notices, "true", f"-n1\n{line}", ignore_unknown_flags=lenient, skip_script_validation=lenient)
+    message = refusal(
+        "lookalike_character",
+        warning_codes,
+        "true",
+        f"-n1\n{line}",
+        ignore_unknown_flags=lenient,
+        skip_script_validation=lenient,
+    )
     assert message.startswith(f"Line 3: the character {name}")
 
 
 def test_such_characters_are_text_in_quotes_comments_and_commands():
     directives = "-J résumé -o 'a\u2013b' # it\u2019s\xa0fine\n# a\xa0note\n##SBATCH\xa0-n9"
-    assert notices("echo \u201ca\xa0b\u201d", directives) == []
+    assert warning_codes("echo \u201ca\xa0b\u201d", directives) == []
 
 
 @pytest.mark.parametrize(
@@ -137,7 +150,7 @@ def test_such_characters_are_text_in_quotes_comments_and_commands():
     ],
 )
 def test_a_container_that_a_step_is_sure_to_ask_for_fails_the_plan(body):
-    assert "remove the option" in refusal(notices, body, "-n1", skip_script_validation=True)
+    refusal("container_unsupported", warning_codes, body, "-n1", skip_script_validation=True)
 
 
 @pytest.mark.parametrize(
@@ -160,12 +173,15 @@ def test_a_container_that_is_not_used_or_is_the_pods_own_is_no_obstacle(tmp_path
 
 @pytest.mark.parametrize("line", ["#SBATCH --container-image=ubuntu", "srun --container-image ubuntu true"])
 def test_another_image_than_the_templates_is_refused_before_the_job_is_made(line):
-    assert f"names ubuntu, but the template's image is {IMAGE}" in refusal(make, script=line, objects=template())
+    message = refusal("container_image_mismatch", make, script=line, objects=template())
+    assert "ubuntu" in message and IMAGE in message
 
 
 def test_images_of_docker_hub_have_many_names():
-    assert {"ubuntu:latest", "docker://ubuntu", "docker.io#library/ubuntu"} < set(containers.spellings("ubuntu"))
-    assert "python:3.13" in (names := containers.spellings("docker.io/library/python:3.13")) and "python" not in names
+    assert {"ubuntu:latest", "docker://ubuntu", "docker.io#library/ubuntu"} < set(containers.image_aliases("ubuntu"))
+    assert (
+        "python:3.13" in (names := containers.image_aliases("docker.io/library/python:3.13")) and "python" not in names
+    )
 
 
 @pytest.mark.parametrize(
@@ -176,7 +192,7 @@ def test_images_of_docker_hub_have_many_names():
         ("SLURM_SPANK__SLURM_SPANK_OPTION_pyxis_container_image=ubuntu srun true", "names ubuntu"),
         ("SLURM_CONTAINER=/bundle srun true", "--container needs"),
         ("srun $(echo --image=ubuntu) true", "--image needs"),
-        ("srun --container-name=other true", "no step of this job has made"),
+        ("srun --container-name=other true", "no step of this job has created"),
         ("srun --container-mounts=/tmp:/data --container-mounts=/tmp true", "asks for /tmp:/data"),
         ("#SBATCH --container-mounts=/no/such/volume", "asks for /no/such/volume"),
         ("srun --environment=pytorch true", "--environment is not an option"),

@@ -118,7 +118,7 @@ cd "$SLURM_SUBMIT_DIR"; sbcast -f train.py copy.py; ls
         ("srun --gpus=1 true", 1, "more than the 0 GPU"),
         ("srun --ntask=1 true", 1, "ambiguous"),
         ("srun -n1 true : -n1 true", 1, "heterogeneous"),
-        ("$(echo sbatch) x; echo went on", 1, "The job is ended"),
+        ("$(echo sbatch) x; echo went on", 1, "The job was terminated"),
         ("scancel $SLURM_JOB_ID; echo went on", 143, ""),
         ("scontrol requeue $SLURM_JOB_ID", 1, "no Slurm controller"),
         ("srun -n 'a[$(touch x)]' true", 1, "is not a count"),
@@ -259,10 +259,13 @@ def test_an_address_is_waited_for(tmp_path):
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("step() { srun true; }\nstep; step", "cannot wait for the one before"),
-        ("$(echo s)run true", "other nodes do not run the script"),
+        ("step() { srun true; }\nstep; step", "srun can run only once"),
+        ("$(echo s)run true", "other nodes have already exited"),
         ("$(echo mpi)run true", "cannot reach the other nodes"),
-        ("echo 'from mpi4py import MPI' >ranks.py\nsrun python ranks.py", "cannot give MPI ranks a common world"),
+        (
+            "echo 'from mpi4py import MPI' >ranks.py\nsrun python ranks.py",
+            "cannot give MPI ranks a cannot start an MPI program",
+        ),
     ],
 )
 def test_what_the_plan_cannot_see_ends_a_job_of_several_nodes(run, body, message):

@@ -1,9 +1,8 @@
-"""From a script's directives and a template to the Job. tests/slurm judges the totals."""
+"""From a script's directives and a template to the Job. tests/slurm checks the totals."""
 
 import pytest
 
-from resources.kjob.run import build
-from resources.kjob.run.slurm import directives
+from resources.kjob.run import build, values
 from resources.kjob.run.slurm.objects import MIN_PARALLELISM
 from tests.unit.kjob_run.support import make, refusal
 
@@ -75,7 +74,9 @@ def test_types_and_features_choose_nodes():
     labels = {"A100": {"gpu": "a100"}, "v100": {"gpu": "v100"}, "ib": {"net": "fast"}}
     job = sbatch("--gres=gpu:a100:1 -C ib", pod={"nodeSelector": {"pool": "ml", "gpu": "t4"}}, node_labels=labels)
     assert pod_of(job)["nodeSelector"] == {"pool": "ml", "gpu": "a100", "net": "fast"}
-    assert "No node has gpu with both" in refusal(sbatch, "--gres=gpu:a100:1,gpu:v100:1", node_labels=labels)
+    assert "gpu with both" in refusal(
+        "conflicting_node_labels", sbatch, "--gres=gpu:a100:1,gpu:v100:1", node_labels=labels
+    )
 
 
 @pytest.mark.parametrize(
@@ -125,53 +126,63 @@ def test_the_script_runs_in_one_container():
 
     assert commands() == {"main": True, "side": False}
     assert commands(worker_container=["side"]) == {"main": False, "side": True}
-    assert "Name one container" in refusal(commands, worker_container=["main", "side"])
+    refusal("several_worker_containers", commands, worker_container=["main", "side"])
 
 
 @pytest.mark.parametrize(
-    ("line", "message"),
+    ("line", "code", "fact"),
     [
-        ("--array=0-10000", "Line 2: --array: The array has too many tasks. The limit is 10,000."),
-        ("--array=0-999999999", "The limit is 10,000"),
-        ("--array=5000000", "The limit is 4,000,000"),
-        ("--array=1-5%x", "not a count"),
-        ("--array=1-5:0", "holds no index"),
-        ("-a 1-2 -N2", "cannot span several nodes"),
-        ("-a1-3 --ntasks-per-node=1 --ntasks-per-gpu=2 --gres=gpu:2", "cannot span several nodes"),
-        ("-N2 -n8 --ntasks-per-node=2", "Line 2: --ntasks: 8 tasks do not fit on 2 node(s)"),
-        ("-G3 --gpus-per-node=2", "no multiple"),
-        ("-n 999999", "The limit is 10,000"),
-        ("-N 999999", "The limit is 10,000"),
-        ("--mem=lots", "not a size"),
-        ("--mem=1G --mem-per-cpu=1G", "together with mem"),
-        ("--mem-per-gpu=1G", "asks for no GPU"),
-        ("--gpus-per-task=a100:two", "nvidia.com/gpu:2"),
-        ("--gres=gpu:1,nvme:100", "cannot know 'nvme'"),
-        ("--signal=LOUD", "not a signal"),
-        ("--ntask=2", "could be --ntasks or"),
-        ("--Time=2", 'Did you mean "--time"'),
-        ("hetjob", "every node of a run is alike"),
-        ("--job-name=a b", "'b' is not an option"),
-        ("--job-name='a", "quotation is not closed"),
-        ("--time", "--time has no value"),
-        ("-p $QUEUE", "Set localqueue"),
+        ("--array=0-10000", "array_too_large", "10,000"),
+        ("--array=0-999999999", "array_too_large", "10,000"),
+        ("--array=5000000", "array_index_too_large", "4,000,000"),
+        ("--array=1-5%x", "invalid_count", "--array: 'x'"),
+        ("--array=1-5:0", "invalid_range", "1-5:0"),
+        ("-a 1-2 -N2", "multi_node_array", "--nodes"),
+        ("-a1-3 --ntasks-per-node=1 --ntasks-per-gpu=2 --gres=gpu:2", "multi_node_array", "for_each"),
+        ("-N2 -n8 --ntasks-per-node=2", "inconsistent_counts", "--ntasks: 8 tasks do not fit on 2 node(s)"),
+        ("-G3 --gpus-per-node=2", "inconsistent_counts", "3 GPUs"),
+        ("-n 999999", "too_many_tasks", "10,000"),
+        ("-N 999999", "too_many_pods", "10,000"),
+        ("--mem=lots", "invalid_size", "lots"),
+        ("--mem=1G --mem-per-cpu=1G", "conflicting_arguments", "with mem"),
+        ("--mem-per-gpu=1G", "missing_option", "--gpus"),
+        ("--gpus-per-task=a100:two", "invalid_gres", "nvidia.com/gpu:2"),
+        ("--gres=gpu:1,nvme:100", "site_specific_gres", "'nvme'"),
+        ("--signal=LOUD", "invalid_signal", "LOUD"),
+        ("--ntask=2", "ambiguous_directive", "--ntasks or"),
+        ("--Time=2", "unknown_directive", '"--time"'),
+        ("hetjob", "heterogeneous_job", ""),
+        ("--job-name=a b", "invalid_directive", "'b'"),
+        ("--job-name='a", "invalid_directive", "quote"),
+        ("--time", "invalid_directive", "--time=VALUE"),
+        ("-p $QUEUE", "invalid_name", "localqueue"),
     ],
 )
-def test_bad_directive(line, message):
-    assert message in refusal(sbatch, line)
+def test_bad_directive(line, code, fact):
+    message = refusal(code, sbatch, line)
+    assert message.startswith("Line 2: ") and fact in message
 
 
-@pytest.mark.parametrize("line", ["--gpu=1", "--memory=4G", "--gres=nvme:1", "--ntask=2", "-J x\n#SLURM -N 2"])
-def test_no_flag_drops_a_directive_that_asks_for_resources(line):
-    assert "Line " in refusal(sbatch, line, ignore_unknown_flags=True, skip_script_validation=True)
+@pytest.mark.parametrize(
+    ("line", "code"),
+    [
+        *((line, "unknown_directive") for line in ("--memory=4G", "-J x\n#SLURM -N 2")),
+        *((line, "ambiguous_directive") for line in ("--gpu=1", "--ntask=2")),
+        ("--gres=nvme:1", "site_specific_gres"),
+    ],
+)
+def test_no_flag_drops_a_directive_that_asks_for_resources(line, code):
+    assert "Line " in refusal(code, sbatch, line, ignore_unknown_flags=True, skip_script_validation=True)
 
 
 def test_bad_arguments():
-    assert "needs a script" in refusal(make)
-    assert "another queue" in refusal(sbatch, localqueue="a", partition="b")
-    assert "Use one of: main" in refusal(sbatch, worker_container=["nope"])
-    assert "at most 49 characters" in refusal(sbatch, profile="p" * 50)
-    assert "at most 48 characters" in refusal(sbatch, "-N 11", profile="p" * 49)
-    texts = {" \n": "empty", "a\0": "NUL", "a\rb": "carriage", "fit.sh": "file(", "#" * 2**20: "limit"}
-    for bad, message in texts.items():
-        assert message in refusal(directives.check_text, bad)
+    refusal("missing_script", make)
+    refusal("conflicting_arguments", sbatch, localqueue="a", partition="b")
+    assert ": main" in refusal("unknown_container", sbatch, worker_container=["nope"])
+    assert "49 characters" in refusal("invalid_profile_name", sbatch, profile="p" * 50)
+    assert "48 characters" in refusal("invalid_profile_name", sbatch, "-N 11", profile="p" * 49)
+    refusal("empty_script", values.check_script, " \n")
+    refusal("script_encoding", values.check_script, "a\0")
+    refusal("script_line_ends", values.check_script, "a\rb")
+    refusal("script_too_large", values.check_script, "#" * 2**20)
+    assert 'file("fit.sh")' in refusal("script_is_path", values.check_script, "fit.sh")

@@ -27,7 +27,7 @@ def pod(container, name="main", **labels):
     ],
 )
 def test_only_a_container_that_starts_nowhere_blocks_a_run(pods, blocked):
-    assert bool(status.blockages(pods)) is blocked
+    assert bool(status.find_blockers(pods)) is blocked
 
 
 @pytest.mark.parametrize(
@@ -39,4 +39,4 @@ def test_only_a_container_that_starts_nowhere_blocks_a_run(pods, blocked):
     ],
 )
 def test_each_kind_can_be_suspended(kind, spec, held):
-    assert status.of({"kind": kind, "metadata": {}, "spec": spec, "status": held}, False).word == "Suspended"
+    assert status.from_root({"kind": kind, "metadata": {}, "spec": spec, "status": held}, False).name == "Suspended"

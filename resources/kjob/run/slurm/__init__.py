@@ -1,1 +1,1 @@
-"""An sbatch script as a Job, with the meaning that it has to Slurm."""
+"""Turns an sbatch script into a Kubernetes Job that runs it as Slurm would."""

@@ -1,67 +1,100 @@
-"""The commands of a shell script, found without running it. What is built at run time stays unseen."""
+"""Lists the commands of a Bash script without running it, from the syntax tree of tree-sitter-bash.
 
+A command that the script builds at run time, such as the text of a variable, is not found.
+"""
+
+import bisect
 import re
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from resources.kjob.run.slurm.directives import at_line
+from resources.kjob.run.slurm import bash_grammar
+from resources.kjob.run.slurm.directives import LineError
+
+if TYPE_CHECKING:
+    from tree_sitter import Node
 
 MAX_DEPTH = 100
 
-_IN_TEXT = r"""
-    (?P<plain>\\[^\n]|\$\(\([^()\n]*+\)\)|\$\{[^{}"'`$\n]*+\})
-  | (?P<joint>\\\n)
-  | (?P<open>\$\(|`)
-  | (?P<quote>")
-"""
-_QUOTED = re.compile(rf"""(?x){_IN_TEXT} | (?P<text>[^"\\$`]++|[\s\S])""")
-_BARE = re.compile(
-    rf"""(?x){_IN_TEXT}
-  | '(?P<single>[^']*+)'?
-  | <<(?!<)-?[ \t]*+['"\\]?(?P<here>[^\s'";&|()<>]++)['"]?
-  | (?P<process>[<>]\()
-  | (?P<redirect>(?:(?<!\S)\d)?(?:&?>>|&>|>[&|]?|<<<|<&?))
-  | (?P<gap>[^\S\n]++|(?<![^\s;&|(])\#[^\n]*+|\(\([^\n()]*+\)\))
-  | (?P<stop>;;&?|;&|&&|\|[|&]?|[\n;&()])
-  | (?P<text>[^\s;&|()<>'"\\$`]++|[\s\S])
-"""
-)
-_OPENING = {"if": "fi", "case": "esac", "do": "done", "{": "}"}
-_BEFORE_A_COMMAND = ("then", "elif", "else", "while", "until", "!")
+BlockType = Literal["conditional", "loop", "function", "group", "substitution"]
+
+# The keys and members below are node types of the grammar.
+_BLOCKS: dict[str, BlockType] = {
+    "if_statement": "conditional",
+    "case_statement": "conditional",
+    "do_group": "loop",
+    "function_definition": "function",
+    "compound_statement": "group",
+    "subshell": "group",
+}
+_COMMANDS = {"command", "declaration_command", "unset_command", "variable_assignments", "for_statement"}
+_FLATTENED = _COMMANDS | {
+    *("list", "pipeline", "redirected_statement", "negated_command", "while_statement", "c_style_for_statement"),
+    *("elif_clause", "else_clause", "case_item", "heredoc_redirect", "ERROR"),
+}
+"""These are read as a flat sequence. The grammar's nesting of pipes, lists and redirects is not the shell's."""
+_SEPARATORS = {
+    ";",
+    "&",
+    "&&",
+    "||",
+    "|",
+    "|&",
+    ";;",
+    ";&",
+    ";;&",
+    "then",
+    "fi",
+    "done",
+    "esac",
+    "}",
+    ")",
+    "`",
+    "comment",
+}
+_NOT_WORDS = {"<<", "<<-", "file_descriptor", "heredoc_start", "heredoc_end"}
+_SUBSTITUTIONS = ("command_substitution", "process_substitution")
+
 _WRAPPERS = ("command", "env", "eval", "exec", "nice", "nohup", "setsid", "stdbuf", "time", "timeout")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)\+?=")
 
 
 class Block:
-    """A compound command, a substitution or a quotation, from its opening to `closer`."""
+    """A compound command, a function's definition or a substitution."""
 
-    def __init__(self, closer: str, outer: "Command | None" = None, *, captures: bool = False) -> None:
-        self.closer, self.outer, self.captures = closer, outer, captures
-        self.is_arithmetic = False
-        self.branch, self.in_background, self.in_pattern = 0, False, False
-        self.function = ""
-        """The name of the function whose body this is."""
+    def __init__(self, type_: BlockType, *, function: str = "", captures: bool = False) -> None:
+        self.type, self.function, self.captures = type_, function, captures
+        self.ends_with_ampersand = False
+        self.commands: list[Command] = []
+        """The commands of a substitution. Other blocks leave this empty."""
 
 
-class Place(NamedTuple):
+class Branch(NamedTuple):
+    """A block that encloses a command, and the number of the `if` or `case` branch that the command is in."""
+
     block: Block
-    branch: int
+    number: int
 
 
 class Command:
-    """`words` have lost their quotes. A substitution stays in its word as `$()`, and its commands are in `inner`."""
+    """A simple command. The header of a `for` loop counts as one.
 
-    def __init__(self, line: int, places: list[Place]) -> None:
-        self.line, self.places = line, places
+    `words` have no quotes. A substitution appears in its word as `$()`, and its commands are in `substituted`.
+    An array's assignment is one word, with spaces between the elements.
+    """
+
+    def __init__(self, line: int, branches: tuple[Branch, ...]) -> None:
+        self.line, self.branches = line, branches
         self.words: list[str] = []
-        self.inner: list[Command] = []
+        self.substituted: list[Command] = []
         self.piped_to: Command | None = None
-        self.parts: list[str] | None = None
-        """Of the word that is being read."""
-        self.redirect, self.output, self.appends, self.ends_in_background = "", "", False, False
+        self.output_file, self.appends, self.ends_with_ampersand = "", False, False
+        self.may_be_misread = False
+        """Whether the command is on a line that has a syntax error."""
 
     @property
     def argv(self) -> list[str]:
-        """From the program on: without assignments, and without wrappers such as `time`."""
+        """The program and its arguments, without leading assignments and wrappers such as `time`."""
         wrapped = False
         for index, word in enumerate(self.words):
             if word.rpartition("/")[2] in _WRAPPERS and self.words[index : index + 2] != ["command", "-v"]:
@@ -75,179 +108,174 @@ class Command:
         return "".join(self.argv[:1]).rpartition("/")[2]
 
     @property
-    def assigned(self) -> list[str]:
+    def assigned_variables(self) -> list[str]:
         return [found[1] for word in self.words if (found := _ASSIGNMENT.match(word))]
 
     @property
-    def captured(self) -> bool:
-        return any(place.block.captures for place in self.places)
+    def is_captured(self) -> bool:
+        """Whether a substitution collects the command's output."""
+        return any(branch.block.captures for branch in self.branches)
 
     @property
     def in_background(self) -> bool:
         last = self
         while last.piped_to:
             last = last.piped_to
-        return last.ends_in_background or any(place.block.in_background for place in self.places)
-
-    @property
-    def in_loop(self) -> bool:
-        return any(place.block.closer == "done" for place in self.places)
+        return last.ends_with_ampersand or any(branch.block.ends_with_ampersand for branch in self.branches)
 
     @property
     def function(self) -> str:
-        """The one that it is in, if any."""
-        return next((place.block.function for place in reversed(self.places) if place.block.function), "")
+        """The name of the innermost function that contains the command, or ""."""
+        return next((branch.block.function for branch in reversed(self.branches) if branch.block.function), "")
+
+    def is_inside(self, *types: BlockType) -> bool:
+        return any(branch.block.type in types for branch in self.branches)
 
     def excludes(self, other: "Command") -> bool:
-        """Whether the two are in different branches of one `if` or `case`."""
-        return any(a.block is b.block and a.branch != b.branch for a, b in zip(self.places, other.places, strict=False))
+        """Return whether the two commands are in different branches of one `if` or `case`."""
+        pairs = zip(self.branches, other.branches, strict=False)
+        return any(a.block is b.block and a.number != b.number for a, b in pairs)
 
 
-class Scan:
-    """`commands` are in the order in which they end, so a substitution's come before the one that holds it."""
+class ParsedScript:
+    """The commands of a script, in the order in which they end: a substitution's come before the command that has it.
+
+    A syntax error does not stop the parser, and the commands around it are still listed. The error may be the grammar's
+    own, so the caller decides what it means, from `unparsed_lines` and `is_too_complex`.
+    """
 
     def __init__(self, text: str) -> None:
         self.commands: list[Command] = []
         self.functions: set[str] = set()
-        self.documents: list[str] = []
-        """The lines of its here-documents."""
-        self._text, self._at, self._line = text, 0, 1
-        self._blocks: list[Block] = []
-        self._awaited: list[str] = []
-        self._closed: Block | None = None
-        self._piping: Command | None = None
-        self._defining = ""
-        self._now = self._fresh()
-        while token := (_QUOTED if self._is_in('"') else _BARE).match(text, self._at):
-            self._at = token.end()
-            self._line += token[0].count("\n")
-            self._take(token.lastgroup or "", token[token.lastgroup or 0])
-        self._end_command()
+        self.opaque_lines: list[str] = []
+        """Text that may contain further commands: here-documents, and whatever could not be parsed."""
+        self.unparsed_lines: set[int] = set()
+        self._text, self._newlines = text, [found.start() for found in re.finditer("\n", text)]
+        self._pipe_source: Command | None = None
 
-    def _take(self, kind: str, text: str) -> None:
-        if kind in ("plain", "single", "text"):
-            self._add(text)
-        elif kind == "quote":
-            self._add("")
-            self._blocks.pop() if self._is_in('"') else self._open(Block('"'))
-        elif text == "`" and self._is_in("`"):
-            self._close_substitution()
-        elif kind in ("open", "process"):
-            self._add("$()")
-            self._open(Block("`" if text == "`" else ")", self._now, captures=text != ">("))
-            self._now = self._fresh()
-        elif kind == "stop":
-            self._stop(text)
-        elif kind != "joint":
-            self._end_word()
-            self._awaited += [text] if kind == "here" else []
-            self._now.redirect = text if kind == "redirect" else self._now.redirect
+        root = bash_grammar.parse(text) if text else None
+        self.is_too_complex = bool(text) and root is None
+        if root:
+            for error in bash_grammar.find_errors(root):
+                last = max(error.start_byte, error.end_byte - 1)
+                self.unparsed_lines.update(range(self._line_at(error.start_byte), self._line_at(last) + 1))
+            self._read_statements(root, ())
+        lines = enumerate(text.split("\n"), 1)
+        self.opaque_lines += [line for number, line in lines if self.is_too_complex or number in self.unparsed_lines]
 
-    def _stop(self, mark: str) -> None:
-        self._end_word()
-        now, inside = self._now, self._blocks[-1] if self._blocks else Block("")
-        if inside.in_pattern:
-            inside.in_pattern, self._now = mark != ")", self._fresh()
-        elif mark == "(" and now.words and now.words[-1].endswith("="):  # an array's elements are no command
-            self._open(Block(")", now))
-            self._now = self._fresh()
-            self._now.words = [now.words[-1], ":"]
-        elif mark == "(" and now.words and (rest := re.compile(r"[ \t]*\)").match(self._text, self._at)):
-            self.functions.add(now.words[-1])
-            self._at, self._defining, self._now = rest.end(), now.words[-1], self._fresh()
-        elif mark == "(":
-            self._open(Block(")"))
-            self._blocks[-1].is_arithmetic = inside.is_arithmetic or self._text[self._at - 2 : self._at] == "(("
-            self._now = self._fresh()
-        elif mark == ")" and inside.outer:
-            self._close_substitution()
-        elif mark == "\n" and inside.outer and not inside.captures and now.words[1:2] == [":"]:
-            return
+    def _read_block(self, node: "Node", block: Block, outer: tuple[Branch, ...]) -> None:
+        if len(outer) >= MAX_DEPTH:
+            line, hint = self._line_at(node.start_byte), f"The limit is {MAX_DEPTH} levels."
+            raise LineError(line, "the script is nested too deeply.", hint, code="script_too_deep")
+        self._read_statements(node, (*outer, Branch(block, 0)))
+
+    def _read_statements(self, parent: "Node", branches: tuple[Branch, ...]) -> None:
+        """Read the commands and blocks that are directly inside `parent`."""
+        command: Command | None = None
+        previous: Command | Block | None = None
+        position = parent.start_byte
+        for node, is_statement in _flatten(parent):
+            if is_statement or node.type in _SEPARATORS or node.type in _BLOCKS:
+                self._finish(command)
+                command = None
+            if node.type in ("elif_clause", "else_clause", "case_item") and branches:
+                branches = (*branches[:-1], Branch(branches[-1].block, branches[-1].number + 1))
+            elif node.type in _BLOCKS:
+                name = node.child_by_field_name("name")
+                previous = Block(_BLOCKS[node.type], function=self._source(name) if name else "")
+                self.functions.update(filter(None, [previous.function]))
+                self._read_block(node, previous, branches)
+            elif node.type == "&" and previous:
+                previous.ends_with_ampersand = True
+            elif node.type in ("|", "|&") and isinstance(previous, Command):
+                self._pipe_source = previous
+            elif node.type == "heredoc_body":
+                self.opaque_lines += self._source(node).split("\n")
+            elif node.type not in _SEPARATORS and node.type not in _NOT_WORDS:
+                # Wherever the grammar has missed the end of a line, the next command still starts there.
+                is_joined = command and "\n" in self._text[position : node.start_byte].replace("\\\n", "")
+                if is_joined or (is_statement and node.type in (*_COMMANDS, "test_command", "variable_assignment")):
+                    self._finish(command)
+                    previous = command = self._start(node, branches)
+                if node.type not in _FLATTENED:
+                    # Outside a command, as in a pattern of `case`, only the substitutions matter.
+                    self._read_part(node, command or Command(0, branches))
+            position = node.start_byte if node.type in _FLATTENED else node.end_byte
+        self._finish(command)
+
+    def _start(self, node: "Node", branches: tuple[Branch, ...]) -> Command:
+        command = Command(self._line_at(node.start_byte), branches)
+        command.may_be_misread = command.line in self.unparsed_lines
+        if self._pipe_source:
+            self._pipe_source.piped_to, self._pipe_source = command, None
+        return command
+
+    def _finish(self, command: Command | None) -> None:
+        if command and command.words:
+            self.commands.append(command)
+            blocks = (branch.block for branch in reversed(command.branches))
+            if substitution := next((block for block in blocks if block.type == "substitution"), None):
+                substitution.commands.append(command)
+
+    def _read_part(self, node: "Node", command: Command) -> None:
+        """Add a word or a redirect to the command."""
+        if node.type == "file_redirect":
+            # The grammar counts the arguments that follow a redirect as further destinations.
+            targets = node.children_by_field_name("destination")
+            target, *arguments = [self._read_word(each, command) for each in targets] or [""]
+            operator = self._text[node.start_byte : targets[0].start_byte].strip() if targets else ""
+            is_file = targets and targets[0].type != "process_substitution" and not target.startswith("/dev/")
+            if is_file and operator.lstrip("1&") in (">", ">|", ">>"):
+                command.output_file, command.appends = target, operator.endswith(">>")
+            command.words += arguments
+        elif node.type == "herestring_redirect":
+            self._read_word(node, command)
+        elif node.type == "variable_assignment" and bash_grammar.ASSIGNMENTS.fullmatch(self._source(node)):
+            command.words += re.split(r"\s(?=\w+=)", self._read_word(node, command))
+        elif node.type == "test_command":
+            command.words += self._read_word(node, command).split()
         else:
-            now.ends_in_background = mark == "&"
-            if mark == "&" and self._closed and not now.words:
-                self._closed.in_background = True
-            self._end_command()
-            self._piping = now if mark in ("|", "|&") else self._piping
-            self._closed = self._blocks.pop() if mark == ")" and self._is_in(")") else None
-            if mark.startswith((";;", ";&")):
-                inside.branch, inside.in_pattern = inside.branch + 1, inside.closer == "esac"
-            if mark == "\n":
-                self._skip_documents()
-            self._now = self._fresh()
+            command.words.append(self._read_word(node, command))
 
-    def _add(self, text: str) -> None:
-        if self._now.parts is None:
-            self._now.parts = []
-            self._now.line = self._now.line if self._now.words else self._line
-        self._now.parts.append(text)
+    def _read_word(self, word: "Node", command: Command) -> str:
+        """Return the word without its quotes, and read the commands of its substitutions."""
+        parts, position, pending = [], word.start_byte, [word]
+        while pending:
+            node = pending.pop()
+            if node.type in _SUBSTITUTIONS:
+                block = Block("substitution", captures=self._text[node.start_byte] != ">")
+                self._read_block(node, block, command.branches)
+                command.substituted += block.commands
+                replacement = "$()"
+            elif node.type == "raw_string":
+                replacement = self._source(node)[1:-1]
+            elif node.type in ('"', "comment", "(", ")"):
+                replacement = ""
+            else:
+                pending += reversed(node.children)
+                continue
+            parts += [self._text[position : node.start_byte], replacement]
+            position = node.end_byte
+        return "".join([*parts, self._text[position : word.end_byte]]).replace("\\\n", "")
 
-    def _end_word(self) -> None:
-        now = self._now
-        if now.parts is None:
-            return
-        word, now.parts = "".join(now.parts), None
-        if now.redirect:
-            if now.redirect.lstrip("1&") in (">", ">|", ">>") and not word.startswith("/dev/"):
-                now.output, now.appends = word, now.redirect.endswith(">>")
-            now.redirect = ""
-        elif now.words[:1] == ["function"] and word == "{":
-            self.functions.add(now.words[-1])
-            self._defining, now.words = now.words[-1], []
-            self._keyword(word)
-        elif now.words or not self._keyword(word):
-            now.words.append(word)
+    def _source(self, node: "Node") -> str:
+        return self._text[node.start_byte : node.end_byte]
 
-    def _keyword(self, word: str) -> bool:
-        if self._is_in(word):
-            self._closed = self._blocks.pop()
-        elif self._blocks and self._blocks[-1].in_pattern:
-            return False
-        elif word in _OPENING:
-            self._open(Block(_OPENING[word]))
-            self._blocks[-1].in_pattern = word == "case"
-        elif word in ("elif", "else") and self._is_in("fi"):
-            self._blocks[-1].branch += 1
-        elif word not in _BEFORE_A_COMMAND:
-            return False
-        self._now.places = self._fresh().places
-        return True
+    def _line_at(self, offset: int) -> int:
+        return bisect.bisect_left(self._newlines, offset) + 1
 
-    def _end_command(self) -> None:
-        self._end_word()
-        if self._now.words:
-            if self._blocks and self._blocks[-1].is_arithmetic:
-                self._now.words.insert(0, ":")
-            self.commands.append(self._now)
-            if self._piping:
-                self._piping.piped_to, self._piping = self._now, None
-            if outer := next((each.outer for each in reversed(self._blocks) if each.outer), None):
-                outer.inner.append(self._now)
 
-    def _close_substitution(self) -> None:
-        self._end_command()
-        while not (outer := self._blocks.pop().outer):
-            pass
-        self._now = outer
+def _flatten(parent: "Node") -> Iterator[tuple["Node", bool]]:
+    """Yield the nodes inside `parent` in the script's order, each with whether it begins a statement.
 
-    def _open(self, block: Block) -> None:
-        if len(self._blocks) >= MAX_DEPTH:
-            raise at_line(self._line, "the script is nested too deeply.", f"The limit is {MAX_DEPTH} levels.")
-        block.function, self._defining = self._defining, ""
-        self._blocks.append(block)
-
-    def _is_in(self, closer: str) -> bool:
-        return bool(self._blocks) and self._blocks[-1].closer == closer
-
-    def _fresh(self) -> Command:
-        return Command(self._line, [Place(block, block.branch) for block in self._blocks])
-
-    def _skip_documents(self) -> None:
-        documents, self._awaited = self._awaited, []
-        for last in documents:
-            while self._at < len(self._text):
-                start, self._at = self._at, self._text.find("\n", self._at) + 1 or len(self._text)
-                self._line += 1
-                if self._text[start : self._at].strip() == last:
-                    break
-                self.documents.append(self._text[start : self._at])
+    This uses no recursion, because the grammar nests a chain of `&&` as deep as it is long.
+    """
+    pending = [(child, parent.type) for child in reversed(parent.children)]
+    while pending:
+        node, parent_type = pending.pop()
+        is_assignment = node.type == "variable_assignment" and parent_type not in _COMMANDS
+        is_flattened = node.type in _FLATTENED
+        is_part = node.type in ("heredoc_redirect", "ERROR")
+        yield node, is_assignment or node.type == "test_command" or (is_flattened and not is_part)
+        if is_flattened:
+            pending += [(child, node.type) for child in reversed(node.children)]

@@ -1,17 +1,19 @@
-"""The options of sbatch and srun, as of Slurm 22.05 to 25.11, and what becomes of each."""
+"""Lists the options of sbatch and srun, as of Slurm 22.05 to 25.11, and how muster treats each."""
 
 from typing import NamedTuple
+
+from resources.kjob.run.flags import SBATCH_ARGUMENTS
 
 
 class Option(NamedTuple):
     name: str
     letter: str
     value: str
-    """`=` if it takes one, `?` if only when that is attached."""
+    """`=` if the option takes a value, `?` if it takes one only when that is attached, and otherwise empty."""
 
 
-def _table(text: str) -> dict[str, Option]:
-    """Each word is `[LETTER:]NAME[=|?]`."""
+def _parse_table(text: str) -> dict[str, Option]:
+    """Parse a table of options, in which each word is `[LETTER:]NAME[=|?]`."""
     found = {}
     for word in text.split():
         letter, _, rest = word.rpartition(":")
@@ -20,7 +22,7 @@ def _table(text: str) -> dict[str, Option]:
     return found
 
 
-_BOTH = """
+_SBATCH_AND_SRUN = """
 A:account= acctg-freq= bb= bbf= b:begin= D:chdir= cluster= cluster-constraint= M:clusters= comment= C:constraint=
 container= context= contiguous S:core-spec= cores-per-socket= cpu-freq= cpus-per-gpu= c:cpus-per-task= deadline=
 delay-boot= d:dependency= m:distribution= e:error= x:exclude= exclusive? export= B:extra-node-info= gid= gpu-bind=
@@ -32,7 +34,7 @@ priority= profile= propagate? q:qos= Q:quiet reboot reservation= signal= sockets
 tasks-per-node= test-only thread-spec= threads-per-core= t:time= time-min= tmp= uid= usage use-min-nodes v:verbose
 V:version wckey=
 """
-_LATER = """
+_AFTER_22_05 = """
 consolidate-segments container-id= extra= oom-kill-step? resources= resv-ports? segment= spread-segments stepmgr
 tres-bind= tres-per-task=
 """
@@ -41,32 +43,28 @@ container-image= container-mounts= container-name= container-workdir= container-
 container-mount-home container-remap-root container-writable container-readonly container-entrypoint
 no-container-mount-home no-container-remap-root no-container-entrypoint container-entrypoint-log
 """
-SBATCH = _table(
-    f"""{_BOTH} a:array= batch= export-file= get-user-env? ignore-pbs kill-on-invalid-dep= no-requeue parsable
-    requeue? W:wait wait-all-nodes= wrap="""
+SBATCH = _parse_table(
+    f"""{_SBATCH_AND_SRUN} a:array= batch= export-file= get-user-env? ignore-pbs kill-on-invalid-dep=
+    no-requeue parsable requeue? W:wait wait-all-nodes= wrap="""
 )
-"""Those that a unique prefix can name."""
-IN_FULL = _table(f"{_LATER} {_PYXIS} mem-per-task= workdir=")
-"""Later ones, a common plugin's, and kjob's own. They must not make a prefix ambiguous that sbatch 22.05 takes."""
-SRUN = _table(
-    f"""{_BOTH} {_LATER} {_PYXIS} accel-bind= bcast? bcast-exclude= compress? cpu-bind= cpu_bind= X:disable-status
+"""The options of sbatch that may be shortened to a unique prefix."""
+_FULL_NAME_ONLY = _parse_table(f"{_AFTER_22_05} {_PYXIS} mem-per-task= workdir=")
+"""Options of later releases, of pyxis and of kjob. They take no prefix, so that those of sbatch 22.05 stay unique."""
+SRUN = _parse_table(
+    f"""{_SBATCH_AND_SRUN} {_AFTER_22_05} {_PYXIS} accel-bind= bcast? bcast-exclude= compress?
+    cpu-bind= cpu_bind= X:disable-status
     epilog= exact external-launcher? het-group= image= I:immediate? interactive jobid= K:kill-on-bad-exit? l:label
     mem_bind= mpi= msg-timeout= multi-prog Z:no-allocate overlap? E:preserve-env prolog= pty? quit-on-interrupt
     r:relative= send-libs? slurmd-debug= task-epilog= task-prolog= T:threads= treewidth= u:unbuffered W:wait=
     wait-for-children whole x11?"""
 )
-NEVER_A_CONTAINER = ("container", "container-id", "container-save", "container-entrypoint", "image")
-CONTAINER = tuple(dict.fromkeys((*NEVER_A_CONTAINER, *_table(_PYXIS))))
-"""Slurm's, Shifter's and those of pyxis. The rest of them hold if they describe the Pod's own container."""
+REFUSED_CONTAINER = ("container", "container-id", "container-save", "container-entrypoint", "image")
+CONTAINER = tuple(dict.fromkeys((*REFUSED_CONTAINER, *_parse_table(_PYXIS))))
+"""The container options of Slurm, Shifter and pyxis. Those not always refused must describe the Pod's own container."""
 SYNONYMS = {"tasks-per-node": "ntasks-per-node", "ntasks-per-tres": "ntasks-per-gpu", "workdir": "chdir"}
 
-ARGUMENTS = (
-    *("array", "chdir", "cpus-per-task", "error", "gpus-per-task", "gres", "input", "job-name", "mem", "mem-per-cpu"),
-    *("mem-per-gpu", "mem-per-task", "nodes", "ntasks", "ntasks-per-node", "output", "partition", "time"),
-)
-"""Those that an argument of the run overrides."""
 HONOURED = (
-    *ARGUMENTS,
+    *SBATCH_ARGUMENTS,
     *("constraint", "cpus-per-gpu", "distribution", "export", "gpu-bind", "gpus", "gpus-per-node", "gpus-per-socket"),
     *("mincpus", "ntasks-per-gpu", "open-mode", "overcommit", "signal", "tmp", "tres-per-task"),
     *("exclusive", "ignore-pbs", "tres-bind"),
@@ -76,32 +74,36 @@ PLACEMENT = (
     *("extra-node-info", "nodelist", "ntasks-per-core", "ntasks-per-socket", "prefer", "reservation"),
     *("segment", "sockets-per-node", "spread-job", "switches", "thread-spec", "threads-per-core"),
 )
-"""Where the job runs is the template's to say. Some of these also count tasks or nodes."""
+"""Options that choose nodes, which is left to the template. Some of them also set the number of tasks or nodes."""
 
-_NO_JOB = "With it, sbatch does not run the script.", "Remove it."
-_USER = "The script would run as the container's user all the same.", "Set runAsUser or runAsGroup in the template."
-_BUFFER = "It asks for a burst buffer.", "Give the profile a volume."
+_NO_JOB = "With this option, sbatch does not run the script.", "Remove it."
+_USER = "The script always runs as the container's user.", "Set runAsUser or runAsGroup in the template."
+_BUFFER = "Burst buffers are not supported.", "Give the profile a volume."
+_USE_QUOTA = "Make the template request a resource that Kueue has a quota for."
 REFUSED = {
     "bb": _BUFFER,
     "bbf": _BUFFER,
-    "begin": ("A run starts when it is applied.", "Apply it at that time."),
-    "dependency": ("No controller knows the other job.", "Make that one a run too, and name it in depends_on."),
-    "export-file": ("The file is not read.", "Set the variables in the template or a volume bundle."),
+    "begin": ("A start time is not supported: a run starts when it is applied.", "Apply it at that time."),
+    "dependency": (
+        "Waiting for another Slurm job needs a Slurm controller, and none runs on Kubernetes.",
+        "Make the other job a muster_kjob_run too, and list it in depends_on.",
+    ),
+    "export-file": ("muster cannot read this file.", "Set the variables in the template or a volume bundle."),
     "gid": _USER,
-    "hold": ("Nobody could release the job.", "Give it a local queue whose stop_policy is Hold."),
-    "licenses": ("Nothing counts licences.", "Have the template request a resource that Kueue has a quota for."),
-    "nodefile": ("The file is not read, so the number of nodes is not known.", "Set nodes."),
-    "resources": ("Nothing counts them.", "Have the template request a resource that Kueue has a quota for."),
+    "hold": ("A held job could never be released without scontrol.", "Use a local queue whose stop_policy is Hold."),
+    "licenses": ("Kubernetes does not track Slurm licenses.", _USE_QUOTA),
+    "nodefile": ("muster cannot read this file, so the number of nodes is not known.", "Set nodes."),
+    "resources": ("Kubernetes does not track Slurm's hierarchical resources.", _USE_QUOTA),
     "uid": _USER,
     **dict.fromkeys(("help", "test-only", "usage", "version", "wrap"), _NO_JOB),
 }
-"""The cause and the cure. Every option that no list here names is harmless."""
+"""The cause and the hint for each refused option. An option that is in none of these lists has no effect."""
 
 
 def matching(word: str, table: dict[str, Option]) -> list[Option]:
-    """The options that `-X` or `--NAME` may stand for."""
+    """Return the options that `-X` or `--NAME` may stand for."""
     if not word.startswith("--"):
         return [each for each in table.values() if each.letter == word[1:]]
-    if exact := table.get(word[2:]) or IN_FULL.get(word[2:]):
+    if exact := table.get(word[2:]) or _FULL_NAME_ONLY.get(word[2:]):
         return [exact]
     return [each for each in table.values() if each.name.startswith(word[2:])]

@@ -1,4 +1,4 @@
-"""The variables of a job that are the same in each of its Pods."""
+"""Computes the SLURM_* environment variables that are the same in every Pod of a job."""
 
 import itertools
 import re
@@ -8,9 +8,9 @@ from resources.kjob.run.slurm.allocation import Allocation
 SCRIPT_NAME = "job.sh"
 """What kjobctl shows as the script's path."""
 LONGEST_NODE_LIST = 100_000
-"""Linux starts no program with a variable of 128 KiB. A longer list is written as a range."""
+"""Linux cannot start a program that has a variable of 128 KiB, so a longer list is written as a range."""
 
-_AS_WRITTEN = {
+_COPIED_OPTIONS = {
     "account": "JOB_ACCOUNT",
     "constraint": "JOB_CONSTRAINTS",
     "cpus-per-gpu": "CPUS_PER_GPU",
@@ -30,34 +30,44 @@ _AS_WRITTEN = {
 }
 
 
-def of(asked: Allocation, name: str, job_id: int, partition: str | None, cpus: int, gpus: int) -> dict[str, object]:
-    """`cpus` and `gpus` are what a node's container gets. As in Slurm, what nothing asks for is unset."""
-    nodes, each_task = asked.nodes, whole_cpus_per_task(asked)
-    slots = shares(asked.tasks, nodes)
-    if not asked.named_tasks and "ntasks-per-node" not in asked.options:
+def job_variables(
+    allocation: Allocation, name: str, job_id: int, partition: str | None, cpus: int, gpus: int
+) -> dict[str, object]:
+    """Return the variables.
+
+    `cpus` and `gpus` are those of one node. As in Slurm, an option that is not set has none.
+    """
+    nodes, each_task = allocation.nodes, whole_cpus_per_task(allocation)
+    slots = _tasks_per_node(allocation.tasks, nodes)
+    if not allocation.explicit_tasks and "ntasks-per-node" not in allocation.options:
         slots = [max(1, cpus // each_task)] * nodes
-    found: dict[str, object] = {variable: asked.options.get(option) for option, variable in _AS_WRITTEN.items()}
+    found: dict[str, object] = {
+        variable: allocation.options.get(option) for option, variable in _COPIED_OPTIONS.items()
+    }
     found |= {
-        "JOB_NAME": asked.options.get("job-name") or SCRIPT_NAME,
+        "JOB_NAME": allocation.options.get("job-name") or SCRIPT_NAME,
         "JOB_PARTITION": partition,
-        "NTASKS": asked.named_tasks,
-        "NPROCS": asked.named_tasks,
-        "TASKS_PER_NODE": _runs(slots),
+        "NTASKS": allocation.explicit_tasks,
+        "NPROCS": allocation.explicit_tasks,
+        "TASKS_PER_NODE": _compress_repeats(slots),
         "JOB_NUM_NODES": nodes,
         "NNODES": nodes,
         "JOB_NODELIST": _node_list(name, nodes) if nodes > 1 else None,
         "JOB_FIRST_NODE": f"{name}-0.{name}",
-        "CPUS_PER_TASK": asked.cpus_per_task and each_task,
+        "CPUS_PER_TASK": allocation.cpus_per_task and each_task,
         "CPUS_ON_NODE": cpus,
-        "JOB_CPUS_PER_NODE": _runs([cpus] * nodes),
+        "JOB_CPUS_PER_NODE": _compress_repeats([cpus] * nodes),
         "GPUS_ON_NODE": gpus or None,
         "JOB_GPUS": ",".join(map(str, range(gpus))),
-        "MEM_PER_CPU": asked.sizes.get("mem-per-cpu") or None,
-        "MEM_PER_GPU": asked.sizes.get("mem-per-gpu") or None,
-        "MEM_PER_NODE": asked.sizes.get("mem", asked.memory if "mem-per-task" in asked.sizes else None) or None,
+        "MEM_PER_CPU": allocation.memory_sizes.get("mem-per-cpu") or None,
+        "MEM_PER_GPU": allocation.memory_sizes.get("mem-per-gpu") or None,
+        "MEM_PER_NODE": allocation.memory_sizes.get(
+            "mem", allocation.memory if "mem-per-task" in allocation.memory_sizes else None
+        )
+        or None,
         **dict.fromkeys(("PROCID", "LOCALID", "NODEID", "GTIDS"), 0),
     }
-    if array := asked.array:
+    if array := allocation.array:
         found |= {
             "ARRAY_JOB_ID": job_id,
             "ARRAY_TASK_COUNT": len(array.indexes),
@@ -65,21 +75,23 @@ def of(asked: Allocation, name: str, job_id: int, partition: str | None, cpus: i
             "ARRAY_TASK_MAX": array.indexes[-1],
             "ARRAY_TASK_STEP": array.step,
         }
-    exported = (re.fullmatch(r"([A-Za-z_]\w*)=(.*)", it, re.ASCII) for it in asked.options.get("export", "").split(","))
+    exported = (
+        re.fullmatch(r"([A-Za-z_]\w*)=(.*)", it, re.ASCII) for it in allocation.options.get("export", "").split(",")
+    )
     own = {f"SLURM_{key}": value for key, value in found.items() if value not in (None, "")}
     return {each[1]: each[2] for each in exported if each} | own
 
 
-def whole_cpus_per_task(asked: Allocation) -> int:
-    return -(-asked.cpus_per_task.value // 1) if asked.cpus_per_task else 1
+def whole_cpus_per_task(allocation: Allocation) -> int:
+    return -(-allocation.cpus_per_task.value // 1) if allocation.cpus_per_task else 1
 
 
-def shares(tasks: int, nodes: int) -> list[int]:
+def _tasks_per_node(tasks: int, nodes: int) -> list[int]:
     return [tasks // nodes + (node < tasks % nodes) for node in range(nodes)]
 
 
-def _runs(numbers: list[int]) -> str:
-    """Such as `4(x2),3`."""
+def _compress_repeats(numbers: list[int]) -> str:
+    """Format the numbers as Slurm does, with repeats counted: `4(x2),3`."""
     runs = ((number, len(list(same))) for number, same in itertools.groupby(numbers))
     return ",".join(f"{number}(x{length})" if length > 1 else str(number) for number, length in runs)
 

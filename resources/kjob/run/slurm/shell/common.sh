@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# What the entrypoint, srun and the other tools share. It needs bash 4.2, and $MUSTER_SLURM.
-# The variables of these scripts may hide the user's of the same names, so `restore` precedes each program of theirs.
+# Functions and variables shared by the entrypoint, srun and the other commands. Needs bash 4.2 and $MUSTER_SLURM.
+# Our variables may shadow the user's, so run `eval "$restore"` before starting any of the user's programs.
 MUSTER_EXPORTED=$(export -p)
 export -n MUSTER_EXPORTED
 set +aeuxfC +o pipefail
@@ -10,7 +10,7 @@ TMPDIR=$MUSTER_SLURM/env # for here-strings, under a read-only root
 node=0
 ((job_nodes == 1)) || node=${JOB_COMPLETION_INDEX:-0}
 
-# For `eval`, since `declare` in a function of its own would set that function's variables.
+# Restores the user's environment. It is not a function, because `declare` in a function sets local variables.
 restore='eval "$MUSTER_EXPORTED" 2>/dev/null'
 
 fail() {
@@ -18,22 +18,22 @@ fail() {
   exit 1
 }
 
-# Ends the script on this node, with the status $1, before it runs another command.
-end_script() {
+# Terminates the user's script on this node with the status $1, before it runs another command.
+exit_script() {
   local script
   echo "$1" >"$run/status"
   read -r script <"$run/script" && kill -KILL "$script" 2>/dev/null
   exit "$1"
 }
 
-# For what would leave a wrong result if the script went on, as most do after a failed command.
+# Fails the whole job. Most scripts continue after a failed command, so use this where that would export_to_script a wrong result.
 abort() {
-  echo "${0##*/}: error: $1 The job is ended." >&2
-  end_script 1
+  echo "${0##*/}: error: $1 The job was terminated." >&2
+  exit_script 1
 }
 
-# Sets $host to the name of node $1. A lone node goes by a name that needs no DNS.
-name_node() {
+# Sets $host to the name of node $1. A job with one node uses a name that needs no DNS.
+set_host() {
   if ((job_nodes == 1)); then host=$name-${JOB_COMPLETION_INDEX:-0}; else host=$name-$1.$name; fi
 }
 
@@ -50,38 +50,38 @@ list_hosts() {
   fi
 }
 
-# Sets $address to that of node $1, waiting up to $2 seconds for its record.
-look_up() {
+# Sets $address to the IP address of node $1, waiting up to $2 seconds for its DNS record.
+resolve_node() {
   local deadline=$((SECONDS + $2))
-  name_node "$1"
+  set_host "$1"
   until read -r address _ < <(getent hosts "$host"); do
     ((SECONDS < deadline)) && type -P getent >/dev/null || return
     sleep 1
   done
 }
 
-# Runs the image's own program of the name $1.
-original() {
+# Runs the image's own program $1, bypassing our replacement for it.
+run_original() {
   PATH=${PATH//"$MUSTER_SLURM/env/run/bin:"/} "$@"
 }
 
 # Prints what `hostname` would on node $1, given the other arguments.
-host_of() {
+print_hostname() {
   local wanted=$1
   shift
   if [[ " $* " != *" -"[iI]" "* && $* != *ip-address* ]]; then
-    name_node "$wanted"
+    set_host "$wanted"
     echo "$host"
   elif ((wanted == node)); then
-    original hostname "$@"
+    run_original hostname "$@"
   else
     # The cluster may have to start a machine for that Pod first.
-    look_up "$wanted" 1800 || abort "The address of $host was not found. That takes getent, and a Pod that has started."
+    resolve_node "$wanted" 1800 || abort "The address of $host was not found. The image needs getent, and that node's Pod must have started."
     echo "$address"
   fi
 }
 
-# Sets $file to the pattern $1 with its symbols replaced, for the task $2. A backslash turns them all off.
+# Sets $file to the file name pattern $1 with its % symbols replaced, for the task $2. A backslash disables them all.
 expand() {
   local rest=$1 symbol='^([^%]*)%([0-9]{0,9})(.)(.*)$' width value number host
   file=
@@ -101,9 +101,9 @@ expand() {
       b) number=$((${SLURM_ARRAY_TASK_ID:-4294967294} % 10)) ;;
       j) number=$SLURM_JOB_ID ;;
       J) number=$SLURM_JOB_ID value=${step:+.$step} ;;
-      n) number=${place:-0} ;;
+      n) number=${step_node:-0} ;;
       t) number=${2:-0} ;;
-      N) name_node "$((${step:+1} + 0 ? node : 0))" && value=${host%%.*} ;;
+      N) set_host "$((${step:+1} + 0 ? node : 0))" && value=${host%%.*} ;;
       s) [[ -n $step ]] && number=$step || value="batch" ;;
       u) value=$SLURM_JOB_USER ;;
       x) value=$SLURM_JOB_NAME ;;
@@ -116,12 +116,12 @@ expand() {
   file+=$rest
 }
 
-# The same, and makes the file ready for appending. One that other nodes may have written is emptied only on request.
+# Expands the pattern and creates the file. A file that other nodes share is truncated only with --open-mode=truncate.
 open_file() {
-  local lone='%[0-9]*[ntN]'
+  local per_node_symbol='%[0-9]*[ntN]'
   expand "$@"
   [[ $file != ?*/* ]] || mkdir -p -- "${file%/*}" || exit
-  if [[ $open_mode != [aA]* ]] && { ((job_nodes == 1)) || [[ -n $step && $1 =~ $lone ]]; }; then
+  if [[ $open_mode != [aA]* ]] && { ((job_nodes == 1)) || [[ -n $step && $1 =~ $per_node_symbol ]]; }; then
     : >"$file"
   elif [[ $open_mode == [tT]* ]] && ((node == 0)); then
     : >"$file"
@@ -130,19 +130,19 @@ open_file() {
   fi || exit
 }
 
-# Waits for the child $1, whatever signals come, and sets $status.
+# Waits for the child $1, even if signals interrupt the wait, and sets $status.
 await() {
   while kill -0 "$1" 2>/dev/null; do wait "$1" 2>/dev/null; done
   wait "$1" 2>/dev/null
   status=$?
 }
 
-# Waits up to $1 seconds for the other arguments, each a process or a negative group, to end.
-linger() {
+# Waits up to $1 seconds for the processes in the other arguments to exit. A negative id is a process group.
+wait_for_exit() {
   local deadline=$((SECONDS + $1)) each
   for each in "${@:2}"; do
     while kill -0 -- "$each" 2>/dev/null && ((SECONDS <= deadline)); do sleep 0.05; done
   done
 }
 
-step='' place=''
+step='' step_node=''

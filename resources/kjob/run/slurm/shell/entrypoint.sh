@@ -12,31 +12,31 @@ if ((node > 0)) && [[ -z $on_every_node ]]; then
   exit 0
 fi
 
-# Sets variables here and for the script.
-give() {
+# Exports variables, both in this shell and for the user's script.
+export_to_script() {
   export "${@?}"
   MUSTER_EXPORTED+=$'\n'$(declare -p "${@%%=*}")
 }
 
 set_variables() {
   local index=${JOB_COMPLETION_INDEX:-0} indexes
-  name_node 0
-  give SLURM_JOB_ID=$first_id
+  set_host 0
+  export_to_script SLURM_JOB_ID=$first_id
   if [[ -n $array ]]; then
     read -r -a indexes <<<"$array"
-    give SLURM_JOB_ID=$((first_id + index)) SLURM_ARRAY_TASK_ID=${indexes[index]}
+    export_to_script SLURM_JOB_ID=$((first_id + index)) SLURM_ARRAY_TASK_ID=${indexes[index]}
   fi
-  give SLURM_JOB_NODELIST=${SLURM_JOB_NODELIST:-$host}
-  give SLURM_JOBID=$SLURM_JOB_ID SLURM_NODELIST=$SLURM_JOB_NODELIST SLURMD_NODENAME=$host HOSTNAME=$host
-  give SLURM_SUBMIT_DIR=$PWD SLURM_SUBMIT_HOST=$host SLURM_CLUSTER_NAME=kubernetes ENVIRONMENT=BATCH
-  give SLURM_JOB_USER=${USER_ID:-${USER:-$UID}} SLURM_JOB_UID=$UID SLURM_JOB_GID=${GROUPS[0]}
-  give USER=${USER:-$SLURM_JOB_USER}
-  [[ -z $visible ]] || give {"$visible",MUSTER_DEVICES}"=${!visible:-$SLURM_JOB_GPUS}"
+  export_to_script SLURM_JOB_NODELIST=${SLURM_JOB_NODELIST:-$host}
+  export_to_script SLURM_JOBID=$SLURM_JOB_ID SLURM_NODELIST=$SLURM_JOB_NODELIST SLURMD_NODENAME=$host HOSTNAME=$host
+  export_to_script SLURM_SUBMIT_DIR=$PWD SLURM_SUBMIT_HOST=$host SLURM_CLUSTER_NAME=kubernetes ENVIRONMENT=BATCH
+  export_to_script SLURM_JOB_USER=${USER_ID:-${USER:-$UID}} SLURM_JOB_UID=$UID SLURM_JOB_GID=${GROUPS[0]}
+  export_to_script USER=${USER:-$SLURM_JOB_USER}
+  [[ -z $visible ]] || export_to_script {"$visible",MUSTER_DEVICES}"=${!visible:-$SLURM_JOB_GPUS}"
 
-  # Open MPI refuses root, which few are under Slurm, and would bind every Pod of a machine to the same cores.
-  give OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
-  give OMPI_MCA_hwloc_base_binding_policy=${OMPI_MCA_hwloc_base_binding_policy:-none}
-  give PRTE_MCA_hwloc_default_binding_policy=${PRTE_MCA_hwloc_default_binding_policy:-none}
+  # Open MPI refuses root, which is usual in a Pod, and would bind all Pods on one machine to the same cores.
+  export_to_script OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+  export_to_script OMPI_MCA_hwloc_base_binding_policy=${OMPI_MCA_hwloc_base_binding_policy:-none}
+  export_to_script PRTE_MCA_hwloc_default_binding_policy=${PRTE_MCA_hwloc_default_binding_policy:-none}
 }
 
 # Fails if this node is not what the directives ask for.
@@ -45,7 +45,7 @@ check_node() {
   local -A given
   source "$MUSTER_SLURM/scripts/container.sh"
   while IFS='=' read -r option value; do [[ -z $option ]] || given[$option]=${value:-yes}; done <<<"$job_container"
-  check_container || fail "$problem"
+  check_container || fail "$container_error"
   [[ -n $gpu_models ]] && listed=$(nvidia-smi -L 2>/dev/null) || return 0
   [[ ${listed^^} =~ [\ -](${gpu_models// /|})[^0-9] ]] ||
     fail "The job asks for the GPU $gpu_models, but this node has ${listed%% (UUID*}. Give that type's labels in node_labels."
@@ -80,21 +80,21 @@ list_steps() {
   for each in "$run"/steps/*; do [[ ! -e $each ]] || steps+=("${each##*/}"); done
 }
 
-# Each srun passes it on to its tasks.
+# Sends the signal $1 to each running srun, which passes it on to its tasks.
 signal_steps() {
   list_steps
   ((${#steps[@]} == 0)) || kill "-$1" "${steps[@]}" 2>/dev/null
 }
 
-# As at Slurm's time limit, every process gets the signal.
+# Sends SIGTERM to every process, as Slurm does at the time limit.
 stop() {
   stopping=yes
   signal_steps TERM
   kill -TERM -- "-$script" 2>/dev/null
 }
 
-# --signal, shortly before the time limit.
-warn_in_time() {
+# Sends the signal of --signal shortly before the time limit.
+signal_before_deadline() {
   local now
   while kill -0 "$script" 2>/dev/null; do
     printf -v now '%(%s)T' -1
@@ -106,7 +106,8 @@ warn_in_time() {
   done
 }
 
-# bin comes first on PATH, and spare last. With -p, bash takes neither BASH_ENV nor functions from the script.
+# Installs the replacements for Slurm's commands. bin/ comes first on PATH. spare/ comes last, so the image's own win.
+# With -p, bash inherits neither BASH_ENV nor functions from the script.
 install_tools() {
   local each
   for each in srun tools; do
@@ -125,7 +126,7 @@ start_script() {
   export MUSTER_BASH_ENV=${BASH_ENV:-} BASH_ENV=$MUSTER_SLURM/scripts/prologue.sh SLURM_TASK_PID=$BASHPID
   export PATH=$MUSTER_SLURM/env/run/bin:$PATH:$MUSTER_SLURM/env/run/spare
   read -r -n 200 MUSTER_MARK <"$MUSTER_SLURM/env/script"
-  # sh would not read the prologue, by which several nodes agree.
+  # sh would not read the prologue, which gives all nodes the same $RANDOM.
   [[ $MUSTER_MARK != '#!/bin/sh' ]] || ((SLURM_JOB_NUM_NODES == 1)) || MUSTER_MARK=''
   [[ $MUSTER_MARK != '#!'* ]] || exec "$MUSTER_SLURM/env/script"
   exec "$BASH" "$MUSTER_SLURM/env/script"
@@ -133,7 +134,7 @@ start_script() {
 
 rm -rf "$run" && mkdir -p "$run"/{steps,bin,spare} && echo $$ >"$run/entrypoint" && install_tools || exit
 set_variables
-[[ -z $chdir ]] || { cd -- "$chdir" && give "PWD=$PWD"; } || exit
+[[ -z $chdir ]] || { cd -- "$chdir" && export_to_script "PWD=$PWD"; } || exit
 check_node
 open_streams
 
@@ -146,17 +147,17 @@ trap stop TERM INT
 trap 'kill -HUP $script' HUP
 trap 'kill -USR1 $script' USR1
 trap 'kill -USR2 $script' USR2
-[[ -z $signal ]] || warn_in_time >/dev/null 2>&1 8>&- 9>&- &
+[[ -z $signal ]] || signal_before_deadline >/dev/null 2>&1 8>&- 9>&- &
 await "$script"
 
-# The container ends with this shell. Whatever writes a checkpoint must finish first, and then the copies.
+# The container exits with this shell. First wait for any process that writes a checkpoint, then for the tee processes.
 if [[ -n $stopping ]]; then
   list_steps
-  linger "$grace" "-$script" "${steps[@]}"
+  wait_for_exit "$grace" "-$script" "${steps[@]}"
 fi
 [[ ! -e $run/status ]] || read -r status <"$run/status"
 [[ -z $stopping ]] || ((status)) || status=143
 signal_steps TERM
 exec 8>&- 9>&-
-linger 10 "${copiers[@]}"
+wait_for_exit 10 "${copiers[@]}"
 exit "$status"

@@ -1,5 +1,5 @@
 # shellcheck shell=sh
-# Runs once in each Pod, in any POSIX shell: notes when the job began, and prepares its script.
+# Records the job's start time and prepares its script. The init container runs this in any POSIX shell.
 set -eu
 scripts=${0%/*}
 env=${scripts%/*}/env
@@ -21,7 +21,7 @@ first_node_address() {
       return
     fi
     if [ "$(date +%s)" -ge "$deadline" ]; then
-      echo "The first node has no address after $lookup_seconds seconds. Going on without it." >&2
+      echo "The first node has no address after $lookup_seconds seconds. Continuing without it." >&2
       return
     fi
     sleep 1

@@ -1,11 +1,11 @@
 # shellcheck shell=bash
-# Read by the script's own bash before its first line, and after a login shell's profile.
+# Sets up PATH and $RANDOM in the script's own bash, which reads this as BASH_ENV, after any login profile.
 if [[ -n $MUSTER_BASH_ENV ]]; then BASH_ENV=$MUSTER_BASH_ENV; else unset BASH_ENV; fi
 unset MUSTER_BASH_ENV
 [[ ! -r ${BASH_ENV:-} ]] || source "$BASH_ENV"
 [[ $PATH == "$MUSTER_SLURM/env/run/bin:"* ]] || PATH=$MUSTER_SLURM/env/run/bin:$PATH:$MUSTER_SLURM/env/run/spare
 
-# For a script that sets a PATH of its own.
+# Finds srun and the other commands even if the script has replaced PATH.
 command_not_found_handle() {
   local folder
   for folder in "$MUSTER_SLURM"/env/run/{bin,spare}; do
@@ -15,9 +15,9 @@ command_not_found_handle() {
   return 127
 }
 
-# Every node draws the same numbers. A subshell seeds itself anew, so a script that draws in one gets a constant.
+# Give every node the same random numbers. A subshell reseeds itself, so a script that uses $RANDOM in one gets a constant.
 if ((SLURM_JOB_NUM_NODES > 1)); then
-  if (source "$MUSTER_SLURM/scripts/settings.sh" && [[ -n $one_draw ]]); then
+  if (source "$MUSTER_SLURM/scripts/settings.sh" && [[ -n $constant_random ]]); then
     unset RANDOM
     RANDOM=$((SLURM_JOB_ID % 32768))
   else

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Stands in for srun: starts this node's tasks of a step, and waits for them.
+# Replaces srun: starts this node's tasks of a step, and waits for them.
 source "$MUSTER_SLURM/scripts/common.sh" || exit
 source "$MUSTER_SLURM/scripts/step.sh"
 source "$MUSTER_SLURM/scripts/task.sh"
@@ -9,7 +9,7 @@ unset -v given
 declare -A given
 
 # Sets $option and $takes for `-X`, `--NAME` or a prefix of one name.
-identify() {
+match_option() {
   local each found=()
   set -f
   for each in $srun_options; do
@@ -33,10 +33,10 @@ while [[ ${1:-} == -?* ]]; do
   shift
   [[ $word != -- ]] || break
   if [[ $word == --* ]]; then
-    identify "${word%%=*}"
+    match_option "${word%%=*}"
     [[ $word == *=* ]] && value=${word#*=} takes='' || value=''
   else
-    identify "${word:0:2}"
+    match_option "${word:0:2}"
     value=${word:2}
     if [[ -z $takes && -n $value ]]; then
       set -- "-$value" "$@"
@@ -55,7 +55,7 @@ while [[ ${1:-} == -?* ]]; do
 done
 
 if [[ -n ${given[help]}${given[usage]}${given[version]} ]]; then
-  echo "srun: a stand-in that starts the tasks of this node"
+  echo "srun: muster's replacement, which starts the tasks of this node"
   exit
 fi
 (($#)) || fail "no command given"
@@ -69,12 +69,12 @@ for option in bb bbf gid no-allocate nodefile test-only uid; do
 done
 [[ ${given[jobid]:-$SLURM_JOB_ID} == "$SLURM_JOB_ID" ]] || abort "--jobid names another job, which cannot be reached."
 read_container_variables
-check_container || abort "$problem"
+check_container || abort "$container_error"
 given[chdir]=${given[container-workdir]:-${given[chdir]}}
 command=("$@")
-lay_out
+assign_tasks
 
-# No node has to be reached to say its name or address.
+# `srun hostname` needs no other node: every node's name and address can be found from this one.
 if [[ ${1##*/} == hostname && -z ${given[output]} ]] && ((job_nodes > 1)); then
   read -r entrypoint <"$run/entrypoint"
   for ((index = 0; index < nodes; index++)); do
@@ -82,25 +82,25 @@ if [[ ${1##*/} == hostname && -z ${given[output]} ]] && ((job_nodes > 1)); then
     list_ranks "$index"
     for rank in "${ranks[@]}"; do
       [[ -z ${given[label]} ]] || printf '%*d: ' "$rank_width" "$rank"
-      host_of "${members[index]}" "${@:2}" || exit
+      print_hostname "${members[index]}" "${@:2}" || exit
     done
   done
   exit 0
 fi
 
-leaves=''
+exit_after_step=''
 if ((job_nodes > 1)) && [[ -z $unchecked && -z ${SLURM_STEP_ID:-} ]]; then
-  way="Set nodes = 1, or make it a run of its own."
+  hint="Set nodes = 1, or make it a separate run."
   if ((nodes > 1 || members[0] > 0)); then
-    [[ -n $on_every_node ]] || abort "The other nodes do not run the script, which itself names no srun. Call it there."
-    [[ ! -e $run/stepped ]] || abort "On several nodes, a step cannot wait for the one before it. $way"
+    [[ -n $on_every_node ]] || abort "The other nodes have already exited, because the script's text has no srun. Call srun from the script itself."
+    [[ ! -e $run/stepped ]] || abort "On several nodes, srun can run only once: a second step would not wait for the first. $hint"
   fi
   : >"$run/stepped"
-  ((node == 0)) || leaves=yes
+  ((node == 0)) || exit_after_step=yes
 fi
 
 status=0
-[[ -z $place ]] || run_step
-# What follows the step is for the first node alone.
-[[ -z $leaves ]] || end_script "$status"
+[[ -z $step_node ]] || run_step
+# Only the first node runs the commands after the step.
+[[ -z $exit_after_step ]] || exit_script "$status"
 exit "$status"

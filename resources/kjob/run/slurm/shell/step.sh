@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Which tasks a step has, where they run, and what they take of this node. srun has read the options into $given.
+# Assigns a step's tasks to nodes, reserves their CPUs and GPUs, and runs them. srun has put its options in $given.
 
 # Sets the variable $1 to the count $2, which may be empty.
 count() {
@@ -7,7 +7,7 @@ count() {
   printf -v "$1" %s "${2:+$((10#0$2))}"
 }
 
-# The same for GPUs, from `[gpu:][TYPE:]COUNT`.
+# Sets the variable $1 to the number of GPUs in $2, which is `[gpu:][TYPE:]COUNT`.
 count_gpus() {
   local text=${2##*:}
   [[ $text =~ ^[0-9]*$ ]] || text=1
@@ -36,7 +36,7 @@ read_tres() {
 }
 
 # Sets $members to the job's numbers for the nodes in the list $1.
-number_hosts() {
+index_hosts() {
   local each index
   members=()
   list_hosts "$1"
@@ -51,8 +51,9 @@ number_hosts() {
   members=("${members[@]}")
 }
 
-# Sets $tasks, $nodes, $members (the nodes, in the job's numbers), $place (this one among them), and their sizes.
-lay_out() {
+# Sets $tasks, $nodes, $members (the step's nodes, as indexes in the job), $step_node (this node's index in
+# the step, or empty if it has no task), and the tasks' CPUs and GPUs.
+assign_tasks() {
   local asked_nodes=${given[nodes]%%-*} per_node first each index gres='(^|,)(gpu[^,]*|none|NONE)'
   read_tres
   count tasks "${given[ntasks]}"
@@ -62,9 +63,9 @@ lay_out() {
   count cpus_per_task "${given[cpus-per-task]:-${SRUN_CPUS_PER_TASK:-}}"
   [[ $tasks != 0 && $nodes != 0 && $per_node != 0 && $cpus_per_task != 0 ]] || fail '"0" is not a count'
 
-  number_hosts "${given[exclude]}"
+  index_hosts "${given[exclude]}"
   local excluded=" ${members[*]} " unused=${#members[@]}
-  number_hosts "${given[nodelist]}"
+  index_hosts "${given[nodelist]}"
   count_gpus each "${given[gpus]}"
   count index "${given[ntasks-per-gpu]}"
   [[ -n $tasks ]] || ((each * index == 0)) || tasks=$((each * index))
@@ -87,14 +88,14 @@ lay_out() {
   for ((index = first; ${#members[@]} < nodes; index++)); do
     [[ " ${members[*]}$excluded" == *" $index "* ]] || members+=("$index")
   done
-  for ((index = 0; index < nodes; index++)); do ((members[index] != node)) || place=$index; done
+  for ((index = 0; index < nodes; index++)); do ((members[index] != node)) || step_node=$index; done
   if ((nodes > 1)) && [[ ${given[distribution]:-${SLURM_DISTRIBUTION:-}} =~ ^(arbitrary|plane) ]]; then
     abort "--distribution=${BASH_REMATCH[1]} is not supported. Use block or cyclic."
   fi
   rank_width=$((tasks - 1)) && rank_width=${#rank_width}
 
-  local fullest=$(((tasks + nodes - 1) / nodes))
-  if [[ -z ${given[overcommit]} ]] && ((fullest * ${cpus_per_task:-1} > node_slots)); then
+  local most_tasks=$(((tasks + nodes - 1) / nodes))
+  if [[ -z ${given[overcommit]} ]] && ((most_tasks * ${cpus_per_task:-1} > node_slots)); then
     fail "More processors requested than permitted: a node of this job has $node_cpus"
   fi
 
@@ -104,10 +105,10 @@ lay_out() {
   count_gpus each "${given[gpus]}"
   [[ -z $each ]] || gpus=$(((each + nodes - 1) / nodes))
   [[ $gpus != 0 ]] || gpus_per_task=0
-  list_ranks "${place:-0}"
+  list_ranks "${step_node:-0}"
   : "${gpus:=$((gpus_per_task ? gpus_per_task * ${#ranks[@]} : job_gpus))}"
   ((gpus <= node_gpus)) || fail "the step asks for more than the $node_gpus GPU(s) that a node of this job has"
-  check_memory $((fullest * ${cpus_per_task:-1}))
+  check_memory $((most_tasks * ${cpus_per_task:-1}))
 }
 
 # Sets $ranks to the tasks of the step's node $1.
@@ -123,11 +124,11 @@ list_ranks() {
   done
 }
 
-# Whether other steps leave $cpus and $gpus free. Sets $devices to the GPUs that this one would get.
-fits() {
-  local each held used=0 taken=' ' list
+# Succeeds if other steps leave $cpus and $gpus free. Sets $devices to the GPUs that this one would get.
+resources_are_free() {
+  local each step_cpus used=0 taken=' ' list
   for each in "$run"/steps/*; do
-    if kill -0 "${each##*/}" && read -r held list <"$each"; then used=$((used + held)) taken+="$list "; fi
+    if kill -0 "${each##*/}" && read -r step_cpus list <"$each"; then used=$((used + step_cpus)) taken+="$list "; fi
   done 2>/dev/null
   devices=()
   for ((each = 0; each < node_gpus && ${#devices[@]} < gpus; each++)); do
@@ -142,15 +143,15 @@ lock() {
   set +C
 }
 
-# As in Slurm, a step waits until others have freed what it needs, unless it may overlap them. Sets $step.
-claim() {
-  local cpus=$((${#ranks[@]} * ${cpus_per_task:-$job_cpus_per_task})) said=''
+# Reserves CPUs and GPUs, and sets $step. As in Slurm, it waits for other steps to free them, unless it may overlap.
+reserve_resources() {
+  local cpus=$((${#ranks[@]} * ${cpus_per_task:-$job_cpus_per_task})) announced=''
   local shares=${given[overlap]}${SLURM_OVERLAP:-}${SLURM_STEP_ID:-}
   ((cpus <= node_slots)) || cpus=$node_slots
   while [[ -z $stopping ]]; do
-    if fits; then
+    if resources_are_free; then
       lock
-      if fits; then
+      if resources_are_free; then
         [[ -n $shares ]] || echo "$cpus ${devices[*]}" >"$run/steps/$$"
         step=0
         [[ ! -e $run/next ]] || read -r step <"$run/next"
@@ -159,8 +160,8 @@ claim() {
       rm "$run/lock"
       [[ -z $step ]] || return 0
     fi
-    [[ -n $said ]] || echo "srun: Job $SLURM_JOB_ID step creation temporarily disabled, retrying" >&2
-    said=yes
+    [[ -n $announced ]] || echo "srun: Job $SLURM_JOB_ID step creation temporarily disabled, retrying" >&2
+    announced=yes
     sleep 0.2
   done
   exit 143
@@ -185,13 +186,13 @@ signal_tasks() {
   for each in "${groups[@]}"; do kill "-$1" -- "-$each" 2>/dev/null; done
 }
 
-# The entrypoint signals both srun and the script's group, and a task must hear it once.
+# Sends SIGTERM to the tasks only once, although the entrypoint signals both srun and the script's process group.
 stop_tasks() {
   [[ -n $stopping ]] || signal_tasks TERM
   stopping=yes
 }
 
-# For --kill-on-bad-exit and --time.
+# Enforces --kill-on-bad-exit and --time.
 watch_tasks() {
   local each live=yes started=$SECONDS
   while [[ -n $live && -z $stopping ]]; do
@@ -209,10 +210,10 @@ watch_tasks() {
     fi
     [[ -z $live ]] || sleep 0.1
   done
-  [[ -z $stopping ]] || { linger "$grace" "${groups[@]}" && signal_tasks KILL; }
+  [[ -z $stopping ]] || { wait_for_exit "$grace" "${groups[@]}" && signal_tasks KILL; }
 }
 
-# Sets $status to the highest of this node's tasks.
+# Runs this node's tasks, and sets $status to their highest exit status.
 run_step() {
   local each highest=0
   groups=() stopping='' feeder=''
@@ -223,7 +224,7 @@ run_step() {
     trap "signal_tasks $each" "$each"
   done
   : >"$run/steps/$$"
-  claim
+  reserve_resources
   start_tasks
   [[ -z $stopping ]] || signal_tasks TERM
   read_limit
@@ -234,7 +235,7 @@ run_step() {
   done
   [[ -z $feeder ]] || kill "$feeder" 2>/dev/null
   # A task's children may be writing a checkpoint, or its last lines.
-  [[ -z $stopping${given[label]} ]] || linger "$((${stopping:+1} + 0 ? grace : 2))" "${groups[@]/#/-}"
+  [[ -z $stopping${given[label]} ]] || wait_for_exit "$((${stopping:+1} + 0 ? grace : 2))" "${groups[@]/#/-}"
   status=$highest
   ((status == 0)) || echo "srun: error: a task on $name-${JOB_COMPLETION_INDEX:-0} exited with code $status" >&2
 }

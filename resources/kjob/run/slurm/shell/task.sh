@@ -1,27 +1,27 @@
 # shellcheck shell=bash
-# Starting the tasks of a step on this node, each with its variables, GPUs and streams.
+# Starts the tasks of a step on this node, each with its variables, GPUs and streams.
 
-# With these, an MPI library that turns up unexpectedly fails, instead of making each task a world of its own.
-# Open MPI prints the name. It gets two, since a task may set one itself.
+# These variables make an undetected MPI program fail, instead of running each task as a separate job of one rank.
+# Open MPI prints the value in its error. It gets two variables, because a task may override one.
 no_mpich=(PMI_FD=9999)
 no_open_mpi=(OMPI_MCA_{pml,coll}"=mpi-needs-one-node-and-srun--mpi=pmix")
 
 # Sets $variables to those that all tasks of this node share.
 describe_step() {
   local each list=() rest=$((tasks % nodes)) per_node='' items IFS=,
-  for each in "${members[@]:0:nodes}"; do name_node "$each" && list+=("$host"); done
+  for each in "${members[@]:0:nodes}"; do set_host "$each" && list+=("$host"); done
   ((nodes < job_nodes)) || list=("$SLURM_JOB_NODELIST")
   ((rest == 0)) || per_node="$((tasks / nodes + 1))(x$rest),"
   per_node+="$((tasks / nodes))(x$((nodes - rest)))"
   per_node=${per_node//(x1)/}
-  name_node 0
+  set_host 0
   variables=(
     "SLURM_LAUNCH_NODE_IPADDR=${SLURM_JOB_FIRST_NODE_IP:-$host}"
     {SLURM_STEP_ID,SLURM_STEPID}"=$step" {SLURM_NTASKS,SLURM_NPROCS,SLURM_STEP_NUM_TASKS}"=$tasks"
     {SLURM_NNODES,SLURM_STEP_NUM_NODES}"=$nodes" {SLURM_TASKS_PER_NODE,SLURM_STEP_TASKS_PER_NODE}"=$per_node"
-    "SLURM_STEP_NODELIST=${list[*]}" "SLURM_NODEID=$place" "SLURM_GTIDS=${ranks[*]}"
+    "SLURM_STEP_NODELIST=${list[*]}" "SLURM_NODEID=$step_node" "SLURM_GTIDS=${ranks[*]}"
   )
-  name_node "$node"
+  set_host "$node"
   variables+=({SLURMD_NODENAME,HOSTNAME}"=$host")
   [[ -z $cpus_per_task ]] || variables+=("SLURM_CPUS_PER_TASK=$cpus_per_task")
   [[ -z $cpus_per_task ]] || variables+=("SLURM_CPUS_ON_NODE=$((cpus_per_task * ${#ranks[@]}))")
@@ -89,7 +89,7 @@ choose_program() {
   fail "no program is given for task $1"
 }
 
-# Becomes the local task $1.
+# Replaces this process with the local task $1.
 task() {
   local rank=${ranks[$1]}
   variables+=("SLURM_PROCID=$rank" "SLURM_LOCALID=$1" "SLURM_TASK_PID=$BASHPID")
@@ -112,7 +112,7 @@ task() {
   launch "${#variables[@]}" "${variables[@]}" "${command[@]}"
 }
 
-# The arguments are a number, that many variables, and the command.
+# Executes a command in the user's environment. The arguments are a count, that many variables, and the command.
 launch() {
   unset -v given variables command ranks members devices groups hosts
   eval "$restore"
@@ -121,12 +121,12 @@ launch() {
   exec -- "$@"
 }
 
-# A launcher such as mpirun makes a world of its own.
+# Succeeds if the tasks could be MPI ranks. A launcher such as mpirun sets up MPI by itself.
 may_use_mpi() {
   [[ ${given[mpi]:-${SLURM_MPI_TYPE:-}} != none && " $tools_of_several_nodes " != *" ${command[0]##*/} "* ]] && ((tasks > 1))
 }
 
-# To judge by the option, the script's modules, the program's libraries, or a Python file's imports.
+# Succeeds if --mpi, the script's modules, the program's libraries or a Python file's imports show that it uses MPI.
 uses_mpi() {
   local each
   may_use_mpi && [[ -z ${given[multi-prog]} ]] || return
@@ -140,14 +140,14 @@ uses_mpi() {
   return 1
 }
 
-# Without Slurm's PMI each rank would be a world of its own, so the image's mpirun starts them.
+# Starts the tasks through the image's mpirun, because without Slurm's PMI they could not connect to each other.
 start_ranks() {
-  local advice="The program uses MPI. If it needs no common world, write srun --mpi=none."
-  ((job_nodes == 1)) || abort "On several nodes, srun cannot give MPI ranks a common world. $advice"
-  type -P mpirun >/dev/null || abort "srun needs mpirun on PATH to give MPI ranks a common world. $advice"
+  local advice="If the tasks need not communicate, write srun --mpi=none."
+  ((job_nodes == 1)) || abort "On several nodes, srun cannot start an MPI program: the ranks could not connect to each other. Set nodes = 1. $advice"
+  type -P mpirun >/dev/null || abort "srun needs mpirun on PATH to start an MPI program. $advice"
   {
     echo 'source "$MUSTER_SLURM/scripts/common.sh" && source "$MUSTER_SLURM/scripts/task.sh" || exit'
-    declare -p given variables command ranks devices step place tasks gpus gpus_per_task rank_width
+    declare -p given variables command ranks devices step step_node tasks gpus gpus_per_task rank_width
     # The image's mpirun may belong to another MPI than the program does.
     echo '[[ -z $OMPI_COMM_WORLD_RANK ]] || variables+=("${no_mpich[@]}")'
     echo '[[ -z $PMI_RANK ]] || variables+=("${no_open_mpi[@]}")'
@@ -157,7 +157,7 @@ start_ranks() {
   groups+=($!)
 }
 
-# Sets $groups to the process group of each.
+# Starts this node's tasks, and sets $groups to their process groups.
 start_tasks() {
   local index each pipes=()
   describe_step

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Stands in for Slurm's other commands, and for those that would mislead on several nodes. It goes by many names.
+# Replaces Slurm's other commands, and those that would misbehave on several nodes. It is linked under each name.
 source "$MUSTER_SLURM/scripts/common.sh" || exit
 
 show_job() {
@@ -19,10 +19,10 @@ case ${0##*/} in
     while [[ ${1:-} == -* ]]; do shift; done
     case ${1,,}\ ${2,,} in
       'show hostn'* | 'show host')
-        # The caller is about to meet there, and a new Pod's record takes a moment.
-        if ((job_nodes > 1)) && [[ -n ${KUBERNETES_SERVICE_HOST:-} && ! -e $run/looked ]]; then
-          : >"$run/looked"
-          look_up 0 "$lookup_seconds"
+        # The caller is about to connect to the first node, and a new Pod's DNS record takes a moment.
+        if ((job_nodes > 1)) && [[ -n ${KUBERNETES_SERVICE_HOST:-} && ! -e $run/resolved ]]; then
+          : >"$run/resolved"
+          resolve_node 0 "$lookup_seconds"
         fi
         list_hosts "${3:-$SLURM_JOB_NODELIST}"
         printf '%s\n' "${hosts[@]}"
@@ -38,24 +38,24 @@ case ${0##*/} in
     read -r entrypoint <"$run/entrypoint" && kill -TERM "$entrypoint" && sleep "$grace"
     ;;
   sbatch | salloc)
-    [[ -n $unchecked ]] || abort "No Slurm controller runs. Make each further job a run of its own."
+    [[ -n $unchecked ]] || abort "No Slurm controller runs. Make each further job a separate run."
     fail "no Slurm controller runs"
     ;;
   sbcast) cp -p -- "${@: -2}" ;; # every node that has a task runs this line
   module | ml) echo "${0##*/}: the image has no modules, so its own software is used: ${0##*/} $*" >&2 ;;
   hostname)
     # The script itself runs on the first node, as far as it can tell.
-    if [[ -n ${SLURM_STEP_ID:-} ]]; then host_of "$node" "$@"; else host_of 0 "$@"; fi
+    if [[ -n ${SLURM_STEP_ID:-} ]]; then print_hostname "$node" "$@"; else print_hostname 0 "$@"; fi
     ;;
   mkdir)
     # Another node may have run this line of the script first.
-    if [[ -n ${SLURM_STEP_ID:-} ]]; then original mkdir "$@"; else original mkdir -p "$@"; fi
+    if [[ -n ${SLURM_STEP_ID:-} ]]; then run_original mkdir "$@"; else run_original mkdir -p "$@"; fi
     ;;
   s[a-z]*) echo "${0##*/}: no Slurm controller runs, so there is nothing to report" >&2 ;;
   *)
     [[ -n $unchecked || $* == --version ]] ||
       abort "It cannot reach the other nodes. Use Kubeflow's MPI Operator, or set nodes = 1."
     eval "$restore"
-    original exec "${0##*/}" "$@"
+    run_original exec "${0##*/}" "$@"
     ;;
 esac

@@ -1,4 +1,4 @@
-"""The action muster_kjob_start_run."""
+"""Implements the action muster_kjob_start_run, which starts a run without storing it in the state."""
 
 from resources.common.runs.action import RunAction
 from resources.kjob.run import values
@@ -11,13 +11,13 @@ class Start(KjobRun):
     """Launches from a kjob application profile, as `kjobctl create` does, and by default waits. Ctrl-C cancels the run.
 
     Its objects stay in the cluster for as long as their template says. Since no destroy will follow, a RayJob's own
-    cluster is shut down when the job ends, and the modes that never end by themselves need `time`.
+    cluster is shut down when the job finishes, and the modes that never finish by themselves need `time`.
 
-    An argument whose text starts with the names of modes is only for those.
+    An argument whose description starts with the names of modes applies only to those modes.
     """
 
     wait: bool = arg(
-        "Wait until the run has ended, or for Interactive and RayCluster until it is ready, and fail if it fails.",
+        "Wait until the run has finished, or for Interactive and RayCluster until it is ready, and fail if it fails.",
         default=True,
         local=True,
     )
@@ -28,23 +28,26 @@ class Start(KjobRun):
     )
 
     @config_validator
-    def ends_by_itself(self) -> None:
+    def validate_time_limit_is_set(self) -> None:
         if self.mode in ("Interactive", "RayCluster") and not values.time_limit(self.time or "0"):
             raise ProviderError(
-                f"A run in the mode {self.mode} never ends by itself, and no destroy ends what an action starts.",
+                f"A run in the mode {self.mode} never finishes by itself, and no destroy "
+                "deletes what an action starts.",
                 "Set time, or use the resource muster_kjob_run.",
+                code="time_limit_required",
                 at="time",
             )
 
     @config_validator
-    def its_limit_can_be_kept(self) -> None:
+    def validate_time_limit_is_enforceable(self) -> None:
         if self.raycluster and values.time_limit(self.time or "0") and not self.wait:
             raise ProviderError(
-                "On a shared raycluster, work stops at its time limit only if someone waits and then deletes the job.",
+                "On a shared raycluster, muster can enforce the time limit only while it waits for the job.",
                 "Remove wait = false, or use the resource muster_kjob_run.",
+                code="wait_required",
                 at="wait",
             )
 
 
-class StartKjobRun(RunAction[Start]):
+class KjobStartRunAction(RunAction[Start]):
     resource = KjobRunResource

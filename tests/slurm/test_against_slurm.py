@@ -1,20 +1,20 @@
-"""Slurm is the judge: the real one where it is installed, and everywhere its recorded answers."""
+"""Compares muster with the real Slurm where that is installed, and everywhere with its recorded results."""
 
 import json
 import os
 
 import pytest
 
-from tests.slurm import directives, judge, record, scripts
+from tests.slurm import directives, real_slurm, record, scripts
 from tests.unit.kjob_run.support import LAUNCH, run_job
 from tfplugin import ProviderError
 
 ANSWERS = json.loads(record.FILE.read_text())
 LIVE_SEEDS = int(os.environ.get("MUSTER_SLURM_SEEDS", "500"))
-NEVER_RUNS = ("do not fit on", "no multiple of")
-"""Slurm holds such a job, but could not start it."""
 
-real = pytest.mark.skipif(not judge.is_installed(), reason="needs root, and `make .tools/slurm/tried` on Debian 12")
+real = pytest.mark.skipif(
+    not real_slurm.is_installed(), reason="needs root, and `make .tools/slurm/tried` on Debian 12"
+)
 
 
 def agreements(answers):
@@ -24,9 +24,10 @@ def agreements(answers):
         try:
             directives.compare(text, theirs) if theirs else directives.make(script=text)
             agreed += bool(theirs)
-        except ProviderError as problem:
-            spans = "cannot span several nodes" in problem.summary and theirs and theirs["array"]
-            assert not theirs or spans or any(each in problem.summary for each in NEVER_RUNS), (text, problem.summary)
+        except ProviderError as error:
+            spans = error.code == "multi_node_array" and theirs and theirs["array"]
+            never_starts = error.code == "inconsistent_counts"  # Slurm accepts such a job, but could not start it
+            assert not theirs or spans or never_starts, (text, error.summary)
         except AssertionError as error:
             raise AssertionError(f"{text}\n{theirs}") from error
     return agreed

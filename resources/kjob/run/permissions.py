@@ -1,4 +1,4 @@
-"""The permissions without which a wait for a run might never end."""
+"""Checks for the permissions that muster needs to notice that a run can never start."""
 
 import math
 
@@ -10,10 +10,10 @@ from tfplugin import ApiError, Context, ProviderError
 
 
 def require(ctx: Context[KjobRun], kube: Kube, run: KjobRun, root: Object) -> None:
-    """Before a run starts: refuse a wait with no time limit that could not see the run get stuck."""
+    """Refuse to start a run if the wait for it has no timeout and could not detect that it is stuck."""
     if not run.wait or ctx.verb in ctx.configured_timeouts:
         return
-    queued = QUEUE_LABEL in root["metadata"]["labels"] or status.is_held(root)
+    queued = QUEUE_LABEL in root["metadata"]["labels"] or status.is_suspended(root)
     for kind in (POD, WORKLOAD) if queued else (POD,):
         try:
             kube.list(kind, run.namespace, limit=1)
@@ -23,17 +23,17 @@ def require(ctx: Context[KjobRun], kube: Kube, run: KjobRun, root: Object) -> No
             if error.status != 403:
                 raise
             cause = f"The run was not started, because it could not be watched: {error.api_message}"
-            raise ProviderError(cause, advice(ctx, "list", kind)) from None
+            raise ProviderError(cause, hint(ctx, "list", kind), code="watch_denied") from None
 
 
-def is_unlimited(ctx: Context[KjobRun]) -> bool:
-    """Whether a wait with no time limit is under way."""
+def wait_is_unlimited(ctx: Context[KjobRun]) -> bool:
+    """Return whether the current wait has no timeout."""
     return math.isinf(ctx.remaining)
 
 
-def advice(ctx: Context[KjobRun], verb: str, kind: Kind) -> str:
+def hint(ctx: Context[KjobRun], verb: str, kind: Kind) -> str:
     group = kind.api_version.rpartition("/")[0]
     return (
-        f"Without the permission `{verb}` on {kind.plural}{group and '.'}{group}, a run that can never start would be "
-        f"waited for without end. Grant it, limit the wait with `{ctx.verb}` in `timeouts`, or set wait = false."
+        f"Without the permission `{verb}` on {kind.plural}{group and '.'}{group}, muster would wait forever for a run "
+        f"that can never start. Grant it, limit the wait with `{ctx.verb}` in `timeouts`, or set wait = false."
     )
