@@ -1,4 +1,4 @@
-"""The arguments that ParallelCluster's types share, and their checks."""
+"""Declares and validates the arguments that ParallelCluster's types share."""
 
 import re
 from collections.abc import Callable
@@ -23,8 +23,8 @@ class RegionalModel(Model):
     )
 
 
-class Stack(Model):
-    """What ParallelCluster builds from a YAML document."""
+class StackModel(Model):
+    """The attributes of clusters and images, which ParallelCluster builds from YAML as a CloudFormation stack."""
 
     region: str = arg(
         "The AWS region. Default: the configuration's `Region`, else that of the ParallelCluster API.",
@@ -33,7 +33,8 @@ class Stack(Model):
         validator=REGION,
     )
     rollback_on_failure: bool | None = arg(
-        "Delete what a failed create has made. Unset means false, which keeps the instance and its logs to look at.",
+        "Delete what a failed create has created. Unset means false, which keeps the "
+        "instance and its logs for debugging.",
         default=None,
         local=True,
     )
@@ -47,7 +48,7 @@ class Stack(Model):
         "The lowest level of finding that fails validation. Unset means `ERROR`.", default=None, local=True
     )
     id: str = output("Its name.", use_state_for_unknown=True)
-    version: str = output("The ParallelCluster version that made it.", use_state_for_unknown=True)
+    version: str = output("The ParallelCluster version that created it.", use_state_for_unknown=True)
     cloudformation_stack_arn: str = output("The ARN of its CloudFormation stack.", use_state_for_unknown=True)
     api_endpoint: str | None = output(ENDPOINT_DOC, use_state_for_unknown=True)
 
@@ -61,16 +62,16 @@ class Stack(Model):
 
     @property
     def release(self) -> tuple[int, ...]:
-        """The major and minor numbers of `version`, such as (3, 8). With none, a late one is assumed."""
+        """The major and minor numbers of `version`, such as (3, 8). With no version, a recent one is assumed."""
         return tuple(map(int, re.findall(r"\d+", self.version or "")[:2])) or (4, 0)
 
-    def take(self, found: Json) -> None:
-        """Assign the outputs from a description."""
+    def flatten(self, found: Json) -> None:
+        """Set the outputs from ParallelCluster's description of the object."""
         self.region, self.version = found["region"], found["version"]
         self.cloudformation_stack_arn = found.get("cloudformationStackArn") or self.cloudformation_stack_arn
 
     def validation(self) -> dict[str, Any]:
-        """The request's parameters that steer the validators."""
+        """Return the request's parameters that control the validators."""
         words = [word for entry in self.suppress_validators or [] for word in entry.split(",")]
         suppress = ["ALL" if word.upper() == "ALL" else f"type:{word[5:]}" for word in words]
         return {"suppressValidators": sorted(set(suppress)), "validationFailureLevel": self.validation_failure_level}
@@ -84,7 +85,10 @@ def region_in(configuration: str | None) -> str | None:
 def check_one_region(region: str | None, configuration: str) -> None:
     if region and (written := region_in(configuration)) and written != region:
         raise ProviderError(
-            f"It is {region}, but the configuration's Region is {written}.", "Make them agree.", at="region"
+            f"region is {region}, but the configuration's Region is {written}.",
+            "Make them agree.",
+            code="region_mismatch",
+            at="region",
         )
 
 

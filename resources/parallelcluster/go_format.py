@@ -1,4 +1,4 @@
-"""The API's answers in the spelling of the Go provider's data sources, which configurations rely on."""
+"""Formats responses as the data sources of aws-tf/aws-parallelcluster do, because configurations rely on that."""
 
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -22,13 +22,16 @@ def go_time(text: str | None) -> str:
 
 
 def strings(found: Json, times: Iterable[str] = ()) -> dict[str, str]:
-    """A map of strings. Whatever else a newer API adds is left out."""
+    """Return the string fields, with `times` formatted.
+
+    Fields of other types, which a newer API may add, are dropped.
+    """
     plain = {key: value for key, value in found.items() if isinstance(value, str)}
     return plain | {key: go_time(found.get(key)) for key in times}
 
 
 def blanks(found: Json, keys: Iterable[str]) -> Json:
-    """With "" for each of these keys that is absent."""
+    """Return the object with "" for each of these keys that is absent."""
     return found | {key: found.get(key) or "" for key in keys}
 
 

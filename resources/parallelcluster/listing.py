@@ -1,13 +1,13 @@
-"""Queries of ParallelCluster. Its lists have no tags, so a filter by tags costs a call for each object."""
+"""Lists clusters, fleets and images for `terraform query`. A tag filter costs one more call for each object."""
 
 import contextlib
 from collections.abc import Iterator
 from typing import Literal
 
-from resources.clients.pcluster import Json, Pcluster, Refused
+from resources.clients.pcluster import Json, Pcluster, RefusedError
 from resources.common.filters import NameFilter, TagFilter
 from resources.parallelcluster.arguments import RegionalModel
-from resources.parallelcluster.fleet import REQUESTS, Fleet
+from resources.parallelcluster.compute_fleet import REQUESTS, ComputeFleet
 from tfplugin import IdentitySchema, ListResult, NotFoundError, arg
 
 BY_CLUSTER_NAME = IdentitySchema("cluster_name", optional=("region",))
@@ -15,7 +15,7 @@ _IMAGE_STATUSES = ("AVAILABLE", "PENDING", "FAILED")
 
 
 class ClusterFilter(RegionalModel, TagFilter):
-    """The results leave out what is being deleted."""
+    """Lists clusters, except those that are being deleted."""
 
     status: (
         Literal[
@@ -32,7 +32,10 @@ class ClusterFilter(RegionalModel, TagFilter):
 
 
 class FleetFilter(RegionalModel, NameFilter):
-    """One result for each cluster. A fleet that is `PROTECTED` is left out, with a warning, unless `status` says so."""
+    """One result for each cluster.
+
+    A fleet that is `PROTECTED` is left out, with a warning, unless `status` selects it.
+    """
 
     status: Literal["RUNNING", "STOPPED", "PROTECTED", "ENABLED", "DISABLED"] | None = arg(
         "Only this status.", default=None
@@ -55,34 +58,39 @@ def clusters(api: Pcluster, where: ClusterFilter) -> Iterator[ListResult]:
 def fleets(api: Pcluster, where: FleetFilter) -> Iterator[ListResult]:
     for each in _clusters(api, where, None):
         with _left_out_if_refused(api, each["clusterName"]):
-            status = Fleet(api, each["clusterName"]).describe()["status"]
+            status = ComputeFleet(api, each["clusterName"]).describe()["status"]
             if where.status == status or (not where.status and REQUESTS.get(status, status) in REQUESTS.values()):
                 yield _cluster(each)
             elif not where.status:
                 api.ctx.warn(
                     f"The compute fleet of {each['clusterName']} is left out of the list: it is {status}.",
-                    "No status_request stands for that.",
+                    "No status_request corresponds to that status.",
+                    code="left_out_of_list",
                 )
 
 
 def images(api: Pcluster, where: ImageFilter) -> Iterator[ListResult]:
     for status in [where.status] if where.status else _IMAGE_STATUSES:
         for each in api.pages("list-images", "images", imageStatus=status):
-            name, going = each["imageId"], each["imageBuildStatus"] == "DELETE_IN_PROGRESS"
+            name, is_deleting = each["imageId"], each["imageBuildStatus"] == "DELETE_IN_PROGRESS"
             with _left_out_if_refused(api, name):
-                if where.matches_name(name) and not going and _has_tags(api, where, "describe-image", imageId=name):
+                if (
+                    where.matches_name(name)
+                    and not is_deleting
+                    and _has_tags(api, where, "describe-image", imageId=name)
+                ):
                     yield ListResult({"image_id": name, "region": each["region"]}, name)
 
 
 @contextlib.contextmanager
 def _left_out_if_refused(api: Pcluster, name: str) -> Iterator[None]:
-    """The API lists what a newer version has made, and refuses to describe it."""
+    """Skip an object that cannot be described. The API lists those of a newer version, but refuses to describe them."""
     try:
         yield
     except NotFoundError:
         pass
-    except Refused as refusal:
-        api.ctx.warn(f"{name} is left out of the list: {refusal.summary}")
+    except RefusedError as refusal:
+        api.ctx.warn(f"{name} is left out of the list: {refusal.summary}", code="left_out_of_list")
 
 
 def _clusters(api: Pcluster, where: NameFilter, status: str | None) -> Iterator[Json]:

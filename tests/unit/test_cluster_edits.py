@@ -3,9 +3,10 @@
 import pytest
 import yaml
 
-from resources.clients.pcluster import Refused
-from resources.parallelcluster import obstacles, queues, storage
-from resources.parallelcluster.discretion import Discretion
+from resources.clients.pcluster import RefusedError
+from resources.parallelcluster import storage
+from resources.parallelcluster.cluster import queues, update_policies
+from resources.parallelcluster.redaction import Redactor
 from tests.acceptance.parallelcluster.support import cluster_yaml
 
 BASE = cluster_yaml("subnet-1", scheduling="\n  SlurmSettings: {QueueUpdateStrategy: TERMINATE}")
@@ -63,32 +64,60 @@ def test_only_some_mounts_need_new_nodes():
     ],
 )
 def test_which_edits_lose_data_unforced_and_forced(before, after, lost):
-    found = [any(it.storage.loses_data for it in storage.endings(before, after, forced=each)) for each in (False, True)]
+    found = [
+        any(it.storage.loses_data for it in storage.removals(before, after, forced=each)) for each in (False, True)
+    ]
     assert tuple(found) == lost
 
 
 def test_a_message_keeps_its_own_words_and_loses_the_users():
-    discretion = Discretion("my-cluster")
+    redactor = Redactor("my-cluster")
     secrets = {"Args": ["pin", "two\nlines", 4711], "Script": "https://me:pw1@host/a?sig=abc"}
     free = {"CustomSlurmSettings": [{"MaxCount": 123456}], "Tags": [{"Key": "nodes", "Value": "my-cluster"}]}
-    discretion.texts += [None, BASE + yaml.dump(secrets | free)]
+    redactor.configurations += [None, BASE + yaml.dump(secrets | free)]
     public = "The nodes of my-cluster, in q1 on c5.large in subnet-1, stop spinning."
-    assert discretion.text(public) == public
-    assert discretion.text("['pin', 'two\\nlines'] 4711 me:pw1 sig=abc 123456") == (
-        "['(a value of Args)', '(a value of Args)'] (a value of Args) (a value of Script) (a value of Script) "
-        "(a value of CustomSlurmSettings)"
+    assert redactor.redact(public) == public
+    assert redactor.redact("['pin', 'two\\nlines'] 4711 me:pw1 sig=abc 123456") == (
+        "['(the value of Args[0])', '(the value of Args[1])'] (the value of Args[2]) (the value of Script) "
+        "(the value of Script) (the value of CustomSlurmSettings[0])"
     )
+
+
+def test_a_redacted_value_is_named_by_its_path_but_not_by_a_key_that_the_user_chose():
+    queue = {
+        "Name": "gpu",
+        "CustomActions": {"OnNodeStart": {"Sequence": [{"Script": "s3://b/1"}, {"Script": "s3://b/2"}]}},
+    }
+    chosen = {"AdditionalSssdConfigs": {"Hunter2": {"Hunter3": "value-1"}}, "hunter-4": {"Inner": "value-2"}}
+    (redactor := Redactor("c")).configurations.append(yaml.dump({"Scheduling": {"SlurmQueues": [queue]}} | chosen))
+    assert "Scheduling.SlurmQueues[gpu].CustomActions.OnNodeStart.Sequence[1].Script" in redactor.redact("s3://b/2")
+    assert redactor.redact("value-1 value-2") == "(the value of AdditionalSssdConfigs) (the value of (key).Inner)"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "shown"), [("-", "tok-2", "added"), ("tok-1", "-", "removed"), ("tok-1", "tok-2", "changed")]
+)
+def test_a_change_set_says_what_happens_to_a_hidden_value(old, new, shown):
+    change = {
+        "parameter": "Args",
+        "currentValue": old,
+        "requestedValue": new,
+        "message": f"Restore '{old}', not '{new}'",
+    }
+    redacted = Redactor("c").redact_response({"changeSet": [change], "updateValidationErrors": [change]})
+    error = update_policies.explain(RefusedError(redacted), {}, stopping=False)
+    assert f"- Args: {shown}\n" in error.detail and "tok-" not in error.detail
 
 
 def test_a_change_shows_a_value_only_by_its_key_and_its_form():
     def shown(parameter, value):
         change = {"parameter": parameter, "currentValue": "-", "requestedValue": value}
-        (found,) = Discretion("c").answer({"changeSet": [change]})["changeSet"]
+        (found,) = Redactor("c").redact_response({"changeSet": [change]})["changeSet"]
         return found["parameter"], found["requestedValue"]
 
-    place = "Scheduling.SlurmQueues[q1].Networking.SubnetIds"
-    assert shown(place, "['subnet-1', 'subnet-2']") == (place, "['subnet-1', 'subnet-2']")
-    assert shown(place, "['subnet-1', 'hunter2']") == (place, "(hidden)")
+    path = "Scheduling.SlurmQueues[q1].Networking.SubnetIds"
+    assert shown(path, "['subnet-1', 'subnet-2']") == (path, "['subnet-1', 'subnet-2']")
+    assert shown(path, "['subnet-1', 'hunter2']") == (path, "(hidden)")
     assert shown("Tags[a.b].Value", "10") == ("Tags[...].Value", "(hidden)")
 
 
@@ -112,7 +141,10 @@ STOP_BOTH = ". Stop the compute fleet with the pcluster update-compute-fleet com
     ],
 )
 def test_the_refusals_of_each_release(message, without_login_nodes, with_them):
-    refusal, running = Refused({"updateValidationErrors": [{"message": message}]}), {"computeFleetStatus": "RUNNING"}
-    assert obstacles.of(refusal, running) == set(without_login_nodes.split())
+    refusal, running = (
+        RefusedError({"updateValidationErrors": [{"message": message}]}),
+        {"computeFleetStatus": "RUNNING"},
+    )
+    assert update_policies.blockers_of(refusal, running) == set(without_login_nodes.split())
     for pools in ({"healthyNodes": 1}, [{"unhealthyNodes": 1}]):
-        assert obstacles.of(refusal, running | {"loginNodes": pools}) == set(with_them.split())
+        assert update_policies.blockers_of(refusal, running | {"loginNodes": pools}) == set(with_them.split())

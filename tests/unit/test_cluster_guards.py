@@ -5,14 +5,14 @@ import pytest
 from resources.catalog import MUSTER, PARALLELCLUSTER
 from resources.settings.clusters import ClusterDefaults
 from tests.acceptance.parallelcluster.support import cluster_yaml
-from tfplugin import ProviderError, fields
+from tests.harness.diagnostics import raises
+from tfplugin import fields
 from tfplugin.base.values import UNKNOWN
 from tfplugin.testing import Host
 
 BARE = cluster_yaml("subnet-1")
 DATA = BARE + "SharedStorage: [{Name: data, MountDir: /data, StorageType: Efs}]"
 HOME = BARE.replace("HeadNode:", "HeadNode:\n  SharedStorageType: Efs")
-REFUSED = "Refusing to replace cluster old: that would delete its shared storage."
 
 
 @pytest.fixture(params=[MUSTER, PARALLELCLUSTER], ids=lambda it: it.name)
@@ -50,21 +50,28 @@ def plan(cluster, values, **options):
     ],
 )
 def test_a_replacement_needs_consent(stored, change, how):
-    def errors(defaults=None, **own):
+    def outcome(defaults=None, **own):
         (cluster := stored(**defaults or {})).tainted = how == "taint"
-        outcome = plan(cluster, config(**own) | change, replace=how == "replace")
-        assert outcome.errors or outcome.action == "replace"
-        return outcome.errors
+        result = plan(cluster, config(**own) | change, replace=how == "replace")
+        assert result.errors or result.action == "replace"
+        return result
 
-    said = errors()
-    assert REFUSED in said and 'add "data" to allow_storage_deletion on' in said and 'add "old/data" to' in said
+    def refusal(defaults=None, **own):
+        return outcome(defaults, **own).error("storage_deletion", at="allow_storage_deletion")
+
+    message = refusal()
+    assert (
+        "replace cluster old" in message
+        and 'add "data" to allow_storage_deletion on' in message
+        and 'add "old/data" to' in message
+    )
     shared = {"allow_storage_deletion": ["old/data"]}
-    assert not errors(allow_storage_deletion=["data"]) and not errors(shared)
-    assert REFUSED in errors(shared, allow_storage_deletion=[])
-    assert REFUSED in errors({"allow_storage_deletion": ["new/data", "old/Data"]})
-    assert "needs it at plan" in errors(allow_storage_deletion=UNKNOWN)
-    assert "needs it at plan" in errors({"allow_storage_deletion": UNKNOWN})
-    assert "deletion_protection is on" in errors(shared | {"deletion_protection": True})
+    assert not outcome(allow_storage_deletion=["data"]).errors and not outcome(shared).errors
+    assert refusal(shared, allow_storage_deletion=[])
+    assert refusal({"allow_storage_deletion": ["new/data", "old/Data"]})
+    assert "not known" in refusal(allow_storage_deletion=UNKNOWN)
+    assert "not known" in refusal({"allow_storage_deletion": UNKNOWN})
+    assert outcome(shared | {"deletion_protection": True}).error("deletion_protection")
 
 
 def test_storage_that_stays_needs_no_consent_and_neither_does_a_destroy(stored):
@@ -74,16 +81,18 @@ def test_storage_that_stays_needs_no_consent_and_neither_does_a_destroy(stored):
 
 
 def test_a_state_without_its_configuration_needs_the_override(stored):
-    assert 'add "*" to' in plan(stored(None), config(cluster_name="new", allow_storage_deletion=["data"])).errors
+    assert 'add "*" to' in plan(stored(None), config(cluster_name="new", allow_storage_deletion=["data"])).error(
+        "storage_unchecked"
+    )
     assert not plan(stored(None, allow_storage_deletion=["old/*"]), config(cluster_name="new")).errors
 
 
 def test_the_file_system_that_holds_home(stored):
-    said = plan(stored(HOME), config(HOME, cluster_name="new")).errors
-    assert '"internal_pcluster_shared", which holds /home' in said and "Retain" not in said
+    message = plan(stored(HOME), config(HOME, cluster_name="new")).error("storage_deletion")
+    assert '"internal_pcluster_shared", which holds /home' in message and "Retain" not in message
     encrypted = HOME.replace("HeadNode:", "HeadNode:\n  SharedStorageEfsSettings: {Encrypted: true}")
     for text in (encrypted, BARE):
-        assert "/home" in plan(stored(HOME), config(text, force_update=True)).errors
+        assert "/home" in plan(stored(HOME), config(text, force_update=True)).error("storage_deletion")
     allowed = plan(
         stored(HOME), config(encrypted, force_update=True, allow_storage_deletion=["internal_pcluster_shared"])
     )
@@ -98,14 +107,13 @@ def test_defaults_plan_no_change(stored):
 
 
 def test_default_protection_holds_at_once_unless_the_cluster_overrides_it(stored):
-    said = plan(stored(deletion_protection=True), None).errors
-    assert "deletion_protection is on" in said and "cluster_defaults" in said
-    assert (
-        "deletion_protection is on"
-        in plan(stored(state={"deletion_protection": True}, deletion_protection=False), None).errors
+    message = plan(stored(deletion_protection=True), None).error("deletion_protection")
+    assert "cluster_defaults" in message
+    assert plan(stored(state={"deletion_protection": True}, deletion_protection=False), None).error(
+        "deletion_protection"
     )
     protected = stored(deletion_protection=True, allow_storage_deletion=["old/data"])
-    assert "deletion_protection is on" in plan(protected, config(BARE)).errors
+    assert "deletion_protection is on" in plan(protected, config(BARE)).error("storage_deletion")
 
     recorded = {"overrides_default_protection": True}
     overriding = stored(state=recorded, deletion_protection=True)
@@ -115,11 +123,11 @@ def test_default_protection_holds_at_once_unless_the_cluster_overrides_it(stored
 
 def test_a_clusters_own_false_wins(stored):
     cluster, smaller = stored(stop_fleet_for_update=True), DATA.replace("MaxCount: 10", "MaxCount: 5")
-    assert "may stop the compute fleet" in plan(cluster, config(smaller)).warnings
+    assert plan(cluster, config(smaller)).warning("fleet_may_stop")
     assert not plan(cluster, config(smaller, stop_fleet_for_update=False)).warnings
 
 
 @pytest.mark.parametrize("entry", ["data", "old/", "/data", "*/data", "a_b/data", "old/ data", "old/da*"])
 def test_a_bad_entry(entry):
-    with pytest.raises(ProviderError, match="has the wrong form"):
+    with raises("invalid_format"):
         fields(ClusterDefaults)["allow_storage_deletion"].field.validator({"old/a b/c", entry})

@@ -1,4 +1,4 @@
-"""The transport that calls a ParallelCluster API over HTTP, signed with SigV4."""
+"""Calls a ParallelCluster API over HTTP, signed with SigV4."""
 
 import functools
 import json
@@ -11,18 +11,18 @@ from resources.clients.aws import Aws
 from resources.clients.aws.errors import translate
 from resources.clients.failures import NO_ANSWER
 from resources.clients.pcluster.discovery import Target, discover
-from resources.clients.pcluster.operations import ROUTES, BadKeys, Json, interpret, writes
+from resources.clients.pcluster.operations import ROUTES, InvalidCredentialsError, Json, interpret, writes
 from tfplugin import BeforeSend, Operation, OutcomeUnknownError
 
 if TYPE_CHECKING:
     from resources.clients.aws import sdk
 
 CONNECT_SECONDS, READ_SECONDS = 10, 60
-"""API Gateway gives up after about 30; a server that is reached directly may take longer."""
+"""API Gateway gives up after about 30 seconds, but a server that is reached directly may take longer."""
 
 
 class Web:
-    """Plain requests, with the proxies and the authorities that AWS clients use."""
+    """Sends HTTP requests with the same proxies and CA certificates as the AWS clients."""
 
     def __init__(self, clients: Clients) -> None:
         self._aws = clients.get(Aws)
@@ -34,7 +34,7 @@ class Web:
         return sdk.Web(self._aws.setting("ca_bundle"), CONNECT_SECONDS, READ_SECONDS)
 
     def send(self, description: str, request: Any) -> tuple[int, bytes, str | None]:
-        """The status, the body and the header Retry-After."""
+        """Send the request, and return the response's status, body and Retry-After header."""
         try:
             return self.requests.send(request)
         except Exception as error:
@@ -64,28 +64,28 @@ class ApiTransport:
         body = json.dumps({name: parameters[name] for name in route.body}).encode() if route.body else None
         description = "The call of the ParallelCluster API"
 
-        def attempt(sending: BeforeSend) -> Json:
+        def attempt(before_send: BeforeSend) -> Json:
             requests, region = self._web.requests, target.region or self._aws.region
             request = requests.request(route.method, url.removesuffix("?"), body)
             requests.sign(request, self._aws.keys(target.role, region), "execute-api", region)
-            sending()
+            before_send()
             try:
-                return _answer(*self._web.send(description, request))
-            except BadKeys as error:
+                return _parse_response(*self._web.send(description, request))
+            except InvalidCredentialsError as error:
                 error.detail = f"{error.detail} {self._aws.source(target.role)}".strip()
                 raise
 
         return ctx.send(description, attempt, self._aws.pace("pcluster"), writes=writes(operation, parameters))
 
 
-def _answer(status: int, content: bytes, wait: str | None) -> Json:
+def _parse_response(status: int, content: bytes, retry_after: str | None) -> Json:
     try:
-        answer = dict(json.loads(content))
+        body = dict(json.loads(content))
     except (ValueError, TypeError):
-        answer = {}
-    if status == 204 or (status < 300 and answer.keys() - {"message"}):
-        return answer
-    foreign = f"the answer ({status}) is not the API's JSON; check the provider's endpoint."
+        body = {}
+    if status == 204 or (status < 300 and body.keys() - {"message"}):
+        return body
+    not_json = f"the response ({status}) is not the API's JSON; check the provider's endpoint."
     if status < 300:
-        raise OutcomeUnknownError(f"The ParallelCluster API did not answer: {foreign}", NO_ANSWER, status=status)
-    return interpret(answer or {"message": foreign}, status, wait)
+        raise OutcomeUnknownError(f"The ParallelCluster API did not respond: {not_json}", NO_ANSWER, status=status)
+    return interpret(body or {"message": not_json}, status, retry_after)

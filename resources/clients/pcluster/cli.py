@@ -1,4 +1,4 @@
-"""The transport that runs the user's own `pcluster` executable."""
+"""Calls ParallelCluster by running the user's own `pcluster` executable."""
 
 import contextlib
 import json
@@ -28,19 +28,20 @@ class CliTransport:
                 code = self._run(ctx, [self._program, operation, *_flags(parameters, folder)], folder, env)
             except (Cancelled, OperationTimeoutError) as error:
                 if writes(operation, parameters):
-                    raise OutcomeUnknownError(f"`pcluster {operation}` was ended before it answered.") from error
+                    raise OutcomeUnknownError(f"`pcluster {operation}` was killed before it responded.") from error
                 raise
             stdout, stderr = ((folder / each).read_text("utf-8", "replace") for each in ("stdout", "stderr"))
         try:  # Node and the CDK may print warnings first
-            answer = dict(json.loads(stdout[max(stdout.find("{\n"), 0) :] or ("{}" if code == 0 else "")))
+            response = dict(json.loads(stdout[max(stdout.find("{\n"), 0) :] or ("{}" if code == 0 else "")))
         except (ValueError, TypeError):
-            said = (stderr.strip() or stdout.strip())[-500:].splitlines() or ["it printed nothing"]
+            last_lines = (stderr.strip() or stdout.strip())[-500:].splitlines() or ["it printed nothing"]
             killed_midway = code < 0 and writes(operation, parameters)
             raise (OutcomeUnknownError if killed_midway else ProviderError)(
-                f"`pcluster {operation}` ended with status {code}: {said[-1]}",
+                f"`pcluster {operation}` exited with status {code}: {last_lines[-1]}",
                 "Its log is ~/.parallelcluster/pcluster-cli.log. Creating and updating need Node.js on PATH.",
+                code="pcluster_failed",
             ) from None
-        return answer if code == 0 else interpret(answer, None)
+        return response if code == 0 else interpret(response, None)
 
     def _run(self, ctx: Operation, argv: list[str], folder: Path, env: dict[str, str]) -> int:
         import subprocess
@@ -50,7 +51,9 @@ class CliTransport:
                 process = subprocess.Popen(argv, env=env, stdout=stdout, stderr=stderr, start_new_session=True)
             except OSError as error:
                 hint = "Set the provider's pcluster_cli to the executable of aws-parallelcluster."
-                raise ProviderError(f"Cannot run {self._program}: {error.strerror}.", hint) from None
+                raise ProviderError(
+                    f"Cannot run {self._program}: {error.strerror}.", hint, code="pcluster_not_found"
+                ) from None
         try:
             for _ in ctx.poll(f"`pcluster {argv[1]}`", longest=0.2, seconds=900):
                 if process.poll() is not None:
@@ -63,21 +66,21 @@ class CliTransport:
         return process.returncode
 
     def _environment(self) -> dict[str, str]:
-        """The provider's identity and region, whatever else the environment names."""
+        """Return the environment for `pcluster`, with the provider's credentials and region in place of any others."""
         region = self._aws.region
-        keys, authorities = self._aws.keys(self._aws.role, region), self._aws.own_authorities()
+        keys, ca_bundle = self._aws.keys(self._aws.role, region), self._aws.own_authorities()
         replaced = ("AWS_PROFILE", "AWS_DEFAULT_PROFILE", "AWS_SECURITY_TOKEN", "AWS_CREDENTIAL_EXPIRATION")
         return {name: value for name, value in os.environ.items() if name not in replaced} | {
             "AWS_ACCESS_KEY_ID": keys.access_key or "",
             "AWS_SECRET_ACCESS_KEY": keys.secret_key or "",
             "AWS_SESSION_TOKEN": keys.token or "",
             "AWS_DEFAULT_REGION": region,
-            **({"AWS_CA_BUNDLE": authorities} if authorities else {}),
+            **({"AWS_CA_BUNDLE": ca_bundle} if ca_bundle else {}),
         }
 
 
 def _flags(parameters: Json, folder: Path) -> Iterator[str]:
-    """`--flag=value` keeps a value from being read as a flag. Lists hold only validated words."""
+    """Yield the command's flags. `--flag=value` keeps a value from being read as a flag; lists are validated."""
     for name, value in parameters.items():
         flag = "--" + re.sub("[A-Z]", lambda letter: f"-{letter[0].lower()}", name)
         if name.endswith("Configuration"):

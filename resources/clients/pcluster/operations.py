@@ -1,4 +1,4 @@
-"""ParallelCluster's operations and answers, whichever transport carries them."""
+"""Lists ParallelCluster's operations, and turns its failures into exceptions, for both transports."""
 
 import ast
 import contextlib
@@ -39,10 +39,15 @@ ROUTES = {
     "get-image-stack-events": Route("GET", "/images/custom/{imageId}/stackevents"),
     "list-official-images": Route("GET", "/images/official"),
 }
-"""By the name of the CLI's command. Parameters have the API's names."""
+"""The HTTP route of each `pcluster` command. Parameters have the API's names."""
 
-_ABSENT = ("does not exist or belongs to", "No image or stack", "Stack for Image", "Unable to find image logs")
-_PASSING = (
+_NOT_FOUND_MESSAGES = (
+    "does not exist or belongs to",
+    "No image or stack",
+    "Stack for Image",
+    "Unable to find image logs",
+)
+_TRANSIENT_MESSAGES = (
     "Could not connect to the endpoint",
     "Connect timeout",
     "Read timeout",
@@ -55,90 +60,102 @@ _PASSING = (
     "Internal Server Error",
     "Bad Gateway",
 )
-"""How the CLI words a lost connection or a server error, for which the API has a status."""
+"""How `pcluster` reports a lost connection or a server error. Unlike the API, it has no HTTP status."""
 
 
-class BadKeys(ApiError):
-    """API Gateway does not accept the keys, whatever they are allowed to do."""
+class InvalidCredentialsError(ApiError):
+    """API Gateway rejected the credentials themselves, regardless of their permissions."""
 
 
-class Refused(ProviderError):
-    """The service understood the request, and said no."""
+class RefusedError(ProviderError):
+    """ParallelCluster understood the request and rejected it."""
 
-    def __init__(self, answer: Json) -> None:
-        self.answer, self.message = answer, str(answer.get("message", "")).removeprefix("Bad Request: ")
-        found = [*(answer.get("configurationValidationErrors") or []), *(answer.get("updateValidationErrors") or [])]
-        super().__init__(f"ParallelCluster refused: {self.message}", findings(found))
+    def __init__(self, response: Json) -> None:
+        self.response, self.message = response, str(response.get("message", "")).removeprefix("Bad Request: ")
+        invalid = response.get("configurationValidationErrors") or []
+        detail = format_findings([*invalid, *(response.get("updateValidationErrors") or [])])
+        code = "invalid_configuration" if invalid else "request_refused"
+        super().__init__(f"ParallelCluster refused: {self.message}", detail, code=code)
 
 
-def findings(found: list[Json]) -> str:
-    """Validators' and update policies' messages, a line each."""
+def format_findings(found: list[Json]) -> str:
+    """Format the messages of validators and update policies, one on each line."""
     lines = []
     for each in found:
         source = each.get("parameter") or f"{each.get('level')} {each.get('type')}"
         messages = [str(each.get("message"))]
-        if str(each.get("type")).endswith("SchemaValidator"):  # Python's text of nested pairs, if the YAML parsed
+        if str(each.get("type")).endswith("SchemaValidator"):  # the repr of nested pairs, if the YAML parsed
             with contextlib.suppress(SyntaxError, TypeError, ValueError):
-                messages = list(_by_path(dict(ast.literal_eval(messages[0]))))
+                messages = list(_flatten_errors(dict(ast.literal_eval(messages[0]))))
         lines += [f"- {source}: {message}" for message in messages]
     if any("Not a valid string" in line for line in lines):
         lines.append("A bare number, yes or no is not text: put it in quotes.")
     return "\n".join(dict.fromkeys(lines))
 
 
-def _by_path(complaints: Any, path: str = "") -> Iterator[str]:
-    if isinstance(complaints, dict):
-        for key, inner in complaints.items():
+def _flatten_errors(errors: Any, path: str = "") -> Iterator[str]:
+    if isinstance(errors, dict):
+        for key, inner in errors.items():
             step = f"[{key}]" if isinstance(key, int) else "" if key == "_schema" else f".{key}"
-            yield from _by_path(inner, path + step)
-    elif isinstance(complaints, list):
-        for inner in complaints:
-            yield from _by_path(inner, path)
+            yield from _flatten_errors(inner, path + step)
+    elif isinstance(errors, list):
+        for inner in errors:
+            yield from _flatten_errors(inner, path)
     else:
-        yield f"{path.removeprefix('.')}: {complaints}".removeprefix(": ")
+        yield f"{path.removeprefix('.')}: {errors}".removeprefix(": ")
 
 
-def interpret(answer: Json, status: int | None, wait: str | None = None) -> Json:
-    """A failure's body as an exception, or as the result if it is a passing dry run. The CLI has no status.
+def interpret(response: Json, status: int | None, retry_after: str | None = None) -> Json:
+    """Raise the exception for a failed response, or return it if it is a successful dry run, which is an HTTP error.
 
-    A wrong path or stage gives 404 too. Only the service's own words may take an object out of the state.
+    `status` is None for `pcluster`. A wrong path or stage also gives a 404, so only ParallelCluster's own message
+    counts as NotFound and can remove an object from the state.
     """
-    message = str(answer.get("message") or answer.get("Message") or "")
+    message = str(response.get("message") or response.get("Message") or "")
     if message.startswith("Request would have succeeded"):
-        return answer
-    if status in (404, None) and any(words in message for words in _ABSENT):
+        return response
+    if status in (404, None) and any(words in message for words in _NOT_FOUND_MESSAGES):
         raise NotFoundError(message)
     if status == 429 or (status is None and "Rate exceeded" in message):
-        raise waiting(ThrottlingError(f"ParallelCluster is throttling requests: {message}"), wait)
+        raise waiting(ThrottlingError(f"ParallelCluster is throttling requests: {message}"), retry_after)
     if status in (401, 403):
-        raise _denial(status, message)
+        raise _access_error(status, message)
     if status == 404:
         raise ApiError(
-            f"The ParallelCluster API has no such address (404): {message}", "Check the provider's endpoint."
+            f"The ParallelCluster API has no such address (404): {message}",
+            "Check the provider's endpoint.",
+            code="wrong_endpoint",
         )
     if status is not None and status >= 500:
-        raise waiting(OutcomeUnknownError(f"The ParallelCluster API failed ({status}): {message}", status=status), wait)
-    if status is None and any(words in message for words in _PASSING):
-        raise OutcomeUnknownError(f"pcluster got no answer from AWS: {message}")
-    raise Refused(answer | {"message": message})
-
-
-def _denial(status: int, message: str) -> ApiError:
-    """API Gateway has one status for a wrong address, a wrong signature and a missing permission."""
-    said = message.partition("\n")[0].strip()
-    summary = f"The ParallelCluster API denied access ({status}): {said}"
-    if said in ("Forbidden", "Missing Authentication Token"):
-        hint = (
-            "API Gateway says this of an address that it does not serve. Check the provider's endpoint: it ends "
-            "with the stage, as in https://ID.execute-api.REGION.amazonaws.com/prod. A private API or a firewall "
-            "also says it to callers from outside."
+        raise waiting(
+            OutcomeUnknownError(f"The ParallelCluster API failed ({status}): {message}", status=status), retry_after
         )
-    elif "valid region" in said:
-        hint = "The request was signed for another region than the API's. Set the provider's region to the API's."
-    elif said.startswith(("Signature expired", "Signature not yet current")):
-        hint = "Correct this machine's clock."
-    elif "security token" in said or "signature we calculated" in said:
-        return BadKeys(summary, "Check that the credentials are current and whole.")
-    else:
-        hint = "An API stack admits only its own user role by default: set the provider's use_user_role or role_arn."
-    return ApiError(summary, hint)
+    if status is None and any(words in message for words in _TRANSIENT_MESSAGES):
+        raise OutcomeUnknownError(f"pcluster got no response from AWS: {message}")
+    raise RefusedError(response | {"message": message})
+
+
+def _access_error(status: int, message: str) -> ApiError:
+    """Explain a 401 or 403. API Gateway uses them alike for a wrong address, a wrong signature and a missing
+    permission.
+    """
+    reason = message.partition("\n")[0].strip()
+    summary = f"The ParallelCluster API denied access ({status}): {reason}"
+    if reason in ("Forbidden", "Missing Authentication Token"):
+        hint = (
+            "API Gateway responds this way to an unknown address. Check that the provider's endpoint ends with the "
+            "stage, as in https://ID.execute-api.REGION.amazonaws.com/prod. A private API or a firewall gives the "
+            "same response to callers from outside."
+        )
+        return ApiError(summary, hint, code="wrong_endpoint")
+    if "valid region" in reason:
+        hint = "The request was signed for a region other than the API's. Set the provider's region to the API's."
+        return ApiError(summary, hint, code="wrong_api_region")
+    if reason.startswith(("Signature expired", "Signature not yet current")):
+        return ApiError(summary, "Correct this machine's clock.", code="clock_skew")
+    if "security token" in reason or "signature we calculated" in reason:
+        return InvalidCredentialsError(
+            summary, "Check that the credentials are complete and have not expired.", code="invalid_credentials"
+        )
+    hint = "An API stack admits only its own user role by default: set the provider's use_user_role or role_arn."
+    return ApiError(summary, hint, code="api_access_denied")

@@ -46,7 +46,7 @@ def name(service):
 
 
 @pytest.fixture
-def held(tf, service, name):
+def applied_config(tf, service, name):
     """Applies a cluster of 10 nodes, and gives a maker of its later configurations."""
 
     def config(more="", check="off", **options):

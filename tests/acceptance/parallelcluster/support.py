@@ -74,7 +74,7 @@ class Gateway(web.Server):
     """Checks each request's SigV4 signature, then lets the first matching rule answer, or the real server."""
 
     def __init__(self, upstream):
-        super().__init__(self.answer)
+        super().__init__(self.response)
         self.upstream, self.rules, self.requests = upstream, [], []
         self.secrets = {SAFE["AWS_ACCESS_KEY_ID"]: SAFE["AWS_SECRET_ACCESS_KEY"]}
 
@@ -97,7 +97,7 @@ class Gateway(web.Server):
     def seen(self, pattern):
         return [each for each in self.requests if re.match(pattern, f"{each.method} {each.target}")]
 
-    def answer(self, request):
+    def response(self, request):
         if request.path.startswith("/v3") and not self.signed(request):
             return web.reply(403, {"message": "The request signature we calculated does not match."})
         self.requests.append(request)

@@ -26,7 +26,7 @@ def test_the_example(workspace, service, batch, standing):
     assert [each["jobDefinition"][-7:] for each in batch.sent("submit_job")] == ["train:1"]
 
     night = f"-invoke=action.{STOP}.night"
-    assert f"will stop the compute fleet of {standing}" in tf.plan(None, night).warnings
+    assert standing in tf.plan(None, night).warning("fleet_will_stop")
     assert fleet_status(service, standing) == "RUNNING"
     assert tf.apply(None, night, replan=False).progress[-1] == f"The compute fleet of {standing} is STOPPED."
     assert fleet_status(service, standing) == "STOPPED"
@@ -41,7 +41,7 @@ def test_ctrl_c_leaves_the_wait_and_says_that_the_request_stands(tf, service, st
         result = tf.interrupt(lambda: "STOP_REQUESTED" in tf.printed(), config, options=[f"-invoke=action.{STOP}.it"])
     finally:
         service.steer(standing, "run")
-    assert result.code and "The request stands" in result.errors
+    assert result.code and "STOPPED" in result.error("interrupted")
     sandbox.wait(lambda: fleet_status(service, standing) == "STOPPED")
 
 
@@ -61,10 +61,10 @@ def test_a_cluster_with_aws_batch_is_disabled(host, gateway, standing):
 
 
 def test_a_fleet_that_cannot_move_fails_the_action(host, gateway, standing):
-    assert "does not exist" in host.invoke(START, {"cluster_name": "missing"}, fails=True).errors
+    assert "does not exist" in host.invoke(START, {"cluster_name": "missing"}, fails=True).error("not_found")
     assert host.invoke(START, {"cluster_name": "a b"}, fails=True).paths == ["cluster_name"]
     gateway.edit("GET", lambda found: found | {"computeFleetStatus": "STOPPED", "headNode": {"state": "stopped"}})
-    assert "head node" in host.invoke(START, {"cluster_name": standing}, fails=True).errors
+    assert host.invoke(START, {"cluster_name": standing}, fails=True).error("head_node_stopped")
     assert not gateway.seen("PATCH")
 
 
@@ -78,7 +78,7 @@ def test_a_query_goes_by_a_clusters_tags(host, standing):
 def test_a_protected_fleet_is_listed_only_on_request_and_then_gets_a_valid_configuration(host, gateway, standing):
     gateway.edit("GET .*computefleet", lambda found: found | {"status": "PROTECTED"})
     outcome = host.query("muster_compute_fleet_status", {"name": standing})
-    assert not outcome.results and "it is PROTECTED" in outcome.warnings
+    assert not outcome.results and "PROTECTED" in outcome.warning("left_out_of_list")
     (found,) = host.query("muster_compute_fleet_status", {"name": standing, "status": "PROTECTED"}).results
     (fleet := host.manage("muster_compute_fleet_status")).import_(found.identity)
     assert fleet.plan(fleet.generated()).values["status_request"] == "START_REQUESTED"
@@ -90,4 +90,4 @@ def test_a_protected_fleet_is_listed_only_on_request_and_then_gets_a_valid_confi
 def test_a_cluster_of_a_newer_version_fails_no_query(host, gateway, standing, kind, filters):
     refusal = f"Bad Request: Cluster '{standing}' belongs to an incompatible ParallelCluster major version."
     gateway.on(f"GET /v3/clusters/{standing}", lambda _: web.reply(400, {"message": refusal}))
-    assert f"{standing} is left out of the list" in host.query(kind, filters).warnings
+    assert standing in host.query(kind, filters).warning("left_out_of_list")

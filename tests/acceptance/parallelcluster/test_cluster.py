@@ -22,7 +22,7 @@ def test_the_example(workspace, service, cli, mode):
 def test_edits_that_change_nothing_then_drift_then_deletion_outside(tf, service, gateway, name):
     text = cluster_yaml(service.subnet)
     created = tf.apply(cluster(name, "\ufeff" + text.replace("\n", "\r\n") + "\r\n\r\n"))
-    assert "KeyPairValidator" in created.warnings
+    assert "KeyPairValidator" in created.warning("validation_warnings")
     assert gateway.seen("POST")[0].query["rollbackOnFailure"] == ["false"]
 
     tf.assert_no_changes(cluster(name, text + "# only a comment\n", 'region = "us-east-1"'))
@@ -65,25 +65,29 @@ def test_another_region_from_create_to_import(tf, service, gateway, name):
 def test_a_failed_create_is_explained_kept_and_replaced(tf, service, name):
     service.steer(name, "fail")
     config = cluster(name, cluster_yaml(service.subnet), "deletion_protection = true", check="error")
-    errors = tf.apply(config, fails=True).errors
+    errors = tf.apply(config, fails=True).error("stack_failed")
     assert "ClusterCreationFailure: Failed to create the cluster." in errors
     assert f"Failed stack events:\n- {name} CREATE_FAILED: The sandbox was told to fail this." in errors
-    assert f'import it with the id "{name}@us-east-1"' in errors
-    assert "Its head node and storage" in errors and "still bill" in errors
+    assert name in errors
+    assert "head node and storage" in errors and "billed" in errors
     assert tf.tainted(CLUSTER)
     replaced = tf.apply()
-    assert replaced.actions == {CLUSTER: "replace"} and "still bill" in replaced.warnings
+    assert replaced.actions == {CLUSTER: "replace"} and replaced.warning("create_failed")
 
-    assert "Refusing to destroy" in tf.plan(None, "-destroy", fails=True).errors
-    assert "Refusing to replace" in tf.plan(None, f"-replace={CLUSTER}", fails=True).errors
-    assert "Refusing to replace" in tf.plan(cluster("other", cluster_yaml(service.subnet)), fails=True).errors
+    assert "Refusing to destroy" in tf.plan(None, "-destroy", fails=True).error("deletion_protection")
+    assert "Refusing to replace" in tf.plan(None, f"-replace={CLUSTER}", fails=True).error("deletion_protection")
+    assert "Refusing to replace" in tf.plan(cluster("other", cluster_yaml(service.subnet)), fails=True).error(
+        "deletion_protection"
+    )
     tf.run("taint", CLUSTER)
-    assert "Refusing to replace" in tf.apply(cluster(name, cluster_yaml(service.subnet)), fails=True).errors
+    assert "Refusing to replace" in tf.apply(cluster(name, cluster_yaml(service.subnet)), fails=True).error(
+        "deletion_protection"
+    )
     tf.run("untaint", CLUSTER)
     tf.apply()
     service.steer(name, "fail")
-    assert "is DELETE_FAILED" in tf.destroy(fails=True).errors
-    assert "is DELETE_FAILED" in tf.plan().warnings
+    assert "is DELETE_FAILED" in tf.destroy(fails=True).error("stack_failed")
+    assert "is DELETE_FAILED" in tf.plan().warning("delete_incomplete")
     tf.destroy()
 
 
@@ -91,15 +95,17 @@ def test_ctrl_c_during_a_create_leaves_the_cluster_in_state(workspace, service, 
     tf = workspace(service, mode="source")
     service.steer(name, "hold")
     result = tf.interrupt(lambda: status(service, name), cluster(name, cluster_yaml(service.subnet)))
-    assert "Interrupted." in result.errors
+    assert result.error("interrupted")
     assert tf.tainted(CLUSTER)
     service.steer(name, "run")
     tf.run("untaint", CLUSTER)
     tf.assert_no_changes()
 
 
-def test_a_lost_answer_makes_no_second_request(tf, service, gateway, name):
-    lose = lambda request: gateway.real(request) and web.reply(504, {"message": "Endpoint request timed out"})  # noqa: E731
+def test_a_lost_response_causes_no_second_request(tf, service, gateway, name):
+    def lose(request):
+        return gateway.real(request) and web.reply(504, {"message": "Endpoint request timed out"})
+
     gateway.on("POST", lambda _: web.reply(429, {"message": "Too Many Requests"}), times=1)
     gateway.on("POST|PUT", lose)
     failures = iter([web.reply(429, {}), None, web.Response(502, b"<html>")])
@@ -132,31 +138,31 @@ def test_unknown_inputs(tf, service, name):
 
 
 def test_someone_elses_cluster_is_never_adopted(tf, service, gateway, standing):
-    errors = tf.apply(cluster(standing, cluster_yaml(service.subnet)), fails=True).errors
-    assert f'already exists.\nChoose another name, or import it with the id "{standing}"' in errors
+    errors = tf.apply(cluster(standing, cluster_yaml(service.subnet)), fails=True).error("already_exists")
+    assert f'import it with the id "{standing}"' in errors
     assert not tf.addresses()
     assert not gateway.seen("POST")
 
 
 def test_a_refused_create_leaves_nothing(tf, service, name):
     misspelt = cluster_yaml(service.subnet, more="Nonsense: 1").replace("MaxCount", "MaxCont")
-    errors = tf.apply(cluster(name, misspelt), fails=True).errors
+    errors = tf.apply(cluster(name, misspelt), fails=True).error("invalid_configuration")
     assert "ConfigSchemaValidator: Nonsense: Unknown field." in errors
     assert "ConfigSchemaValidator: Scheduling.SlurmQueues[0].ComputeResources[0].MaxCont: Unknown field." in errors
     assert not tf.addresses()
 
 
 @pytest.mark.parametrize(
-    ("config", "expected"),
+    ("config", "code", "at", "fact"),
     [
-        (cluster("a_b", "a: 1"), "Invalid cluster_name: 'a_b' has the wrong form"),
-        (cluster("ab", "a: ["), "Invalid cluster_configuration: It is not YAML"),
-        (cluster("ab", "cluster.yaml"), "To read a file, use file(PATH)"),
-        (cluster("ab", "Region: eu-west-1", 'region = "us-east-1"'), "the configuration's Region is eu-west-1"),
-        (image("ab", more='suppress_validators = ["--debug"]'), "Invalid suppress_validators"),
-        (fleet("ab", "STOP"), "Use one of: START_REQUESTED, STOP_REQUESTED"),
+        (cluster("a_b", "a: 1"), "invalid_format", "cluster_name", "'a_b'"),
+        (cluster("ab", "a: ["), "invalid_yaml", "cluster_configuration", ""),
+        (cluster("ab", "cluster.yaml"), "not_a_mapping", "cluster_configuration", "file(PATH)"),
+        (cluster("ab", "Region: eu-west-1", 'region = "us-east-1"'), "region_mismatch", "region", "eu-west-1"),
+        (image("ab", more='suppress_validators = ["--debug"]'), "invalid_format", "suppress_validators", ""),
+        (fleet("ab", "STOP"), "invalid_choice", "status_request", "START_REQUESTED, STOP_REQUESTED"),
     ],
     ids=["name", "yaml", "path", "regions", "validators", "request"],
 )
-def test_bad_input_fails_validation(workspace, config, expected):
-    assert expected in workspace().validate(config, fails=True).errors
+def test_bad_input_fails_validation(workspace, config, code, at, fact):
+    assert fact in workspace().validate(config, fails=True).error(code, at=at)

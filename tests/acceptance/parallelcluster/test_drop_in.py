@@ -1,4 +1,4 @@
-"""Standing in for aws-tf/aws-parallelcluster, and moving from it to muster.
+"""Replacing aws-tf/aws-parallelcluster, and moving from it to muster.
 
 recorded/ holds the schema of its release 1.1.0, and the resources of a state that it wrote against the same server.
 """
@@ -62,20 +62,24 @@ def test_a_state_that_the_go_provider_wrote_plans_no_change(workspace, sandbox, 
     text = re.sub(r"subnet-\w+", service.subnet, (RECORDED / "go_state.json").read_text())
     state, config = json.loads(text), ""
     for resource in state["resources"]:
-        (held,) = (each["attributes"] for each in resource["instances"])
+        (attributes,) = (each["attributes"] for each in resource["instances"])
         schema = GO_SCHEMA["resource_schemas"][resource["type"]]["block"]["attributes"]
-        given = {key: held[key] for key, it in schema.items() if it.get("required") or it.get("optional")}
+        given = {key: attributes[key] for key, it in schema.items() if it.get("required") or it.get("optional")}
         config += block(
             f'resource "{resource["type"]}" "{resource["name"]}"', **{k: quote(v) for k, v in given.items()}
         )
-        if "status_request" in held:
-            service.call("PATCH", f"/clusters/{held['id']}/computefleet", {"status": held["status_request"]})
+        if "status_request" in attributes:
+            service.call(
+                "PATCH", f"/clusters/{attributes['id']}/computefleet", {"status": attributes["status_request"]}
+            )
             continue
-        kind, path, key = ("image", "/images/custom", "Id") if "ami_id" in held else ("cluster", "/clusters", "Name")
-        body = {f"{kind}{key}": held["id"], f"{kind}Configuration": held[f"{kind}_configuration"]}
-        held["cloudformation_stack_arn"] = service.call("POST", path, body).json[kind]["cloudformationStackArn"]
-        found = sandbox.wait(functools.partial(at_rest, service, f"{path}/{held['id']}"))
-        held |= {"ami_id": found["ec2AmiInfo"]["amiId"]} if kind == "image" else {}
+        kind, path, key = (
+            ("image", "/images/custom", "Id") if "ami_id" in attributes else ("cluster", "/clusters", "Name")
+        )
+        body = {f"{kind}{key}": attributes["id"], f"{kind}Configuration": attributes[f"{kind}_configuration"]}
+        attributes["cloudformation_stack_arn"] = service.call("POST", path, body).json[kind]["cloudformationStackArn"]
+        found = sandbox.wait(functools.partial(at_rest, service, f"{path}/{attributes['id']}"))
+        attributes |= {"ami_id": found["ec2AmiInfo"]["amiId"]} if kind == "image" else {}
 
     tf = workspace(service, mode="source", providers=[OLD])
     tf.write(json.dumps(state), "terraform.tfstate")

@@ -30,8 +30,10 @@ def test_the_fleet_waits_shows_drift_and_imports(tf, service, gateway, standing)
 
 
 def test_a_refused_fleet_request_leaves_nothing(tf, standing):
-    assert "can only be set to `START_REQUESTED`" in tf.apply(fleet(standing, "ENABLED"), fails=True).errors
-    assert "does not exist" in tf.apply(fleet("missing", "START_REQUESTED"), fails=True).errors
+    assert "can only be set to `START_REQUESTED`" in tf.apply(fleet(standing, "ENABLED"), fails=True).error(
+        "request_refused"
+    )
+    assert "does not exist" in tf.apply(fleet("missing", "START_REQUESTED"), fails=True).error("not_found")
     assert not tf.addresses()
 
 
@@ -39,30 +41,30 @@ def test_only_the_services_own_404_removes_a_cluster(tf, service, gateway, stand
     tf.write(cluster(standing, cluster_yaml(service.subnet), check="warn"))
     tf.import_(CLUSTER, standing)
     gateway.on("GET", lambda request: gateway.real(request._replace(target="/wrong")), times=1)
-    assert "Check the provider's endpoint" in tf.plan(fails=True).errors
+    assert tf.plan(fails=True).error("wrong_endpoint")
     gateway.edit("GET", lambda found: found | {"clusterConfiguration": {"url": "NOT_AVAILABLE"}})
-    assert "Cannot read the stored configuration" in tf.assert_no_changes().warnings
+    assert tf.assert_no_changes().warning("configuration_unreadable")
 
 
 def test_the_cluster_lookup(tf, service, gateway, standing):
-    def look(filters="null"):
+    def read(filters="null"):
         tf.apply(f'data "muster_cluster" "d" {{\ncluster_name = "{standing}"\nfilters = {filters}\n}}', replan=False)
         return tf.state("data.muster_cluster.d")
 
-    found = look('[{ Name = "private-dns-name", Values = "ip-10-0-0-1" }]')
+    found = read('[{ Name = "private-dns-name", Values = "ip-10-0-0-1" }]')
     assert found["cluster"]["clusterConfiguration"] == cluster_yaml(service.subnet)
     assert re.fullmatch(r"[\d-]{10} [\d:]{8} \+0000 UTC", found["cluster"]["headNode"]["launchTime"])
     assert (found["cluster"]["loginNodes"], found["cluster"]["failures"]) == (None, None)
     assert {"key": "parallelcluster:cluster-name", "value": standing} in found["cluster"]["tags"]
     assert ["uploadSequenceToken" in stream for stream in found["log_streams"]] == [False]
     assert found["stack_events"][0]["resourceStatus"] == "CREATE_COMPLETE"
-    assert look('[{ private-dns-name = "ip-10-9-9-9" }]')["log_streams"] == []
+    assert read('[{ private-dns-name = "ip-10-9-9-9" }]')["log_streams"] == []
 
     extra = {"clusterStatus": "HIBERNATING", "novelty": {"a": 1}}
     gateway.edit(f"GET /v3/clusters/{standing}$", lambda found: found | extra)
     for pools in ({"status": "active", "healthyNodes": 2}, [{"poolName": "p", "healthyNodes": 2, "novelty": 1}]):
         extra["loginNodes"] = pools
-        found = look()["cluster"]
+        found = read()["cluster"]
         assert [(pool["healthyNodes"], pool["address"]) for pool in found["loginNodes"]] == [(2, None)]
         assert found["clusterStatus"] == "HIBERNATING"
 
@@ -96,6 +98,6 @@ def test_a_long_list_of_log_streams(tf, gateway, standing):
     for limit, listed, calls in (("null", 1000, 20), (0, 0, 0), (100, 100, 2)):
         gateway.requests.clear()
         lookup = f'data "muster_cluster" "d" {{\n cluster_name = "{standing}"\n max_log_streams = {limit}\n}}'
-        assert ("Set max_log_streams" in tf.apply(lookup, replan=False).warnings) == (limit == "null")
+        assert ("many_log_streams" in tf.apply(lookup, replan=False).warning_codes) == (limit == "null")
         assert len(tf.state("data.muster_cluster.d")["log_streams"]) == listed
         assert len(gateway.seen("GET .*/logstreams")) == calls

@@ -44,9 +44,9 @@ def test_an_unreadable_configuration_replaces_nothing(tf, gateway, name):
     gateway.edit("GET /v3/images", lambda found: found | {"imageConfiguration": link})
     for url, cause in (("NOT_AVAILABLE", "not available"), (f"{gateway.url}/s3?Signature=abcdefgh", "status 403")):
         link["url"] = url
-        warnings = tf.assert_no_changes().warnings
-        assert cause in warnings
-        assert "abcdefgh" not in warnings
+        result = tf.assert_no_changes()
+        assert cause in result.warning("configuration_unreadable")
+        assert "abcdefgh" not in result.warnings
     tf.forget(IMAGE)
     tf.import_(IMAGE, name)
     assert tf.apply().actions == {IMAGE: "update"}
@@ -54,7 +54,9 @@ def test_an_unreadable_configuration_replaces_nothing(tf, gateway, name):
 
 def test_a_failed_build(tf, service, name):
     service.steer(name, "fail")
-    assert f"is BUILD_FAILED: {name} CREATE_FAILED: The sandbox was told" in tf.apply(image(name), fails=True).errors
+    assert f"is BUILD_FAILED: {name} CREATE_FAILED: The sandbox was told" in tf.apply(image(name), fails=True).error(
+        "stack_failed"
+    )
     assert tf.tainted(IMAGE)
     tf.apply(
         image(name) + f'data "muster_image" "d" {{ image_id = "{name}" }}', "-target=data.muster_image.d", replan=False
@@ -70,7 +72,7 @@ def test_unknown_inputs_and_force_delete(tf, service, name):
     tf.apply(later + image(name, more=more))
     ec2 = service.moto.client("ec2")
     user = ec2.run_instances(ImageId=tf.state(IMAGE)["ami_id"], MinCount=1, MaxCount=1)["Instances"][0]["InstanceId"]
-    assert "set force_delete = true" in tf.destroy(fails=True).errors
+    assert "set force_delete = true" in tf.destroy(fails=True).error("image_in_use")
     tf.apply(later + image(name, more=more + "force_delete = true"))
     tf.destroy()
     ec2.terminate_instances(InstanceIds=[user])
@@ -92,14 +94,14 @@ def test_a_rebuild_under_a_cluster(tf, service, gateway, name):
     tf.apply(config(), replan=False)
     old, larger = tf.state(IMAGE)["ami_id"], IMAGE_YAML.replace("c5.large", "c5.xlarge")
     refused = tf.apply(config(larger), fails=True)
-    for text in (refused.warnings, refused.errors):
-        assert f"{name}-ami ({old}) is in use by these clusters: {name}." in text and "image_id_prefix" in text
+    for text in (refused.warning("image_in_use"), refused.error("image_in_use")):
+        assert f"{name}-ami ({old})" in text and f": {name}." in text and "image_id_prefix" in text
     assert exists(old)
 
     naming = f'image_id_prefix = "{name}-"\nlifecycle {{\n create_before_destroy = true\n}}'
     assert tf.apply(config(naming=naming)).actions == {IMAGE: "update"}
     gateway.on("POST(?!.*dryrun)", lambda it: service.steer(it.json["imageId"], "fail") or gateway.real(it), times=1)
-    assert "still bills" in tf.apply(config(larger, naming), fails=True).errors
+    assert "billed" in tf.apply(config(larger, naming), fails=True).error("stack_failed")
     assert exists(old)
     gateway.requests.clear()
     tf.apply()
@@ -136,20 +138,20 @@ def test_an_image_that_a_cluster_names_goes_only_when_forced(built, gateway):
     show_a_cluster(gateway, json.dumps({"Tags": "#1", "Image": {"CustomAmi": it["ami_id"]}}), "CREATE_COMPLETE")
     larger = config | {"image_configuration": IMAGE_YAML.replace("c5.large", "c5.xlarge")}
     for refused in (it.destroy(fails=True), it.apply(larger, fails=True), it.apply(config, replace=True, fails=True)):
-        assert "in use by these clusters: hpc." in refused.errors and "force_delete = true" in refused.errors
+        assert ": hpc." in refused.error("image_in_use") and "force_delete = true" in refused.error("image_in_use")
     assert not gateway.seen("DELETE")
     it.apply(config | {"force_delete": True})
-    assert "these clusters use it: hpc." in it.destroy().warnings
+    assert ": hpc." in it.destroy().warning("image_in_use")
 
 
 def test_a_cluster_that_is_changing_is_waited_for(built, gateway):
     it, config = built
     naming = f"Image: {{CustomAmi: {it['ami_id']}}}"
     show_a_cluster(gateway, naming, *["DELETE_IN_PROGRESS"] * 3, "DELETE_FAILED")
-    assert "in use by these clusters: hpc." in it.destroy(fails=True).errors
+    assert ": hpc." in it.destroy(fails=True).error("image_in_use")
     it.apply(config | {"timeouts": {"delete": "1s"}})
     show_a_cluster(gateway, "Image: {Os: alinux2023}", "UPDATE_IN_PROGRESS")
-    assert "being updated or deleted: hpc" in it.destroy(fails=True).errors
+    assert ": hpc" in it.destroy(fails=True).error("timeout")
     assert not gateway.seen("DELETE")
     it.apply(config)
     show_a_cluster(gateway, naming, *["CREATE_COMPLETE"] * 2, *["DELETE_IN_PROGRESS"] * 3, None)
@@ -162,13 +164,13 @@ def test_an_image_is_kept_while_the_clusters_cannot_be_read(built, gateway):
     for call in (r"GET /v3/clusters(\?|$)", "GET /v3/clusters/hpc"):
         show_a_cluster(gateway, "Image: {}", "CREATE_COMPLETE")
         gateway.rules.insert(0, (call, lambda _: denied, itertools.count()))
-        errors = it.plan(None, fails=True).errors
+        errors = it.plan(None, fails=True).error("image_check_denied")
         assert "ListClusters and DescribeCluster" in errors and "force_delete = true" in errors
     gateway.rules.insert(0, (call, gateway.rules[2][1], iter([1])))  # the plan passes, as where there is none
     refused = it.destroy(fails=True)
-    assert refused.action == "delete" and "permission denied" in refused.errors
+    assert refused.action == "delete" and refused.error("image_check_denied")
     show_a_cluster(gateway, None, "CREATE_COMPLETE")
-    assert "hpc: S3 answered with status 404" in it.destroy(fails=True).errors
+    assert "hpc: S3 responded with status 404" in it.destroy(fails=True).error("image_users_unreadable")
     assert not gateway.seen("DELETE")
 
     show_a_cluster(gateway, f"Tags: [{{Key: earlier, Value: {it['ami_id']}}}] # {it['ami_id']}", "CREATE_COMPLETE")

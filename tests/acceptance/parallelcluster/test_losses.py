@@ -32,19 +32,19 @@ def test_storage_is_deleted_only_by_name(tf, service, gateway, name):
     assert tf.state(CLUSTER)["storage_deleted_on_destroy"] == ["data"]
     renamed, allow = text.replace("Name: data", "Name: projects"), f'{STOP}\nallow_storage_deletion = ["data"]'
     for more, check in ((STOP, "warn"), ("force_update = true", "off"), ('allow_storage_deletion = ["keep"]', "error")):
-        errors = tf.plan(cluster(name, renamed, more, check), fails=True).errors
+        errors = tf.plan(cluster(name, renamed, more, check), fails=True).error("storage_deletion")
         assert DOOMED in errors and 'add "data" to allow_storage_deletion' in errors
     protected = tf.plan(cluster(name, renamed, f"{allow}\ndeletion_protection = true"), fails=True)
-    assert "deletion_protection is on" in protected.errors
+    assert "deletion_protection" in protected.error("storage_deletion")
 
     unknown = tf.apply(later(cluster(name, renamed, STOP), renamed), fails=True)
-    assert "could not be checked" in unknown.warnings and DOOMED in unknown.errors
+    assert unknown.warning("update_unchecked") and DOOMED in unknown.error("storage_deletion")
     assert not updates(gateway) and not gateway.seen("PATCH")
 
-    assert DOOMED in tf.apply(cluster(name, renamed, allow)).warnings
+    assert DOOMED in tf.apply(cluster(name, renamed, allow)).warning("storage_removed")
     assert tf.state(CLUSTER)["storage_deleted_on_destroy"] == ["projects"]
     without = "".join(line for line in renamed.splitlines(keepends=True) if "keep" not in line)
-    assert '"keep" is kept, and goes on billing' in tf.plan(cluster(name, without, STOP)).warnings
+    assert '"keep" is kept' in tf.plan(cluster(name, without, STOP)).warning("storage_removed")
 
 
 def test_the_apply_heeds_a_policy_that_was_changed_after_the_plan(tf, service, gateway, name):
@@ -55,12 +55,12 @@ def test_the_apply_heeds_a_policy_that_was_changed_after_the_plan(tf, service, g
         service.call("PUT", f"/clusters/{name}", {"clusterConfiguration": text.replace("Retain", "Delete")}).status
         == 202
     )
-    assert '"keep" is deleted' in tf.run("apply", "-json", "plan.bin", fails=True).errors
+    assert '"keep" is deleted' in tf.run("apply", "-json", "plan.bin", fails=True).error("storage_deletion")
     assert not updates(gateway)
 
 
 def test_what_is_deleted_is_what_leaves_the_real_template(service, sandbox, name):
-    """ParallelCluster's own templates, before and after, are the judge."""
+    """ParallelCluster's own templates, before and after, give the expected result."""
 
     def owned():
         url = status(service, name, "clusterConfiguration")["url"].removeprefix(f"{service.moto.url}/")
@@ -102,15 +102,15 @@ def test_what_is_deleted_is_what_leaves_the_real_template(service, sandbox, name
     assert service.call("POST", f"/clusters{query}", body).status == 202
     sandbox.wait(lambda: status(service, name) == "CREATE_COMPLETE")
     was = owned()
-    answer = service.call("PUT", f"/clusters/{name}{query}&forceUpdate=true", {"clusterConfiguration": after})
-    assert answer.status == 202, answer.body
+    response = service.call("PUT", f"/clusters/{name}{query}&forceUpdate=true", {"clusterConfiguration": after})
+    assert response.status == 202, response.body
     now = owned()
 
     def ends(key, old):
         return key not in now or now[key]["Properties"].get("SubnetIds") != old["Properties"].get("SubnetIds")
 
     expected = {named(old): old["DeletionPolicy"] == "Delete" for key, old in was.items() if ends(key, old)}
-    found = {each.storage.name: each.storage.loses_data for each in storage.endings(before, after, forced=True)}
+    found = {each.storage.name: each.storage.loses_data for each in storage.removals(before, after, forced=True)}
     assert found == expected and len(found) == 7
     assert storage.INTERNAL in map(named, was.values())
     assert {each.name for each in storage.managed(before)} == set(map(named, was.values()))
@@ -120,17 +120,17 @@ def test_what_is_deleted_is_what_leaves_the_real_template(service, sandbox, name
 def test_a_destroy_and_each_replacement_list_what_they_delete(workspace, service, name, cli):
     tf, text = workspace(service, cli=cli), cluster_yaml(service.subnet, more=DISKS)
     tf.apply(cluster(name, text), replan=False)
-    destroy = tf.plan(None, "-destroy").warnings
+    destroy = tf.plan(None, "-destroy").warning("cluster_will_be_deleted")
     assert "will be destroyed" in destroy and DOOMED in destroy and '"keep" is kept' in destroy
-    assert DOOMED in tf.plan(cluster("other", text), fails=True).errors
-    assert DOOMED in tf.plan(cluster(name, text), f"-replace={CLUSTER}", fails=True).errors
+    assert DOOMED in tf.plan(cluster("other", text), fails=True).error("storage_deletion")
+    assert DOOMED in tf.plan(cluster(name, text), f"-replace={CLUSTER}", fails=True).error("storage_deletion")
     allow = 'allow_storage_deletion = ["data"]'
-    assert DOOMED in tf.plan(cluster("other", text, allow)).warnings
+    assert DOOMED in tf.plan(cluster("other", text, allow)).warning("cluster_will_be_deleted")
     tf.plan(cluster(name, text, allow), f"-replace={CLUSTER}")  # whose warnings the CLI drops
     shown = " ".join(tf.run("show", "-no-color", "plan.bin").stdout.split())
     assert 'storage_deleted_on_destroy = [ - "data", ] -> (known after apply)' in shown
     tf.run("taint", CLUSTER)
-    assert DOOMED in tf.plan().warnings
+    assert DOOMED in tf.plan().warning("cluster_will_be_deleted")
 
 
 def test_a_replacement_is_checked_before_the_cluster_is_destroyed(tf, service, gateway, name):
@@ -142,16 +142,16 @@ def test_a_replacement_is_checked_before_the_cluster_is_destroyed(tf, service, g
     service.moto.client("ec2").attach_volume(VolumeId=volume, InstanceId=head, Device="/dev/sdf")
     larger = text.replace("t3.medium", "t3.large")
     typo = larger.replace("MaxCount", "MaxCont")
-    assert "-replace=ADDRESS" in tf.plan(cluster(name, larger, check="error"), fails=True).errors
+    assert "-replace=ADDRESS" in tf.plan(cluster(name, larger, check="error"), fails=True).error("needs_new_cluster")
     for chosen, options in (("other", ()), (name, (f"-replace={CLUSTER}",))):
-        errors = tf.apply(cluster(chosen, typo, check="warn"), *options, fails=True).errors
-        assert "MaxCont" in errors and "will fail" in errors
+        errors = tf.apply(cluster(chosen, typo, check="warn"), *options, fails=True).error("invalid_configuration")
+        assert "MaxCont" in errors
     invalid = cluster("other", text.replace("MaxCount: 10", "MaxCount: 1\n          MinCount: 2"), check="warn")
-    assert "would be destroyed first" in tf.plan(invalid, fails=True).errors
-    assert "could not be checked" in tf.plan(later(cluster("other", typo, check="warn"), typo)).warnings
+    assert "would be destroyed" in tf.plan(invalid, fails=True).error("invalid_configuration")
+    assert tf.plan(later(cluster("other", typo, check="warn"), typo)).warning("replacement_unchecked")
 
     tf.run("taint", CLUSTER)
-    assert "MaxCont" in tf.apply(cluster(name, typo, check="warn"), fails=True).errors
+    assert "MaxCont" in tf.apply(cluster(name, typo, check="warn"), fails=True).error("invalid_configuration")
     assert not gateway.seen("DELETE")
     for check in ("warn", "error", "off"):
         assert tf.plan(cluster(name, larger, check=check)).actions == {CLUSTER: "replace"}
@@ -167,17 +167,14 @@ def test_a_plan_says_when_jobs_end_and_a_new_order_of_queues_reaches_the_cluster
 
     tf.apply(config("q1", "q2"), replan=False)
     assert not tf.plan(config("q1", "q2", nodes=20, scheduling=TERMINATE)).warnings
-    assert (
-        f"ends running jobs in these queues of cluster {name}: q2."
-        in tf.plan(config("q1", scheduling=TERMINATE)).warnings
-    )
-    assert "stop the compute fleet" in tf.plan(config("q1", "q2") + fleet(name, "STOP_REQUESTED")).warnings
+    assert f"cluster {name}: q2." in tf.plan(config("q1", scheduling=TERMINATE)).warning("jobs_terminated")
+    assert tf.plan(config("q1", "q2") + fleet(name, "STOP_REQUESTED")).warning("fleet_will_stop")
 
-    assert "This edit does not reach" in tf.apply(config("q1", "q2", scheduling=TERMINATE), replan=False).warnings
-    assert "does not reach" not in tf.apply(config("q2", "q1").replace('"off"', '"warn"')).warnings
+    assert tf.apply(config("q1", "q2", scheduling=TERMINATE), replan=False).warning("edit_not_sent")
+    assert "edit_not_sent" not in tf.apply(config("q2", "q1").replace('"off"', '"warn"')).warning_codes
     url = status(service, name, "clusterConfiguration")["url"]
-    held = web.call("GET", service.moto.url, url.removeprefix(service.moto.url)).body.decode()
-    assert held.index("q2") < held.index("q1")
+    stored = web.call("GET", service.moto.url, url.removeprefix(service.moto.url)).body.decode()
+    assert stored.index("q2") < stored.index("q1")
 
 
 @pytest.mark.parametrize("hook", ["OnNodeUpdated", "OnNodeStart"])
@@ -191,10 +188,10 @@ def test_a_value_that_may_be_secret_is_not_printed(tf, service, name, hook):
 
     tf.apply(config("tok-old"), replan=False)
     planned = tf.plan(config("tok-new", nodes=20), fails=hook == "OnNodeStart")
-    said = planned.warnings + planned.errors
-    assert f"{hook}.Args: (hidden) -> (hidden)" in said and "MaxCount: 10 -> 20" in said
+    messages = planned.warnings + planned.errors
+    assert f"{hook}.Args: changed" in messages and "MaxCount: 10 -> 20" in messages
     refused = tf.apply(config("tok-new", nodes=5), fails=True)
     # The validator says nothing of an address that it has just seen.
     invalid = tf.plan(config(f"tok-{hook}", "force_update = true"))
-    assert "(a value of Script)" in invalid.warnings
+    assert f"HeadNode.CustomActions.{hook}.Script" in invalid.warning("invalid_configuration")
     assert "tok-" not in planned.stdout + invalid.stdout + refused.errors + refused.warnings

@@ -30,7 +30,7 @@ def test_only_a_written_false_overrides_the_default_protection(host, service, st
         (cluster := host.manage("muster_cluster")).import_(standing)
         cluster.apply(config | own, ignore=ignored)
         assert cluster.plan(config | own, ignore=ignored).action is None
-        assert ("deletion_protection is on" in cluster.plan(None, fails=None).errors) == (not own)
+        assert ("deletion_protection" in cluster.plan(None, fails=None).error_codes) == (not own)
 
 
 def test_each_errors_advice_can_be_followed(workspace, service, name):
@@ -67,10 +67,12 @@ def test_each_errors_advice_can_be_followed(workspace, service, name):
     tf.apply(replan=False)
     protect, allow = "deletion_protection = true", f'allow_storage_deletion = ["{name}/apps"]'
     tf.assert_no_changes(config(protect))
-    assert "deletion_protection is on" in tf.plan(config(protect, None), fails=True).errors
-    assert f'add "{name}/apps" to allow_storage_deletion' in tf.plan(config("", "[]"), fails=True).errors
-    said = tf.plan(config(f'{allow}\nplan_check = "error"', "[]"), fails=True).errors
-    assert "stop_fleet_for_update = true on the cluster or in the provider's cluster_defaults" in said
+    assert tf.plan(config(protect, None), fails=True).error("deletion_protection")
+    assert f'add "{name}/apps" to allow_storage_deletion' in tf.plan(config("", "[]"), fails=True).error(
+        "storage_deletion"
+    )
+    message = tf.plan(config(f'{allow}\nplan_check = "error"', "[]"), fails=True).error("fleet_must_be_stopped")
+    assert "stop_fleet_for_update = true on the cluster or in the provider's cluster_defaults" in message
     tf.apply(config(f"{allow}\nstop_fleet_for_update = true", "[]"))
     assert (status(service, name), fleet_status(service, name)) == ("UPDATE_COMPLETE", "RUNNING")
     tf.apply(config("", None), replan=False)

@@ -1,4 +1,4 @@
-"""What is certain to fail fails the plan, and what ParallelCluster misjudges is decided by muster."""
+"""What is certain to fail fails the plan, and what ParallelCluster gets wrong is decided by muster."""
 
 import json
 
@@ -17,21 +17,21 @@ def test_a_misspelt_key_and_a_change_that_needs_a_new_cluster(host, service, gat
         return {"cluster_name": name, "cluster_configuration": cluster_yaml(service.subnet, **options)}
 
     cluster = host.manage("muster_cluster")
-    said = cluster.plan(config("fresh", more="Sharedstorage: []"), fails=True).errors
-    assert "will fail" in said and "Sharedstorage: Unknown field" in said
-    assert "will fail" in cluster.plan(config(UNKNOWN, more="Sharedstorage: []"), fails=True).errors
+    message = cluster.plan(config("fresh", more="Sharedstorage: []"), fails=True).error("invalid_configuration")
+    assert "Sharedstorage: Unknown field" in message
+    assert cluster.plan(config(UNKNOWN, more="Sharedstorage: []"), fails=True).error("invalid_configuration")
     cluster.import_(standing)
     typo = config(more="Sharedstorage: []")
     for each in (typo, typo | {"suppress_validators": UNKNOWN}):
-        assert "will fail" in cluster.plan(each, fails=True).errors
+        assert cluster.plan(each, fails=True).error("invalid_configuration")
     gateway.edit("GET", lambda found: found | {"headNode": {"state": "stopped"}})
-    assert "will fail" in cluster.plan(typo, fails=True).errors
+    assert cluster.plan(typo, fails=True).error("invalid_configuration")
     gateway.rules.clear()
-    assert "Region is eu-west-1" in cluster.plan(config(more="Region: eu-west-1"), fails=True).errors
+    assert "Region is eu-west-1" in cluster.plan(config(more="Region: eu-west-1"), fails=True).error("region_mismatch")
     invalid = "1\n          MinCount: 2"
-    assert "may fail" in cluster.plan(config(nodes=invalid)).warnings
-    said = cluster.plan(config(nodes=invalid, head="t3.large"), fails=True).errors
-    assert "will fail" in said and "It needs a new cluster" in said
+    assert cluster.plan(config(nodes=invalid)).warning("invalid_configuration")
+    message = cluster.plan(config(nodes=invalid, head="t3.large"), fails=True).error("needs_new_cluster")
+    assert "HeadNode.InstanceType" in message
 
     notes = [{"level": "INFO", "type": "A", "message": "a note"}, {"level": "WARNING", "type": "B", "message": "risk"}]
     passed = {"message": "Request would have succeeded", "validationMessages": notes}
@@ -45,7 +45,7 @@ def test_a_misspelt_key_of_an_image(host, service, gateway):
     roles, config = iam.list_roles()["Roles"], {"image_id_prefix": "new-", "image_configuration": IMAGE_YAML}
     assert not image.plan(config).warnings
     config["image_configuration"] += "  Instancetype: c5.large"
-    assert "Build.Instancetype: Unknown field" in image.plan(config, fails=True).errors
+    assert "Build.Instancetype: Unknown field" in image.plan(config, fails=True).error("invalid_configuration")
     assert len(iam.list_roles()["Roles"]) == len(roles)
     assert all("CleanupLambdaRole" in each.json["imageConfiguration"] for each in gateway.seen("POST"))
     host.settings["cluster_defaults"] = {"plan_check": "off"}
@@ -72,11 +72,13 @@ def test_the_parameters_of_the_apis_stack(host, service, gateway):
         return host.manage(f"muster_{kind}").plan(config, fails=None)
 
     for refused in (plan(), plan(IMAGE_YAML, "image"), plan(ParallelClusterFunctionAdditionalPolicies="")):
-        assert "will fail" in refused.errors and "EnableIamAdminAccess is false" in refused.errors
-    assert f"Set Iam.PermissionsBoundary to {BOUNDARY}" in plan(PermissionsBoundaryPolicy=BOUNDARY).errors
+        assert "EnableIamAdminAccess is false" in refused.error("api_cannot_create_roles")
+    assert f"Set Iam.PermissionsBoundary to {BOUNDARY}" in plan(PermissionsBoundaryPolicy=BOUNDARY).error(
+        "api_needs_permissions_boundary"
+    )
     own_roles = cluster_yaml("subnet-1", more=f"Iam: {{Roles: {{LambdaFunctionsRole: {ROLE}}}}}")
     own_roles = own_roles.replace("HeadNode:", f"HeadNode:\n  Iam: {{InstanceRole: {ROLE}}}")
-    assert "roles in SlurmQueues[q1].Iam.InstanceRole." in plan(own_roles).errors
+    assert "roles in SlurmQueues[q1].Iam.InstanceRole." in plan(own_roles).error("api_cannot_create_roles")
     for passed in (
         plan(EnableIamAdminAccess="true"),
         plan(ParallelClusterFunctionRole=ROLE),
@@ -84,9 +86,11 @@ def test_the_parameters_of_the_apis_stack(host, service, gateway):
         plan(cluster_yaml("s", more=f"Iam: {{PermissionsBoundary: {BOUNDARY}}}"), PermissionsBoundaryPolicy=BOUNDARY),
     ):
         assert not passed.diagnostics
-    assert "may fail" in plan(ParallelClusterFunctionAdditionalPolicies=BOUNDARY).warnings
+    assert plan(ParallelClusterFunctionAdditionalPolicies=BOUNDARY).warning("api_cannot_create_roles")
     linked = "SharedStorage: [{Name: f, StorageType: FsxLustre, FsxLustreSettings: {ImportPath: 's3://b'}}]"
-    assert "EnableFSxS3Access" in plan(cluster_yaml("s", more=linked), EnableIamAdminAccess="true").warnings
+    assert "EnableFSxS3Access" in plan(cluster_yaml("s", more=linked), EnableIamAdminAccess="true").warning(
+        "api_cannot_link_s3"
+    )
 
 
 def test_a_denied_role_is_explained(host, service, gateway, name):
@@ -95,7 +99,7 @@ def test_a_denied_role_is_explained(host, service, gateway, name):
     gateway.on("GET .*stackevents", lambda _: web.reply(200, {"events": [denied]}))
     service.steer(name, "fail")
     failed = host.manage("muster_image").apply({"image_id": name, "image_configuration": IMAGE_YAML}, fails=True)
-    assert "EnableIamAdminAccess = true" in failed.errors
+    assert "EnableIamAdminAccess = true" in failed.error("stack_failed")
 
 
 def test_several_apis_of_one_name(host, service, standing, request):
@@ -105,12 +109,12 @@ def test_several_apis_of_one_name(host, service, standing, request):
         request.addfinalizer(lambda made=made: gateway.delete_rest_api(restApiId=made))
     host.settings = {"api_name": api}
     cluster, config = host.manage("muster_cluster"), values("new", cluster_yaml(service.subnet))
-    assert "Refusing to create" in cluster.plan(config, fails=True).errors
-    assert "Refusing to create" in cluster.apply(config | {"plan_check": "off"}, fails=True).errors
-    assert "The first is used" in cluster.import_(standing).warnings
-    assert "Refusing to create" in cluster.plan(config | {"plan_check": "off"}, fails=True).errors
+    assert cluster.plan(config, fails=True).error("ambiguous_api")
+    assert cluster.apply(config | {"plan_check": "off"}, fails=True).error("ambiguous_api")
+    assert cluster.import_(standing).warning("ambiguous_api")
+    assert cluster.plan(config | {"plan_check": "off"}, fails=True).error("ambiguous_api")
     image = {"image_id": "new", "image_configuration": IMAGE_YAML}
-    assert "Refusing to create" in host.manage("muster_image").plan(image, fails=True).errors
+    assert host.manage("muster_image").plan(image, fails=True).error("ambiguous_api")
 
 
 def test_a_changed_mount_dir_stops_the_fleet(host, service, gateway, name):
@@ -121,12 +125,10 @@ def test_a_changed_mount_dir_stops_the_fleet(host, service, gateway, name):
     cluster, stop = host.manage("muster_cluster"), {"stop_fleet_for_update": True}
     cluster.apply(config("/old", plan_check="off"))
     for more in ({}, {"force_update": True}):
-        assert "It needs a stopped compute fleet" in cluster.apply(config("/new", **more), fails=True).errors
-    assert (
-        "needs a new cluster" in cluster.apply(config("/new", "t3.large", plan_check="off", **stop), fails=True).errors
-    )
+        assert cluster.apply(config("/new", **more), fails=True).error("fleet_must_be_stopped")
+    assert cluster.apply(config("/new", "t3.large", plan_check="off", **stop), fails=True).error("needs_new_cluster")
     assert not gateway.seen("PATCH|PUT(?!.*dryrun)")
-    assert "will stop the compute fleet" in cluster.apply(config("/new", **stop)).warnings
+    assert cluster.apply(config("/new", **stop)).warning("fleet_will_stop")
     assert (status(service, name), fleet_status(service, name)) == ("UPDATE_COMPLETE", "RUNNING")
 
 
@@ -140,5 +142,5 @@ def test_a_fleet_whose_state_records_no_stack(host, gateway, standing, managed):
             cluster.import_(standing)
         fleet.refresh()
     assert bool(fleet["cloudformation_stack_arn"]) == managed
-    assert ("Refusing to stop" in fleet.plan(stop, fails=not managed).errors) != managed
+    assert ("cluster_not_recorded" in fleet.plan(stop, fails=not managed).error_codes) != managed
     assert fleet.plan(stop | {"status_request": "START_REQUESTED"}).action is None

@@ -24,7 +24,7 @@ def sts(service, gateway):
     """moto's STS, with keys that are about to expire. The gateway knows only the latest."""
     calls = []
 
-    def answer(request):
+    def response(request):
         calls.append(request.body.decode())
         text = web.forward(request, service.moto.url).body.decode()
         key, secret = (re.search(f"<{tag}>(.*?)<", text)[1] for tag in ("AccessKeyId", "SecretAccessKey"))
@@ -32,7 +32,7 @@ def sts(service, gateway):
         soon = datetime.datetime.now(datetime.UTC) + datetime.timedelta(minutes=5)
         return web.Response(200, re.sub("<Expiration>.*?<", f"<Expiration>{soon.isoformat()}<", text).encode())
 
-    with web.Server(answer) as server:
+    with web.Server(response) as server:
         server.calls = calls
         yield server
 
@@ -48,7 +48,7 @@ def test_a_roles_keys_are_renewed_during_a_wait(workspace, service, gateway, sts
 def test_the_api_stack_gives_the_address_and_the_role(workspace, service, gateway, sts):
     tf = workspace(service, env={"AWS_ENDPOINT_URL_STS": sts.url})
     config = provider('api_stack_name = "api"\nuse_user_role = true')
-    assert "There is no ParallelCluster API stack api" in tf.plan(config + LOOKUP, fails=True).errors
+    assert "stack api" in tf.plan(config + LOOKUP, fails=True).error("api_not_found")
     assert tf.plan(config + cluster("ab", "a: 1", check="warn")).actions == {CLUSTER: "create"}
 
     def stack(name, **outputs):
@@ -59,8 +59,8 @@ def test_the_api_stack_gives_the_address_and_the_role(workspace, service, gatewa
     stack("partial", ParallelClusterApiInvokeUrl=gateway.url)
     tf.plan(config + LOOKUP)
     assert "role%2Fapi-user" in sts.calls[0]
-    errors = tf.plan(config.replace('"api"', '"partial"') + LOOKUP, fails=True).errors
-    assert "has no output ParallelClusterApiUserRole" in errors
+    errors = tf.plan(config.replace('"api"', '"partial"') + LOOKUP, fails=True).error("api_stack_output_missing")
+    assert "ParallelClusterApiUserRole" in errors
 
 
 def test_given_keys_take_no_stray_token(workspace, service, gateway):
@@ -70,9 +70,11 @@ def test_given_keys_take_no_stray_token(workspace, service, gateway):
     tf.plan(provider(settings) + LOOKUP)
     assert "/eu-west-1/execute-api/" in gateway.requests[0].headers["Authorization"]
     assert "X-Amz-Security-Token" not in gateway.requests[0].headers
-    errors = tf.plan(provider(settings.replace("own-secret", "wrong-secret")) + LOOKUP, fails=True).errors
-    assert "denied access (403)" in errors
-    assert "The keys come from the provider block" in errors
+    errors = tf.plan(provider(settings.replace("own-secret", "wrong-secret")) + LOOKUP, fails=True).error(
+        "invalid_credentials"
+    )
+    assert "(403)" in errors
+    assert "provider block" in errors
 
 
 def test_an_endpoint_made_by_the_same_apply(workspace, service, gateway, standing):
@@ -90,20 +92,20 @@ def test_an_endpoint_made_by_the_same_apply(workspace, service, gateway, standin
 
 
 @pytest.mark.parametrize(
-    ("arguments", "expected"),
+    ("arguments", "code", "fact"),
     [
-        (f'use_user_role = true\nrole_arn = "{ROLE}"', "Invalid role_arn"),
-        ('aws_key = "k"', "Invalid aws_secret"),
-        ('endpoint = "example.com"', "Invalid endpoint"),
-        ('pcluster_cli = "pcluster"\napi_name = "x"', "Invalid api_name"),
-        ('api_name = "absent"', "There is no API named absent"),
-        ('profile = "absent"', "Correct AWS_PROFILE"),
-        ('pcluster_cli = "/no/such/pcluster"', "Cannot run /no/such/pcluster"),
-        ('pcluster_cli = "false"', "`pcluster list-official-images` ended with status 1"),
+        (f'use_user_role = true\nrole_arn = "{ROLE}"', "conflicting_arguments", "role_arn"),
+        ('aws_key = "k"', "missing_argument", "aws_secret"),
+        ('endpoint = "example.com"', "invalid_format", "endpoint"),
+        ('pcluster_cli = "pcluster"\napi_name = "x"', "conflicting_arguments", "api_name"),
+        ('api_name = "absent"', "api_not_found", "absent"),
+        ('profile = "absent"', "no_profile", "AWS_PROFILE"),
+        ('pcluster_cli = "/no/such/pcluster"', "pcluster_not_found", "/no/such/pcluster"),
+        ('pcluster_cli = "false"', "pcluster_failed", "`pcluster list-official-images` exited with status 1"),
     ],
 )
-def test_bad_settings(workspace, service, arguments, expected):
-    assert expected in workspace(service).plan(provider(arguments) + LOOKUP, fails=True).errors
+def test_bad_settings(workspace, service, arguments, code, fact):
+    assert fact in workspace(service).plan(provider(arguments) + LOOKUP, fails=True).error(code)
 
 
 def test_each_partition_has_its_own_domain():
@@ -119,7 +121,7 @@ def test_the_real_pcluster_cli_from_the_binary(workspace, service, name):
     built = image(f"{name}-image", more='suppress_validators = ["type:A", "type:B"]')
     tf.apply(cluster(name, cluster_yaml(service.subnet)) + built)
     shrunk = cluster_yaml(service.subnet, nodes=5)
-    assert "set stop_fleet_for_update = true" in tf.plan(cluster(name, shrunk, check="warn")).warnings
+    assert "will fail unless" in tf.plan(cluster(name, shrunk, check="warn")).warning("fleet_must_be_stopped")
     tf.apply(cluster(name, shrunk, "stop_fleet_for_update = true") + LOOKUP, replan=False)
     assert (status(service, name), status(service, name, "computeFleetStatus")) == ("UPDATE_COMPLETE", "RUNNING")
     tf.destroy()
@@ -135,7 +137,7 @@ def test_the_cli_is_run_again_after_it_loses_its_connection(workspace, service):
     with web.Server(flaky) as aws:
         tf = workspace(env={"AWS_ENDPOINT_URL": aws.url, "AWS_MAX_ATTEMPTS": "1", "TF_LOG": "info"})
         tf.plan(provider(f'pcluster_cli = "{service.cli}"') + 'data "muster_list_clusters" "d" {}')
-    assert "retrying: pcluster got no answer from AWS" in (tf.dir / "provider.log").read_text()
+    assert "retrying: pcluster got no response from AWS" in (tf.dir / "provider.log").read_text()
 
 
 def test_no_secret_reaches_the_trace_log(workspace, service, gateway, sts, name):
@@ -146,7 +148,7 @@ def test_no_secret_reaches_the_trace_log(workspace, service, gateway, sts, name)
     unreachable = {"imageConfiguration": {"url": "http://127.0.0.1:1/config?X-Amz-Signature=presigned-secret"}}
     gateway.edit("GET /v3/images", lambda found: found | unreachable)
     results.append(tf.plan())
-    assert "S3 did not answer" in results[1].warnings
+    assert "S3 did not respond" in results[1].warning("configuration_unreadable")
     written = "".join(result.stdout + result.stderr for result in results)
     assert "calling ParallelCluster: build-image" in written
     tokens = [request.headers["X-Amz-Security-Token"] for request in gateway.requests]

@@ -4,7 +4,6 @@ from tests.acceptance.parallelcluster.support import CLUSTER, cluster, cluster_y
 from tests.sandbox import web
 
 DATA = "SharedStorage: [{Name: data, MountDir: /data, StorageType: Efs}]"
-REFUSED = "that would delete its shared storage"
 ALLOW, FIRST = 'allow_storage_deletion = ["data"]', "lifecycle { create_before_destroy = true }"
 QUICK = 'suppress_validators = ["ALL"]'
 
@@ -14,11 +13,11 @@ def test_a_tainted_cluster_with_a_new_name(workspace, service, name):
     tf, text, second = workspace(service), cluster_yaml(service.subnet, more=DATA), fresh_name()
     tf.apply(cluster(name, text, QUICK), replan=False)
     tf.run("taint", CLUSTER)
-    assert REFUSED in tf.apply(cluster(second, text, QUICK), fails=True).errors
+    assert tf.apply(cluster(second, text, QUICK), fails=True).error("storage_deletion")
     assert status(service, second) is None
     first = cluster(second, text, f"{QUICK}\n{FIRST}")
     for _ in range(2):  # the second time, only the old cluster is left to delete
-        assert "only cluster_defaults can allow this now" in tf.apply(first, fails=True).errors
+        assert "only cluster_defaults" in tf.apply(first, fails=True).error("storage_deletion")
     assert status(service, name) == "CREATE_COMPLETE"
     tf.apply(f'{first}provider "muster" {{\ncluster_defaults {{ allow_storage_deletion = ["{name}/data"] }}\n}}')
     assert status(service, name) is None
@@ -34,7 +33,7 @@ def test_what_fails_a_plan_blocks_no_destroy(workspace, service, name):
     assert tf.plan(larger, f"-replace={CLUSTER}").actions == {CLUSTER: "replace"}
     assert tf.plan(cluster(name, text + "\nTypo: 1", QUICK, "warn"), "-destroy").actions == {CLUSTER: "delete"}
     tf.run("taint", CLUSTER)
-    assert REFUSED in tf.plan(cluster(name, text, QUICK), fails=True).errors
+    assert tf.plan(cluster(name, text, QUICK), fails=True).error("storage_deletion")
     tf.destroy()
     assert status(service, name) is None
 
@@ -50,14 +49,14 @@ def test_only_a_create_that_muster_saw_fail_is_exempt(host, service, name):
 
     imported.import_(name)
     assert imported["create_failed"] is False
-    assert "deletion_protection is on" in imported.destroy(fails=True).errors
+    assert imported.destroy(fails=True).error("deletion_protection")
     made.tainted = False
-    assert "deletion_protection is on" in made.plan(config, replace=True, fails=True).errors
-    assert "deletion_protection is on" in made.destroy(fails=True).errors
+    assert made.plan(config, replace=True, fails=True).error("deletion_protection")
+    assert made.destroy(fails=True).error("deletion_protection")
     del host.settings["cluster_defaults"]
     made.apply(config)
     made.tainted = True
-    assert not made["create_failed"] and REFUSED in made.plan(config, fails=True).errors
+    assert not made["create_failed"] and made.plan(config, fails=True).error("storage_deletion")
     made.destroy()
 
 
@@ -71,7 +70,9 @@ def test_storage_that_cannot_be_checked_is_kept(host, service, gateway, name):
     larger = config | {"cluster_configuration": cluster_yaml(service.subnet, 20)}
     for change in (larger, config | {"cluster_name": "other"}):
         for refused in (made.plan(change, fails=True), made.apply(change, refresh=False, fails=True)):
-            assert "s3:GetObject" in refused.errors and f'add "{name}/*" to' in refused.errors
+            assert "s3:GetObject" in refused.error("storage_unchecked") and f'add "{name}/*" to' in refused.error(
+                "storage_unchecked"
+            )
     assert not gateway.seen("DELETE|PUT(?!.*dryrun)")
     made.apply(larger | {"allow_storage_deletion": ["*"]})
     made.destroy()

@@ -8,7 +8,7 @@ from tests.sandbox import web
 
 
 def stale(gateway, write, path, earlier, reads=(0, 2)):
-    """After the write, these reads of `path`, counted from 0, get the `earlier` answer."""
+    """After the write, these reads of `path`, counted from 0, get the `earlier` response."""
     gateway.rules.clear()
     gateway.requests.clear()
     count = iter(range(10_000))
@@ -29,7 +29,7 @@ def test_a_clusters_update_create_and_delete(host, service, gateway, name, monke
     first = service.call("GET", path)
     stale(gateway, "PUT", path, first)
     service.steer(name, "fail")
-    assert "is UPDATE_FAILED" in cluster.apply(config(20), fails=True).errors
+    assert "is UPDATE_FAILED" in cluster.apply(config(20), fails=True).error("stack_failed")
     assert "MaxCount: 10" in cluster["cluster_configuration"]
 
     stale(gateway, "PUT", path, service.call("GET", path))
@@ -39,14 +39,14 @@ def test_a_clusters_update_create_and_delete(host, service, gateway, name, monke
     with monkeypatch.context() as patch:
         patch.setattr(remote, "STALE_SECONDS", 2)
         stale(gateway, "PUT", path, service.call("GET", path), range(10_000))
-        assert "The outcome is unknown" in cluster.apply(config(30), fails=True).errors
+        assert cluster.apply(config(30), fails=True).error("update_not_visible")
 
     stale(gateway, "POST", path, first)
     cluster.apply(config(30), replace=True)
     assert cluster["cloudformation_stack_arn"] != first.json["cloudformationStackArn"]
 
     service.steer(name, "fail")
-    assert "is DELETE_FAILED" in cluster.destroy(fails=True).errors
+    assert "is DELETE_FAILED" in cluster.destroy(fails=True).error("stack_failed")
     stale(gateway, "DELETE", path, service.call("GET", path), (0, 1))
     cluster.destroy()
     assert status(service, name) is None

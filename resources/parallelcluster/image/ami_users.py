@@ -1,4 +1,4 @@
-"""Finding the clusters that name an AMI. ParallelCluster protects an AMI only while instances run it."""
+"""Finds the clusters whose configuration uses an AMI. ParallelCluster protects an AMI only while instances run it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -8,27 +8,27 @@ from resources.clients.pcluster import Json, Pcluster
 from resources.common.documents import load_mapping
 from tfplugin import NotFoundError, ProviderError, RetryableError
 
-OVERRIDE = "To delete the image anyway, apply force_delete = true first."
+FORCE_DELETE_HINT = "To delete the image anyway, apply force_delete = true first."
 _CHANGING = ("UPDATE_IN_PROGRESS", "DELETE_IN_PROGRESS")
 
 
-class Denied(ProviderError):
+class ClusterAccessDeniedError(ProviderError):
     """The caller may not list or read the clusters."""
 
 
 @dataclass
-class Users:
-    """The clusters of a region that stand in the way of deleting an AMI."""
+class AmiUsers:
+    """The clusters of a region that block the deletion of an AMI."""
 
     naming: list[str] = field(default_factory=list)
     unreadable: list[str] = field(default_factory=list)
-    """Each with the reason why its configuration cannot be read."""
+    """The clusters whose configuration cannot be read, each with the reason."""
     changing: list[str] = field(default_factory=list)
-    """Undecided: an update may roll back to the AMI, and a delete may fail."""
+    """The clusters that must be waited for: an update may roll back to the AMI, and a delete may fail."""
 
 
-def find_users(api: Pcluster, ami: str, image: str) -> Users:
-    users = Users()
+def find_users(api: Pcluster, ami: str, image: str) -> AmiUsers:
+    users = AmiUsers()
     try:
         for cluster in api.pages("list-clusters", "clusters"):
             if cluster.get("cloudformationStackStatus") != "ROLLBACK_COMPLETE":  # a failed create that left nothing
@@ -36,39 +36,40 @@ def find_users(api: Pcluster, ami: str, image: str) -> Users:
     except ProviderError as error:
         if not _is_denial(error):
             raise
-        raise Denied(
+        raise ClusterAccessDeniedError(
             f"Cannot check whether a cluster uses the image {image}: permission denied.",
             f"{error.summary} {error.detail}\n\nAllow ParallelCluster's ListClusters and DescribeCluster. Through its "
-            f"API, that is execute-api:Invoke on GET /v3/clusters and GET /v3/clusters/*. {OVERRIDE}",
+            f"API, that is execute-api:Invoke on GET /v3/clusters and GET /v3/clusters/*. {FORCE_DELETE_HINT}",
+            code="image_check_denied",
         ) from error
     return users
 
 
-def _classify(api: Pcluster, cluster: Json, ami: str, users: Users) -> None:
+def _classify(api: Pcluster, cluster: Json, ami: str, users: AmiUsers) -> None:
     name, status = cluster["clusterName"], cluster.get("clusterStatus")
     try:
-        text = api.stored_text(api.call("describe-cluster", clusterName=name).get("clusterConfiguration"))
+        text = api.download_configuration(api.call("describe-cluster", clusterName=name).get("clusterConfiguration"))
     except NotFoundError:
         return
-    except ProviderError as problem:  # as for a cluster of a newer version than the API
-        if isinstance(problem, RetryableError) or _is_denial(problem):
+    except ProviderError as error:  # as for a cluster of a newer version than the API
+        if isinstance(error, RetryableError) or _is_denial(error):
             raise
         if status in _CHANGING:
             users.changing.append(name)
         elif status != "DELETE_FAILED":  # its delete has removed the configuration, so it starts no more nodes
-            users.unreadable.append(f"{name}: {problem.summary}")
+            users.unreadable.append(f"{name}: {error.summary}")
         return
-    if _names(text, ami):
+    if _uses_ami(text, ami):
         (users.changing if status in _CHANGING else users.naming).append(name)
     elif status == "UPDATE_IN_PROGRESS":
         users.changing.append(name)
 
 
-def _is_denial(problem: ProviderError) -> bool:
-    return any(words in problem.summary for words in ("denied access", "not authorized", "AccessDenied"))
+def _is_denial(error: ProviderError) -> bool:
+    return any(words in error.summary for words in ("denied access", "not authorized", "AccessDenied"))
 
 
-def _names(text: str, ami: str) -> bool:
+def _uses_ami(text: str, ami: str) -> bool:
     try:
         return ami in _custom_amis(load_mapping(text))
     except ProviderError:  # ParallelCluster accepts some YAML that muster does not, such as a repeated key

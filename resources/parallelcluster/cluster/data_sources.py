@@ -1,14 +1,14 @@
-"""The cluster and list_clusters data sources."""
+"""Implements the cluster and list_clusters data sources."""
 
 import re
 from typing import Any, TypedDict
 
 from resources.clients import Clients
-from resources.clients.pcluster import Json, Pcluster, Refused
+from resources.clients.pcluster import Json, Pcluster, RefusedError
 from resources.parallelcluster.arguments import CLUSTER_NAME, RegionalModel
-from resources.parallelcluster.cluster_model import RemoteCluster
+from resources.parallelcluster.cluster.model import RemoteCluster
 from resources.parallelcluster.go_format import descending, go_time, log_stream, stack_event, strings
-from resources.parallelcluster.logs import Logged
+from resources.parallelcluster.logs import LogStreamsModel
 from tfplugin import Context, DataSource, ProviderError, arg, each, matches, output
 
 
@@ -31,7 +31,7 @@ class LoginPool(TypedDict):
     unhealthyNodes: int
 
 
-class Named(TypedDict):
+class _ClusterFields(TypedDict):
     clusterName: str
     clusterStatus: str
     region: str
@@ -40,11 +40,11 @@ class Named(TypedDict):
     scheduler: Scheduler
 
 
-class Summary(Named):
+class ClusterSummary(_ClusterFields):
     cloudformationStackStatus: str
 
 
-class Details(Named):
+class ClusterDetails(_ClusterFields):
     cloudFormationStackStatus: str
     clusterConfiguration: str
     computeFleetStatus: str
@@ -56,9 +56,9 @@ class Details(Named):
     tags: list[dict[str, str]]
 
 
-def spell_filters(filters: list[dict[str, str]]) -> list[str]:
-    """From `{ Name = "node-type", Values = "HeadNode" }` or `{ node-type = "HeadNode" }`."""
-    spelled = []
+def expand_filters(filters: list[dict[str, str]]) -> list[str]:
+    """Expand filters such as `{ Name = "node-type", Values = "HeadNode" }` or `{ node-type = "HeadNode" }`."""
+    expanded = []
     for given in filters:
         entry = {key.lower(): value for key, value in given.items()}
         pairs = [(entry["name"], entry["values"])] if entry.keys() == {"name", "values"} else entry.items()
@@ -68,12 +68,13 @@ def spell_filters(filters: list[dict[str, str]]) -> list[str]:
                     f"{name[:80]!r} = {values[:80]!r} is not a filter.",
                     'Write { Name = "private-dns-name", Values = "ip-10-0-0-1" } or { Name = "node-type", '
                     'Values = "HeadNode" }.',
+                    code="invalid_filter",
                 )
-            spelled.append(f"Name={name.lower()},Values={values}")
-    return spelled
+            expanded.append(f"Name={name.lower()},Values={values}")
+    return expanded
 
 
-class FoundCluster(Logged):
+class ClusterDataSourceModel(LogStreamsModel):
     """A cluster, with its log streams and stack events."""
 
     cluster_name: str = arg("The cluster's name.", validator=CLUSTER_NAME)
@@ -81,34 +82,36 @@ class FoundCluster(Logged):
         'Which log streams to list: `{ Name = "private-dns-name", Values = "ip-10-0-0-1" }`, or '
         '`{ Name = "node-type", Values = "HeadNode" }`.',
         default=None,
-        validator=spell_filters,
+        validator=expand_filters,
     )
-    cluster: Details = output(
+    cluster: ClusterDetails = output(
         "The cluster, as the API's `DescribeCluster` gives it. `clusterConfiguration` holds the YAML."
     )
     log_streams: list[dict[str, str]] = output("Its CloudWatch log streams; empty if logging is off.")
     stack_events: list[dict[str, str]] = output("Its stack's events, newest first.")
 
 
-class ClusterLookup(DataSource[FoundCluster, Clients]):
-    def read(self, ctx: Context[FoundCluster], state: FoundCluster) -> None:
+class ClusterDataSource(DataSource[ClusterDataSourceModel, Clients]):
+    def read(self, ctx: Context[ClusterDataSourceModel], state: ClusterDataSourceModel) -> None:
         api = Pcluster(self.api, ctx, state.region)
         remote = RemoteCluster(api, state.cluster_name)
         found = remote.describe()
-        state.cluster = _details(found, remote.configuration(found))
+        state.cluster = _flatten_details(found, remote.configuration(found))
         try:
-            filters = spell_filters(state.filters or [])
-            pages = api.pages("list-cluster-log-streams", "logStreams", **remote.named, filters=filters)
+            filters = expand_filters(state.filters or [])
+            pages = api.pages("list-cluster-log-streams", "logStreams", **remote.name_parameter, filters=filters)
             streams = state.limited(ctx, pages)
-        except Refused as refusal:
+        except RefusedError as refusal:
             if "logging is not enabled" not in refusal.message:
                 raise
             streams = []
         state.log_streams = [log_stream(stream) for stream in streams]
-        state.stack_events = [stack_event(e) for e in api.pages("get-cluster-stack-events", "events", **remote.named)]
+        state.stack_events = [
+            stack_event(e) for e in api.pages("get-cluster-stack-events", "events", **remote.name_parameter)
+        ]
 
 
-def _details(found: Json, configuration: str | None) -> Any:
+def _flatten_details(found: Json, configuration: str | None) -> Any:
     head, pools = found.get("headNode"), found.get("loginNodes")
     return found | {
         "clusterConfiguration": configuration,
@@ -120,7 +123,7 @@ def _details(found: Json, configuration: str | None) -> Any:
     }
 
 
-class ClusterList(RegionalModel):
+class ClusterListModel(RegionalModel):
     """The clusters of a region."""
 
     cluster_status: list[str] | None = arg(
@@ -128,15 +131,15 @@ class ClusterList(RegionalModel):
         default=None,
         validator=each(matches(r"[A-Za-z_]+", "a status such as CREATE_COMPLETE")),
     )
-    clusters: list[Summary] = arg(
+    clusters: list[ClusterSummary] = arg(
         "The clusters, as the API's `ListClusters` gives them, in descending order of name.",
         computed=True,
         settable=False,
     )
 
 
-class ClusterListLookup(DataSource[ClusterList, Clients]):
-    def read(self, ctx: Context[ClusterList], state: ClusterList) -> None:
+class ClusterListDataSource(DataSource[ClusterListModel, Clients]):
+    def read(self, ctx: Context[ClusterListModel], state: ClusterListModel) -> None:
         statuses = sorted({status.upper() for status in state.cluster_status or []})
         found = Pcluster(self.api, ctx, state.region).pages("list-clusters", "clusters", clusterStatus=statuses)
         state.clusters = descending(found, "clusterName")

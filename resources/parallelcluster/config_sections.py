@@ -1,4 +1,4 @@
-"""Reading a cluster's YAML before ParallelCluster has checked it: a part of the wrong type counts as absent."""
+"""Reads sections of a configuration that ParallelCluster has not validated. One of the wrong type counts as absent."""
 
 from typing import Any
 
@@ -16,12 +16,12 @@ def entries(parent: Json, key: str) -> list[Any]:
 
 
 def named(parent: Json, key: str) -> dict[str, Json]:
-    """A list of sections, by their `Name` and in their order."""
+    """Return the sections in a list, by their `Name` and in their order."""
     return {str(each.get("Name")): each for each in entries(parent, key) if isinstance(each, dict)}
 
 
 def dump(document: Json) -> str:
-    """An edited document, for a dry run."""
+    """Serialize an edited document for a dry run."""
     import yaml
 
     return yaml.safe_dump(document, sort_keys=False)

@@ -1,19 +1,22 @@
-"""The cluster resource's model, and the remote cluster that it stands for."""
+"""Declares the cluster resource's attributes, and how to address a cluster in ParallelCluster."""
 
 from typing import Literal
 
 from resources.clients.pcluster import Json
 from resources.common.documents import clean, load_mapping, same_yaml
 from resources.parallelcluster import storage
-from resources.parallelcluster.arguments import CLUSTER_NAME, Stack, check_one_region
-from resources.parallelcluster.remote import Remote
+from resources.parallelcluster.arguments import CLUSTER_NAME, StackModel, check_one_region
+from resources.parallelcluster.remote import RemoteStack
 from tfplugin import NotFoundError, arg, config_validator, output
 
-AT = "cluster_configuration"
-"""For errors. No warning points at it, since the CLI would quote its source, secrets and all, in each plan."""
+CONFIGURATION = "cluster_configuration"
+"""The attribute that errors point at.
+
+Warnings do not: the CLI would quote its source, with any secrets, in each plan.
+"""
 
 
-class Cluster(Stack):
+class ClusterModel(StackModel):
     """An AWS ParallelCluster cluster.
 
     Destroying or replacing it deletes its stack, with the EBS, EFS and FSx storage that the cluster
@@ -27,7 +30,8 @@ class Cluster(Stack):
 
     cluster_name: str = arg("The cluster's name.", requires_replace=True, validator=CLUSTER_NAME)
     cluster_configuration: str = arg(
-        "ParallelCluster's cluster configuration, as YAML text. Comments, layout and the order of keys make no change.",
+        "ParallelCluster's cluster configuration, as YAML text. Comments, layout and the order of "
+        "keys are ignored when comparing.",
         validator=load_mapping,
         semantic_equals=same_yaml,
     )
@@ -39,7 +43,8 @@ class Cluster(Stack):
         local=True,
     )
     stop_fleet_for_update: bool = arg(
-        "When an update needs a stopped compute fleet: stop it, which ends its jobs, update, and start it again.",
+        "Stop the compute fleet if an update needs that, and start it again afterwards. "
+        "Stopping it terminates its jobs.",
         default=False,
         local=True,
     )
@@ -50,8 +55,8 @@ class Cluster(Stack):
         local=True,
     )
     deletion_protection: bool = arg(
-        "Refuse to destroy or replace the cluster, unless `create_failed` is true, and to delete its storage in an "
-        "update.",
+        "Refuse to destroy or replace the cluster, and to delete its storage in an update. A cluster whose "
+        "`create_failed` is true can still be destroyed or replaced.",
         default=False,
         local=True,
     )
@@ -81,17 +86,17 @@ class Cluster(Stack):
     head_node_public_ip: str | None = output(
         "The head node's public address, if it has one.", use_state_for_unknown=True
     )
-    stored_configuration_sha256: str | None = output("The checksum of the YAML that ParallelCluster holds.")
+    stored_configuration_sha256: str | None = output("The checksum of the YAML that ParallelCluster has stored.")
     fleet_restart_pending: bool = output(
-        "True if an apply stopped the fleet and was cut short. The next apply starts the fleet again."
+        "True if an apply stopped the fleet and was interrupted. The next apply starts the fleet again."
     )
 
     @config_validator
-    def one_region(self) -> None:
+    def validate_region(self) -> None:
         check_one_region(self.region, self.cluster_configuration)
 
-    def take(self, found: Json) -> None:
-        super().take(found)
+    def flatten(self, found: Json) -> None:
+        super().flatten(found)
         head = found.get("headNode") or {}
         self.id = self.cluster_name = found["clusterName"]
         self.cluster_status = found["clusterStatus"]
@@ -100,23 +105,23 @@ class Cluster(Stack):
         self.head_node_private_ip, self.head_node_public_ip = head.get("privateIpAddress"), head.get("publicIpAddress")
 
     def list_storage(self) -> None:
-        doomed = [each.name for each in storage.managed(self.cluster_configuration) if each.loses_data]
-        self.storage_deleted_on_destroy = None if self.cluster_configuration is None else sorted(doomed)
+        deleted = [each.name for each in storage.managed(self.cluster_configuration) if each.loses_data]
+        self.storage_deleted_on_destroy = None if self.cluster_configuration is None else sorted(deleted)
 
     def request(self) -> Json:
         text = clean(self.cluster_configuration)
         return {"clusterName": self.cluster_name, "clusterConfiguration": text, **self.validation()}
 
 
-class RemoteCluster(Remote):
+class RemoteCluster(RemoteStack):
     kind, key, status_key = "cluster", "clusterName", "clusterStatus"
-    still_bills = (
-        "Its head node and storage, as far as they were made, are kept for you to look at. They still bill, until "
-        "the next apply or destroy removes them."
+    billing_note = (
+        "Its head node and storage, if they were created, are kept for debugging. You are billed for them until the "
+        "next apply or destroy removes them."
     )
 
-    def peek(self) -> Json:
-        found = super().peek()
+    def describe_unverified(self) -> Json:
+        found = super().describe_unverified()
         if any(tag.get("key") == "parallelcluster:image_id" for tag in found.get("tags") or []):
             raise NotFoundError(f"{self.name} is the stack of an image build, not a cluster.")
         return found

@@ -1,0 +1,1 @@
+"""The cluster resource and its data sources."""

@@ -1,0 +1,1 @@
+"""The compute fleet's status resource, data source and actions."""

@@ -1,0 +1,1 @@
+"""The image resource and its data sources."""
