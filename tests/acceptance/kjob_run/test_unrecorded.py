@@ -27,7 +27,7 @@ def kill_at(run, monkeypatch, tmp_path):
 
 def test_a_finished_job_is_kept_until_it_is_recorded(lab, run, kill_at, sandbox):
     lab.set_job_spec(ttlSecondsAfterFinished=0)
-    kill_at("_follow", lab.arguments())
+    kill_at("_wait", lab.arguments())
     (job,) = sandbox.wait(lambda: [each for each in lab.list("jobs") if each["status"].get("completionTime")])
     assert job["spec"]["ttlSecondsAfterFinished"] == MARKED_TTL_SECONDS
     run.apply(lab.arguments())
