@@ -46,7 +46,7 @@ UNUSED_FILES = re.compile(
 LIBRARIES = ("libgcc_s.so.1", "libstdc++.so.6", "libz.so.1")
 LOADER = {"x86_64": "/lib64/ld-linux-x86-64.so.2", "aarch64": "/lib/ld-linux-aarch64.so.1"}.get(platform.machine())
 GLIBC = ("libc.so.6", "libdl.so.2", "libm.so.6", "libpthread.so.0", "libresolv.so.2", "librt.so.1", "libutil.so.1")
-# The single file unpacks these only when the module is imported: see tfplugin/host/unpack_late.py.
+# The single file unpacks these only when the module is imported: see tfplugin/process/unpack_late.py.
 LATE = {name: f"{name}/" for name in ("botocore", "certifi", "charset_normalizer", "yaml")}
 LATE |= {name: f"{name}/" for name in ("pydantic_core", "tree_sitter", "tree_sitter_bash")}
 LATE |= dict.fromkeys(("_hashlib", "_ssl"), ("libssl.so", "libcrypto.so")) | {"awscrt": "_awscrt"}
@@ -95,7 +95,7 @@ def written(name, content, kind="DATA"):
 
 
 def script(name):
-    return f"_{name}", str(root / "tfplugin" / "host" / f"{name}.py"), "PYSOURCE"
+    return f"_{name}", str(root / "tfplugin" / "process" / f"{name}.py"), "PYSOURCE"
 
 
 def executable(*parts, **options):

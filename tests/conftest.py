@@ -13,11 +13,11 @@ from tfplugin.base.mode import Mode
 pytest.register_assert_rewrite("tests.harness")
 
 from tests.harness import Workspace, rights  # noqa: E402
-from tests.hurry import hurry  # noqa: E402
+from tests.short_waits import shorten_waits  # noqa: E402
 
 os.environ.update(loopback.SAFE, AWS_ENDPOINT_URL=f"http://{loopback.HOST}:1")
 loopback.guard()
-hurry(0.05, serves_many=True)
+shorten_waits(0.05, serves_many=True)
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(hypothesis.HealthCheck)
 )
@@ -65,9 +65,9 @@ def workspace(sandbox, tmp_path):
 
 
 @pytest.fixture
-def patience(monkeypatch):
-    """`patience(0.5)` scales the periods of grace in this process: up for a test that must stay within one."""
-    return lambda scale: monkeypatch.setattr(Mode, "patience", scale)
+def time_scale(monkeypatch):
+    """`time_scale(0.5)` scales the periods of grace in this process: up for a test that must stay within one."""
+    return lambda scale: monkeypatch.setattr(Mode, "time_scale", scale)
 
 
 @pytest.fixture(params=["terraform", "tofu"])

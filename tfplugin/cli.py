@@ -10,8 +10,8 @@ from collections.abc import Mapping, Sequence
 from tfplugin.base import logs
 from tfplugin.handlers.provider import Provider
 from tfplugin.handlers.request_attempt import RequestAttempt
-from tfplugin.host import environment, parent_process
-from tfplugin.host.server import serve
+from tfplugin.process import environment, parent_process
+from tfplugin.process.server import serve
 
 Commands = Mapping[str, tuple[str, str]]
 """A program's own subcommands: for each name, one line of help and a "module:function".

@@ -50,7 +50,7 @@ def same_object(a: str, b: str) -> bool:
 
 class BatchResource(AwsResource[T]):
     service_name = "batch"
-    kind: ClassVar[batch.Kind]
+    kind: ClassVar[batch.BatchObjectType]
     identity = listing.BY_ARN
     list_config: ClassVar[Any] = listing.StateFilter
 
@@ -87,7 +87,7 @@ class BatchResource(AwsResource[T]):
 
     def find_batched(self, ctx: Context[T], state: T) -> Json:
         """Do what `find` does, in one request together with other resources' reads."""
-        found = self.api.get(batch.Readers).find(self.service(ctx, state), self.kind, self.key(state))
+        found = self.api.get(batch.BatchReadCache).find(self.service(ctx, state), self.kind, self.key(state))
         return self.verify_found(ctx, state, found)
 
     def verify_found(self, ctx: Context[T], state: T, found: Json) -> Json:
@@ -154,7 +154,7 @@ class BatchResource(AwsResource[T]):
                 new, send=lambda: self.service(ctx, new).once(operation, **request), find=find, unique=True
             )
         except ApiError as error:
-            if batch.says(error, "already exists"):
+            if batch.message_contains(error, "already exists"):
                 raise self._name_taken_error(name, name) from error
             raise
         return str(made[self.kind.arn])
@@ -189,7 +189,7 @@ class BatchResource(AwsResource[T]):
         ctx.retry(
             lambda: self.service(ctx, state).call(operation, **request),
             on=ApiError,
-            when=lambda error: batch.says(error, "being modified", *retry_on),
+            when=lambda error: batch.message_contains(error, "being modified", *retry_on),
             seconds=math.inf,
         )
 

@@ -23,7 +23,7 @@ F = TypeVar("F", bound=BatchDataModel)
 class BatchDataSource(AwsDataSource[F]):
     service_name = "batch"
 
-    def flatten(self, state: F, found: Json, kind: batch.Kind) -> None:
+    def flatten(self, state: F, found: Json, kind: batch.BatchObjectType) -> None:
         from_api(state, found)
         state.id, state.tags = found[kind.arn], Tags(self.api).visible(found.get("tags"))
 

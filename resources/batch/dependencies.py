@@ -35,13 +35,13 @@ def failed_dependency(service: Service, name: str, ids: Iterable[str]) -> Provid
     reason = first.get("statusReason", "no reason given").rstrip(".")
     lines = [failure_details(first, main_container(first))]
     if others:
-        lines.append(f"These dependencies failed too: {batch.name_jobs(others)}.")
+        lines.append(f"These dependencies failed too: {batch.format_jobs(others)}.")
     lines.append(
         f"Fix the cause, then run {first['jobName']} again: apply with `-replace=ADDRESS`, where ADDRESS is the "
         "muster_batch_job that submitted it. The jobs that refer to its id are then submitted again too. If it "
         "was submitted elsewhere, submit it again there and update `job_id`."
     )
-    summary = f"{name} depends on the job {batch.name_jobs([first])}, which failed: {reason}."
+    summary = f"{name} depends on the job {batch.format_jobs([first])}, which failed: {reason}."
     return ProviderError(summary, "\n\n".join(filter(None, lines)), code="dependency_failed", at="dependency")
 
 
@@ -55,7 +55,7 @@ def explain_failure(service: Service, job: Json) -> ProviderError | None:
 
 def _has_failed(job: Json) -> bool:
     """Return whether the job has failed, or was terminated: it then stays PENDING until its dependencies finish."""
-    return bool(job["status"] == "FAILED" or (job["status"] == "PENDING" and batch.is_ending(job)))
+    return bool(job["status"] == "FAILED" or (job["status"] == "PENDING" and batch.is_stopping(job)))
 
 
 def _may_be_due_to_dependency(job: Json) -> bool:

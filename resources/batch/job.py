@@ -235,7 +235,7 @@ class JobResource(RunResource[Job]):
             try:
                 self.region.service(ctx, state).call("tag_resource", resourceArn=arn, tags=_request_tag(state, marked))
             except ApiError as error:
-                if batch.says(error, "does not exist", "not found"):
+                if batch.message_contains(error, "does not exist", "not found"):
                     raise NotFoundError(error.summary) from error
                 raise
 
@@ -272,7 +272,7 @@ class JobResource(RunResource[Job]):
             return RunStatus("failed", job.get("statusReason", ""), failure_details(job, container))
         if _will_never_run(job):
             return RunStatus("failed", job.get("statusReason", ""))
-        phase: Literal["stopping", "live"] = "stopping" if batch.is_ending(job) else "live"
+        phase: Literal["stopping", "live"] = "stopping" if batch.is_stopping(job) else "live"
         if waiting and phase == "live":
             stuck = self._watch.overdue(self.region.service(ctx, state), job, seconds(state.stuck_timeout))
             if stuck:
@@ -295,7 +295,7 @@ class JobResource(RunResource[Job]):
         """Terminate a job that cannot start. Batch would keep it for ever, and it would block the jobs behind it."""
         subject = "it"
         if stuck.job["jobId"] != state.id:
-            subject = f"it depends on the job {batch.name_jobs([stuck.job])}, which"
+            subject = f"it depends on the job {batch.format_jobs([stuck.job])}, which"
         fate = f"It was terminated after {state.stuck_timeout}."
         try:
             self.cancel(ctx, state)
@@ -307,7 +307,7 @@ class JobResource(RunResource[Job]):
         return RunStatus("failed", f"{subject} cannot start: {stuck.reason}", f"{fate} {advice}")
 
     def _describe(self, ctx: Context[Job], state: Job) -> Json:
-        job = self.api.get(batch.Readers).find(self.region.service(ctx, state), batch.JOB, state.id)
+        job = self.api.get(batch.BatchReadCache).find(self.region.service(ctx, state), batch.JOB, state.id)
         self.verify_ownership(state, scope=account_of(job.get("jobArn")))
         return job
 
@@ -326,7 +326,7 @@ class JobResource(RunResource[Job]):
                 ids = [each["jobId"] for each in page["jobSummaryList"] if each.get("status") != skip]
                 yield from batch.describe(service, batch.JOB, jobs=ids) if ids else ()
         except ApiError as error:
-            if not batch.says(error, "does not exist", "not found"):
+            if not batch.message_contains(error, "does not exist", "not found"):
                 raise
 
 
@@ -338,7 +338,7 @@ def _will_never_run(job: Json) -> bool:
     """Return whether the job was terminated while it waited for other jobs. It stays PENDING until they finish."""
     children = job.get("arrayProperties", {}).get("statusSummary", {})
     waiting = job["status"] == "PENDING" and bool(dependencies.ids_of(job))
-    return waiting and batch.is_ending(job) and not (children.get("STARTING") or children.get("RUNNING"))
+    return waiting and batch.is_stopping(job) and not (children.get("STARTING") or children.get("RUNNING"))
 
 
 def _time(milliseconds: int | None) -> str | None:

@@ -42,17 +42,17 @@ class JobFilter(RegionFilter):
 
 
 def results(
-    api: Clients, service: Service, kind: batch.Kind, where: RegionFilter, found: Iterable[Json]
+    api: Clients, service: Service, kind: batch.BatchObjectType, where: RegionFilter, found: Iterable[Json]
 ) -> Iterator[ListResult]:
     """Filter objects by name and tags, and cache each so that reading it needs no second request."""
     for each in found:
         name = each["jobName" if kind is batch.JOB else kind.name]
         if where.matches_name(name) and where.matches_tags(each.get("tags")):
-            api.get(batch.Readers).offer(service, kind, each)
+            api.get(batch.BatchReadCache).cache(service, kind, each)
             yield ListResult({"arn": each[kind.arn]}, name + _SUFFIXES.get(kind.noun, "").format_map(each))
 
 
-def by_state(service: Service, kind: batch.Kind, where: StateFilter) -> Iterator[Json]:
+def by_state(service: Service, kind: batch.BatchObjectType, where: StateFilter) -> Iterator[Json]:
     """Yield compute environments or job queues."""
     for each in _described(service, kind):
         wanted = where.state in (None, each.get("state")) and where.status in (None, each.get("status"))
@@ -101,7 +101,7 @@ def jobs(service: Service, where: JobFilter) -> Iterator[Json]:
             if queue.get("status") != "DELETED":
                 yield from _jobs_in(service, queue["jobQueueArn"], where)
         except ApiError as error:
-            if not batch.says(error, "does not exist", "not found"):
+            if not batch.message_contains(error, "does not exist", "not found"):
                 raise
 
 
@@ -112,5 +112,5 @@ def _jobs_in(service: Service, queue: str, where: JobFilter) -> Iterator[Json]:
                 yield from batch.describe(service, batch.JOB, jobs=ids)
 
 
-def _described(service: Service, kind: batch.Kind, **parameters: str) -> Iterator[Json]:
-    return service.each(kind.describe, kind.answers, **parameters)
+def _described(service: Service, kind: batch.BatchObjectType, **parameters: str) -> Iterator[Json]:
+    return service.each(kind.describe, kind.response_key, **parameters)

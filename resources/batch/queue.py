@@ -211,7 +211,7 @@ class QueueResource(BatchResource[Queue]):
         """Return the names of the first few unfinished jobs, or "" if there are none."""
         try:
             with safety_check(f"whether the job queue {old.name} has unfinished jobs", "batch:ListJobs"):
-                return batch.name_jobs(batch.live_jobs(self.service(ctx, old), self.key(old)))
+                return batch.format_jobs(batch.live_jobs(self.service(ctx, old), self.key(old)))
         except ApiError as error:
             if batch.is_missing(error):
                 return ""

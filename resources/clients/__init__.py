@@ -21,7 +21,7 @@ class Clients:
     def __init__(self, config: Model) -> None:
         clean_environment()
         self.settings = convert(config, Settings)
-        self.has_block = not isinstance(config, NoSettings)
+        self.has_provider_arguments = not isinstance(config, NoSettings)
         """False under the name `iterative`, whose provider block takes no arguments."""
         self._instances: dict[object, Any] = {}
         self._lock = threading.RLock()

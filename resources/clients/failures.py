@@ -4,7 +4,7 @@ import time
 
 from tfplugin import ApiError, OutcomeUnknownError, RetryableError, ThrottlingError
 
-NO_ANSWER = "Check the address, and any proxy or sign-in page on the way."
+NO_RESPONSE_HINT = "Check the address, and any proxy or sign-in page on the way."
 
 
 def error_class_for(status: int) -> type[ApiError]:
@@ -30,15 +30,17 @@ def api_error(
     label = api_code or (f"HTTP {status}" if status else "")
     summary = f"{operation} failed: {message or 'no reason given'}{f' ({label})' if label else ''}"
     error = error_class(summary, hint, code=code, api_code=api_code, api_message=message, status=status)
-    return waiting(error, retry_after)
+    return with_retry_after(error, retry_after)
 
 
 def invalid_response_error(operation: str, status: int) -> ApiError:
     """Return the error for a response that has a web page, or nothing, in place of the service's document."""
-    return api_error(OutcomeUnknownError, operation, "the response is not from the service", NO_ANSWER, status=status)
+    return api_error(
+        OutcomeUnknownError, operation, "the response is not from the service", NO_RESPONSE_HINT, status=status
+    )
 
 
-def waiting(error: ApiError, wait: str | None) -> ApiError:
+def with_retry_after(error: ApiError, wait: str | None) -> ApiError:
     """Set a retryable error's delay from a Retry-After header, which holds seconds or a date. Return the error."""
     if wait and isinstance(error, RetryableError):
         from email.utils import mktime_tz, parsedate_tz

@@ -9,7 +9,7 @@ from urllib.parse import parse_qsl, urlsplit
 import requests
 
 from resources.clients import clock, trust
-from resources.clients.failures import NO_ANSWER, api_error
+from resources.clients.failures import NO_RESPONSE_HINT, api_error
 from resources.clients.http import root_cause
 from resources.clients.requests_session import RequestsSession
 from tfplugin import ApiError, CredentialsError, RetryableError, ThrottlingError, mask, register_secret
@@ -65,7 +65,7 @@ class TokenSession(RequestsSession):
             if hasattr(cause, "verify_code"):
                 message, hint = f"{host} is not trusted: {reason}", clock.certificate_date_hint(cause) or trust.HINT
                 return api_error(ApiError, operation, message, hint, code="untrusted_certificate")
-            return api_error(RetryableError, operation, f"no response from {host}: {reason}", NO_ANSWER)
+            return api_error(RetryableError, operation, f"no response from {host}: {reason}", NO_RESPONSE_HINT)
         if (response := self.last_response) is None:
             return None
         status, delay = response.status_code, response.headers.get("Retry-After")
@@ -79,7 +79,7 @@ class TokenSession(RequestsSession):
             message = f"{host} rejected the time of the request. {skew}"
             return api_error(CredentialsError, operation, message, code="clock_skew")
         if status < 300 and re.match(r"\s*(<|(\{\s*\})?\s*$)", response.text):
-            return api_error(RetryableError, operation, f"the response of {host} holds no token", NO_ANSWER)
+            return api_error(RetryableError, operation, f"the response of {host} holds no token", NO_RESPONSE_HINT)
         return None
 
 

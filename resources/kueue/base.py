@@ -3,7 +3,7 @@
 import contextlib
 from typing import Any, Literal, TypeVar
 
-from resources.clients.kube import Kind, Object, condition, why
+from resources.clients.kube import Kind, Object, describe_reason, find_condition
 from resources.common.aws.mapping import from_api, mapped, to_api
 from resources.common.kube.objects import ClusterObjectModel, N, ObjectModel, ObjectResource, scope
 from resources.kueue import versions
@@ -91,9 +91,9 @@ Q = TypeVar("Q", bound=ClusterQueueBase | LocalQueueBase)
 
 def read_active(state: Any, live: Object) -> Object:
     """Set `active` and `inactive_reason` from the Active condition, and return that condition."""
-    found = condition(live.get("status") or {}, "Active")
+    found = find_condition(live.get("status") or {}, "Active")
     state.active = found.get("status") == "True" if found else None
-    state.inactive_reason = why(found) if state.active is False else None
+    state.inactive_reason = describe_reason(found) if state.active is False else None
     return found
 
 

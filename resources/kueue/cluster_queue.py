@@ -2,7 +2,7 @@
 
 from typing import ClassVar, Literal
 
-from resources.clients.kube import CLUSTER_QUEUE, RESOURCE_FLAVOR, WORKLOAD, Object, condition
+from resources.clients.kube import CLUSTER_QUEUE, RESOURCE_FLAVOR, WORKLOAD, Object, find_condition
 from resources.common.aws.mapping import Names, from_api
 from resources.common.kube.names import dns_subdomain
 from resources.common.kube.objects import ClusterObjectResource
@@ -151,7 +151,7 @@ class ClusterQueueResource(ClusterObjectResource[ClusterQueue], QueueResource[Cl
             f"{each['metadata']['namespace']}/{each['metadata']['name']}"
             for each in self.list_all(ctx, WORKLOAD)
             if (status := each.get("status") or {}).get("admission", {}).get("clusterQueue") == live["metadata"]["name"]
-            and not condition(status, "Finished", "True")
+            and not find_condition(status, "Finished", "True")
         ]
         if number := len(holding) or (live.get("status") or {}).get("reservingWorkloads", 0):
             named = f": {', '.join(holding[:MAX_NAMED])}" if holding else ""

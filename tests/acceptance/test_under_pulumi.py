@@ -13,7 +13,7 @@ from tests.harness.launch import script
 from tests.harness.sites.aws import BatchSite
 from tfplugin.base.mode import Mode
 from tfplugin.handlers.handler import handler_shape
-from tfplugin.host.server import COOKIE
+from tfplugin.process.server import COOKIE
 from tfplugin.testing import Host
 from tfplugin.wire.schema import schema_message
 

@@ -16,7 +16,7 @@ from tests.sandbox.emr import Emr
 from tests.sandbox.gcp import Gcp
 from tests.sandbox.kubernetes import Kubernetes
 from tests.sandbox.parallelcluster import ParallelCluster
-from tfplugin.host import server, tls
+from tfplugin.process import server, tls
 
 EVERY_FAMILY = """
 data "muster_list_clusters" "it" {{}}

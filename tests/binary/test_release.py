@@ -16,7 +16,7 @@ from tests.harness.launch import SOURCES
 from tests.paths import BINARY, ROOT
 from tests.sandbox import web
 from tests.sandbox.mirror import BinaryMirror, install
-from tfplugin.host import tls
+from tfplugin.process import tls
 from tfplugin.tools import release
 from tfplugin.tools.mirror import platform as own_platform
 

@@ -26,7 +26,7 @@ url = {url!r}
 for call in (
     lambda: Http(None).call("Calling", "GET", url).status,
     lambda: TokenSession().get(url).status_code,
-    lambda: sdk.Web(trust.ca_bundle(), 10, 10).send(sdk.Web.request("GET", url))[0],
+    lambda: sdk.AwsHttp(trust.ca_bundle(), 10, 10).send(sdk.AwsHttp.request("GET", url))[0],
     lambda: Transport(parse_address(url, "It"), None, dict(), dict(), "").send("Calling", "GET", "/", []).status,
 ):
     try:

@@ -127,8 +127,8 @@ def test_each_filter_of_a_query_narrows_it(found):
         assert found.listed(namespace=None) and not found.listed(namespace="kube-public")
 
 
-def test_a_query_that_gets_no_answer_fails(found, patience):
-    patience(0.005)
+def test_a_query_that_gets_no_answer_fails(found, time_scale):
+    time_scale(0.005)
     with found.answering(lambda *_: PAGE):
         assert not found.another().host.query(found.sample.type, found.place, fails=True).results
 
@@ -159,8 +159,8 @@ def test_a_plan_only_gets_more_certain(it):
     assert not it.site.writes()
 
 
-def test_a_page_is_no_answer(it, patience):
-    patience(0.005)
+def test_a_page_is_no_answer(it, time_scale):
+    time_scale(0.005)
     with it.answering(lambda *_: PAGE):
         assert (lost := it.copy()).refresh(fails=True) and lost.state
         if it.sample.type != FLEET:
@@ -202,8 +202,8 @@ def test_another_place_is_an_error_that_names_both(it):
     it.assert_untouched()
 
 
-def test_throttling_is_waited_out(it, patience):
-    patience(0.005)
+def test_throttling_is_waited_out(it, time_scale):
+    time_scale(0.005)
     times = collections.defaultdict(list)
 
     def limit(upstream, request):
@@ -221,10 +221,10 @@ def test_throttling_is_waited_out(it, patience):
     assert second - first >= 0.2
 
 
-def test_a_sign_in_that_is_throttled_is_waited_out(it, patience):
+def test_a_sign_in_that_is_throttled_is_waited_out(it, time_scale):
     if not goes_by_its_path(it):
         pytest.skip("it has no sign-in of its own")
-    patience(0.005)
+    time_scale(0.005)
     refused = []
 
     def limit(upstream, request):
@@ -332,7 +332,7 @@ def test_what_was_deleted_outside_is_gone_and_a_namesake_is_left_alone(it):
     it.ours, it.sound = theirs, True
 
 
-def test_a_young_object_that_the_service_denies_is_not_lost(it, patience):
+def test_a_young_object_that_the_service_denies_is_not_lost(it, time_scale):
     it.ours.destroy()
     assert it.site.holdings() == it.empty
     denials = collections.Counter()
@@ -347,7 +347,7 @@ def test_a_young_object_that_the_service_denies_is_not_lost(it, patience):
         return None
 
     it.site.calls.clear()
-    patience(0.3)
+    time_scale(0.3)
     with it.answering(lag):
         if it.sample.type in MUSTER.data_sources:
             with it.ours.host.one_process():

@@ -98,8 +98,8 @@ def test_a_run_that_succeeds_as_its_host_dies_is_not_started_again(run):
     assert run.made() == 1
 
 
-def test_credentials_that_cannot_be_renewed_cancel_nothing(run, patience):
-    patience(0.2)
+def test_credentials_that_cannot_be_renewed_cancel_nothing(run, time_scale):
+    time_scale(0.2)
     refusals = []
 
     def sign_out_for_a_while(upstream, request):
@@ -143,8 +143,8 @@ def test_a_timeout_below_the_runs_own_limit_is_warned_of(run):
         assert "timeout_below_run_limit" not in run.ours.plan(config | calm).warning_codes
 
 
-def test_with_no_timeout_set_an_endless_outage_leaves_the_run_going(run, monkeypatch, patience):
-    patience(0.005)
+def test_with_no_timeout_set_an_endless_outage_leaves_the_run_going(run, monkeypatch, time_scale):
+    time_scale(0.005)
     looks, clock = [], time.monotonic
     monkeypatch.setattr(operation, "time", SimpleNamespace(monotonic=lambda: clock() + len(looks) * 60))
 

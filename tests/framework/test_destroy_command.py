@@ -2,7 +2,7 @@
 
 import pytest
 
-from tfplugin.host.parent_process import plan_options
+from tfplugin.process.parent_process import plan_options
 
 
 @pytest.mark.parametrize(

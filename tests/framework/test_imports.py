@@ -29,9 +29,9 @@ def test_a_module_that_is_used_meanwhile_stays_loaded():
 
 def test_what_a_launch_puts_off_still_works_afterwards():
     program = """
-from tfplugin.host import startup
+from tfplugin.process import startup
 with startup.fast_imports():
-    from tfplugin.host import tls
+    from tfplugin.process import tls
     identity = tls.self_signed()
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat, load_pem_private_key
@@ -53,7 +53,7 @@ def test_the_handshake_needs_none_of_the_deferred_modules():
     program = """
 import os, sys
 from resources.__main__ import main
-from tfplugin.host import server, socket_folder, startup
+from tfplugin.process import server, socket_folder, startup
 def report(folder):
     unused = startup.UNUSED_AT_START
     print([name for name in unused if name in sys.modules], file=sys.stderr, flush=True)

@@ -68,8 +68,8 @@ def test_an_unconfirmed_create_finds_its_object_later(service, box):
     assert not service.boxes
 
 
-def test_a_young_object_outlasts_a_stale_read_and_an_old_one_goes_at_once(service, box, patience):
-    patience(0.5)
+def test_a_young_object_outlasts_a_stale_read_and_an_old_one_goes_at_once(service, box, time_scale):
+    time_scale(0.5)
     service.before["get"] = [NotFoundError("Not yet.") for _ in range(3)]
     box.apply(A)
     service.before["get"] = [NotFoundError("Not yet.")]
@@ -78,8 +78,8 @@ def test_a_young_object_outlasts_a_stale_read_and_an_old_one_goes_at_once(servic
     assert box.plan(A).action == "create"
 
 
-def test_a_lookup_waits_out_what_the_same_apply_has_done(service, box, patience):
-    patience(0.5)
+def test_a_lookup_waits_out_what_the_same_apply_has_done(service, box, time_scale):
+    time_scale(0.5)
     with box.host.one_process():
         box.apply(A)
         service.before["get"] = [NotFoundError("Not yet.")]

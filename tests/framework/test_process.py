@@ -22,7 +22,7 @@ from tests.harness.processes import has_ended
 from tests.paths import BINARY
 from tfplugin.base import codec
 from tfplugin.handlers.handler import handler_shape
-from tfplugin.host import server
+from tfplugin.process import server
 from tfplugin.schema.model import empty
 from tfplugin.schema.shape import shape_of
 from tfplugin.wire._pb import tfplugin6_pb2 as pb

@@ -117,8 +117,8 @@ def test_a_request_that_may_still_take_effect_keeps_the_state():
 
 
 @pytest.mark.parametrize(("age", "deletes"), [(0, 2), (3600, 1)])
-def test_a_delete_without_private_state_asks_when_the_object_was_created(patience, age, deletes):
-    patience(1)
+def test_a_delete_without_private_state_asks_when_the_object_was_created(time_scale, age, deletes):
+    time_scale(1)
     it = machine(service := Service(None, NotFoundError("Not yet."), created_at=time.time() - age))
     it.open({"id": "m"})
     it.destroy(refresh=False)

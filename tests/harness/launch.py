@@ -21,8 +21,8 @@ import sys
 sys.path.insert(0, {root!r})
 from tests.sandbox.loopback import guard
 guard()
-from tests.hurry import hurry
-hurry(0.2, serves_many="--debug" in sys.argv)
+from tests.short_waits import shorten_waits
+shorten_waits(0.2, serves_many="--debug" in sys.argv)
 from {module} import main
 main()
 """

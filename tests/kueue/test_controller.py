@@ -16,9 +16,9 @@ WAIT = {"wait": True}
 
 
 @pytest.fixture
-def queue(place, lab, patience):
+def queue(place, lab, time_scale):
     """The cluster queue behind the lab's local queue `main`: 4 CPUs."""
-    patience(0.5)
+    time_scale(0.5)
     place.made("resource_flavor")
     quotas = [group(place.name, cpu="4", memory="1Ti")]
     preemption = {"within_cluster_queue": "LowerPriority"}
@@ -59,8 +59,8 @@ def test_every_argument_in_each_version(place, kind, version):
     it.destroy()
 
 
-def test_a_queue_says_what_it_lacks_and_is_active_once_it_has_it(place, patience):
-    patience(0.5)
+def test_a_queue_says_what_it_lacks_and_is_active_once_it_has_it(place, time_scale):
+    time_scale(0.5)
     it = place.manage("cluster_queue")
     config = place.config("cluster_queue", resource_groups=[group(place.name, cpu="1")], **WAIT)
     assert "FlavorNotFound" in it.apply(config | {"timeouts": {"create": "3s"}}, fails=True).error("queue_inactive")

@@ -14,7 +14,7 @@ class Queues:
         self.names, self.asked, self.listed = [f"q{i}" for i in range(count)], [], 0
         self.open = threading.Event()
         self.open.set()
-        self.readers = batch.Readers(None)
+        self.readers = batch.BatchReadCache(None)
         self.region, self.ctx = "us-east-1", Operation(threading.Event(), 600)
 
     def pages(self, operation, key, **asked):

@@ -66,7 +66,7 @@ def test_any_import_id_or_identity_gives_a_state_or_a_diagnostic(text):
     for name in catalog.MUSTER.resources:
         with host.session.resource(name, Connection()) as call:
             names = {*getattr(call.handler.identity, "names", ())} - {"account_id"}  # which costs a call
-            answers = [call.import_state(text), call.locate(dict.fromkeys(names, text))]
+            answers = [call.import_state(text), call.import_state(dict.fromkeys(names, text))]
         for answer in answers:
             assert (answer.state is None) == bool(answer.diagnostics)
             assert not any(each.code == "internal_error" for each in answer.diagnostics), name

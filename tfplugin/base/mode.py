@@ -10,7 +10,7 @@ class Mode:
     """Returns which of `destroy`, `replace`, `state` and `test` the CLI's command line has. The protocol has none."""
     strict = False
     """For tests: fail if a handler changes a planned value, instead of ignoring the change."""
-    patience = 1.0
+    time_scale = 1.0
     """For tests: a factor for the framework's own pauses and grace periods. Users' timeouts are not scaled."""
     folder: str | None = None
     """The private folder of the server's socket."""

@@ -159,7 +159,7 @@ class Context(Operation, Generic[M]):
             return self.consistency_timeout()
         if not self.created_at:
             return 0
-        return max(0, self.consistency_timeout() - abs(time.time() - self.created_at) / Mode.patience)
+        return max(0, self.consistency_timeout() - abs(time.time() - self.created_at) / Mode.time_scale)
 
     def recently_written(self, model: type[O]) -> list[O]:
         """Return the objects of this model that this apply has just created or updated."""

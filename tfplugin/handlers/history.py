@@ -54,5 +54,5 @@ class History:
             return is_first
 
     def _expire_writes(self) -> None:
-        while self._writes and self._writes[0].at < time.time() - CONSISTENCY_SECONDS * Mode.patience:
+        while self._writes and self._writes[0].at < time.time() - CONSISTENCY_SECONDS * Mode.time_scale:
             self._writes.popleft()

@@ -68,7 +68,7 @@ class Operation:
         """Seconds until the deadline."""
         return max(0.0, self._deadline - time.monotonic())
 
-    def warn(self, summary: str, detail: str = "", *, code: str = "warning", at: str | Path | None = None) -> None:
+    def warn(self, summary: str, detail: str = "", *, code: str, at: str | Path | None = None) -> None:
         """Add a warning diagnostic, unless it was added before. The arguments are those of ProviderError."""
         warning = Diagnostic(code, summary, detail, as_path(at), error=False)
         if warning not in self.diagnostics:
@@ -92,7 +92,7 @@ class Operation:
 
     def grace_period(self, seconds: float) -> Callable[[], bool]:
         """Start a timer, and return a function that tells whether it has run out."""
-        end = time.monotonic() + seconds * Mode.patience
+        end = time.monotonic() + seconds * Mode.time_scale
         return lambda: time.monotonic() >= end
 
     def send(self, operation: str, attempt: Callable[[BeforeSend], T], limiter: RateLimiter, *, writes: bool) -> T:
@@ -167,7 +167,7 @@ class Operation:
                         raise
                     if type(error) is not type(last):
                         failing_since = start
-                    if time.monotonic() - failing_since >= self._tolerated_seconds(error) * Mode.patience:
+                    if time.monotonic() - failing_since >= self._tolerated_seconds(error) * Mode.time_scale:
                         raise PollingError(error.summary, error.detail) from error
                     log.info("still waiting for %s: %s", what, error.summary)
                     last = error
@@ -307,7 +307,7 @@ class Operation:
         return self._longest_outage if is_outage or isinstance(error, ThrottlingError) else REFUSED_SECONDS
 
     def _end_after(self, seconds: float | None) -> float:
-        return self._deadline if seconds is None else min(self._deadline, time.monotonic() + seconds * Mode.patience)
+        return self._deadline if seconds is None else min(self._deadline, time.monotonic() + seconds * Mode.time_scale)
 
     def _sleep(self, seconds: float) -> None:
         if self._cancelled.wait(seconds):
@@ -317,5 +317,5 @@ class Operation:
 def _pauses(longest: float) -> Iterator[float]:
     pause = FIRST_PAUSE
     while True:
-        yield pause * Mode.patience
+        yield pause * Mode.time_scale
         pause = min(pause * 1.4, longest)

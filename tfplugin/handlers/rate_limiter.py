@@ -26,7 +26,7 @@ class RateLimiter:
         with self._lock:
             if (wait := self._next - (now := time.monotonic())) > 0:
                 return wait
-            self._next = now + self._gap * Mode.patience
+            self._next = now + self._gap * Mode.time_scale
             return 0
 
     def slow_down(self, sent: float, retry_after: float) -> None:
@@ -35,7 +35,7 @@ class RateLimiter:
             now = time.monotonic()
             if sent >= self._slowed:
                 self._gap, self._slowed = min(max(self._gap * 2, SHORTEST_GAP * 2), LONGEST_GAP), now
-            self._next = max(self._next, now + max(retry_after, self._gap * Mode.patience))
+            self._next = max(self._next, now + max(retry_after, self._gap * Mode.time_scale))
 
     def speed_up(self) -> None:
         with self._lock:

@@ -25,9 +25,9 @@ from tfplugin.schema.shape import Shape, shape_of
 from tfplugin.testing import rules
 
 
-def hurry(patience: float = 0.05) -> None:
+def shorten_waits(time_scale: float = 0.05) -> None:
     """Shorten the framework's pauses and grace periods, and fail on a handler's mistakes, for the whole process."""
-    Mode.strict, Mode.patience = True, patience
+    Mode.strict, Mode.time_scale = True, time_scale
 
 
 class Outcome:
@@ -124,7 +124,7 @@ class Host:
         """Run a query. `whole` is the list block's `include_resource`."""
 
         def emit(item: QueryResult | Diagnostic) -> None:
-            assert len(outcome.results) < limit, "the host reads nothing after the last result that it wants"
+            assert len(outcome.results) < limit, "the CLI reads nothing after the last result that it wants"
             if isinstance(item, Diagnostic):
                 self.report([item])
             else:

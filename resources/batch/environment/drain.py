@@ -27,7 +27,7 @@ def wait_for_jobs(service: Service, environment: Json) -> None:
         nonlocal jobs
         jobs = running.find() if jobs is None else running.remaining(jobs) or running.find(certain=True)
         if jobs:
-            service.ctx.progress(f"Waiting for the jobs of the compute environment {name}: {batch.name_jobs(jobs)}.")
+            service.ctx.progress(f"Waiting for the jobs of the compute environment {name}: {batch.format_jobs(jobs)}.")
         return None if jobs else True
 
     try:
@@ -36,7 +36,7 @@ def wait_for_jobs(service: Service, environment: Json) -> None:
         if not jobs:
             raise
         raise ProviderError(
-            f"The compute environment {name} still runs these jobs: {batch.name_jobs(jobs)}.",
+            f"The compute environment {name} still runs these jobs: {batch.format_jobs(jobs)}.",
             "It was not deleted, and the jobs continue. Try again once they have finished or you have terminated them. "
             "To wait longer, raise `delete` in `timeouts`. To have them terminated, apply force_destroy = true first.",
             code="has_jobs",
@@ -71,7 +71,7 @@ def require_idle(ctx: Operation, running: RunningJobs, name: str) -> None:
         if left and is_consistent():
             summary = f"The compute environment {name} was not updated, since it runs these jobs: "
             raise ProviderError(
-                f"{summary}{batch.name_jobs(left)}.", UPDATE_ADVICE, code="has_jobs", at="update_policy"
+                f"{summary}{batch.format_jobs(left)}.", UPDATE_ADVICE, code="has_jobs", at="update_policy"
             )
         return None if left else True
 

@@ -103,7 +103,7 @@ class EnvironmentResource(BatchResource[Environment]):
         with best_effort("list the environment's jobs"):
             if jobs := RunningJobs(self.service(ctx, old), self._describe_once(ctx, old)).find():
                 detail = "The apply disables it and waits for them. It fails if they outlast the delete timeout."
-                ctx.warn(f"{fate}, but it runs these jobs: {batch.name_jobs(jobs)}.", detail, code="has_jobs")
+                ctx.warn(f"{fate}, but it runs these jobs: {batch.format_jobs(jobs)}.", detail, code="has_jobs")
 
     def non_unique_name(self, new: Environment) -> str | None:
         return None if new.name else f"{new.name_prefix or _PREFIX}*"
@@ -198,7 +198,7 @@ class EnvironmentResource(BatchResource[Environment]):
             return
         if jobs := RunningJobs(self.service(ctx, old), self._describe_once(ctx, old), drain.SET_A_POLICY).find():
             summary = f"The update of the compute environment {old.name} fails while it runs these jobs"
-            ctx.warn(f"{summary}: {batch.name_jobs(jobs)}.", drain.UPDATE_ADVICE, code="has_jobs", at="update_policy")
+            ctx.warn(f"{summary}: {batch.format_jobs(jobs)}.", drain.UPDATE_ADVICE, code="has_jobs", at="update_policy")
 
     def _warn_of_replacement(self, ctx: Context[Environment], old: Environment, plan: Plan[Environment]) -> None:
         if "compute_resources" in plan.replace_attributes:

@@ -21,20 +21,20 @@ STARTED = ("STARTING", "RUNNING")
 NAMED_JOBS = 10
 
 
-class Kind(NamedTuple):
+class BatchObjectType(NamedTuple):
     """A type of Batch object, and the keys of its describe call."""
 
     noun: str
     describe: str
     request_key: str
-    answers: str
+    response_key: str
     arn: str
     name: str
     listing: Json | None = None
     """The parameters with which `describe` lists every live object, or None if it cannot."""
 
 
-ENVIRONMENT = Kind(
+ENVIRONMENT = BatchObjectType(
     "compute environment",
     "describe_compute_environments",
     "computeEnvironments",
@@ -43,8 +43,8 @@ ENVIRONMENT = Kind(
     "computeEnvironmentName",
     {},
 )
-QUEUE = Kind("job queue", "describe_job_queues", "jobQueues", "jobQueues", "jobQueueArn", "jobQueueName", {})
-DEFINITION = Kind(
+QUEUE = BatchObjectType("job queue", "describe_job_queues", "jobQueues", "jobQueues", "jobQueueArn", "jobQueueName", {})
+DEFINITION = BatchObjectType(
     "job definition",
     "describe_job_definitions",
     "jobDefinitions",
@@ -53,15 +53,17 @@ DEFINITION = Kind(
     "jobDefinitionName",
     {"status": "ACTIVE"},
 )
-POLICY = Kind("scheduling policy", "describe_scheduling_policies", "arns", "schedulingPolicies", "arn", "name")
-JOB = Kind("job", "describe_jobs", "jobs", "jobs", "jobArn", "jobId")
+POLICY = BatchObjectType(
+    "scheduling policy", "describe_scheduling_policies", "arns", "schedulingPolicies", "arn", "name"
+)
+JOB = BatchObjectType("job", "describe_jobs", "jobs", "jobs", "jobArn", "jobId")
 
 
-def describe(service: Service, kind: Kind, **parameters: Any) -> list[Json]:
-    return service.pages(kind.describe, kind.answers, **parameters)
+def describe(service: Service, kind: BatchObjectType, **parameters: Any) -> list[Json]:
+    return service.pages(kind.describe, kind.response_key, **parameters)
 
 
-def find(service: Service, kind: Kind, key: str) -> Json:
+def find(service: Service, kind: BatchObjectType, key: str) -> Json:
     """Return the live object with this name or ARN, from a call that no other read shares."""
     return _require_live(kind, key, _describe_by_key(service, kind, [key]).get(key))
 
@@ -72,7 +74,7 @@ def jobs(service: Service, ids: list[str]) -> list[Json]:
     return [job for chunk in chunks for job in describe(service, JOB, jobs=chunk)]
 
 
-def name_jobs(found: Iterable[Json]) -> str:
+def format_jobs(found: Iterable[Json]) -> str:
     """Return the names and ids of the first few jobs, for a message. It consumes no more of `found` than that."""
     first = list(itertools.islice(found, NAMED_JOBS + 1))
     names = ", ".join(f"{job['jobName']} ({job['jobId']})" for job in first[:NAMED_JOBS])
@@ -83,37 +85,37 @@ def live_jobs(service: Service, queue: str) -> Iterator[Json]:
     """Yield the summaries of a queue's jobs that are not finished, and are not being cancelled or terminated."""
     for status in LIVE:
         for page in service.each_page("list_jobs", jobQueue=queue, jobStatus=status):
-            yield from (job for job in page["jobSummaryList"] if not is_ending(job))
+            yield from (job for job in page["jobSummaryList"] if not is_stopping(job))
 
 
-def is_ending(job: Json) -> bool:
+def is_stopping(job: Json) -> bool:
     return bool(job.get("isTerminated") or job.get("isCancelled"))
 
 
 def is_missing(error: ApiError) -> bool:
-    return error.api_code == "ClientException" and says(error, "does not exist", "not found")
+    return error.api_code == "ClientException" and message_contains(error, "does not exist", "not found")
 
 
-def says(error: ApiError, *phrases: str) -> bool:
+def message_contains(error: ApiError, *phrases: str) -> bool:
     """Return whether the error's message has any of these phrases. Batch uses one error code for every client error."""
     return any(phrase in error.api_message.lower() for phrase in phrases)
 
 
-class Readers:
-    """Batches and caches the provider's reads. Get it with `clients.get(Readers)`."""
+class BatchReadCache:
+    """Batches and caches the provider's reads. Get it with `clients.get(BatchReadCache)`."""
 
     def __init__(self, clients: Clients) -> None:
         self._readers: dict[tuple[str, str], _Reader] = {}
 
-    def find(self, service: Service, kind: Kind, key: str) -> Json:
+    def find(self, service: Service, kind: BatchObjectType, key: str) -> Json:
         """Like the module's `find`, but if the type has a listing, the result may be LISTING_SECONDS old."""
         return _require_live(kind, key, self._reader(service, kind).get(service, key))
 
-    def offer(self, service: Service, kind: Kind, item: Json) -> None:
+    def cache(self, service: Service, kind: BatchObjectType, item: Json) -> None:
         """Cache an object that a query has just listed, for the next read of it."""
         self._reader(service, kind).cache([item])
 
-    def _reader(self, service: Service, kind: Kind) -> "_Reader":
+    def _reader(self, service: Service, kind: BatchObjectType) -> "_Reader":
         return self._readers.setdefault((service.region, kind.noun), _Reader(kind))
 
 
@@ -133,7 +135,7 @@ class _Reader:
     objects than the configuration. Only a call by name can show that an object is gone.
     """
 
-    def __init__(self, kind: Kind) -> None:
+    def __init__(self, kind: BatchObjectType) -> None:
         self._kind = kind
         self._lock, self._call_lock = threading.Lock(), threading.Lock()
         self._next = _SharedCall()
@@ -191,18 +193,18 @@ class _Reader:
             return
         more = response.get("nextToken") and self._pages < MAX_PAGES
         self._listing = self._listing | {"nextToken": response["nextToken"]} if more else None
-        self.cache(response.get(self._kind.answers, []))
+        self.cache(response.get(self._kind.response_key, []))
 
     def _take(self, key: str) -> Json | None:
         expires, item = self._cache.pop(key, (0.0, None))
         return item if time.monotonic() < expires else None
 
 
-def _describe_by_key(service: Service, kind: Kind, keys: list[str]) -> dict[str, Json]:
+def _describe_by_key(service: Service, kind: BatchObjectType, keys: list[str]) -> dict[str, Json]:
     return _index(kind, describe(service, kind, **{kind.request_key: keys}))
 
 
-def _index(kind: Kind, items: Iterable[Json]) -> dict[str, Json]:
+def _index(kind: BatchObjectType, items: Iterable[Json]) -> dict[str, Json]:
     """Index objects by ARN and by name. Skip DELETED ones, which may be a stale view of an earlier object."""
     found: dict[str, Json] = {}
     for item in items:
@@ -212,7 +214,7 @@ def _index(kind: Kind, items: Iterable[Json]) -> dict[str, Json]:
     return found
 
 
-def _require_live(kind: Kind, key: str, item: Json | None) -> Json:
+def _require_live(kind: BatchObjectType, key: str, item: Json | None) -> Json:
     if item is None:
         raise NotFoundError(f"The {kind.noun} {key} does not exist.", "Check its name, the region and the account.")
     if item.get("status") == "INACTIVE":

@@ -67,6 +67,6 @@ class Service:
         return self.ctx.send(
             description,
             lambda before_send: self._aws.attempt(description, self._key, operation, parameters, before_send),
-            self._aws.pace(self._key),
+            self._aws.rate_limiter(self._key),
             writes=not operation.startswith(_READS),
         )

@@ -82,7 +82,7 @@ class Aws:
                 return self._configured
             return self._chained_roles.setdefault(arn, roles.chained(self._configured, arn))
 
-    def pace(self, service: Hashable) -> RateLimiter:
+    def rate_limiter(self, service: Hashable) -> RateLimiter:
         """Return a service's rate limiter, which also carries `max_retries`."""
         if service not in self._rate_limiters:
             retries = None
@@ -96,7 +96,7 @@ class Aws:
         self._check_account(role, region)
         return signing_in("Getting AWS credentials", lambda: self._signed_in(role, region).keys())
 
-    def source(self, role: Role | None) -> str:
+    def credentials_hint(self, role: Role | None) -> str:
         """Return a hint for keys that a service has rejected."""
         return self._session(role).source
 
@@ -104,9 +104,9 @@ class Aws:
         """Return a value of the shared AWS configuration. `ca_bundle` always names a file."""
         return signing_in("Reading the AWS configuration", lambda: self._session(None).setting(name))
 
-    def own_authorities(self) -> str:
+    def custom_ca_bundle(self) -> str:
         """Return AWS_CA_BUNDLE or the profile's ca_bundle, or "" if neither is set."""
-        return self._session(None).own_authorities()
+        return self._session(None).custom_ca_bundle()
 
     def has_client(self, key: ClientKey) -> bool:
         return key in self._clients
@@ -146,7 +146,7 @@ class Aws:
                     raise RetryableError(error.summary, error.detail) from error
                 raise
             if isinstance(failure, ApiError) and failure.summary.endswith(BAD_KEYS) and role is not ANONYMOUS:
-                failure.detail = f"{failure.detail} {self.source(role)}".strip()
+                failure.detail = f"{failure.detail} {self.credentials_hint(role)}".strip()
             raise failure from error
         finally:
             _thread.before_send = outer

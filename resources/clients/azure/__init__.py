@@ -127,13 +127,13 @@ class Azure:
                 return
             page = self._ctx.retry(functools.partial(self._send, operation, "GET", page["nextLink"])).document()
 
-    def finish(self, started: Reply) -> None:
+    def wait(self, started: Reply) -> None:
         """Wait for the long-running operation that a call started, if any, and raise its failure."""
         what = f"Azure to finish {started.operation[:1].lower()}{started.operation[1:]}"
-        if isinstance(result := self._ctx.wait_until(what, lambda: self.outcome(started)), ApiError):
+        if isinstance(result := self._ctx.wait_until(what, lambda: self.poll(started)), ApiError):
             raise result
 
-    def outcome(self, started: Reply) -> Reply | ApiError | None:
+    def poll(self, started: Reply) -> Reply | ApiError | None:
         """Poll a long-running operation once. Return None while it runs, and then its reply or its error.
 
         It raises only if the poll itself fails.

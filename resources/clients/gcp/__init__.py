@@ -31,7 +31,7 @@ _HINTS = {
 }
 
 
-class Started(NamedTuple):
+class GcpOperation(NamedTuple):
     """A Compute Engine operation that has been started."""
 
     description: str
@@ -53,12 +53,12 @@ def is_forbidden(error: ApiError) -> bool:
 
 def has_credentials() -> bool:
     """Return whether a variable or a gcloud login gives credentials. It does not ask the metadata server."""
-    return credentials.configured_sources(go_order=False) != [credentials.METADATA_SERVER]
+    return credentials.configured_sources(legacy_order=False) != [credentials.METADATA_SERVER]
 
 
-def own_key(clients: Clients) -> dict[str, Any]:
+def forwardable_key(clients: Clients) -> dict[str, Any]:
     """Return the JSON of the provider's credentials, or {} if they have none or another account is impersonated."""
-    source = credentials.find_source(go_order=not clients.has_block)
+    source = credentials.find_source(legacy_order=not clients.has_provider_arguments)
     return {} if credentials.impersonation_chain(source) else source.key or {}
 
 
@@ -72,12 +72,14 @@ def endpoint(api: str = "compute") -> str:
 class Gcp:
     """The client of one API, `compute` or `iam`, for one operation. Paths start with `projects/`.
 
-    With `go_order`, and always under the name `iterative`, it prefers the credentials that iterative/iterative reads.
+    With `legacy_order`, and always under the name `iterative`, it prefers the credentials that iterative/iterative reads.
     """
 
-    def __init__(self, clients: Clients, ctx: Operation, api: str = "compute", *, go_order: bool = False) -> None:
+    def __init__(self, clients: Clients, ctx: Operation, api: str = "compute", *, legacy_order: bool = False) -> None:
         self._ctx, self._http, self._root = ctx, clients.get(Http), endpoint(api)
-        self._auth = clients.get(_GoOrderAuthenticator if go_order or not clients.has_block else _GcpAuthenticator)
+        self._auth = clients.get(
+            _GoOrderAuthenticator if legacy_order or not clients.has_provider_arguments else _GcpAuthenticator
+        )
 
     @functools.cached_property
     def project(self) -> str:
@@ -120,23 +122,23 @@ class Gcp:
         """Make a POST that starts no long-running operation, and is safe to repeat."""
         return self._ctx.retry(lambda: self._send(description, "POST", path, body, {}))
 
-    def starter(self, description: str, method: str, path: str, body: object = None) -> Callable[[], Started]:
+    def starter(self, description: str, method: str, path: str, body: object = None) -> Callable[[], GcpOperation]:
         """Return a function that starts an operation. Calling it again is harmless, since the request id is fixed."""
         query = {"requestId": str(uuid.uuid4())}
 
-        def send() -> Started:
+        def send() -> GcpOperation:
             operation = self._send(description, method, path, body, query)
             zone = operation.get("zone", "").rpartition("/")[2]
             scope = f"zones/{zone}" if zone else "global"
-            return Started(description, f"{_project_of(path)}/{scope}/operations/{operation['name']}")
+            return GcpOperation(description, f"{_project_of(path)}/{scope}/operations/{operation['name']}")
 
         return send
 
     def run(self, description: str, method: str, path: str, body: object = None) -> None:
         """Start an operation, and wait for it."""
-        self.finish(self._ctx.retry(self.starter(description, method, path, body), seconds=BUSY_SECONDS))
+        self.wait(self._ctx.retry(self.starter(description, method, path, body), seconds=BUSY_SECONDS))
 
-    def finish(self, started: Started) -> None:
+    def wait(self, started: GcpOperation) -> None:
         """Wait for an operation, and raise its failure."""
         description = started.description
 
@@ -168,7 +170,7 @@ class Gcp:
 class _GcpAuthenticator:
     """Shares one sign-in among all operations."""
 
-    go_order = False
+    legacy_order = False
 
     def __init__(self, _: Clients) -> None:
         self.rate_limiter, self._lock = RateLimiter(), threading.Lock()
@@ -189,13 +191,13 @@ class _GcpAuthenticator:
         from resources.clients.gcp.sign_in import GcpSignIn
 
         with self._lock:
-            sign_in = self._sign_in = self._sign_in or GcpSignIn(go_order=self.go_order)
+            sign_in = self._sign_in = self._sign_in or GcpSignIn(legacy_order=self.legacy_order)
             self.source_name = ", as ".join([sign_in.source.name, *sign_in.impersonation_chain[-1:]])
             return use(sign_in)
 
 
 class _GoOrderAuthenticator(_GcpAuthenticator):
-    go_order = True
+    legacy_order = True
 
 
 def _project_of(path: str) -> str:

@@ -34,7 +34,7 @@ ORDER = (
 )
 """The sources of credentials. The first that exists is used."""
 GO_SOURCES = (CML_KEY, KEY_FILE, DEFAULT_CREDENTIALS, METADATA_SERVER)
-"""The only sources that iterative/iterative reads. With `go_order` they move to the front."""
+"""The only sources that iterative/iterative reads. With `legacy_order` they move to the front."""
 
 HINT = "Run `gcloud auth application-default login`, or put a key or its path in GOOGLE_CREDENTIALS."
 
@@ -58,7 +58,7 @@ def gcloud_folder() -> Path:
     return Path(value("CLOUDSDK_CONFIG") or os.path.expanduser("~/.config/gcloud"))
 
 
-def configured_sources(*, go_order: bool) -> list[str]:
+def configured_sources(*, legacy_order: bool) -> list[str]:
     """Return the sources that are set up, in order. The metadata server is always among them."""
 
     def exists(name: str) -> bool:
@@ -66,12 +66,12 @@ def configured_sources(*, go_order: bool) -> list[str]:
             return os.access(gcloud_folder() / _GCLOUD_FILES[name], os.R_OK)
         return name == METADATA_SERVER or bool(value(name))
 
-    return list(filter(exists, dict.fromkeys((*GO_SOURCES, *ORDER)) if go_order else ORDER))
+    return list(filter(exists, dict.fromkeys((*GO_SOURCES, *ORDER)) if legacy_order else ORDER))
 
 
-def find_source(*, go_order: bool) -> GcpSource:
+def find_source(*, legacy_order: bool) -> GcpSource:
     """Return the first source that exists. The metadata server is probed only if another source comes after it."""
-    name, *later = configured_sources(go_order=go_order)
+    name, *later = configured_sources(legacy_order=legacy_order)
     if name == METADATA_SERVER and later and not machine_has_account():
         name = later[0]
     if name in (METADATA_SERVER, GCLOUD_LOGIN):
@@ -127,9 +127,9 @@ def quota_project(source: GcpSource) -> str:
     return "" if named.isupper() else named  # gcloud has keywords such as CURRENT_PROJECT
 
 
-def named_project(source: GcpSource, *, go_order: bool) -> str:
+def named_project(source: GcpSource, *, legacy_order: bool) -> str:
     """Return the project that a variable or the key names, or "". In iterative/iterative the key's project wins."""
-    as_in_go = go_order and source.name in GO_SOURCES
+    as_in_go = legacy_order and source.name in GO_SOURCES
     named = "" if as_in_go else value(*_PROJECT_VARIABLES)
     return str(named or (source.key or {}).get("project_id") or value(*_GO_PROJECT_VARIABLES))
 

@@ -40,10 +40,10 @@ class _NoCredentialsError(CredentialsError):
 class GcpSignIn:
     """The credentials of the first source that exists. It is not thread-safe."""
 
-    def __init__(self, *, go_order: bool = False) -> None:
-        self._session, self._go_order = TokenSession(), go_order
+    def __init__(self, *, legacy_order: bool = False) -> None:
+        self._session, self._go_order = TokenSession(), legacy_order
         self._transport = Request(self._session)
-        self.source = credentials.find_source(go_order=go_order)
+        self.source = credentials.find_source(legacy_order=legacy_order)
         self.impersonation_chain = credentials.impersonation_chain(self.source)
         self._operation = f"Signing in to Google Cloud with {self.source.name}"
         self._credentials_project: str | None = None
@@ -63,7 +63,7 @@ class GcpSignIn:
     @functools.cached_property
     def project(self) -> str:
         with self._explain_errors():
-            named = credentials.named_project(self.source, go_order=self._go_order)
+            named = credentials.named_project(self.source, legacy_order=self._go_order)
             found = named or next(filter(None, self._implied_projects()), "")
         return credentials.validate_project(str(found))
 

@@ -1,8 +1,8 @@
 """The Kubernetes client. It works on plain dictionaries, and imports the kubernetes package at its first request."""
 
-from resources.clients.kube.client import Kube, in_any_version
+from resources.clients.kube.client import Kube, with_supported_version
 from resources.clients.kube.cluster import Cluster
-from resources.clients.kube.errors import Conflict, NoSuchKind
+from resources.clients.kube.errors import ConflictError, KindNotSupportedError
 from resources.clients.kube.kinds import (
     CLUSTER_QUEUE,
     CONFIG_MAP,
@@ -17,8 +17,8 @@ from resources.clients.kube.kinds import (
     WORKLOAD,
     Kind,
     Object,
-    condition,
-    why,
+    describe_reason,
+    find_condition,
 )
 
 __all__ = [
@@ -34,12 +34,12 @@ __all__ = [
     "SERVICE",
     "WORKLOAD",
     "Cluster",
-    "Conflict",
+    "ConflictError",
     "Kind",
+    "KindNotSupportedError",
     "Kube",
-    "NoSuchKind",
     "Object",
-    "condition",
-    "in_any_version",
-    "why",
+    "describe_reason",
+    "find_condition",
+    "with_supported_version",
 ]

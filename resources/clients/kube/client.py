@@ -8,9 +8,9 @@ from urllib.parse import urlencode
 from resources.clients.kube.cluster import Cluster, ClusterIdentity
 from resources.clients.kube.errors import (
     NOT_A_SERVER,
+    KindNotSupportedError,
     KubeNotFoundError,
     KubeWarning,
-    NoSuchKind,
     is_api_object,
     parse_object,
     status_error,
@@ -35,7 +35,7 @@ PAGE = 250
 _NAMESPACE = Kind("v1", "Namespace", "namespaces")
 
 
-def in_any_version(kind: Kind, call: Callable[[Kind], T]) -> T:
+def with_supported_version(kind: Kind, call: Callable[[Kind], T]) -> T:
     """Run `call` with the newest API version of `kind` that the cluster supports.
 
     `Kube` does this by itself for reads. A write has to ask for it, because its body may differ between versions.
@@ -43,9 +43,9 @@ def in_any_version(kind: Kind, call: Callable[[Kind], T]) -> T:
     newest, *older = kind.versions()
     try:
         return call(newest)
-    except NoSuchKind:
+    except KindNotSupportedError:
         for each in older:
-            with contextlib.suppress(NoSuchKind):
+            with contextlib.suppress(KindNotSupportedError):
                 return call(each)
         raise
 
@@ -89,7 +89,7 @@ class Kube:
                 self._cluster.uid = ""
         return str(self._cluster.configured_identity._replace(uid=self._cluster.uid or ""))
 
-    def confirmed(self, recorded: str | None) -> str:
+    def identity_to_store(self, recorded: str | None) -> str:
         """Return the cluster identity to store for an object that has just been found in this cluster.
 
         It sends a request only if nothing is `recorded` yet and the settings name no certificate authority.
@@ -99,20 +99,20 @@ class Kube:
             return self.identity()
         return str(configured._replace(uid=ClusterIdentity.parse(recorded or "").uid or self._cluster.uid or ""))
 
-    def compared(self, recorded: str) -> str:
+    def current_identity(self, recorded: str) -> str:
         """Return `recorded` if it identifies this cluster, and otherwise this cluster's identity."""
         stored = ClusterIdentity.parse(recorded)
         current = ClusterIdentity.parse(self.identity()) if stored.uid else self._cluster.configured_identity
         return recorded if stored.is_same(current) else str(current)
 
-    def stored(self, kind: Kind, namespace: str | None, name: str) -> Object:
+    def get_managed(self, kind: Kind, namespace: str | None, name: str) -> Object:
         """Get an object that is in the state. If its CRD is gone, warn and raise NotFoundError.
 
         Deleting a CRD deletes its objects. But any server can return 404, so API discovery must confirm it.
         """
         try:
             return self.get(kind, namespace, name)
-        except NoSuchKind as error:
+        except KindNotSupportedError as error:
             label = kind.label(namespace, name)
             if versions := self._supported_versions(kind):
                 raise ProviderError(
@@ -166,7 +166,7 @@ class Kube:
         return self._write("POST", kind, namespace, None, body, dry_run, manager)
 
     def replace(self, kind: Kind, namespace: str | None, body: Object, *, dry_run: bool = False) -> Object:
-        """Replace an object. Raise Conflict unless the body's resourceVersion is the current one."""
+        """Replace an object. Raise ConflictError unless the body's resourceVersion is the current one."""
         return self._write("PUT", kind, namespace, body["metadata"]["name"], body, dry_run, MANAGER)
 
     def patch(self, kind: Kind, namespace: str | None, name: str, changes: Object) -> Object:
@@ -185,7 +185,7 @@ class Kube:
     ) -> Object:
         """Delete an object and its dependents. With `foreground`, the object stays until they are gone.
 
-        If the object has another `uid` or resource `version`, it is not deleted and this raises Conflict.
+        If the object has another `uid` or resource `version`, it is not deleted and this raises ConflictError.
         """
         options: Object = {"propagationPolicy": "Foreground" if foreground else "Background"}
         if preconditions := {key: value for key, value in (("uid", uid), ("resourceVersion", version)) if value}:
@@ -246,7 +246,7 @@ class Kube:
             result: Object = self._call(operation, method, path, query or {}, body, (version, name), parse_object)
             return result
 
-        return in_any_version(kind, call)
+        return with_supported_version(kind, call)
 
     def _call(
         self,

@@ -3,7 +3,7 @@
 import json
 from typing import NamedTuple
 
-from resources.clients.failures import error_class_for, waiting
+from resources.clients.failures import error_class_for, with_retry_after
 from resources.clients.kube.kinds import Kind, Object
 from tfplugin import ApiError, NotFoundError, mask
 
@@ -32,13 +32,13 @@ class KubeNotFoundError(ApiError, NotFoundError):
     code = "not_found"
 
 
-class NoSuchKind(ApiError):
+class KindNotSupportedError(ApiError):
     """The server does not support this kind in this API version, usually because its CRD is not installed."""
 
     code = "crd_missing"
 
 
-class Conflict(ApiError):
+class ConflictError(ApiError):
     """The name is taken (`api_code` is AlreadyExists), or the object has changed since it was read."""
 
     code = "conflict"
@@ -77,16 +77,19 @@ def status_error(
         elif missing and not name:
             hint, code = "Create the namespace first.", "namespace_missing"
         elif kind and "." in kind.api_version and (body.get("kind") == "Status" or text == "404 page not found"):
-            error_class, message = NoSuchKind, f"the cluster does not support {kind.name} in {kind.api_version}."
+            error_class, message = (
+                KindNotSupportedError,
+                f"the cluster does not support {kind.name} in {kind.api_version}.",
+            )
             hint = f"Install the CustomResourceDefinition {kind.plural}.{kind.api_version.partition('/')[0]}."
         else:
             hint, code = NOT_A_SERVER, "not_an_api_server"
     elif status == 401 or (status == 403 and 'User "system:anonymous"' in message):
         message, hint, code = f"{message}. {unauthenticated[0]}", unauthenticated[1], "unauthenticated"
     elif status == 409:
-        error_class = Conflict
+        error_class = ConflictError
     elif status in (400, 422) and "of type string" in message:
         hint = "A bare number, yes or no is not text: put it in quotes."
     summary = f"{operation} failed: {message}"
     error = error_class(summary, hint, code=code, api_code=reason, api_message=message, status=status)
-    return waiting(error, response.retry_after)
+    return with_retry_after(error, response.retry_after)

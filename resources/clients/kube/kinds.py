@@ -51,13 +51,13 @@ PRIORITY_CLASS = _kueue("WorkloadPriorityClass", "workloadpriorityclasses")
 WORKLOAD = _kueue("Workload", "workloads")
 
 
-def condition(holder: Object, kind: str, status: str | None = None) -> Object:
+def find_condition(holder: Object, kind: str, status: str | None = None) -> Object:
     """Return the condition of this type from an object's status, or {} if it is absent or has another `status`."""
     found = (each for each in holder.get("conditions") or () if each.get("type") == kind)
     return next((each for each in found if status in (None, each.get("status"))), {})
 
 
-def why(holder: Object) -> str:
+def describe_reason(holder: Object) -> str:
     """Return the reason and the message of a condition, an event or a status, on one line."""
     return ": ".join(" ".join(str(holder[key]).split())[:1000] for key in ("reason", "message") if holder.get(key))
 

@@ -9,7 +9,7 @@ from urllib.parse import quote, urlencode
 from resources.clients import Clients
 from resources.clients.aws import Aws
 from resources.clients.aws.errors import translate
-from resources.clients.failures import NO_ANSWER
+from resources.clients.failures import NO_RESPONSE_HINT
 from resources.clients.pcluster.discovery import Target, discover
 from resources.clients.pcluster.operations import ROUTES, InvalidCredentialsError, Json, interpret, writes
 from tfplugin import BeforeSend, Operation, OutcomeUnknownError
@@ -21,17 +21,17 @@ CONNECT_SECONDS, READ_SECONDS = 10, 60
 """API Gateway gives up after about 30 seconds, but a server that is reached directly may take longer."""
 
 
-class Web:
+class AwsHttp:
     """Sends HTTP requests with the same proxies and CA certificates as the AWS clients."""
 
     def __init__(self, clients: Clients) -> None:
         self._aws = clients.get(Aws)
 
     @functools.cached_property
-    def requests(self) -> "sdk.Web":
+    def requests(self) -> "sdk.AwsHttp":
         from resources.clients.aws import sdk
 
-        return sdk.Web(self._aws.setting("ca_bundle"), CONNECT_SECONDS, READ_SECONDS)
+        return sdk.AwsHttp(self._aws.setting("ca_bundle"), CONNECT_SECONDS, READ_SECONDS)
 
     def send(self, description: str, request: Any) -> tuple[int, bytes, str | None]:
         """Send the request, and return the response's status, body and Retry-After header."""
@@ -43,7 +43,7 @@ class Web:
 
 class ApiTransport:
     def __init__(self, clients: Clients) -> None:
-        self._settings, self._aws, self._web = clients.settings, clients.get(Aws), clients.get(Web)
+        self._settings, self._aws, self._web = clients.settings, clients.get(Aws), clients.get(AwsHttp)
         self._lock = threading.Lock()
         self._target: Target | None = None
 
@@ -72,10 +72,10 @@ class ApiTransport:
             try:
                 return _parse_response(*self._web.send(description, request))
             except InvalidCredentialsError as error:
-                error.detail = f"{error.detail} {self._aws.source(target.role)}".strip()
+                error.detail = f"{error.detail} {self._aws.credentials_hint(target.role)}".strip()
                 raise
 
-        return ctx.send(description, attempt, self._aws.pace("pcluster"), writes=writes(operation, parameters))
+        return ctx.send(description, attempt, self._aws.rate_limiter("pcluster"), writes=writes(operation, parameters))
 
 
 def _parse_response(status: int, content: bytes, retry_after: str | None) -> Json:
@@ -87,5 +87,7 @@ def _parse_response(status: int, content: bytes, retry_after: str | None) -> Jso
         return body
     not_json = f"the response ({status}) is not the API's JSON; check the provider's endpoint."
     if status < 300:
-        raise OutcomeUnknownError(f"The ParallelCluster API did not respond: {not_json}", NO_ANSWER, status=status)
+        raise OutcomeUnknownError(
+            f"The ParallelCluster API did not respond: {not_json}", NO_RESPONSE_HINT, status=status
+        )
     return interpret(body or {"message": not_json}, status, retry_after)

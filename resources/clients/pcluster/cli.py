@@ -68,7 +68,7 @@ class CliTransport:
     def _environment(self) -> dict[str, str]:
         """Return the environment for `pcluster`, with the provider's credentials and region in place of any others."""
         region = self._aws.region
-        keys, ca_bundle = self._aws.keys(self._aws.role, region), self._aws.own_authorities()
+        keys, ca_bundle = self._aws.keys(self._aws.role, region), self._aws.custom_ca_bundle()
         replaced = ("AWS_PROFILE", "AWS_DEFAULT_PROFILE", "AWS_SECURITY_TOKEN", "AWS_CREDENTIAL_EXPIRATION")
         return {name: value for name, value in os.environ.items() if name not in replaced} | {
             "AWS_ACCESS_KEY_ID": keys.access_key or "",

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from resources.clients.failures import waiting
+from resources.clients.failures import with_retry_after
 from tfplugin import ApiError, NotFoundError, OutcomeUnknownError, ProviderError, ThrottlingError
 
 Json = dict[str, Any]
@@ -117,7 +117,7 @@ def interpret(response: Json, status: int | None, retry_after: str | None = None
     if status in (404, None) and any(words in message for words in _NOT_FOUND_MESSAGES):
         raise NotFoundError(message)
     if status == 429 or (status is None and "Rate exceeded" in message):
-        raise waiting(ThrottlingError(f"ParallelCluster is throttling requests: {message}"), retry_after)
+        raise with_retry_after(ThrottlingError(f"ParallelCluster is throttling requests: {message}"), retry_after)
     if status in (401, 403):
         raise _access_error(status, message)
     if status == 404:
@@ -127,7 +127,7 @@ def interpret(response: Json, status: int | None, retry_after: str | None = None
             code="wrong_endpoint",
         )
     if status is not None and status >= 500:
-        raise waiting(
+        raise with_retry_after(
             OutcomeUnknownError(f"The ParallelCluster API failed ({status}): {message}", status=status), retry_after
         )
     if status is None and any(words in message for words in _TRANSIENT_MESSAGES):

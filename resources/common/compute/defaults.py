@@ -22,4 +22,4 @@ def tags(api: Clients) -> dict[str, str]:
 
 def follows_provider(api: Clients, cloud: str | None) -> bool:
     """Return whether a machine on this cloud takes the provider block's region."""
-    return api.has_block and bool(cloud) and cloud_name(cloud) == "aws"
+    return api.has_provider_arguments and bool(cloud) and cloud_name(cloud) == "aws"

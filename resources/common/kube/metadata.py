@@ -35,4 +35,4 @@ class KubernetesResource(Resource[N, Clients]):
         return Scope("Kubernetes cluster", state.kubernetes_cluster)
 
     def current_scope(self, ctx: Context[N], state: N) -> str:
-        return self.kube(ctx).compared(state.kubernetes_cluster or "")
+        return self.kube(ctx).current_identity(state.kubernetes_cluster or "")

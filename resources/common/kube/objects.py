@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import ClassVar, TypeVar
 
 from resources.clients import Clients
-from resources.clients.kube import Conflict, Kind, NoSuchKind, Object, in_any_version
+from resources.clients.kube import ConflictError, Kind, KindNotSupportedError, Object, with_supported_version
 from resources.common.kube.filters import LabelFilter, NamespaceFilter
 from resources.common.kube.metadata import KubernetesResource, LabelledModel, NamespacedModel
 from resources.common.kube.names import dns_label, dns_subdomain
@@ -130,7 +130,7 @@ class ObjectResource(KubernetesResource[N]):
         def post() -> Object:
             try:
                 return self._post(ctx, new)
-            except Conflict as error:
+            except ConflictError as error:
                 if error.api_code != "AlreadyExists" or not (live := kube.find(self.kind, scope(new), new.name)):
                     raise RetryableError(error.summary) from error  # as when a quota was being updated
                 if "deletionTimestamp" in live["metadata"]:
@@ -144,7 +144,7 @@ class ObjectResource(KubernetesResource[N]):
             return live if live and _was_created_with(ctx.idempotency_token, live) else None
 
         # A CRD that this apply has installed may not be available yet.
-        made = ctx.send_once(new, send=lambda: ctx.retry(post, on=NoSuchKind), find=find, unique=True)
+        made = ctx.send_once(new, send=lambda: ctx.retry(post, on=KindNotSupportedError), find=find, unique=True)
         new.uid = made["metadata"]["uid"]
         ctx.save(new)
         self.after_write(ctx, new, made)
@@ -166,10 +166,10 @@ class ObjectResource(KubernetesResource[N]):
             managed = present.keys() - {_LAST_APPLIED} if ctx.importing else getattr(stored, name) or ()
             setattr(state, name, {key: present[key] for key in managed if key in present} or None)
         state.id, state.uid = self.import_id(state), metadata["uid"]
-        state.kubernetes_cluster = self.kube(ctx).confirmed(state.kubernetes_cluster)
+        state.kubernetes_cluster = self.kube(ctx).identity_to_store(state.kubernetes_cluster)
 
     def update(self, ctx: Context[N], old: N, new: N) -> None:
-        live = ctx.retry(lambda: self._put(ctx, old, new), on=Conflict)
+        live = ctx.retry(lambda: self._put(ctx, old, new), on=ConflictError)
         ctx.save(new)
         self.after_write(ctx, new, live)
 
@@ -177,9 +177,9 @@ class ObjectResource(KubernetesResource[N]):
         old.uid = old.uid or self._get(ctx, old)["metadata"]["uid"]
         try:
             response = self.kube(ctx).delete(self.kind, scope(old), old.name, uid=old.uid)
-        except Conflict:
+        except ConflictError:
             raise IdentityMismatchError(self.import_id(old)) from None
-        except NoSuchKind:
+        except KindNotSupportedError:
             self._get(ctx, old)  # raises NotFoundError if the missing kind proves that the object is gone
             raise
         if response.get("metadata", {}).get("finalizers"):
@@ -209,8 +209,10 @@ class ObjectResource(KubernetesResource[N]):
                     self._listed = live
                     identity = {key: metadata[key] for key in ("namespace", "name") if key in metadata}
                     yield ListResult(identity, "/".join(identity.values()))
-        except NoSuchKind as error:  # after an error, the CLI would drop the results of the query's other lists
-            ctx.warn(f"There is no {self.kind.name} to list: {error.api_message}", code="kind_not_installed")
+        except (
+            KindNotSupportedError
+        ) as error:  # after an error, the CLI would drop the results of the query's other lists
+            ctx.warn(f"There is no {self.kind.name} to list: {error.api_message}", code="crd_missing")
         except ApiError as error:
             if error.status == 403 and isinstance(where, NamespaceFilter) and not namespace:
                 error.detail = f"To list only one namespace, set `namespace`. {error.detail}".strip()
@@ -238,7 +240,7 @@ class ObjectResource(KubernetesResource[N]):
             raise ProviderError(failure.summary, detail, code=failure.code) from error
 
     def _get(self, ctx: Context[N], state: N, *, best_effort: bool = False) -> Object:
-        live = self._listed or self.kube(ctx, best_effort=best_effort).stored(self.kind, scope(state), state.name)
+        live = self._listed or self.kube(ctx, best_effort=best_effort).get_managed(self.kind, scope(state), state.name)
         self.verify_ownership(state, ids=(live["metadata"]["uid"],))
         if not (state.uid or ctx.importing):
             ctx.verify_pending_request(self.import_id(state), lambda request: _was_created_with(request.token, live))
@@ -261,7 +263,7 @@ class ObjectResource(KubernetesResource[N]):
             kube = self.kube(ctx, best_effort=dry_run)
             return kube.create(kind, scope(new), body, dry_run=dry_run, manager=_manager(ctx.idempotency_token))
 
-        return in_any_version(self.kind, post)
+        return with_supported_version(self.kind, post)
 
     def _merged(self, live: Object, model: N) -> Object:
         return self.convert_to_version(self.merge(live, model))

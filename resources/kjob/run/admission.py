@@ -4,7 +4,7 @@ import contextlib
 import re
 from fractions import Fraction
 
-from resources.clients.kube import CLUSTER_QUEUE, LOCAL_QUEUE, Kube, Object, condition, why
+from resources.clients.kube import CLUSTER_QUEUE, LOCAL_QUEUE, Kube, Object, describe_reason, find_condition
 from resources.common.kube import quantity
 from tfplugin import ApiError, ProviderError
 
@@ -24,7 +24,7 @@ _OVER_MAXIMUM = rf"insufficient quota for \S+ in flavor {_NAME}, ([^,;]*maximum 
 
 def permanent_rejection(workload: Object) -> str:
     """Return Kueue's message if the Workload cannot be admitted however much quota becomes free, or an empty string."""
-    waiting = condition(workload.get("status") or {}, "QuotaReserved", "False")
+    waiting = find_condition(workload.get("status") or {}, "QuotaReserved", "False")
     message: str = waiting.get("message", "")
     if workload.get("spec", {}).get("active") is False:
         return ""
@@ -39,7 +39,7 @@ def permanent_rejection(workload: Object) -> str:
         or re.search(_INVALID, message)
         or any(_fits_no_flavor(pod_sets.get(name, {}), text) for name, text in reasons)
     )
-    return why({"message": message}) if never else ""
+    return describe_reason({"message": message}) if never else ""
 
 
 def confirm_rejection(kube: Kube, namespace: str, message: str) -> str:
@@ -59,9 +59,13 @@ def confirm_rejection(kube: Kube, namespace: str, message: str) -> str:
         raise
     if queue is None or "deletionTimestamp" in queue["metadata"]:
         return message
-    inactive = condition(queue.get("status") or {}, "Active", "False")
+    inactive = find_condition(queue.get("status") or {}, "Active", "False")
     stopped = (queue.get("spec") or {}).get("stopPolicy", "None") != "None"
-    return f"ClusterQueue {named[2]} is inactive: {why(inactive)}" if inactive and not (stopped or scope) else ""
+    return (
+        f"ClusterQueue {named[2]} is inactive: {describe_reason(inactive)}"
+        if inactive and not (stopped or scope)
+        else ""
+    )
 
 
 def _fits_no_flavor(pod_set: Object, reasons: str) -> bool:

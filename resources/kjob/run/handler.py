@@ -8,7 +8,17 @@ from collections.abc import Hashable
 from typing import Any
 
 from resources.clients import Clients
-from resources.clients.kube import CONFIG_MAP, JOB, POD, SERVICE, Conflict, Kind, Kube, NoSuchKind, Object
+from resources.clients.kube import (
+    CONFIG_MAP,
+    JOB,
+    POD,
+    SERVICE,
+    ConflictError,
+    Kind,
+    KindNotSupportedError,
+    Kube,
+    Object,
+)
 from resources.common.kube.metadata import KubernetesResource
 from resources.common.runs.handler import RunResource, starts
 from resources.common.runs.marks import Mark, is_markable
@@ -135,7 +145,9 @@ class KjobRunResource(RunResource[KjobRun], KubernetesResource[KjobRun]):
         new.id = f"{new.namespace}/{new.name}"
 
         def send() -> Object:
-            return ctx.retry(lambda: self._create_object(ctx, kind, new, root), on=NoSuchKind, seconds=CRD_SECONDS)
+            return ctx.retry(
+                lambda: self._create_object(ctx, kind, new, root), on=KindNotSupportedError, seconds=CRD_SECONDS
+            )
 
         try:
             created = ctx.send_once(new, send=send, find=lambda: self._find_owned(ctx, kind, new), unique=True)
@@ -163,7 +175,7 @@ class KjobRunResource(RunResource[KjobRun], KubernetesResource[KjobRun]):
 
     def list_marks(self, ctx: Context[KjobRun], new: KjobRun) -> list[Mark]:
         kube, marks = self.kube(ctx), []
-        with contextlib.suppress(NoSuchKind):
+        with contextlib.suppress(KindNotSupportedError):
             for found in kube.each(build.KINDS[new.mode], new.namespace, {MARK_LABEL: "true"}):
                 if is_markable(request_id := _request_id(found)):
                     name, uid = found["metadata"]["name"], found["metadata"]["uid"]
@@ -180,7 +192,7 @@ class KjobRunResource(RunResource[KjobRun], KubernetesResource[KjobRun]):
             patch: Object = {"metadata": {"uid": state.uid, "labels": {MARK_LABEL: "true" if marked else None}}}
             if self._template_ttl is not None:
                 patch["spec"] = {"ttlSecondsAfterFinished": MARKED_TTL_SECONDS if marked else self._template_ttl}
-            with contextlib.suppress(Conflict):  # another object has this name now
+            with contextlib.suppress(ConflictError):  # another object has this name now
                 self.kube(ctx).patch(build.KINDS[state.mode], state.namespace, state.name, patch)
 
     def read_status(self, ctx: Context[KjobRun], state: KjobRun) -> RunStatus:
@@ -192,7 +204,7 @@ class KjobRunResource(RunResource[KjobRun], KubernetesResource[KjobRun]):
             raise
         if ctx.verb == "read":
             state.uid = root["metadata"]["uid"]
-            state.kubernetes_cluster = self.kube(ctx).confirmed(state.kubernetes_cluster)
+            state.kubernetes_cluster = self.kube(ctx).identity_to_store(state.kubernetes_cluster)
         inspector = self._inspector(ctx, state)
         for field in IN_PLACE:
             live = root["metadata"].get(field, {})
@@ -240,7 +252,7 @@ class KjobRunResource(RunResource[KjobRun], KubernetesResource[KjobRun]):
             version = root["metadata"]["resourceVersion"]
             try:
                 self.kube(ctx).delete(kind, state.namespace, state.name, version=version, foreground=kind != POD)
-            except Conflict:
+            except ConflictError:
                 raise changed from None
         state.status = "Stopping"
 
@@ -318,7 +330,9 @@ class KjobRunResource(RunResource[KjobRun], KubernetesResource[KjobRun]):
         kube = self.kube(ctx)
 
         def fetch(kind: Kind, name: str) -> Object:
-            found = ctx.retry(lambda: kube.find(kind, new.namespace, name), on=NoSuchKind, seconds=CRD_SECONDS)
+            found = ctx.retry(
+                lambda: kube.find(kind, new.namespace, name), on=KindNotSupportedError, seconds=CRD_SECONDS
+            )
             if found is None:
                 hint = "Create it first. If this configuration creates it, refer to it or list it in depends_on."
                 raise ProviderError(
@@ -365,7 +379,7 @@ class KjobRunResource(RunResource[KjobRun], KubernetesResource[KjobRun]):
         """Create the object, or return it if an earlier request of this run has created it."""
         try:
             return self.kube(ctx).create(kind, state.namespace, body)
-        except Conflict as error:
+        except ConflictError as error:
             if error.api_code != "AlreadyExists":  # a quota was being updated
                 raise RetryableError(error.summary) from error
             if found := self._find_owned(ctx, kind, state, body["metadata"]["name"]):
@@ -377,7 +391,7 @@ class KjobRunResource(RunResource[KjobRun], KubernetesResource[KjobRun]):
             ) from None
 
     def _get_root(self, ctx: Context[KjobRun], state: KjobRun) -> Object:
-        root = self.kube(ctx).stored(build.KINDS[state.mode], state.namespace, state.name)
+        root = self.kube(ctx).get_managed(build.KINDS[state.mode], state.namespace, state.name)
         self.verify_ownership(state, ids=(root["metadata"]["uid"], _request_id(root)))
         if (ttl := root["metadata"].get("annotations", {}).get(TTL_ANNOTATION, "")).isdecimal():
             self._template_ttl = int(ttl)
@@ -385,7 +399,7 @@ class KjobRunResource(RunResource[KjobRun], KubernetesResource[KjobRun]):
 
     def _find_owned(self, ctx: Context[KjobRun], kind: Kind, state: KjobRun, name: str = "") -> Object | None:
         """Return the object of this kind and name, by default the run's name, if it belongs to this run."""
-        with contextlib.suppress(NotFoundError, NoSuchKind):
+        with contextlib.suppress(NotFoundError, KindNotSupportedError):
             found = self.kube(ctx).get(kind, state.namespace, name or state.name)
             owners = [each["uid"] for each in found["metadata"].get("ownerReferences", [])]
             if _request_id(found) == state.request_id or state.uid in owners:
@@ -420,5 +434,5 @@ def _request_id(found: Object) -> str | None:
 def _delete(kube: Kube, kind: Kind, meta: Object) -> None:
     if not meta.get("deletionTimestamp"):
         owns_pods = kind not in (POD, CONFIG_MAP, SERVICE)
-        with contextlib.suppress(NotFoundError, Conflict):
+        with contextlib.suppress(NotFoundError, ConflictError):
             kube.delete(kind, meta["namespace"], meta["name"], uid=meta["uid"], foreground=owns_pods)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from resources.clients.kube import EVENT, POD, WORKLOAD, Kind, Kube, NoSuchKind, Object, why
+from resources.clients.kube import EVENT, POD, WORKLOAD, Kind, KindNotSupportedError, Kube, Object, describe_reason
 from resources.kjob.run import status
 from resources.kjob.run.model import KjobRun
 from resources.kjob.run.slurm.objects import SCRIPTS
@@ -70,7 +70,7 @@ class RunInspector:
             return PodReport()
         crashed, cause, output = (failed and status.crash(pod)) or ("", "", "")
         if failed and self._run.mode != "Interactive":  # its time limit, or an eviction
-            cause = "; ".join(filter(None, (why(pod.get("status", {})), cause)))
+            cause = "; ".join(filter(None, (describe_reason(pod.get("status", {})), cause)))
         containers = pod["spec"]["containers"]
         workers = [each for each in containers if f"{SCRIPTS}/entrypoint.sh" in each.get("command", ())]
         present = [each["name"] for each in (*containers, *pod["spec"].get("initContainers", ()))]
@@ -107,7 +107,7 @@ class RunInspector:
 
         try:
             return self._ctx.retry(call, seconds=RETRY_SECONDS)
-        except NoSuchKind:
+        except KindNotSupportedError:
             return []
         except (ProviderError, Cancelled) as error:
             log.info("could not list the %s of %s: %s", kind.plural, self._run.id, error)

@@ -3,7 +3,7 @@
 import re
 import time
 
-from resources.clients.kube import CLUSTER_QUEUE, EVENT, POD, WORKLOAD, Kind, Object, condition, why
+from resources.clients.kube import CLUSTER_QUEUE, EVENT, POD, WORKLOAD, Kind, Object, describe_reason, find_condition
 from resources.kjob.run import admission, permissions, status, workloads
 from resources.kjob.run.build import QUEUE_LABEL
 from resources.kjob.run.inspector import PodReport, RunInspector
@@ -79,7 +79,7 @@ class RunMonitor:
             and (not cause or cause.endswith("ContainerCreating"))
             and (event := inspector.latest_warning(pending[0]))
         ):
-            cause = f"Pod {pending[0]} is waiting: {why(event)}"  # for a volume, or for its network
+            cause = f"Pod {pending[0]} is waiting: {describe_reason(event)}"  # for a volume, or for its network
         if unstarted and re.search(_NO_VOLUME, cause) and not any(map(_has_mounted, pods)):
             self._add_blocker(_WHOLE_RUN, cause, "Create it, or correct the template or the volume bundle.")
         lacks_pods = missing if is_job else not pods and status.from_root(root, False).name == "Pending"
@@ -92,7 +92,7 @@ class RunMonitor:
         """
         live_status = root.get("status") or {}
         event = inspector.latest_warning((not run.raycluster and live_status.get("rayClusterName")) or run.name)
-        reason, cause = event.get("reason", ""), why(event)
+        reason, cause = event.get("reason", ""), describe_reason(event)
         refused = reason.startswith(("FailedCreate", "FailedToCreate")) and "exceeded quota" not in cause
         if any(live_status.get(key) for key in ("active", "succeeded", "failed")):
             return cause
@@ -136,7 +136,7 @@ class RunMonitor:
             _raise_if_wait_is_unlimited(ctx, found, "list", EVENT, inspector.denied[EVENT])
             return None
         if key == _NO_WORKLOAD and (event := inspector.latest_warning(meta["name"])):
-            return found._replace(cause=f"{found.cause}: {why(event)}")
+            return found._replace(cause=f"{found.cause}: {describe_reason(event)}")
         return (
             found if not found.pod or key in status.find_blockers(self._pods(inspector, root, sample=False)) else None
         )
@@ -158,7 +158,9 @@ def _is_unmodified(root: Object) -> bool:
 def _has_mounted(pod: Object) -> bool:
     """Return whether the Pod's volumes are mounted. An event about a missing volume outlasts its cause."""
     live_status = pod.get("status", {})
-    return live_status.get("phase") != "Pending" or bool(condition(live_status, "PodReadyToStartContainers", "True"))
+    return live_status.get("phase") != "Pending" or bool(
+        find_condition(live_status, "PodReadyToStartContainers", "True")
+    )
 
 
 def _raise_if_wait_is_unlimited(ctx: Context[KjobRun], found: Blocker, verb: str, kind: Kind, error: ApiError) -> None:

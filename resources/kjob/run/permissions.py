@@ -2,7 +2,7 @@
 
 import math
 
-from resources.clients.kube import POD, WORKLOAD, Kind, Kube, NoSuchKind, Object
+from resources.clients.kube import POD, WORKLOAD, Kind, KindNotSupportedError, Kube, Object
 from resources.kjob.run import status
 from resources.kjob.run.build import QUEUE_LABEL
 from resources.kjob.run.model import KjobRun
@@ -17,7 +17,7 @@ def require(ctx: Context[KjobRun], kube: Kube, run: KjobRun, root: Object) -> No
     for kind in (POD, WORKLOAD) if queued else (POD,):
         try:
             kube.list(kind, run.namespace, limit=1)
-        except NoSuchKind:
+        except KindNotSupportedError:
             pass
         except ApiError as error:
             if error.status != 403:

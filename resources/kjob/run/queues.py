@@ -1,6 +1,6 @@
 """Checks that the local queue and the priority class of a new run exist."""
 
-from resources.clients.kube import LOCAL_QUEUE, PRIORITY_CLASS, Kind, Kube, NoSuchKind
+from resources.clients.kube import LOCAL_QUEUE, PRIORITY_CLASS, Kind, KindNotSupportedError, Kube
 from resources.kjob.run.model import KjobRun
 from tfplugin import ApiError, ProviderError
 
@@ -26,7 +26,7 @@ def _first_existing(
     skip = f"set skip_{flag}_validation = true."
     try:
         found = next((name for name in names if kube.find(kind, namespace, name)), None)
-    except NoSuchKind:
+    except KindNotSupportedError:
         cause = f"Cannot use the {kind.name} {names[0]}: Kueue is not installed."
         raise ProviderError(cause, f"Install it, or {skip}", code="kueue_not_installed", at=flag) from None
     except ApiError as error:

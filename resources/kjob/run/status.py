@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from resources.clients.kube import Object, condition, why
+from resources.clients.kube import Object, describe_reason, find_condition
 from resources.common.runs.model import Phase
 
 PHASES: dict[str, Phase] = {"Succeeded": "succeeded", "Failed": "failed", "Ready": "ready", "Stopping": "stopping"}
@@ -63,40 +63,46 @@ def is_missing_pods(job: Object) -> bool:
 
 def _pod(status: Object) -> Status:
     if (phase := status.get("phase")) in ("Succeeded", "Failed"):
-        return Status(phase, why(status))
-    return Status("Ready" if condition(status, "Ready", "True") else "Running" if phase == "Running" else "Pending")
+        return Status(phase, describe_reason(status))
+    return Status(
+        "Ready" if find_condition(status, "Ready", "True") else "Running" if phase == "Running" else "Pending"
+    )
 
 
 def _job(status: Object) -> Status:
-    if failed := condition(status, "Failed", "True"):
+    if failed := find_condition(status, "Failed", "True"):
         indexes = f" (at the positions {status['failedIndexes'][:200]})" if status.get("failedIndexes") else ""
-        return Status("Failed", why(failed) + indexes)
+        return Status("Failed", describe_reason(failed) + indexes)
     return Status(
-        "Succeeded" if condition(status, "Complete", "True") else "Running" if status.get("ready") else "Pending"
+        "Succeeded" if find_condition(status, "Complete", "True") else "Running" if status.get("ready") else "Pending"
     )
 
 
 def _ray_job(status: Object) -> Status:
     deployment, job = status.get("jobDeploymentStatus"), status.get("jobStatus")
     message, *output = re.split(rf"{_RAY_LOG}|\n", status.get("message") or "", maxsplit=1)
-    reason = why(status | {"message": message})
+    reason = describe_reason(status | {"message": message})
     if deployment in ("Failed", "ValidationFailed") or (deployment == "Complete" and job in ("FAILED", "STOPPED")):
         return Status("Failed", reason or f"the Ray job is {job or deployment}", "".join(output))
     if deployment is None:
         return Status("Pending", NO_OPERATOR)
-    refused = why(condition(status.get("rayClusterStatus") or {}, "ReplicaFailure", "True"))
+    refused = describe_reason(find_condition(status.get("rayClusterStatus") or {}, "ReplicaFailure", "True"))
     return Status({"Complete": "Succeeded", "Running": "Running"}.get(deployment, "Pending"), reason or refused)
 
 
 def _ray_cluster(status: Object) -> Status:
     if status.get("state") == "failed":
-        return Status("Failed", why(status))
-    provisioned = condition(status, "RayClusterProvisioned", "True") and condition(status, "HeadPodReady", "True")
+        return Status("Failed", describe_reason(status))
+    provisioned = find_condition(status, "RayClusterProvisioned", "True") and find_condition(
+        status, "HeadPodReady", "True"
+    )
     if status.get("state") == "ready" or provisioned:
         return Status("Ready")
     if not status:
         return Status("Pending", NO_OPERATOR)
-    return Status("Pending", why(status) or why(condition(status, "ReplicaFailure", "True")))
+    return Status(
+        "Pending", describe_reason(status) or describe_reason(find_condition(status, "ReplicaFailure", "True"))
+    )
 
 
 def _containers(pod: Object) -> Iterator[Object]:
@@ -111,7 +117,7 @@ def crash(pod: Object) -> tuple[str, str, str] | None:
         end = state.get("terminated") or ("waiting" in state and container.get("lastState", {}).get("terminated"))
         if end and end.get("exitCode"):
             name, ran = container["name"], end.get("reason") not in _NEVER_RAN
-            cause, output = (end.get("reason"), end.get("message", "")) if ran else (why(end), "")
+            cause, output = (end.get("reason"), end.get("message", "")) if ran else (describe_reason(end), "")
             ending = f"exited with code {end['exitCode']}{f' ({cause})' if cause else ''}"
             return name, f"container {name} of Pod {pod['metadata']['name']} {ending}", output
     return None
@@ -130,10 +136,10 @@ def split_stored_reason(reason: str) -> tuple[str, str]:
 def describe_pending(pods: list[Object]) -> str:
     """Describe what keeps one of these Pods from starting, or return an empty string."""
     for pod in pods:
-        unscheduled = condition(pod.get("status", {}), "PodScheduled", "False")
+        unscheduled = find_condition(pod.get("status", {}), "PodScheduled", "False")
         for state in (unscheduled, *(each.get("state", {}).get("waiting", {}) for each in _containers(pod))):
             if state.get("reason") not in (None, "PodInitializing"):
-                return f"Pod {pod['metadata']['name']} is waiting: {why(state)}"
+                return f"Pod {pod['metadata']['name']} is waiting: {describe_reason(state)}"
     return ""
 
 
@@ -151,7 +157,7 @@ def find_blockers(pods: list[Object]) -> dict[str, Blocker]:
             key, waiting = f"{meta.get('labels', {}).get('ray.io/group', '')}/{name}", state.get("waiting", {})
             lead = f"container {name} of Pod {meta['name']}"
             if waiting.get("reason") in _BLOCKED:
-                cause = f"{lead} cannot start: {why(waiting)}"
+                cause = f"{lead} cannot start: {describe_reason(waiting)}"
                 found[key] = Blocker(meta["name"], name, cause, waiting["reason"] in _PERMANENT)
             elif _crash_loops(pod, container):
                 cause = f"{lead} keeps exiting, and has been restarted {container['restartCount']} times"

@@ -1,6 +1,6 @@
 """Derives the status of a suspended run from its Kueue Workloads."""
 
-from resources.clients.kube import Object, condition, why
+from resources.clients.kube import Object, describe_reason, find_condition
 from resources.kjob.run.status import Status
 
 _DEACTIVATED_BY_KUEUE = "DeactivatedDueTo"
@@ -11,32 +11,37 @@ _GIVEN_UP = ("FailedToStart", "OutOfSync")
 
 def current(workloads: list[Object]) -> Object | None:
     """Return the latest Workload that has not finished."""
-    unfinished = (each for each in workloads if not condition(each.get("status") or {}, "Finished", "True"))
+    unfinished = (each for each in workloads if not find_condition(each.get("status") or {}, "Finished", "True"))
     return max(unfinished, key=lambda each: each["metadata"].get("creationTimestamp", ""), default=None)
 
 
 def run_status(workloads: list[Object]) -> Status | None:
     """Return the run's status according to its Workloads, or None if they explain nothing."""
     if not (latest := current(workloads)):
-        finished = (condition(each["status"], "Finished") for each in workloads)
+        finished = (find_condition(each["status"], "Finished") for each in workloads)
         return next(
             (
-                Status("Failed", f"Kueue has terminated it: {why(it)}")
+                Status("Failed", f"Kueue has terminated it: {describe_reason(it)}")
                 for it in finished
                 if it.get("reason") in _GIVEN_UP
             ),
             None,
         )
     status = latest.get("status") or {}
-    evicted = condition(status, "Evicted", "True")
+    evicted = find_condition(status, "Evicted", "True")
     if latest.get("spec", {}).get("active") is False:
         if evicted.get("reason", "").startswith(_DEACTIVATED_BY_KUEUE):
-            return Status("Failed", f"Kueue has terminated it: {why(evicted)}")
+            return Status("Failed", f"Kueue has terminated it: {describe_reason(evicted)}")
         return Status("Suspended", f"its Workload {latest['metadata']['name']} is paused until spec.active is true")
-    clauses = [f"Kueue evicted it, and will queue it again: {why(evicted)}"] if evicted else []
-    if waiting := condition(status, "QuotaReserved", "False"):
-        clauses += [f"Kueue has no quota for it: {why(waiting)}"] * (waiting.get("message") != evicted.get("message"))
-    elif not condition(status, "Admitted", "True"):
+    clauses = [f"Kueue evicted it, and will queue it again: {describe_reason(evicted)}"] if evicted else []
+    if waiting := find_condition(status, "QuotaReserved", "False"):
+        clauses += [f"Kueue has no quota for it: {describe_reason(waiting)}"] * (
+            waiting.get("message") != evicted.get("message")
+        )
+    elif not find_condition(status, "Admitted", "True"):
         checks = (each for each in status.get("admissionChecks") or () if each.get("state") != "Ready")
-        clauses += [f"the admission check {it.get('name')} is {why(it | {'reason': it.get('state')})}" for it in checks]
+        clauses += [
+            f"the admission check {it.get('name')} is {describe_reason(it | {'reason': it.get('state')})}"
+            for it in checks
+        ]
     return Status("Suspended", "; ".join(clauses)) if clauses else None

@@ -95,8 +95,8 @@ def test_a_call_is_repeated_max_retries_times(batch, fault, retries):
     assert len(batch.sent("describe_job_queues")) == retries + 1
 
 
-def test_a_high_value_outlasts_the_usual_time(batch, patience):
-    patience(0.0005)
+def test_a_high_value_outlasts_the_usual_time(batch, time_scale):
+    time_scale(0.0005)
     configs.make_environment(batch)
     for retries, fails in ((UNKNOWN, True), (40, False)):
         batch.fail("describe_compute_environments", *["error"] * 30)

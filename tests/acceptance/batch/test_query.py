@@ -31,7 +31,7 @@ def register(batch, names):
 
 
 def titles(outcome):
-    return [each.title for each in outcome.results]
+    return [each.display_name for each in outcome.results]
 
 
 def test_the_examples_bring_a_platform_under_terraform_with_no_change(workspace, batch):

@@ -52,7 +52,7 @@ def test_it_goes_by_the_page_and_leaves_out_what_is_anothers(host, cluster, monk
 
 def test_a_kind_that_is_not_installed_is_a_warning_and_a_refusal_names_the_fix(host, cluster):
     cluster.intercept = lambda request, forward: forward(request._replace(target=request.target.replace("/ray", "/no")))
-    assert "RayJobTemplate" in host.query("muster_kjob_ray_job_template").warning("kind_not_installed")
+    assert "RayJobTemplate" in host.query("muster_kjob_ray_job_template").warning("crd_missing")
     cluster.intercept = lambda request, forward: forward(
         request._replace(headers={**request.headers, "Impersonate-User": "nobody"})
     )

@@ -163,7 +163,7 @@ def test_a_delete_says_what_holds_it_and_strips_no_finalizer(place):
     workload = {"apiVersion": "kueue.x-k8s.io/v1beta2", "kind": "Workload", "metadata": {"name": "busy"}}
     admitted = {"status": {"admission": {"clusterQueue": place.name}}}
     place.cluster.must("POST", place.cluster.path("workloads", place.name), workload | admitted)
-    holders = {"resource_flavor": f"cluster queue(s) {place.name} name it", "cluster_queue": f"{place.name}/busy"}
+    holders = {"resource_flavor": f"use it: {place.name}", "cluster_queue": f"{place.name}/busy"}
     for it, (kind, holder) in zip((flavor, queue), holders.items(), strict=True):
         place.patch(kind, metadata={"finalizers": [IN_USE]})
         assert holder in it.destroy(fails=True).error("timeout")

@@ -26,12 +26,12 @@ def tf(workspace, service, gateway):
 
 
 @pytest.fixture
-def host(service, gateway, monkeypatch, patience):
+def host(service, gateway, monkeypatch, time_scale):
     """A provider in this process, which calls the API through the gateway. Its `settings` may be edited."""
     for variable, value in service.moto.env.items():
         if variable.startswith("AWS_"):
             monkeypatch.setenv(variable, value)
-    patience(0.2)  # the real server takes a second or two for some calls
+    time_scale(0.2)  # the real server takes a second or two for some calls
     return Host(MUSTER, endpoint=gateway.url)
 
 

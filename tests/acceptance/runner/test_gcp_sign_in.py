@@ -110,7 +110,7 @@ def test_where_the_machines_account_comes_in_each_order(shell, status, flavor, h
     """Only the source is chosen. No token is requested."""
 
     def chosen():
-        return [credentials.find_source(go_order=each).name for each in (False, True)]
+        return [credentials.find_source(legacy_order=each).name for each in (False, True)]
 
     def machine_or(name):
         return credentials.METADATA_SERVER if has else name

@@ -14,9 +14,9 @@ with without_awscrt():
 
 from resources.clients.aws.sdk.files import SharedFiles
 from resources.clients.aws.sdk.session import Session
-from resources.clients.aws.sdk.web import Web
+from resources.clients.aws.sdk.web import AwsHttp
 
-__all__ = ["Session", "SharedFiles", "Web"]
+__all__ = ["AwsHttp", "Session", "SharedFiles"]
 
 
 class _LazyEC:

@@ -43,11 +43,11 @@ class _BotocoreSession(botocore.session.Session):
     def get_config_variable(self, logical_name: str, methods: Any = None) -> Any:
         """Return a setting. Every client reads its `ca_bundle` here, including those that botocore makes to sign in."""
         if logical_name == "ca_bundle":
-            return self.own_authorities() or trust.ca_bundle()
+            return self.custom_ca_bundle() or trust.ca_bundle()
         value = super().get_config_variable(logical_name, methods)
         return (value or "").strip() or None if logical_name == "profile" else value
 
-    def own_authorities(self) -> str:
+    def custom_ca_bundle(self) -> str:
         return expand_path(os.environ.get("AWS_CA_BUNDLE") or self.get_scoped_config().get("ca_bundle", ""))
 
 
@@ -92,9 +92,9 @@ class Session:
     def setting(self, name: str) -> Any:
         return self._botocore.get_config_variable(name)
 
-    def own_authorities(self) -> str:
+    def custom_ca_bundle(self) -> str:
         """Return AWS_CA_BUNDLE or the profile's ca_bundle, or "" if neither is set."""
-        return self._botocore.own_authorities()
+        return self._botocore.custom_ca_bundle()
 
     def instance_region(self) -> str:
         """Return the region of this EC2 instance, or "" elsewhere. For a Local Zone, botocore returns the zone."""

@@ -9,7 +9,7 @@ from botocore.httpsession import URLLib3Session
 from botocore.utils import get_environ_proxies
 
 
-class Web:
+class AwsHttp:
     """An HTTP client with the proxies and certificate authorities of the AWS clients."""
 
     def __init__(self, ca_bundle: str, connect_seconds: int, read_seconds: int) -> None:

@@ -260,7 +260,7 @@ class AzureBackend(Backend):
 
     def _with_driver(self, found: InstanceStatus, started: Reply) -> InstanceStatus:
         """Adjust a running VM's status for the GPU driver's extension, which may be unfinished or have failed."""
-        if (outcome := self._api.outcome(started)) is None:
+        if (outcome := self._api.poll(started)) is None:
             return found._replace(phase="starting", reason="Azure is installing the GPU driver")
         if isinstance(outcome, ApiError):
             return found._replace(phase="failed", reason=outcome.summary)
@@ -334,7 +334,7 @@ class AzureBackend(Backend):
         return self._start(operation, group.machine, body)  # the first response was lost
 
     def _put(self, path: str, body: Mapping[str, object]) -> None:
-        self._api.finish(self._start(f"Creating {'/'.join(path.split('/')[-2:])}", path, body))
+        self._api.wait(self._start(f"Creating {'/'.join(path.split('/')[-2:])}", path, body))
 
     def _launch_in_any_zone(
         self,
@@ -359,7 +359,7 @@ class AzureBackend(Backend):
                 started = self._start_machine(group, {**common, **parts.machine(group, spec, boot, zones[0], disk_gb)})
                 tracker.accepted(started.json.get("properties", {}).get("vmId", ""))
                 grant.grant_at_launch(started.json)
-                self._api.finish(started)
+                self._api.wait(started)
                 return
             except ApiError as error:
                 least = re.search(r"disk in the VM image: (\d+) GB", error.api_message)
@@ -375,6 +375,6 @@ class AzureBackend(Backend):
                 else:
                     raise
             if zones:  # a VM that failed stays, and its zone cannot change
-                self._api.finish(self._api.call("Deleting the VM that failed", "DELETE", group.machine))
+                self._api.wait(self._api.call("Deleting the VM that failed", "DELETE", group.machine))
                 tracker.accepted()
         raise no_zone_error(arguments.size(spec), reasons)

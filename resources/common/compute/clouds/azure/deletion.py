@@ -24,7 +24,7 @@ def delete(api: azure.Azure, ctx: Operation, group: ResourceGroup, document: dic
 
 def delete_part(api: azure.Azure, path: str) -> None:
     try:
-        api.finish(api.call(f"Deleting {path.rpartition('/')[2]}", "DELETE", path))
+        api.wait(api.call(f"Deleting {path.rpartition('/')[2]}", "DELETE", path))
     except ApiError as error:
         if error.api_code not in azure.MISSING:
             raise
@@ -79,7 +79,7 @@ def _delete_group(api: azure.Azure, ctx: Operation, group: ResourceGroup, docume
     def send_delete() -> None:
         # Azure abandons a deletion if a part is in use, as an interface is for minutes after a failed launch.
         if len(sent) == ATTEMPTS:
-            api.finish(sent[-1])  # raises its reason
+            api.wait(sent[-1])  # raises its reason
             sent.clear()
         try:
             sent.append(api.call(f"Deleting the resource group {group.name}", "DELETE", group.path))

@@ -48,7 +48,7 @@ class GcpBackend(Backend):
 
     _zone: str | None = None
     """The zone in which the machine was created or last found."""
-    _inserting: tuple[str, gcp.Started] | None = None
+    _inserting: tuple[str, gcp.GcpOperation] | None = None
 
     @functools.cached_property
     def _api(self) -> gcp.Gcp:
@@ -168,7 +168,7 @@ class GcpBackend(Backend):
     def forwarded_credentials(self, spec: MachineSpec) -> Mapping[str, str]:
         if not spec.deletes_itself_on_exit:
             return {}
-        key = gcp.own_key(self.clients)
+        key = gcp.forwardable_key(self.clients)
         wanted = {name: key.get(name) for name in ("client_email", "private_key", "token_uri")}
         if key.get("type") != "service_account" or not all(wanted.values()):
             raise ProviderError(
@@ -266,7 +266,7 @@ class GcpBackend(Backend):
     def _sign_in_for(self, ref: MachineRef) -> None:
         """Sign in as the Go provider did if the state records no project, because that provider wrote such a state."""
         if not (ref.account or self.ctx.importing or self.ctx.is_creating):
-            self._api = gcp.Gcp(self.clients, self.ctx, go_order=True)
+            self._api = gcp.Gcp(self.clients, self.ctx, legacy_order=True)
 
     def _project(self, ref: MachineRef) -> str:
         return ref.account or self._api.project
@@ -310,8 +310,8 @@ class GcpBackend(Backend):
         self._finish(*self._inserting)
         tracker.accepted()
 
-    def _finish(self, zone: str, started: gcp.Started) -> None:
-        self._api.finish(started)
+    def _finish(self, zone: str, started: gcp.GcpOperation) -> None:
+        self._api.wait(started)
         self._zone, self._inserting = zone, None
 
     def _image(self, spec: MachineSpec) -> dict[str, Any]:

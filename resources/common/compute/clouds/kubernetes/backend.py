@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from resources.clients import Clients
-from resources.clients.kube import JOB, POD, SECRET, Cluster, Conflict, Kind, Kube, Object
+from resources.clients.kube import JOB, POD, SECRET, Cluster, ConflictError, Kind, Kube, Object
 from resources.common.compute.clouds import (
     ALL_REGIONS,
     DEFAULT_REGION,
@@ -55,7 +55,7 @@ class KubernetesBackend(Backend):
         return Scope(cls.scope_kind, ref.cluster or ref.account.rpartition(_NAMESPACES)[0] or None)
 
     def current_scope(self, ref: MachineRef) -> str:
-        return self._kube.compared(self.stored_scope(ref).name or "")
+        return self._kube.current_identity(self.stored_scope(ref).name or "")
 
     @classmethod
     def with_default_tags(cls, own: Mapping[str, str], defaults: Mapping[str, str]) -> dict[str, str]:
@@ -125,7 +125,7 @@ class KubernetesBackend(Backend):
         tracker.begin(self._account(namespace), kube.identity())
         uid = tracker.send_once(lambda: kube.create(JOB, namespace, job), find)["metadata"]["uid"]
         tracker.accepted(uid)
-        with contextlib.suppress(Conflict):  # the dry run found the name free, so a response was lost
+        with contextlib.suppress(ConflictError):  # the dry run found the name free, so a response was lost
             self.ctx.retry(lambda: kube.create(SECRET, namespace, manifests.secret(spec, boot, uid)))
 
     def find(self, ref: MachineRef) -> InstanceStatus:
@@ -135,7 +135,7 @@ class KubernetesBackend(Backend):
             return InstanceStatus("ended", reason="its Job is being deleted")
         pods = self._pods(job)
         phase, reason = phase_of(job, pods)
-        account, cluster = self._account(metadata["namespace"]), self._kube.confirmed(ref.cluster)
+        account, cluster = self._account(metadata["namespace"]), self._kube.identity_to_store(ref.cluster)
         found = InstanceStatus(phase, reason=reason, identity=identity, account=account, cluster=cluster)
         if identity.record:  # the Go provider stored neither
             ip = pods[-1]["status"].get("podIP") if pods else None
@@ -238,7 +238,7 @@ class KubernetesBackend(Backend):
 
         try:
             self._kube.delete(JOB, namespace, name, uid=uid, foreground=True)
-        except Conflict:
+        except ConflictError:
             raise IdentityMismatchError(name) from None
         self.ctx.wait_until_gone(JOB.label(namespace, name), require_same_job)
 

@@ -5,9 +5,9 @@ import functools
 from tfplugin import testing
 
 
-def hurry(patience, *, serves_many):
+def shorten_waits(time_scale, *, serves_many):
     """A process that serves many commands parses each of botocore's models once."""
-    testing.hurry(patience)
+    testing.shorten_waits(time_scale)
     if serves_many:
         from botocore.loaders import JSONFileLoader
 

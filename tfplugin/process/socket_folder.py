@@ -6,7 +6,7 @@ import os
 import time
 from typing import NoReturn
 
-from tfplugin.host.environment import BUNDLE, LAUNCHER
+from tfplugin.process.environment import BUNDLE, LAUNCHER
 
 PREFIX = "tfplugin-"
 LONGEST_PARENT = 70

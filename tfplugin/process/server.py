@@ -16,8 +16,8 @@ from tfplugin.calls.session import Session
 from tfplugin.handlers.connection import Connection
 from tfplugin.handlers.provider import Provider
 from tfplugin.handlers.request_attempt import RequestAttempt
-from tfplugin.host import environment, parent_process, startup
-from tfplugin.host.socket_folder import SocketFolder
+from tfplugin.process import environment, parent_process, startup
+from tfplugin.process.socket_folder import SocketFolder
 
 if TYPE_CHECKING:
     import grpc
@@ -107,7 +107,7 @@ def _server(services: "list[grpc.GenericRpcHandler]", socket: str, *, tls: bool)
         server.add_insecure_port(address)
         return server, ""
 
-    from tfplugin.host.tls import self_signed
+    from tfplugin.process.tls import self_signed
 
     own = self_signed()
     # grpcio cannot verify the CLI's P-521 certificate, so only the server proves who it is.

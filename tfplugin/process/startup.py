@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from tfplugin.base.imports import deferred
 
 UNUSED_AT_START = (
-    *("asyncio", "calendar", "hashlib", "hmac", "inspect", "pkgutil", "random", "socket", "traceback"),
+    *("asyncio", "calendar", "hashlib", "hmac", "pkgutil", "random", "socket", "traceback"),
     *("google.protobuf.descriptor_pb2", "google.protobuf.internal.python_message"),
 )
 """grpc, protobuf and cryptography import these for features that the server does not use."""
