@@ -33,6 +33,9 @@ class StackResource(Resource[S, Clients], Generic[S]):
         text: str | None = getattr(model, self.document_field)
         return text
 
+    def display_name(self, state: S) -> str | None:
+        return getattr(state, self.name_field) or state.id or None
+
     def stored_scope(self, state: S) -> Scope:
         return account_scope(state.account)
 

@@ -91,6 +91,9 @@ class FleetStatusResource(Resource[FleetStatusModel, Clients]):
                 at="status_request",
             )
 
+    def display_name(self, state: FleetStatusModel) -> str | None:
+        return state.cluster_name or None
+
     def stored_scope(self, state: FleetStatusModel) -> Scope:
         return account_scope(account_of(state.cloudformation_stack_arn))
 

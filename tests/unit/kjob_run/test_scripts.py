@@ -262,10 +262,7 @@ def test_an_address_is_waited_for(tmp_path):
         ("step() { srun true; }\nstep; step", "srun can run only once"),
         ("$(echo s)run true", "other nodes have already exited"),
         ("$(echo mpi)run true", "cannot reach the other nodes"),
-        (
-            "echo 'from mpi4py import MPI' >ranks.py\nsrun python ranks.py",
-            "cannot give MPI ranks a cannot start an MPI program",
-        ),
+        ("echo 'from mpi4py import MPI' >ranks.py\nsrun python ranks.py", "cannot start an MPI program"),
     ],
 )
 def test_what_the_plan_cannot_see_ends_a_job_of_several_nodes(run, body, message):
