@@ -35,7 +35,7 @@ resource "muster_batch_job" "prepare" {
   job_definition   = data.muster_batch_job_definition.report.arn_prefix # a new revision submits nothing
   share_identifier = "reporting"
   parameters       = { day = var.day }
-  wait             = false # Batch holds back the next job
+  wait             = false # Batch makes the next job wait for it
 }
 
 resource "muster_batch_job" "shards" {

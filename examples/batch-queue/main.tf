@@ -31,7 +31,7 @@ variable "image" {
 }
 
 # With no service_role and a strategy other than BEST_FIT, most changes happen in place.
-# The generated name and create_before_destroy let the others happen under the queue.
+# The generated name and create_before_destroy allow a replacement while the queue uses the environment.
 resource "muster_batch_compute_environment" "spot" {
   name_prefix = "analytics-"
   type        = "MANAGED"
@@ -95,7 +95,7 @@ resource "muster_batch_job_definition" "report" {
 
   retry_strategy {
     attempts = 3
-    evaluate_on_exit { # a Spot instance was taken back
+    evaluate_on_exit { # a Spot instance was reclaimed
       action           = "RETRY"
       on_status_reason = "Host EC2*"
     }

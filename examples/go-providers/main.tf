@@ -1,4 +1,4 @@
-# A configuration that was written for the two Go providers. After `install --drop-in`, muster serves it as it is.
+# A configuration that was written for the two Go providers. After `install --drop-in`, muster applies it unchanged.
 
 terraform {
   required_providers {

@@ -13,7 +13,7 @@ config:
     default: v1
 
 resources:
-  # Without a `name`, Pulumi makes one up: template-1a2b3c4.
+  # Without a `name`, Pulumi generates one: template-1a2b3c4.
   template:
     type: muster:KjobJobTemplate
     properties:

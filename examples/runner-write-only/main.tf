@@ -37,7 +37,7 @@ resource "muster_cml_runner" "trainer" {
   region       = "us-east"
   max_lifetime = "6h"
 
-  # A new value alone plans nothing. Raise its version to get a runner that is made with it.
+  # A new value alone plans nothing. Raise its version to replace the runner with one that uses it.
   token_wo         = var.token
   token_wo_version = 1
 
