@@ -95,4 +95,4 @@ def test_the_example_runs_once_for_each_trigger(project, cluster):
     said = p.up(fails=True)
     p.destroy()
     (left,) = jobs(cluster, namespace)
-    assert "out of memory" in said and f"{namespace}/{left} is left" in said
+    assert "out of memory" in said and f"delete {namespace}/{left} by hand" in said
