@@ -72,7 +72,7 @@ def endpoint(api: str = "compute") -> str:
 class Gcp:
     """The client of one API, `compute` or `iam`, for one operation. Paths start with `projects/`.
 
-    With `legacy_order`, and always under the name `iterative`, it prefers the credentials that iterative/iterative reads.
+    With `legacy_order`, and always under the name `iterative`, it prefers what iterative/iterative would read.
     """
 
     def __init__(self, clients: Clients, ctx: Operation, api: str = "compute", *, legacy_order: bool = False) -> None:
