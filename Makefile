@@ -23,7 +23,7 @@ SLURM_PACKAGES := $(patsubst %,'%=22.05.*',slurm-client slurmctld slurmd slurm-w
 build: $(BINARY)
 
 $(BINARY): .tools/runtime/installed $(MESSAGES) $(SOURCES) build.spec
-	PATH="$(RUNTIME):$$PATH" "$(RUNTIME)/python" -I -m PyInstaller --noconfirm --log-level WARN build.spec
+	PATH="$(RUNTIME):$$PATH" "$(RUNTIME)/python" -I -X no_debug_ranges -m PyInstaller --noconfirm --log-level WARN build.spec
 	touch $@
 
 .tools/runtime/installed: tfplugin/tools/runtime.py .venv/installed

@@ -5,8 +5,10 @@
 import gzip
 import json
 import platform
+import py_compile
 import re
 import sys
+import sysconfig
 import zipfile
 from collections import defaultdict
 from pathlib import Path
@@ -20,7 +22,7 @@ sys.path.insert(0, SPECPATH)
 
 from resources.catalog import PROVIDERS
 from tfplugin.tools.notices import notices
-from tfplugin.tools.package import LAUNCHER, NOTICES
+from tfplugin.tools.package import LAUNCHER, MODULES, NOTICES, pack_modules
 from tfplugin.wire.schema import prebuilt
 
 NAME = "terraform-provider-muster"
@@ -30,13 +32,14 @@ UNUSED_MODULES = [
     # Tools that share the build's environment, and which some library would use if it found them.
     *("pip", "setuptools", "tzdata"),
     # Parts of the SDKs and of Python that the provider never reaches.
-    *("grpc.aio", "kubernetes.aio", "aiohttp", "pydantic.v1", "pydantic.mypy"),
+    *("grpc.aio", "kubernetes.aio", "aiohttp", "multidict", "pydantic.mypy", "pydoc_data"),
     *("_bz2", "_interpreters", "_interpqueues", "_lzma", "_pydatetime", "_pydecimal", "_zstd", "curses", "doctest"),
     *("readline", "sqlite3", "statistics", "tarfile", "tkinter", "unittest", "xmlrpc"),
     *["ctypes"] * (sys.platform == "linux"),  # PyInstaller would load it at each launch
 ]
 UNUSED_SUBMODULES = (
     *("boto3.crt", "boto3.dynamodb", "boto3.ec2", "boto3.s3"),  # PyInstaller's hook for boto3 insists on these
+    "pydantic.v1",  # and its hook for pydantic on this
     *("kubernetes.client.api.", "kubernetes.client.models."),  # generated code; the provider uses only `call_api`
 )
 UNUSED_FILES = re.compile(
@@ -50,6 +53,14 @@ GLIBC = ("libc.so.6", "libdl.so.2", "libm.so.6", "libpthread.so.0", "libresolv.s
 LATE = {name: f"{name}/" for name in ("botocore", "certifi", "charset_normalizer", "yaml")}
 LATE |= {name: f"{name}/" for name in ("pydantic_core", "tree_sitter", "tree_sitter_bash")}
 LATE |= dict.fromkeys(("_hashlib", "_ssl"), ("libssl.so", "libcrypto.so")) | {"awscrt": "_awscrt"}
+# The package needs these before its own importer is ready, so they are plain files.
+BOOT_MODULES = (
+    "encodings/__init__.py",
+    "encodings/aliases.py",
+    "encodings/utf_8.py",
+    "importlib/__init__.py",
+    "types.py",
+)
 OPTIONS = [("X utf8", None, "OPTION")]  # there may be no locale to load
 
 root, work, prefix, linux = Path(SPECPATH), Path(workpath), Path(sys.prefix), sys.platform == "linux"
@@ -60,7 +71,7 @@ loader = botocore.loaders.Loader()
 aws_models = tuple(
     f"botocore/data/{name}/{loader.determine_latest_version(name, 'service-2')}/" for name in AWS_SERVICES
 )
-ZlibArchiveWriter._COMPRESSION_LEVEL = 0  # of the Python modules, which are read in place
+ZlibArchiveWriter._COMPRESSION_LEVEL = 0  # of the single file's Python modules, which are read in place
 PKG.xformdict["TREE"] = "~"  # a type that the bootloader passes over, and that sorts last, where a zip must be
 
 
@@ -108,6 +119,31 @@ def launcher():
     return written(LAUNCHER, re.sub("@([A-Z_]+)@", lambda word: values[word[1]], text))
 
 
+def compiled(source, name):
+    path = py_compile.compile(
+        source, work / name, name, True, invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH
+    )
+    return name, str(path), "DATA"
+
+
+def package(modules, files):
+    """Return the entries of the installed package: see tfplugin/process/package_main.py."""
+    stdlib = Path(sysconfig.get_path("stdlib"))
+    sources = {name: None if source == "-" else Path(source) for name, source, _ in modules}
+    sources["__main__"] = root / "resources" / "__main__.py"
+    with zipfile.ZipFile(next(source for name, source, _ in files if name == "base_library.zip")) as base:
+        for stem in (name.removesuffix(".pyc") for name in base.namelist()):
+            sources[stem.removesuffix("/__init__").replace("/", ".")] = stdlib / f"{stem}.py"
+    return [
+        *(entry for entry in files if not entry[0].startswith(("base_library.zip", "libpython"))),
+        *(compiled(stdlib / name, f"{name}c") for name in BOOT_MODULES),
+        compiled(root / "tfplugin" / "process" / "package_main.py", "main.pyc"),
+        written(MODULES, pack_modules(sources)),
+        written(f"{NAME}._pth", f".\n{stdlib.name}/lib-dynload\n"),  # the whole of sys.path
+        (NAME, str(Path(sys.executable).resolve()), "BINARY"),
+    ]
+
+
 def tree(entries):
     """What the single file unpacks from here as it runs is stored, and the rest compressed."""
     with zipfile.ZipFile(work / "tree.zip", "w") as archive:
@@ -144,13 +180,12 @@ files += [written(name, data) for each in PROVIDERS for name, data in prebuilt(e
 files.append(written(NOTICES, notices([*foreign, Path(sys.modules["PyInstaller"].__file__)], prefix)))
 
 if linux:  # on macOS the build signs each library, and the signature comes last
-    program = executable(PYZ(modules), scripts, exclude_binaries=True, contents_directory=".")
     late = {module: [name for name, _, _ in files if name.startswith(start)] for module, start in LATE.items()}
     executable(
         PYZ(modules, [written("_late", f"FILES = {late!r}", "PYMODULE")]),
         [script("unpack_late"), *scripts],
         [entry for entry in files if not any(entry[0] in names for names in late.values())],
-        [tree([*files, *glibc, (NAME, program.name, "DATA"), launcher()])],
+        [tree([*package(modules, files), *glibc, launcher()])],
     )
 else:
     executable(PYZ(modules), scripts, files)

@@ -1,6 +1,7 @@
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -37,7 +38,7 @@ def bare(public_dir):
     return {"env": {}, "cwd": public_dir, "text": True, "stdout": subprocess.PIPE, **user}
 
 
-@pytest.fixture
-def run_inside(public_dir, bare):
-    interpreter = inside.interpreter(public_dir)
+@pytest.fixture(params=["single file", *["package"] * (sys.platform == "linux")])
+def run_inside(request, public_dir, bare):
+    interpreter = (inside.package_interpreter if request.param == "package" else inside.interpreter)(public_dir)
     return lambda code: subprocess.run([interpreter], input=code, stderr=subprocess.PIPE, **bare)

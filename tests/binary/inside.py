@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import zipfile
 
 from PyInstaller.archive.readers import CArchiveReader
 
@@ -10,6 +11,17 @@ from tests.paths import BINARY, RUNTIME
 _COMPILE = """
 import marshal, sys
 sys.stdout.buffer.write(marshal.dumps(compile("import sys; exec(sys.stdin.read())", "inside", "exec")))
+"""
+_IN_PACKAGE = """
+import marshal, os, sys
+main = os.path.join(os.path.dirname(sys.executable), "main.pyc")
+stdout, sys.stdout, sys.argv = sys.stdout, open(os.devnull, "w"), [main, "--version"]
+try:
+    exec(marshal.loads(open(main, "rb").read()[16:]), {"__file__": main, "__name__": "main"})
+except SystemExit:
+    pass
+sys.stdout = stdout
+exec(sys.stdin.read(), {})
 """
 
 
@@ -37,4 +49,16 @@ def interpreter(folder):
     path.chmod(0o755)
     if sys.platform == "darwin":
         subprocess.run(["codesign", "--force", "--sign", "-", path], check=True)
+    return path
+
+
+def package_interpreter(folder):
+    """The same for the installed package. It runs the package's main script first, for its importer."""
+    with zipfile.ZipFile(BINARY) as archive:
+        archive.extractall(folder)
+    (folder / BINARY.name).chmod(0o755)
+    (folder / "inside.py").write_text(_IN_PACKAGE)
+    path = folder / "interpreter"
+    path.write_text(f"#!/bin/sh\nLD_LIBRARY_PATH={folder} exec {folder / BINARY.name} -I -S {folder}/inside.py\n")
+    path.chmod(0o755)
     return path

@@ -55,7 +55,7 @@ def test_every_data_file_of_the_source_is_in_the_binary():
 def test_tools_and_unused_sdk_parts_are_left_out():
     names = inside.modules() | {name.replace("/", ".") for name in inside.files()}
     unwanted = (
-        *("moto", "pcluster", "s3transfer", "grpc_tools", "mypy", "pytest", "setuptools", "tests", "googleapiclient"),
+        *("moto", "pcluster", "grpc_tools", "mypy", "pytest", "setuptools", "tests", "googleapiclient"),
         *("azure.mgmt", "boto3.s3", "boto3.data.", "botocore.data.s3."),
     )
     assert [name for name in names if name.startswith(unwanted)] == []

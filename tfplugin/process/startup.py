@@ -19,7 +19,7 @@ UNUSED_AT_START = (
 """grpc, protobuf and cryptography import these for features that the server does not use."""
 PROTOBUF_SETTINGS = ("PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION",)
 """Users set this for their own programs. Here it would select a slow protobuf, or one that does not exist."""
-ALLOCATIONS_PER_COLLECTION = 50_000
+ALLOCATIONS_PER_COLLECTION = 300_000
 """With Python's default, the collector would walk an SDK many times while it is being imported."""
 
 
