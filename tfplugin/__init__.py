@@ -27,6 +27,8 @@ from tfplugin.base.mode import (
     in_replace_command,
     private_folder,
     remove_from_state_command,
+    replace_command,
+    target_option,
     under_pulumi,
 )
 from tfplugin.base.secrets import mask, register_secret
@@ -135,10 +137,12 @@ __all__ = [
     "private_folder",
     "register_secret",
     "remove_from_state_command",
+    "replace_command",
     "seconds",
     "show_path",
     "state_names",
     "suggest",
+    "target_option",
     "under_pulumi",
     "undo_create",
     "uses_write_only",

@@ -97,7 +97,7 @@ class BatchResource(AwsResource[T]):
         return found
 
     def find_after_delete(self, ctx: Context[T], state: T) -> Json:
-        """Do what `refresh` does, but wait for a delete that is in progress, as after an interrupted destroy.
+        """Do what `find_batched` does, but wait for a delete that is in progress, as after an interrupted destroy.
 
         Such an object cannot be updated, and cannot be dropped from the state either, since its delete may still fail.
         """
@@ -167,10 +167,8 @@ class BatchResource(AwsResource[T]):
             found = ctx.retry_not_found(lambda: self.find(ctx, state))
             if update and not update.shows_in(found):
                 return None
-            if (
-                ctx.is_creating and found.get("status") == "DELETING" and not is_consistent()
-            ):  # an earlier one of this name
-                return None
+            if ctx.is_creating and found.get("status") == "DELETING" and not is_consistent():
+                return None  # a stale read of an earlier object with this name
             return None if found.get("status") in ("CREATING", "UPDATING") else found
 
         return ctx.wait_until(self._title(state), poll)

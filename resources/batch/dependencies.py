@@ -7,7 +7,7 @@ from resources.batch.outcome import failure_details, main_container
 from resources.clients.aws import Service, batch
 from resources.common.aws.base import best_effort
 from resources.common.aws.mapping import Json
-from tfplugin import ProviderError
+from tfplugin import ProviderError, replace_command
 
 
 def ids_of(job: Json) -> list[str]:
@@ -37,7 +37,7 @@ def failed_dependency(service: Service, name: str, ids: Iterable[str]) -> Provid
     if others:
         lines.append(f"These dependencies failed too: {batch.format_jobs(others)}.")
     lines.append(
-        f"Fix the cause, then run {first['jobName']} again: apply with `-replace=ADDRESS`, where ADDRESS is the "
+        f"Fix the cause, then run {first['jobName']} again: use {replace_command()} on the "
         "muster_batch_job that submitted it. The jobs that refer to its id are then submitted again too. If it "
         "was submitted elsewhere, submit it again there and update `job_id`."
     )

@@ -27,6 +27,7 @@ from tfplugin import (
     known,
     length,
     matches,
+    replace_command,
 )
 
 
@@ -203,7 +204,7 @@ def _plan_tags(ctx: Context[Template], plan: Plan[Template]) -> None:
         plan.requires_replace("tags")
         return
     if known(plan.new, "tags_all"):
-        detail = "EMR cannot retag a template. To give it the current default_tags, apply with -replace."
+        detail = f"EMR cannot retag a template. To give it the current default_tags, run {replace_command()}."
         ctx.warn("The job template keeps the default tags that it was created with.", detail, code="tags_not_updated")
     plan.keep_prior("tags_all")
 

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from resources.clients.pcluster import Json, Pcluster
 from resources.common.documents import load_mapping
-from resources.parallelcluster import config_sections, hints, storage
-from tfplugin import ProviderError
+from resources.parallelcluster import config_sections, storage
+from tfplugin import ProviderError, target_option
 
 IAM_ACTIONS = ("iam:CreateRole", "iam:AttachRolePolicy", "iam:PutRolePolicy")
 IAM_HINT = (
@@ -39,6 +39,8 @@ class RequiredPermissions(NamedTuple):
 
 class ApiStackError(ProviderError):
     """The API stack is certain to lack a permission that the configuration needs."""
+
+    code = "api_lacks_permission"
 
 
 def cluster_needs(text: str) -> RequiredPermissions:
@@ -73,7 +75,7 @@ def check(api: Pcluster, title: str, needs: RequiredPermissions) -> None:
     summary = f"The API stack {target.stack} cannot create the IAM roles of {title}."
     otherwise = (
         f"Or name existing roles in {', '.join(needs.roles)}.\n\nIf this apply changes the stack, apply that first "
-        f"with {hints.target_option()}. If you have given the API's role these rights "
+        f"with {target_option()}. If you have given the API's role these rights "
         'yourself, set plan_check = "off".'
     )
     if needs.roles and (boundary := parameters.get("PermissionsBoundaryPolicy")):

@@ -12,13 +12,15 @@ _TIMEOUT_HINT = (
 )
 _CERTAIN = (
     *("invalid_configuration", "fleet_must_be_stopped", "login_nodes_must_be_stopped", "batch_capacity_in_use"),
-    *("needs_new_cluster", "rollback_failed", "no_head_node", "head_node_stopped"),
+    *("needs_new_cluster", "stack_rollback_failed", "no_head_node", "head_node_stopped"),
 )
 """The codes of errors that the apply is certain to get too, unless something removes their cause first."""
 
 
 class DryRunTimeoutError(ProviderError):
     """The dry run takes longer than the gateway allows, and would do so again."""
+
+    code = "dry_run_timeout"
 
 
 def dry_run(remote: RemoteStack, operation: str, request: Json) -> Json:
@@ -31,9 +33,7 @@ def dry_run(remote: RemoteStack, operation: str, request: Json) -> Json:
     except RetryableError as error:
         if error.status == 504:
             at = f"{remote.kind}_configuration"
-            raise DryRunTimeoutError(
-                f"The dry run of {remote.title} timed out.", _TIMEOUT_HINT, code="dry_run_timeout", at=at
-            ) from error
+            raise DryRunTimeoutError(f"The dry run of {remote.title} timed out.", _TIMEOUT_HINT, at=at) from error
         raise
 
 

@@ -1,8 +1,7 @@
 """Detects the cluster states that block every request, and says how to recover from each."""
 
 from resources.clients.pcluster import Json
-from resources.parallelcluster import hints
-from tfplugin import ProviderError
+from tfplugin import ProviderError, replace_command
 
 
 def rollback_error(found: Json) -> ProviderError | None:
@@ -13,7 +12,7 @@ def rollback_error(found: Json) -> ProviderError | None:
         "Correct the cause, which the stack's events and the head node's chef-client.log give. Then run\n\n"
         f"  aws cloudformation continue-update-rollback --region {found['region']} --stack-name {found['clusterName']}"
         "\n\nand apply again. Its option --resources-to-skip skips what cannot be rolled back.",
-        code="rollback_failed",
+        code="stack_rollback_failed",
     )
 
 
@@ -26,7 +25,7 @@ def head_node_error(found: Json) -> ProviderError | None:
     if not head and not found["clusterStatus"].endswith("_IN_PROGRESS"):
         hint = (
             "If it was terminated, or the cluster never came up, only a new cluster helps. Save the data on its shared "
-            f"storage, then run {hints.replace_command()}. That is refused until allow_storage_deletion names the "
+            f"storage, then run {replace_command()}. That is refused until allow_storage_deletion names the "
             "storage that it deletes."
         )
         return ProviderError(f"ParallelCluster shows no head node for {title}.", hint, code="no_head_node")

@@ -8,11 +8,21 @@ from typing import Generic, TypeVar
 from resources.clients import Clients
 from resources.clients.pcluster import Json, Pcluster, RefusedError
 from resources.common.aws.base import account_scope
-from resources.parallelcluster import hints
 from resources.parallelcluster.account import find_current_account
 from resources.parallelcluster.arguments import StackModel, region_in
 from resources.parallelcluster.remote import RemoteStack, creation_time
-from tfplugin import Context, NotFoundError, PendingRequest, Plan, ProviderError, Resource, Scope, UniqueIds, known
+from tfplugin import (
+    Context,
+    NotFoundError,
+    PendingRequest,
+    Plan,
+    ProviderError,
+    Resource,
+    Scope,
+    UniqueIds,
+    known,
+    replace_command,
+)
 
 S = TypeVar("S", bound=StackModel)
 
@@ -134,7 +144,7 @@ class StackResource(Resource[S, Clients], Generic[S]):
         found = remote.describe()
         state.api_endpoint = remote.api.endpoint
         if (status := found[remote.status_key]) in ("DELETE_IN_PROGRESS", "DELETE_FAILED"):
-            hint = f"Destroy it again, or run {hints.replace_command()} to finish the delete and get a new one."
+            hint = f"Destroy it again, or run {replace_command()} to finish the delete and get a new one."
             remote.ctx.warn(f"The {remote.title} is {status}.", hint, code="delete_incomplete")
         elif "CREATE_FAILED" in (found.get("cloudFormationStackStatus"), found.get("cloudformationStackStatus")):
             remote.ctx.warn(f"The {remote.title} is {status}.", remote.billing_note, code="create_failed")

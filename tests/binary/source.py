@@ -14,6 +14,8 @@ _NOT_SHIPPED = (
     "_pb/generate.py",
     "testing/*",
     "tools/docs/*",
+    "tools/conda.py",
+    "tools/runtime.py",
     "tools/release.py",
     "tools/notices.py",
     "tools/launcher.sh",

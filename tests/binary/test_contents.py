@@ -12,7 +12,7 @@ PREAMBLE = 'import sys, types; sys.modules["grpc.aio"] = types.ModuleType("grpc.
 
 # SDKs import more, and read their data files, when a client is made. None of this sends anything.
 CLIENTS = """
-import hashlib
+import hashlib, json
 from resources.clients.aws import sdk
 from resources.clients.aws.models import MODELS
 session = sdk.Session(sdk.SharedFiles(None, None), None)
@@ -24,7 +24,7 @@ for name in {services!r}:
     model = MODELS.service(name)
     shapes = [model.shape_for(each) for each in model.shape_names]
     rules = [(each.name, each.metadata, each.serialization, list(getattr(each, "members", ()))) for each in shapes]
-    print(hashlib.sha256(repr((model.operation_names, rules)).encode()).hexdigest())
+    print(hashlib.sha256(json.dumps((model.operation_names, rules)).encode()).hexdigest())
 """
 
 

@@ -24,7 +24,7 @@ FLEET = "muster_compute_fleet_status"
 RUNNER = "muster_cml_runner"
 """Its CI service takes one of a name, wherever the machines are."""
 INDISTINCT = ("muster_batch_job_queue", "muster_batch_scheduling_policy")
-"""Batch gives nothing by which to tell one from its namesake."""
+"""Batch gives nothing by which to tell one from a later one of its name."""
 UNNAMED = ("muster_batch_job", "muster_kjob_run", "muster_batch_job_definition", "muster_emrcontainers_")
 """Each create gets an id of its own."""
 BILLED = ("muster_machine", "muster_cml_runner", "muster_emrcontainers_managed_endpoint")
@@ -312,7 +312,7 @@ def test_the_old_objects_delete_never_removes_the_new_one(it):
     it.sound = True
 
 
-def test_what_was_deleted_outside_is_gone_and_a_namesake_is_left_alone(it):
+def test_what_was_deleted_outside_is_gone_and_another_of_its_name_is_left_alone(it):
     stale = it.copy()
     it.remove()
     assert stale.plan(it.config()).action == (None if it.handler.keep_when_gone else "create")

@@ -72,7 +72,7 @@ def test_a_forgotten_outcome_is_the_users_to_decide(run, create_first):
     run.remove()
     for _ in range(2):
         errors = run.ours.apply(run.waiting, create_first=create_first, fails=True).error("run_result_lost")
-        assert "`untaint`" in errors and "`-replace`" in errors
+        assert "`untaint`" in errors and "-replace" in errors
     run.ours.tainted = False
     run.ours.apply(run.waiting)
     assert (run.made(), run.ours.plan(run.waiting).action) == (1, None)

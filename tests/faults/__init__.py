@@ -12,7 +12,7 @@ MUSTER_FAULTS_SOURCE=1  the provider from source, and not the built binary
 With `pytest -s`, each case is printed as it ends.
 """
 
-from tests.faults.injection import NAMESAKE
+from tests.faults.injection import SAME_NAME
 from tests.faults.scenario import Scenario
 
-__all__ = ["NAMESAKE", "Scenario"]
+__all__ = ["SAME_NAME", "Scenario"]

@@ -10,7 +10,7 @@ from tests.harness.sites import EXPIRED, PAGE, SERVER_ERROR, THROTTLED
 LOST, HANG, CTRL_C, GONE = "lost", "hang", "ctrl-c", "gone"
 STALE, A_PAGE, THROTTLING, SIGNED_OUT = "stale", "page", "throttling", "signed-out"
 OUTDATED = "outdated"
-ELSEWHERE, NAMESAKE = "elsewhere", "namesake"
+ELSEWHERE, SAME_NAME = "elsewhere", "same-name"
 
 AT_EVERY_CALL = (THROTTLED, SERVER_ERROR, LOST, HANG, EXPIRED, CTRL_C, GONE, A_PAGE, THROTTLING)
 UNNOTICED = (THROTTLED, STALE, OUTDATED, A_PAGE, THROTTLING, SIGNED_OUT)

@@ -10,7 +10,7 @@ import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.faults.injection import ELSEWHERE, NAMESAKE, OUTDATED, SLOW
+from tests.faults.injection import ELSEWHERE, OUTDATED, SAME_NAME, SLOW
 from tests.faults.slot import FAILED, MISSED, NAMED, RECOVERED, Slot
 
 SAMPLE_SLOTS, SAMPLE_PER_STEP = 4, 3
@@ -64,7 +64,7 @@ class Matrix:
     def _cases(self, step, clean):
         every = [(call, fault) for call, faults in clean.calls.items() for fault in faults]
         if step.before:
-            every += [("-", ELSEWHERE), *[("-", NAMESAKE)] * step.scenario.named]
+            every += [("-", ELSEWHERE), *[("-", SAME_NAME)] * step.scenario.named]
         every = [each for each in every if each[1] != OUTDATED or step.scenario.outdated]
         every = [each for each in every if each[1] in (step.scenario.only or each)]
         return [(step, *each, clean) for each in every if self._wanted(step.scenario.name, step.name, *each)]

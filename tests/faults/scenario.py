@@ -19,7 +19,7 @@ class Scenario:
     `base` is applied cleanly first, and is part of every configuration. The step "delete" goes
     from `create` back to `base`. `steps` keeps only those named. `prepare(site)` makes what the
     resource needs without the CLI, which is cheaper than `base`. `meanwhile(site)` acts as another
-    user would, between `create` and an update or a delete. `named` says that a namesake can
+    user would, between `create` and an update or a delete. `named` says that another of its name can
     be made, and told apart. `outdated` says that the resource must outlast a read which shows it as it
     was before a write. `only` keeps those faults alone.
     """

@@ -6,7 +6,7 @@ import shutil
 import time
 from typing import NamedTuple
 
-from tests.faults.injection import CTRL_C, ELSEWHERE, GONE, NAMESAKE, SIGNED_OUT, UNNOTICED, Injection
+from tests.faults.injection import CTRL_C, ELSEWHERE, GONE, SAME_NAME, SIGNED_OUT, UNNOTICED, Injection
 from tests.harness import Workspace
 
 RECOVERED, NAMED, MISSED, FAILED = "recovered", "named for import", "not reached", "failed"
@@ -55,7 +55,7 @@ class Slot:
             again = self._apply("the apply after the import")
         assert not again.code, "the clean apply failed"
         if again.actions:  # otherwise its own plan was the empty one
-            assert faulted.code or fault in (CTRL_C, NAMESAKE), "the apply succeeded, but the next plan was not empty"
+            assert faulted.code or fault in (CTRL_C, SAME_NAME), "the apply succeeded, but the next plan was not empty"
             self.tf.assert_no_changes()
         for found, expected in ((self.site.holdings(), clean.holdings), (self.site.history(), clean.history)):
             assert found == expected, f"the service has {found}, and after a clean run {expected}"
@@ -78,8 +78,8 @@ class Slot:
         """The faulted apply, and whether the fault was reached."""
         if fault == ELSEWHERE:
             return self._from_elsewhere(step), True
-        if fault == NAMESAKE:
-            return self._beside_a_namesake(step), True
+        if fault == SAME_NAME:
+            return self._beside_another_of_its_name(step), True
         with self._with(self.site.renewing() if fault == SIGNED_OUT else {}):
             injection, faulted = self._apply_through(step, call, fault)
         self.tf.sandbox.wait(lambda: not self.site.signed_out)
@@ -95,7 +95,7 @@ class Slot:
                 assert not result.code or "scope_mismatch" in result.error_codes, "another error"
         return result
 
-    def _beside_a_namesake(self, step):
+    def _beside_another_of_its_name(self, step):
         tf, (address,) = self.tf, self.tf.addresses()
         state = tf.dir / "terraform.tfstate"
         self.site.remove(address.partition(".")[0], tf.state(address))
@@ -105,7 +105,7 @@ class Slot:
         theirs = state.read_text()
         state.write_text(ours)
         tf.write(self._hcl(step, step.after) + "\n")
-        faulted, ours = self._apply("the apply beside a namesake", "-refresh=false"), state.read_text()
+        faulted, ours = self._apply("the apply beside another object of its name", "-refresh=false"), state.read_text()
         assert "identity_mismatch" in faulted.warning_codes, "no warning"
         state.write_text(theirs)
         tf.assert_no_changes(self._hcl(step, step.before))

@@ -1,7 +1,7 @@
 import functools
 
 from tests.acceptance.batch import configs as c
-from tests.faults import NAMESAKE, Scenario
+from tests.faults import SAME_NAME, Scenario
 from tests.harness.hcl import block
 from tests.harness.sites.aws import BatchSite
 
@@ -17,7 +17,7 @@ def environment(tags, **resources):
 lagging = functools.partial(Scenario, outdated=True)
 SCENARIOS = [
     lagging("environment", environment(TAGS), environment(OTHER_TAGS, max_vcpus=32, instance_type='["c5"]')),
-    Scenario("named-environment", c.environment(), c.environment(max_vcpus=32), named=True, only=[NAMESAKE]),
+    Scenario("named-environment", c.environment(), c.environment(max_vcpus=32), named=True, only=[SAME_NAME]),
     lagging("queue", c.queue(tags=TAGS), c.queue(priority=2, tags=OTHER_TAGS), prepare=BatchSite.with_environments),
     lagging(
         "definition",

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.acceptance.runner.support import resource
-from tests.faults import NAMESAKE, Scenario
+from tests.faults import SAME_NAME, Scenario
 from tests.harness.sites.machines import AzureSite, Ec2Site, GcpSite, KubernetesSite
 
 
@@ -21,5 +21,5 @@ def named(site):
 
 @pytest.mark.parametrize("site", [Ec2Site, AzureSite, GcpSite, KubernetesSite], ids=lambda site: site.cloud)
 def test_runner(matrix, site):
-    with_its_own_id = Scenario("named", named, steps=["delete"], named=True, only=[NAMESAKE])
+    with_its_own_id = Scenario("named", named, steps=["delete"], named=True, only=[SAME_NAME])
     matrix(site, [Scenario("runner", runner), Scenario("machine", machine), with_its_own_id])

@@ -38,3 +38,13 @@ def private_folder() -> str | None:
 def remove_from_state_command() -> str:
     """Return the command that drops an object from the state, for a message."""
     return "pulumi state delete" if Mode.pulumi else "terraform state rm"
+
+
+def replace_command() -> str:
+    """Return the command that replaces one resource, in backticks, for a message."""
+    return "`pulumi up --replace URN`" if Mode.pulumi else "`terraform apply -replace=ADDRESS`"
+
+
+def target_option() -> str:
+    """Return the option that applies only some resources, for a message."""
+    return "--target" if Mode.pulumi else "-target"

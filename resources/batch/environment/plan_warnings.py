@@ -7,7 +7,7 @@ from resources.batch.environment.compute import ORDERED, Compute
 from resources.batch.environment.model import Environment, UpdatePolicy
 from resources.common.aws.mapping import Json
 from resources.common.dropped_settings import warn_of_dropped, warn_of_unsupported
-from tfplugin import Operation, known, omitted_blocks
+from tfplugin import Operation, known, omitted_blocks, replace_command
 
 _NEVER_UNSET = ("storage_configuration", "capacity_reservations", "infrastructure_optimization")
 
@@ -57,7 +57,7 @@ def warn_of_removed_blocks(ctx: Operation, old: Environment, new: Environment, l
     """Warn if removing a block resets more than the plan shows, or less."""
     removed = [path.rpartition(".")[2] for path in omitted_blocks(old, new)]
     if kept := [name for name in removed if name in _NEVER_UNSET]:
-        detail = "Batch cannot unset it. Set the value that you want, or apply with -replace."
+        detail = f"Batch cannot unset it. Set the value that you want, or run {replace_command()}."
         ctx.warn(f"The compute environment {old.name} keeps its {' and '.join(kept)}.", detail, code="setting_kept")
     before, after = old.compute_resources, new.compute_resources
     if before and after and not after.ec2_configuration and _has_own_image(before):

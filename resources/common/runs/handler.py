@@ -22,6 +22,7 @@ from tfplugin import (
     differs,
     fields,
     known,
+    replace_command,
     under_pulumi,
 )
 
@@ -162,7 +163,7 @@ class RunResource(WatchedResource[R]):
         _inherit(new, old)
         if not self._ensure_id(ctx, old):
             raise ProviderError(
-                "The run was never started.", "Apply with `-replace` to start it.", code="run_not_started"
+                "The run was never started.", f"Start it with {replace_command()}.", code="run_not_started"
             )
         new.id = old.id
         if differs(old, new, *_in_place(new)):

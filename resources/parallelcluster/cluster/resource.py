@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Iterator
 
 from resources.clients.pcluster import Json, Pcluster
-from resources.parallelcluster import health, hints, listing
+from resources.parallelcluster import health, listing
 from resources.parallelcluster.account import ManagedStacks, UnreadableConfigurations
 from resources.parallelcluster.arguments import CLUSTER_NAME, region_in, split_import_id
 from resources.parallelcluster.cluster import defaults, destructive_changes, plan_checks, replacement
@@ -15,7 +15,18 @@ from resources.parallelcluster.cluster.update import ClusterUpdate
 from resources.parallelcluster.compute_fleet import ComputeFleet
 from resources.parallelcluster.remote import RemoteStack, checksum
 from resources.parallelcluster.stacks import StackResource
-from tfplugin import Context, ListResult, Operation, Plan, Timeouts, UnknownValueError, clone, known, make_unknown
+from tfplugin import (
+    Context,
+    ListResult,
+    Operation,
+    Plan,
+    Timeouts,
+    UnknownValueError,
+    clone,
+    known,
+    make_unknown,
+    target_option,
+)
 
 HEAD_NODE = ("head_node_instance_id", "head_node_private_ip", "head_node_public_ip")
 _REPLACED = "storage checked"
@@ -179,7 +190,7 @@ class ClusterResource(StackResource[ClusterModel]):
             ctx.warn(
                 f"The cluster that replaces {replaced.id} could not be checked.",
                 "Its arguments are not known until the apply, which may destroy this cluster and then fail to create "
-                f"the new one. To have it checked, first apply what it depends on, with {hints.target_option()}.",
+                f"the new one. To have it checked, first apply what it depends on, with {target_option()}.",
                 code="replacement_unchecked",
             )
         if known(new, CONFIGURATION, "plan_check"):

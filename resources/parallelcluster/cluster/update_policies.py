@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 from resources.clients.pcluster import Json, RefusedError
 from resources.common.documents import load_mapping
-from resources.parallelcluster import config_sections, hints
+from resources.parallelcluster import config_sections
 from resources.parallelcluster.cluster.defaults import DEFAULTS_BLOCK
 from resources.parallelcluster.cluster.model import CONFIGURATION, ClusterModel
 from resources.parallelcluster.dry_runs import dry_run
 from resources.parallelcluster.redaction import HIDDEN
 from resources.parallelcluster.remote import RemoteStack
-from tfplugin import ProviderError
+from tfplugin import ProviderError, replace_command
 
 NO_CHANGES = "No changes found"
 
@@ -78,7 +78,7 @@ def explain(refusal: RefusedError, found: Json, *, stopping: bool) -> ProviderEr
     blockers = blockers_of(refusal, found)
     kinds = [kind for kind in _EXPLANATIONS if kind in (blockers & {"other"} or blockers)]
     code, summary = _EXPLANATIONS[kinds[0]][:2] if kinds else (refusal.code, refusal.summary)
-    replace = hints.replace_command()
+    replace = replace_command()
     advice = [_EXPLANATIONS[kind][2].format(replace=replace) for kind in kinds if not (stopping and kind == "fleet")]
     if "same ParallelCluster version" in refusal.message:
         advice.append("Use an API of that version, or set the provider's pcluster_cli to a pcluster of that version.")

@@ -15,6 +15,8 @@ _CHANGING = ("UPDATE_IN_PROGRESS", "DELETE_IN_PROGRESS")
 class ClusterAccessDeniedError(ProviderError):
     """The caller may not list or read the clusters."""
 
+    code = "image_check_denied"
+
 
 @dataclass
 class AmiUsers:
@@ -40,7 +42,6 @@ def find_users(api: Pcluster, ami: str, image: str) -> AmiUsers:
             f"Cannot check whether a cluster uses the image {image}: permission denied.",
             f"{error.summary} {error.detail}\n\nAllow ParallelCluster's ListClusters and DescribeCluster. Through its "
             f"API, that is execute-api:Invoke on GET /v3/clusters and GET /v3/clusters/*. {FORCE_DELETE_HINT}",
-            code="image_check_denied",
         ) from error
     return users
 

@@ -20,7 +20,7 @@ def test_a_failed_rollback(tf, service, gateway, name, applied_config):
     assert command in failed.error("stack_failed") and "rollback" in failed.warning("fleet_left_stopped")
     gateway.requests.clear()
     again = tf.apply(applied_config(STOP), fails=True)
-    assert command in again.warning("rollback_failed") and command in again.error("rollback_failed")
+    assert command in again.warning("stack_rollback_failed") and command in again.error("stack_rollback_failed")
     assert not gateway.seen("PUT|PATCH")
     service.steer(name, "run")
     tf.apply()

@@ -167,7 +167,7 @@ def test_a_named_machine_that_someone_has_started_stays(site, machines):
 
 
 @on("gcp")
-def test_a_namesake_that_appears_after_the_second_look_stays(site, machines, monkeypatch):
+def test_a_machine_of_the_same_id_that_appears_after_the_second_listing_stays(site, machines, monkeypatch):
     name, perform = site.stray(), site.fake.perform
     site.fake.calls.clear()
 

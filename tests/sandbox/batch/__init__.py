@@ -54,8 +54,8 @@ class Batch(Jobs, RestJson):
         """The object itself, for a test to look at or to change behind the provider's back."""
         with self.lock:
             self._advance()
-            namesakes = (it for arn, it in self.objects.items() if arn.endswith(f":{resource}"))
-            return min(namesakes, key=lambda it: it.get("status") == "DELETED")  # another account may have had one
+            same_name = (it for arn, it in self.objects.items() if arn.endswith(f":{resource}"))
+            return min(same_name, key=lambda it: it.get("status") == "DELETED")  # another account may have had one
 
     def create_compute_environment(self, computeEnvironmentName, serviceRole="", **rest):
         serviceRole = serviceRole or LINKED_ROLE

@@ -229,6 +229,8 @@ class IdTakenError(ProviderError):
 class _InstanceMissingError(ProviderError):
     """Only parts of the machine were found. `Backend.find_consistent` retries on this."""
 
+    code = "instance_missing"
+
 
 class Backend(ABC):
     """Manages machines on one cloud during one operation. The constructor makes no request."""
