@@ -1,6 +1,7 @@
 """What holds for every resource type, on every cloud: docs/architecture.md and docs/guides/ownership.md give the rules.
 
-A sample's tests run in this order. Those that leave its object as it is come first.
+A sample's tests share its object, and create it again after one has deleted it.
+They work in any order. This order needs the fewest creates.
 """
 
 import collections

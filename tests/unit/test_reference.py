@@ -113,8 +113,8 @@ def test_the_documented_id_and_identity_name_one_object(entry):
     assert set(entry.handler.identity.required) <= identity.keys() <= set(entry.handler.identity.names)
     (host := Host(MUSTER)).launch()
     with host.session.resource(entry.name, Connection()) as call:
-        first, second = call.locate(by_id["id"]), call.locate(identity)
-        other = call.locate(identity | {name: f"{identity[name]}0" for name in entry.handler.identity.required})
+        first, second = call.import_state(by_id["id"]), call.import_state(identity)
+        other = call.import_state(identity | {name: f"{identity[name]}0" for name in entry.handler.identity.required})
     assert first.state and not first.diagnostics and not second.diagnostics
     assert first.state == second.state != other.state
 
