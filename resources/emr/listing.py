@@ -20,7 +20,7 @@ class TemplateFilter(RegionFilter):
     """Lists every job template of the region."""
 
 
-class ClusterFilter(RegionFilter):
+class ParentClusterFilter(RegionFilter):
     """The results leave out deleted virtual clusters."""
 
     status: Literal["SUBMITTED", "BOOTSTRAPPING", "RUNNING", "ARRESTED", "TERMINATED_WITH_ERRORS"] | None = arg(
@@ -89,7 +89,7 @@ def _list_objects(service: Service, kind: ObjectType, where: Any) -> Iterator[tu
     query: Json = {"states": [status]} if status else {}
     if isinstance(where, EndpointFilter) and not status:
         query["states"] = ["CREATING", "ACTIVE"]
-    if isinstance(where, ClusterFilter) and (eks := (where.eks_cluster or "").strip()):
+    if isinstance(where, ParentClusterFilter) and (eks := (where.eks_cluster or "").strip()):
         query["containerProviderId"] = eks
     if not isinstance(where, VirtualClusterFilter):
         yield from (({}, each) for each in _live(service, kind, query))

@@ -25,7 +25,7 @@ from resources.emr.base import (
     require_not_deleted,
     terminate,
 )
-from resources.emr.listing import BY_ID, ClusterFilter, ListResource
+from resources.emr.listing import BY_ID, ListResource, ParentClusterFilter
 from tfplugin import (
     ApiError,
     Context,
@@ -89,7 +89,7 @@ class Scheduler(Model):
     max_in_queue_job_runs: int | None = arg("How many runs may wait.", default=None, validator=between(1, 1000))
 
 
-class Cluster(AwsModel):
+class VirtualCluster(AwsModel):
     """Registers a namespace of an EKS cluster with EMR, so that jobs can run in it."""
 
     name: str = arg(
@@ -113,14 +113,14 @@ class Cluster(AwsModel):
     state: str = output("Its state: `RUNNING`, or `ARRESTED` if EMR has lost its access to the namespace.")
 
 
-class ClusterResource(ListResource[Cluster], EmrResource[Cluster]):
+class VirtualClusterResource(ListResource[VirtualCluster], EmrResource[VirtualCluster]):
     kind = CLUSTER
     moves_from = ("aws_emrcontainers_virtual_cluster",)
     import_id_format = "VIRTUAL_CLUSTER_ID"
-    identity, list_config = BY_ID, ClusterFilter
+    identity, list_config = BY_ID, ParentClusterFilter
     timeouts = Timeouts(create="20m", delete="90m")
 
-    def validate_plan(self, ctx: Context[Cluster], plan: Plan[Cluster]) -> None:
+    def validate_plan(self, ctx: Context[VirtualCluster], plan: Plan[VirtualCluster]) -> None:
         if not (old := plan.replaced):
             return
         wanted, other = clone(plan.config), None
@@ -133,7 +133,7 @@ class ClusterResource(ListResource[Cluster], EmrResource[Cluster]):
         if other and other["state"] not in DELETED_STATES:
             raise _namespace_taken_error(wanted, other)
 
-    def create(self, ctx: Context[Cluster], new: Cluster) -> None:
+    def create(self, ctx: Context[VirtualCluster], new: VirtualCluster) -> None:
         eks_info = new.container_provider.info.eks_info
         for model, name in ((new, "security_configuration_id"), (new, "session_enabled"), (eks_info, "node_label")):
             setattr(model, name, getattr(model, name))  # left unknown, they would cost a read
@@ -152,7 +152,7 @@ class ClusterResource(ListResource[Cluster], EmrResource[Cluster]):
 
         ctx.wait_for_status(f"the virtual cluster {new.id}", status, {"RUNNING"}, _STARTING)
 
-    def read(self, ctx: Context[Cluster], state: Cluster) -> None:
+    def read(self, ctx: Context[VirtualCluster], state: VirtualCluster) -> None:
         found = require_not_deleted(self.describe(ctx, state))
         from_api(state, found)
         self.tags.read(state, found.get("tags"))
@@ -163,7 +163,7 @@ class ClusterResource(ListResource[Cluster], EmrResource[Cluster]):
                 code="invalid_status",
             )
 
-    def update(self, ctx: Context[Cluster], old: Cluster, new: Cluster) -> None:
+    def update(self, ctx: Context[VirtualCluster], old: VirtualCluster, new: VirtualCluster) -> None:
         super().update(ctx, old, new)
         if differs(old, new, "scheduler_configuration"):
             limits = to_api(new.scheduler_configuration) if new.scheduler_configuration else {}
@@ -171,14 +171,14 @@ class ClusterResource(ListResource[Cluster], EmrResource[Cluster]):
             ctx.retry(lambda: once_reachable(service, "update_virtual_cluster", **request))
             wait_for_write(ctx, lambda: self.describe(ctx, old), lambda found: not found or _has_limits(found, new))
 
-    def rollback(self, ctx: Context[Cluster], made: Cluster, old: Cluster | None) -> bool:
+    def rollback(self, ctx: Context[VirtualCluster], made: VirtualCluster, old: VirtualCluster | None) -> bool:
         """Keep it: a namespace can have only one, so the next apply reports its import id."""
         return False
 
-    def is_replacement_for(self, stored: Cluster, new: Cluster) -> bool:
+    def is_replacement_for(self, stored: VirtualCluster, new: VirtualCluster) -> bool:
         return _location(stored) == _location(new)
 
-    def validate_destroy(self, ctx: Context[Cluster], old: Cluster) -> None:
+    def validate_destroy(self, ctx: Context[VirtualCluster], old: VirtualCluster) -> None:
         if old.force_destroy:
             summary = f"The virtual cluster {_title(old)} will have its job runs cancelled and its endpoints deleted."
             ctx.warn(summary, "force_destroy allows that.", code="jobs_will_be_terminated")
@@ -188,12 +188,12 @@ class ClusterResource(ListResource[Cluster], EmrResource[Cluster]):
                 detail = f"If they are still there by then, the apply fails and keeps the virtual cluster. {_HINT}"
                 ctx.warn(f"The virtual cluster {_title(old)} is in use: {names}.", detail, code="in_use")
 
-    def delete(self, ctx: Context[Cluster], old: Cluster) -> None:
+    def delete(self, ctx: Context[VirtualCluster], old: VirtualCluster) -> None:
         if self.describe(ctx, old)["state"] not in DELETED_STATES:
             self._empty(ctx, old)
         terminate(ctx, self.service(ctx, old), CLUSTER, id=old.id)
 
-    def _create_when_authorized(self, ctx: Context[Cluster], new: Cluster) -> None:
+    def _create_when_authorized(self, ctx: Context[VirtualCluster], new: VirtualCluster) -> None:
         def unauthorized(error: ApiError) -> bool:
             return "Unauthorized to perform" in error.api_message
 
@@ -208,7 +208,7 @@ class ClusterResource(ListResource[Cluster], EmrResource[Cluster]):
                 error.detail += f"{SERVICE}`, or an EKS access entry."
             raise
 
-    def _runs_and_endpoints(self, ctx: Context[Cluster], old: Cluster) -> tuple[list[Json], list[Json]]:
+    def _runs_and_endpoints(self, ctx: Context[VirtualCluster], old: VirtualCluster) -> tuple[list[Json], list[Json]]:
         """Return the unfinished job runs and the endpoints that are in the virtual cluster."""
 
         def listed(operation: str, key: str, *states: str) -> list[Json]:
@@ -228,7 +228,7 @@ class ClusterResource(ListResource[Cluster], EmrResource[Cluster]):
             listed("list_managed_endpoints", "endpoints", "CREATING", "ACTIVE", "TERMINATING"),
         )
 
-    def _empty(self, ctx: Context[Cluster], old: Cluster) -> None:
+    def _empty(self, ctx: Context[VirtualCluster], old: VirtualCluster) -> None:
         service, within = self.service(ctx, old), {"virtualClusterId": old.id}
         is_consistent = ctx.grace_period(min(STALE_SECONDS, ctx.remaining / 4))
 
@@ -254,7 +254,7 @@ class ClusterResource(ListResource[Cluster], EmrResource[Cluster]):
             f"the runs and endpoints of {old.id} to stop", lambda: not any(self._runs_and_endpoints(ctx, old)) or None
         )
 
-    def _namespace_owner(self, ctx: Context[Cluster], new: Cluster) -> Json | None:
+    def _namespace_owner(self, ctx: Context[VirtualCluster], new: VirtualCluster) -> Json | None:
         """Return the virtual cluster that has the namespace, if any."""
         _, cluster, namespace = _location(new)
         query = {"containerProviderId": cluster, "states": [*_STARTING, "RUNNING", "ARRESTED", "TERMINATING"]}
@@ -264,7 +264,7 @@ class ClusterResource(ListResource[Cluster], EmrResource[Cluster]):
                 return other
         return None
 
-    def _wait_for_namespace(self, ctx: Context[Cluster], new: Cluster, refusal: ApiError) -> None:
+    def _wait_for_namespace(self, ctx: Context[VirtualCluster], new: VirtualCluster, refusal: ApiError) -> None:
         """Wait until the namespace's virtual cluster has been deleted. Fail if it is not being deleted."""
 
         def free() -> bool | None:
@@ -282,21 +282,21 @@ class ClusterResource(ListResource[Cluster], EmrResource[Cluster]):
         ctx.wait_until(f'the namespace "{_location(new)[2]}" to be free', free)
 
 
-def _title(cluster: Cluster) -> str:
+def _title(cluster: VirtualCluster) -> str:
     return f"{cluster.name} ({cluster.id})"
 
 
-def _location(cluster: Cluster) -> tuple[str, str, str]:
+def _location(cluster: VirtualCluster) -> tuple[str, str, str]:
     provider = cluster.container_provider
     return (cluster.region or "").lower(), provider.id, provider.info.eks_info.namespace
 
 
-def _has_limits(found: Json, wanted: Cluster) -> bool:
+def _has_limits(found: Json, wanted: VirtualCluster) -> bool:
     from_api(limits := Scheduler(), found.get("schedulerConfiguration", {}))
     return not differs(limits, wanted.scheduler_configuration or Scheduler())
 
 
-def _namespace_taken_error(new: Cluster, other: Json) -> ProviderError:
+def _namespace_taken_error(new: VirtualCluster, other: Json) -> ProviderError:
     _, cluster, namespace = _location(new)
     return ProviderError(
         f'The namespace "{namespace}" of {cluster} already has the virtual cluster {other["id"]}.',
@@ -314,7 +314,7 @@ def _names(runs: list[Json], endpoints: list[Json]) -> str:
     return ", ".join(names[:10]) + (f" and {len(names) - 10} more" if len(names) > 10 else "")
 
 
-def _dropped(live: Cluster, written: Cluster) -> list[str]:
+def _dropped(live: VirtualCluster, written: VirtualCluster) -> list[str]:
     pairs: list[tuple[Model, Model, str]] = [
         (live, written, "security_configuration_id"),
         (live, written, "session_enabled"),

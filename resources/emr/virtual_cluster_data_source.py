@@ -41,7 +41,7 @@ class ClusterData(RegionalModel):
     )
 
 
-class ClusterDataSource(AwsDataSource[ClusterData]):
+class VirtualClusterDataSource(AwsDataSource[ClusterData]):
     service_name = SERVICE
 
     def read(self, ctx: Context[ClusterData], state: ClusterData) -> None:

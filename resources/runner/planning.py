@@ -51,7 +51,7 @@ class MachinePlanBase(MachineImportBase[S]):
     """The plan hooks of both resources. `MachineResourceBase` builds on it."""
 
     variables: ClassVar[Mapping[str, str]] = environment.ANY_MACHINE
-    """The environment variables that stand in for unset arguments, by argument."""
+    """The environment variables that supply unset arguments, by argument."""
 
     @abstractmethod
     def estimate_boot(self, ctx: Operation, launch: Launch[S]) -> BootData:

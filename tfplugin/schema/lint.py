@@ -29,7 +29,7 @@ def lint(model: type, reserved: tuple[str, ...] = RESOURCE_WORDS, *, updates: bo
 
 
 def _model(shape: Shape, *, hidden: bool) -> Iterator[str]:
-    """`hidden` is whether the CLI honours `sensitive` here. It does not inside an output, of which it sees a type."""
+    """Check a model's fields. `hidden` is whether the CLI honours `sensitive` here: inside an output it does not."""
     for name, hint in typing.get_type_hints(shape.python).items():
         if name not in shape.attributes and not name.startswith("_") and typing.get_origin(hint) is not typing.ClassVar:
             yield f"{name}: annotated, but no arg, block or output"

@@ -6,7 +6,7 @@ from typing import Any
 
 from resources.clients import Clients
 from resources.clients.aws import Aws, Service
-from resources.clients.pcluster.api import ApiTransport, AwsHttp
+from resources.clients.pcluster.api import ApiTransport, HttpClient
 from resources.clients.pcluster.cli import CliTransport
 from resources.clients.pcluster.discovery import CHOOSE_ONE, Target
 from resources.clients.pcluster.operations import Json, RefusedError, format_findings
@@ -84,7 +84,7 @@ class Pcluster:
         register_secret(url.partition("?")[2])
 
         def fetch(_: BeforeSend) -> str:
-            web = self._clients.get(AwsHttp)
+            web = self._clients.get(HttpClient)
             try:
                 status, content, _wait = web.send("The request", web.requests.request("GET", url))
             except ApiError as error:

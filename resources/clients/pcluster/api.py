@@ -21,7 +21,7 @@ CONNECT_SECONDS, READ_SECONDS = 10, 60
 """API Gateway gives up after about 30 seconds, but a server that is reached directly may take longer."""
 
 
-class AwsHttp:
+class HttpClient:
     """Sends HTTP requests with the same proxies and CA certificates as the AWS clients."""
 
     def __init__(self, clients: Clients) -> None:
@@ -43,7 +43,7 @@ class AwsHttp:
 
 class ApiTransport:
     def __init__(self, clients: Clients) -> None:
-        self._settings, self._aws, self._web = clients.settings, clients.get(Aws), clients.get(AwsHttp)
+        self._settings, self._aws, self._web = clients.settings, clients.get(Aws), clients.get(HttpClient)
         self._lock = threading.Lock()
         self._target: Target | None = None
 

@@ -33,7 +33,7 @@ _TEMPLATES = {
 }
 
 
-class Launch(NamedTuple):
+class LaunchValues(NamedTuple):
     """The values that differ between two launches of the same flags. `suffix` is the random end of the name."""
 
     namespace: str
@@ -53,7 +53,7 @@ def name_of(flags: Flags, suffix: str) -> str:
 
 
 def build(
-    flags: Flags, launch: Launch, fetch: Callable[[Kind, str], Object], choose_queue: Callable[[list[str]], str]
+    flags: Flags, launch: LaunchValues, fetch: Callable[[Kind, str], Object], choose_queue: Callable[[list[str]], str]
 ) -> list[Object]:
     """Return the root object, then those that it owns.
 
@@ -166,7 +166,7 @@ def _pod_templates(root: Object) -> Iterator[Object]:
             yield group.get("template", {})
 
 
-def _extend_pod(pod: Object, flags: Flags, launch: Launch, bundles: list[Object]) -> None:
+def _extend_pod(pod: Object, flags: Flags, launch: LaunchValues, bundles: list[Object]) -> None:
     """Add the run's labels and annotations, the volume bundles and kjob's variables to a Pod template."""
 
     def append(target: Object, key: str, items: list[Object]) -> None:

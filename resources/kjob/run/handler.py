@@ -344,7 +344,7 @@ class KjobRunResource(RunResource[KjobRun], KubernetesResource[KjobRun]):
         suffix = "".join(_LETTERS[number // len(_LETTERS) ** digit % len(_LETTERS)] for digit in range(5))
         now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
         user = os.environ.get("USER") or os.environ.get("USERNAME", "")
-        launch = build.Launch(new.namespace, user, now, suffix, _job_id(new))
+        launch = build.LaunchValues(new.namespace, user, now, suffix, _job_id(new))
         objects = build.build(new, launch, fetch, functools.partial(queues.choose_local_queue, kube, new))
         meta, spec = objects[0]["metadata"], objects[0]["spec"]
         queues.check_priority(kube, new)

@@ -13,7 +13,7 @@ from tests.harness.diagnostics import raises
 
 RECORDED = json.loads(Path(__file__).with_name("cases.json").read_text())
 CASES = {case["name"]: case for case in RECORDED["cases"]}
-LAUNCH = build.Launch("lab", "ada", "2026-01-02T03:04:05Z", "xxxxx", 12345678)
+LAUNCH = build.LaunchValues("lab", "ada", "2026-01-02T03:04:05Z", "xxxxx", 12345678)
 
 
 def arguments(case):

@@ -41,7 +41,7 @@ class IncompleteManualError(Exception):
     """Something that a page must show has not been written."""
 
 
-class Kind(NamedTuple):
+class PageKind(NamedTuple):
     title: str
     folder: str
     keyword: str
@@ -50,16 +50,16 @@ class Kind(NamedTuple):
     """The field of Provider that lists the types of this kind."""
 
 
-RESOURCE = Kind("Resource", "resources", "resource", "resources")
-DATA_SOURCE = Kind("Data Source", "data-sources", "data", "data_sources")
-ACTION = Kind("Action", "actions", "action", "actions")
+RESOURCE = PageKind("Resource", "resources", "resource", "resources")
+DATA_SOURCE = PageKind("Data Source", "data-sources", "data", "data_sources")
+ACTION = PageKind("Action", "actions", "action", "actions")
 KINDS = (RESOURCE, DATA_SOURCE, ACTION)
 
 
 class Entry(NamedTuple):
     """One resource, data source or action that gets a page."""
 
-    kind: Kind
+    kind: PageKind
     name: str
     short_name: str
     handler: Any
