@@ -76,7 +76,7 @@ class Terminal:
             line = sys.stdin.buffer.readline()
         finally:
             self._asking = False
-            self._write("\n" * (not line.endswith(b"\n")), aside=True)
+            self._write(("\n" if not line.endswith(b"\n") else ""), aside=True)
         return line.decode(errors="replace").strip() if line else None
 
     def _tell(self, kind: str, summary: str, detail: str) -> str:

@@ -66,8 +66,8 @@ def cml_agent(model: CmlRunnerModel, cloud: Backend, spec: MachineSpec, token: s
         f"--idle-timeout={runner.idle_seconds}",
         f"--driver={driver}",
         f"--repo={repo}",
-        *["--single"] * runner.single,
-        *["--no-retry=true"] * (not reruns(model, cloud, spec)),  # CML refuses a bare --no-retry
+        *(["--single"] if runner.single else []),
+        *(["--no-retry=true"] if not reruns(model, cloud, spec) else []),  # CML refuses a bare --no-retry
         *(f"--docker-volumes={volume}" for volume in runner.volumes),
     ]
     if driver == "github" and repo:

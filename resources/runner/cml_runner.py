@@ -32,7 +32,10 @@ if TYPE_CHECKING:
 
 _NO_TOKEN = "No token for the CI service: set `token` or `token_wo`, or the environment variable CML_TOKEN."
 _NO_LATER_TOKEN = "No token for the CI service: set the environment variable CML_TOKEN. Only a create gets `token_wo`."
-_CONFIRMED, _BUSY_CHECKED = "repo confirmed", "planned"
+_CONFIRMED = "repo confirmed"
+"""A key of the private state: this plan's configuration names the repository that an import read from the tags."""
+_BUSY_CHECKED = "busy checked"
+"""A key for `ctx.claim`, so that a plan asks only once whether a runner has a job."""
 
 
 def _token(model: CmlRunnerModel | None) -> str:
@@ -43,17 +46,20 @@ def _token(model: CmlRunnerModel | None) -> str:
 
 
 def _is_unconfirmed(model: CmlRunnerModel) -> bool:
-    """Return whether `repo` comes from the machine's tags, and no configuration has confirmed it yet."""
+    """Return whether an import read `repo` from the machine's tags, and no configuration has confirmed it yet.
+
+    Whoever can edit the tags could name a server of their own, so no token is sent to such a repository.
+    """
     return bool(model.repo) and "repo" in (if_known(model, "unread_arguments") or ())
 
 
 class CmlRunnerResource(MachineResourceBase[CmlRunnerModel]):
-    """Adds the runner's registration, agent and token to what both resources do."""
+    """Adds the runner's registration, agent and token to the machine's life cycle, which `muster_machine` shares."""
 
     timeouts = Timeouts(create="20m", update="10m", delete="10m")
-    moves_from = ("iterative_cml_runner", "muster_cml_runner")
+    moves_from = ("iterative_cml_runner", "muster_cml_runner")  # this class serves both names, so either can move
     is_runner = True
-    variables = environment.RUNNER
+    fallback_variables = environment.RUNNER
 
     def create(self, ctx: Context[CmlRunnerModel], new: CmlRunnerModel) -> None:
         launch = self.resolve(ctx, new)
@@ -67,10 +73,11 @@ class CmlRunnerResource(MachineResourceBase[CmlRunnerModel]):
 
     def modify_plan(self, ctx: Context[CmlRunnerModel], plan: Plan[CmlRunnerModel]) -> None:
         old, new = plan.old, plan.new
-        if known(plan.config, "token") and not trimmed(plan.config.token):  # none is set, so none is stored
-            dropped = old is not None and old.token == ""
-            new.token = "" if dropped else plan.config.token
+        if known(plan.config, "token") and not trimmed(plan.config.token):
+            # The configuration has no token, so none is stored. A stored "" stays, since null would plan an update.
+            new.token = "" if old is not None and old.token == "" else plan.config.token
         if old and _is_unconfirmed(old):
+            # If the configuration names another repository, replace the runner. If it names the same, that confirms it.
             plan.requires_replace("repo")
             if not plan.changed("repo", "driver"):
                 plan.private[_CONFIRMED] = "yes"  # for the delete, if the same apply replaces the runner
@@ -83,12 +90,11 @@ class CmlRunnerResource(MachineResourceBase[CmlRunnerModel]):
         if plan.old is None and not given and not _token(plan.new):
             ctx.warn(_NO_TOKEN, "The apply will fail without one.", code="no_token", at="token")
         if plan.old is not None:
-            ctx.claim((_BUSY_CHECKED, plan.old.id))
+            ctx.claim((_BUSY_CHECKED, plan.old.id))  # so that a replacement's second plan does not warn again, below
             if plan.replace_attributes:
                 self._warn_if_busy(ctx, plan.old, "Replacing it cancels the job.")
-        elif (
-            plan.replaced and not under_pulumi() and ctx.claim((_BUSY_CHECKED, plan.replaced.id))
-        ):  # a tainted runner is planned only as a create
+        elif plan.replaced and not under_pulumi() and ctx.claim((_BUSY_CHECKED, plan.replaced.id)):
+            # A tainted runner is planned only as a create.
             self._warn_if_busy(ctx, plan.replaced, "If it is tainted, this plan replaces it and cancels the job.")
         super().validate_plan(ctx, plan)
 
@@ -103,7 +109,7 @@ class CmlRunnerResource(MachineResourceBase[CmlRunnerModel]):
         arguments = super().resolve_arguments(new, config)
         if if_known(new, "driver") == "bitbucket":
             arguments.agent = "cml"
-        arguments.agent = if_known(arguments, "agent") or "native"
+        arguments.agent = if_known(arguments, "agent") or "native"  # the default for a new runner
         if known(arguments, "max_lifetime") and not trimmed(arguments.max_lifetime):
             arguments.max_lifetime = RUNNER_LIFETIME
         return arguments
@@ -174,7 +180,7 @@ class CmlRunnerResource(MachineResourceBase[CmlRunnerModel]):
 
     def read(self, ctx: Context[CmlRunnerModel], state: CmlRunnerModel) -> None:
         super().read(ctx, state)
-        state.agent = state.agent or "cml"
+        state.agent = state.agent or "cml"  # a runner that records no agent runs CML
 
     def update(self, ctx: Context[CmlRunnerModel], old: CmlRunnerModel, new: CmlRunnerModel) -> None:
         super().update(ctx, old, new)
@@ -185,6 +191,7 @@ class CmlRunnerResource(MachineResourceBase[CmlRunnerModel]):
                 new.runner_id = registration.id or None
 
     def is_registered(self, ctx: Context[CmlRunnerModel], state: CmlRunnerModel) -> bool:
+        """Return whether the CI service still lists the runner. With no token to ask with, warn and return False."""
         if state.runner_id and not _token(state):
             ctx.warn(
                 f"No machine was found for {state.id}, which may still be registered.",
@@ -201,7 +208,7 @@ class CmlRunnerResource(MachineResourceBase[CmlRunnerModel]):
             self._registration(ctx, state).remove(even_online=machine_deleted)
         except ProviderError as failure:
             if isinstance(failure, ApiError) and failure.status == ci.BUSY:
-                state.instance_status = "remains"
+                state.instance_status = "remains"  # the machine is gone, but a part of the resource is not
                 ctx.save(state)
                 raise ProviderError(
                     f"The machine of {state.id} was deleted, but its runner is still registered: {failure.summary}",
@@ -217,9 +224,9 @@ class CmlRunnerResource(MachineResourceBase[CmlRunnerModel]):
     @classmethod
     def upgrade_state(cls, stored: dict[str, Any], version: int) -> None:
         super().upgrade_state(stored, version)
-        if stored.get("unread_arguments") is None:
+        if stored.get("unread_arguments") is None:  # only muster stores this, so iterative/iterative wrote the state
             go_state.drop_secrets(stored)
-        stored["agent"] = stored.get("agent") or "cml"
+        stored["agent"] = stored.get("agent") or "cml"  # a runner that records no agent runs CML
 
     def _register_runner(
         self, new: CmlRunnerModel, launch: Launch[CmlRunnerModel], registration: "Registration", tracker: CreateTracker

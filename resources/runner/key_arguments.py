@@ -79,7 +79,11 @@ def warn_about_other_key(ctx: Operation, old: MachineModel, config: MachineModel
     name = "ssh_private_wo" if trimmed(old.ssh_private) else "ssh_private"
     if not old.ssh_public or not (private := trimmed(if_known(config, name))) or _is_key_of(old, private):
         return
-    loss = "Its own key leaves the state: copy it from `ssh_private` first, if you need it. " * (name != "ssh_private")
+    loss = (
+        "Its own key leaves the state: copy it from `ssh_private` first, if you need it. "
+        if name != "ssh_private"
+        else ""
+    )
     ctx.warn(
         f"{name} is not the key of {old.id}, which keeps the key that it was created with.",
         f"{loss}For a machine with the new key, use {advice.flag('replace')}.",

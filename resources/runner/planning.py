@@ -50,7 +50,7 @@ class Launch(NamedTuple, Generic[S]):
 class MachinePlanBase(MachineImportBase[S]):
     """The plan hooks of both resources. `MachineResourceBase` builds on it."""
 
-    variables: ClassVar[Mapping[str, str]] = environment.ANY_MACHINE
+    fallback_variables: ClassVar[Mapping[str, str]] = environment.ANY_MACHINE
     """The environment variables that supply unset arguments, by argument."""
 
     @abstractmethod
@@ -59,7 +59,7 @@ class MachinePlanBase(MachineImportBase[S]):
 
     def resolve_arguments(self, new: S, config: S) -> S:
         """Return a copy of `new` with the values that stay out of the state: the environment's and write-only ones."""
-        environment.fill(arguments := clone(new), config, self.variables)
+        environment.fill(arguments := clone(new), config, self.fallback_variables)
         fill_write_only(arguments, config)
         return arguments
 
@@ -260,7 +260,7 @@ def _unread_properties(machine: MachineModel) -> list[str]:
     That leaves out the region, which the import found in some spelling. It also leaves out a `repo` that has a value,
     which was read and only waits for a configuration to confirm it.
     """
-    found = ("region", *["repo"] * bool(getattr(machine, "repo", None)))
+    found = ("region", *(["repo"] if getattr(machine, "repo", None) else []))
     return [
         name for name in machine.unread_arguments or () if name not in found and not fields(machine)[name].field.local
     ]

@@ -90,7 +90,7 @@ class MachineWaiter:
             if cause or self._has_ended:
                 raise self._failed(cause or self._end_reason)
             self._last_problem = runner.last_error or (
-                "Its agent runs, but the service does not list it as online." * reported
+                "Its agent runs, but the service does not list it as online." if reported else ""
             )
             if status is not None or self._found.phase != "running" or (readable and not reported):
                 last_observed = self._ctx.remaining

@@ -96,7 +96,7 @@ class Subject:
 
     def assert_untouched(self):
         assert self.ours.plan(self.config()).action is None
-        assert self.site.holdings() != self.empty or self.empty is None
+        assert self.site.holdings() != self.empty or self.empty is None, "its Site's holdings() does not list it"
 
     @contextlib.contextmanager
     def environment(self, variables):

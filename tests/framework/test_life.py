@@ -62,7 +62,7 @@ def test_an_unconfirmed_create_claims_only_what_proves_to_be_its_own(service, bo
 
 def test_an_unconfirmed_create_finds_its_object_later(service, box):
     service.after["make"], service.before["get"] = [lost()], [ApiError("Expired.") for _ in range(2)]
-    assert "could not be asked" in box.apply(A, fails=True).error("request_unconfirmed")
+    assert "failed too" in box.apply(A, fails=True).error("request_unconfirmed")
     assert box.apply(A, refresh=False, fails=True).error("ownership_unverified")
     box.destroy()
     assert not service.boxes

@@ -25,8 +25,9 @@ class OwnershipCall(Call):
     def display_name(self, state: Object) -> str | None:
         return guard(lambda: self.handler.display_name(self.load(without_unknowns(state)))).value if state else None
 
-    def exists(self, ctx: Context[Any], prior: Object, call: Callable[[], object]) -> bool:
+    def call_unless_gone(self, ctx: Context[Any], prior: Object, call: Callable[[], object]) -> bool:
         """Run a handler's method. Return False if it shows, in the object's own scope, that the object is gone."""
+        # An earlier read has already found it gone in its own scope, so a refresh need not check the scope again.
         scope_checked = ctx.remote_gone and ctx.verb == "read"
 
         def attempt() -> None:
@@ -42,7 +43,8 @@ class OwnershipCall(Call):
         try:
             ctx.retry_not_found(attempt)
         except IdentityMismatchError as mismatch:
-            if self._key(prior) not in self.history.created:  # otherwise the other object is its own replacement
+            # If this apply has created the object that now has the name, that is the expected replacement.
+            if self._key(prior) not in self.history.created:
                 ctx.warn(mismatch.summary, mismatch.detail, code=mismatch.code)
         except NotFoundError as error:
             if not (isinstance(error, GoneError) or ctx.importing or ctx.remote_gone or ctx.pending_request):
@@ -75,7 +77,8 @@ class OwnershipCall(Call):
 
     def _require_stored_scope(self, ctx: Context[Any], prior: Object) -> None:
         """Refuse to drop an object whose state records no scope: it may exist in another account or cluster."""
-        if not (scope := self.handler.stored_scope(state := self.load(prior))) or scope.name:
+        scope = self.handler.stored_scope(state := self.load(prior))
+        if scope is None or scope.name:  # the type has no scopes, or the state records one
             return
         name = self.import_id(prior) or "The object"
         if self.handler.is_short_lived(state):

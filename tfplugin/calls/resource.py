@@ -53,7 +53,7 @@ class ResourceCall(OwnershipCall):
 
         def run() -> Object | None:
             try:
-                ctx.remote_gone = not self.exists(ctx, prior, attempt)
+                ctx.remote_gone = not self.call_unless_gone(ctx, prior, attempt)
             except UnknownValueError as unknown:
                 _skip_read(ctx, str(unknown))
                 return prior
@@ -145,7 +145,7 @@ class ResourceCall(OwnershipCall):
         ctx.config = self.load(compare.apply_ignore_changes(self.shape, from_aliases(self.shape, config), planned))
 
         def update() -> None:
-            if self.exists(ctx, prior, lambda: self.handler.update(ctx, self.load(prior), new)):
+            if self.call_unless_gone(ctx, prior, lambda: self.handler.update(ctx, self.load(prior), new)):
                 return
             if not self.handler.keep_when_gone:
                 hint = "Apply with a refresh, which will create it again."
@@ -169,7 +169,7 @@ class ResourceCall(OwnershipCall):
             ctx.check_cancelled()
             ctx.created_at = ctx.created_at or self.handler.creation_time(self.load(prior))
             if not self.is_superseded(prior):
-                self.exists(ctx, prior, lambda: self.handler.delete(ctx, self.load(prior)))
+                self.call_unless_gone(ctx, prior, lambda: self.handler.delete(ctx, self.load(prior)))
 
         def finish_if_half_deleted() -> None:
             """Once an object reads as gone, no later apply would delete its remaining parts."""

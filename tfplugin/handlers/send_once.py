@@ -18,12 +18,15 @@ from tfplugin.handlers.operation import CLEANUP_SECONDS, Operation
 T = TypeVar("T")
 
 MAX_SENDS = 4
-"""How many times a request is sent while its outcome stays unknown."""
+"""How many times a request is sent while its outcome stays unknown. With no `find`, the last check sends once more."""
 LAST_CHECK_SECONDS = 10
 
 
 class PendingRequest(NamedTuple):
-    """A request whose outcome is unknown: its idempotency token, and the Unix times between which it was sent."""
+    """A request whose outcome is unknown: its idempotency token, and the Unix times between which it was sent.
+
+    `Context.send_once` keeps it in the private state, so that a later read can tell whether it created an object.
+    """
 
     token: str
     since: float
@@ -40,14 +43,18 @@ class UnconfirmedRequestError(ProviderError):
 
     def __init__(self, cause: BaseException, *, absent: bool) -> None:
         failure = as_provider_error(cause)
-        check = "The service does not show it so far." if absent else "The service could not be asked about it."
+        check = "The service does not show it so far." if absent else "A last check for it failed too."
         detail = f"{failure.detail} A request got no response, so the object may exist. {check}"
         super().__init__(failure.summary, detail.strip(), at=failure.path)
         self.absent = absent
 
 
 class SingleRequest(Generic[T]):
-    """One use of `Context.send_once`. It calls `on_unknown_outcome` after each send that may have taken effect."""
+    """One use of `Context.send_once`. It calls `on_unknown_outcome` after each send that may have taken effect.
+
+    A second send cannot create a duplicate if the service refuses one (`unique`), or if the request carries an
+    idempotency token (`find` is None). Otherwise `find` must see nothing for `consistency_seconds` first.
+    """
 
     def __init__(
         self,
@@ -62,6 +69,7 @@ class SingleRequest(Generic[T]):
         self._consistency_seconds, self._resend_is_safe = consistency_seconds, unique or find is None
         self._unknown_outcomes = 0
         self.since = time.time()
+        """When the first send began."""
 
     def run(self) -> T:
         seconds = MAX_SENDS * self._consistency_seconds
@@ -70,6 +78,8 @@ class SingleRequest(Generic[T]):
         except (ProviderError, Cancelled) as error:
             if not self._unknown_outcomes:
                 raise
+            # The object may exist, so try once more to learn its id, even after Ctrl-C. With an idempotency token,
+            # the way to ask is to send the request again.
             try:
                 with self._ctx.cleanup(CLEANUP_SECONDS):
                     found = self._find_within(LAST_CHECK_SECONDS) if self._find else self._send()

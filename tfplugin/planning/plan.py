@@ -5,7 +5,7 @@ from typing import Generic
 from tfplugin.base.errors import UnknownValueError
 from tfplugin.base.values import UNKNOWN, UNSET, Object, Value, has_unknown, map_unknowns
 from tfplugin.planning.compare import changed_fields, needs_update, same
-from tfplugin.planning.write_only import first_values
+from tfplugin.planning.write_only import unset_pair_arguments
 from tfplugin.schema.model import M, absent, dump, empty, from_wire, load, set_wire
 from tfplugin.schema.nested import from_aliases, members, pair_members, without_write_only
 from tfplugin.schema.shape import Attribute, Shape
@@ -25,7 +25,7 @@ class Plan(Generic[M]):
     def __init__(self, shape: Shape, prior: Object | None, config: Object, private: dict[str, str]) -> None:
         config = map_unknowns(config, UNKNOWN)  # drops refinements, which an equal stored value might not satisfy
         self._shape, self._prior, self._config = shape, prior, config
-        never_replace = [*(prior.get(UNREAD) or ()), *first_values(shape, prior)] if prior else []
+        never_replace = [*(prior.get(UNREAD) or ()), *unset_pair_arguments(shape, prior)] if prior else []
         self._replace_overrides = dict.fromkeys(never_replace, False)
         settable = from_aliases(shape, config) | {n: None for n, a in shape.attributes.items() if not a.field.settable}
         self.old: M | None = None if prior is None else load(shape.python, prior)

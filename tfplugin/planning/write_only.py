@@ -19,7 +19,10 @@ def uses_write_only(config: Model, name: str) -> bool:
 
 
 def fill_write_only(model: Model, config: Model) -> None:
-    """Copy each known write-only value into its ordinary argument. Pass a clone: `model` must never be stored."""
+    """Copy each known write-only value into its ordinary argument. Pass a clone: `model` must never be stored.
+
+    Surrounding whitespace and a byte-order mark are dropped, since these secrets are often read from a file.
+    """
     values = dump(config)
     for name, write_only in shape_of(type(config)).write_only_pairs.items():
         if text := _trimmed(values[write_only]):
@@ -27,18 +30,20 @@ def fill_write_only(model: Model, config: Model) -> None:
 
 
 def check_one_form(config: Object, name: str, write_only: str) -> None:
+    """Refuse a configuration that sets both the stored and the write-only form."""
     if _trimmed(config[name]) and _trimmed(config[write_only]):
         hint = f"Remove {name}, which is stored in the state."
-        raise ProviderError(f"{name} is set too.", hint, code="conflicting_arguments")
+        raise ProviderError(f"Both {name} and {write_only} are set.", hint, code="conflicting_arguments")
 
 
-def first_values(shape: Shape, prior: Object) -> list[str]:
-    """Return the paired secrets and their versions that are null in the state."""
+def unset_pair_arguments(shape: Shape, prior: Object) -> list[str]:
+    """Return the names of the stored forms and versions that are null in the state. Setting one replaces nothing."""
     pairs = ((name, f"{write_only}_version") for name, write_only in shape.write_only_pairs.items())
     return [name for pair in pairs for name in pair if prior[name] is None]
 
 
 def point_at_given_form(shape: Shape, config: Object, diagnostics: Iterable[Diagnostic]) -> list[Diagnostic]:
+    """Point each diagnostic about a stored form at the write-only form, if that is the one that the user set."""
     given: dict[object, tuple[str]] = {
         (name,): (write_only,) for name, write_only in shape.write_only_pairs.items() if _is_given(config[write_only])
     }

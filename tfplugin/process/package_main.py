@@ -1,7 +1,8 @@
 """The installed package's main script. It adds an importer for the package's modules, then runs the entry point.
 
 The package runs Python's own executable, which is faster than the shared library that PyInstaller loads. Its modules
-are in one uncompressed file, which `pack_modules` of tfplugin/tools/package.py writes. No module imports this one.
+are in the archive modules.bin: `pack_modules` of tfplugin/tools/package.py writes it, and describes its format.
+No module imports this one.
 """
 
 import marshal
@@ -14,6 +15,7 @@ _FOLDER = os.path.dirname(os.path.realpath(__file__))
 _FILE = os.open(os.path.join(_FOLDER, "modules.bin"), os.O_RDONLY)
 _CODE_START = 4 + int.from_bytes(os.read(_FILE, 4))
 _INDEX: dict[str, tuple[int, int, bool]] = marshal.loads(os.read(_FILE, _CODE_START - 4))
+"""For each module: the offset and the size of its code, and whether it is a package."""
 
 
 def _code(name: str) -> CodeType:
@@ -42,5 +44,5 @@ class _ArchiveFinder:
 
 
 sys.meta_path.insert(sys.meta_path.index(machinery.FrozenImporter) + 1, _ArchiveFinder())
-vars(sys).update(frozen=True, _MEIPASS=_FOLDER)  # how code finds its bundled files in the single file too
+vars(sys).update(frozen=True, _MEIPASS=_FOLDER)  # as PyInstaller sets them, so both builds find their data files
 exec(_code("__main__"), {"__name__": "__main__"})

@@ -74,7 +74,7 @@ def _input_schema(shape: Shape) -> pb.Schema:
         parts += [each.block for each in getattr(part, "block_types", ())]
         for attribute in part.attributes:
             attribute.computed = False
-            parts += [attribute.nested_type] * attribute.HasField("nested_type")
+            parts += [attribute.nested_type] if attribute.HasField("nested_type") else []
     return message
 
 

@@ -1,4 +1,7 @@
-"""Chooses Google Cloud's credentials, the account to impersonate and the project, as hashicorp/google does."""
+"""Chooses Google Cloud's credentials, the account to impersonate and the project.
+
+The order is that of hashicorp/google, except that the variable which CML sets comes first.
+"""
 
 import json
 import os
@@ -9,37 +12,37 @@ from typing import Any, NamedTuple
 from resources.clients.variables import file_text, first_set, flag, value
 from tfplugin import CredentialsError, ProviderError, register_secret
 
-CML_KEY = "GOOGLE_APPLICATION_CREDENTIALS_DATA"
+CML_VARIABLE = "GOOGLE_APPLICATION_CREDENTIALS_DATA"
 KEY_FILE = "GOOGLE_APPLICATION_CREDENTIALS"
 DEFAULT_CREDENTIALS = "gcloud's application default credentials"
 METADATA_SERVER = "the service account of this machine"
 GCLOUD_LOGIN = "gcloud's login"
 
 ORDER = (
-    CML_KEY,
+    CML_VARIABLE,
     # hashicorp/google's own variables.
     "GOOGLE_OAUTH_ACCESS_TOKEN",
     "GOOGLE_CREDENTIALS",
     "GOOGLE_CLOUD_KEYFILE_JSON",
     "GCLOUD_KEYFILE_JSON",
-    # Application Default Credentials, to which it falls back.
+    # Application Default Credentials, to which hashicorp/google falls back.
     KEY_FILE,
     DEFAULT_CREDENTIALS,
     METADATA_SERVER,
-    # gcloud's credentials, which it does not read. Coming last, they never give the two providers different identities.
+    # gcloud's own credentials. hashicorp/google does not read them, so they come last: both providers then agree.
     "CLOUDSDK_AUTH_ACCESS_TOKEN",
     "CLOUDSDK_AUTH_ACCESS_TOKEN_FILE",
     "CLOUDSDK_AUTH_CREDENTIAL_FILE_OVERRIDE",
     GCLOUD_LOGIN,
 )
 """The sources of credentials. The first that exists is used."""
-GO_SOURCES = (CML_KEY, KEY_FILE, DEFAULT_CREDENTIALS, METADATA_SERVER)
+ITERATIVE_SOURCES = (CML_VARIABLE, KEY_FILE, DEFAULT_CREDENTIALS, METADATA_SERVER)
 """The only sources that iterative/iterative reads. With `legacy_order` they move to the front."""
 
 HINT = "Run `gcloud auth application-default login`, or put a key or its path in GOOGLE_CREDENTIALS."
 
 _PROJECT_VARIABLES = ("GOOGLE_PROJECT", "GOOGLE_CLOUD_PROJECT", "GCLOUD_PROJECT", "CLOUDSDK_CORE_PROJECT")
-_GO_PROJECT_VARIABLES = (
+_ITERATIVE_PROJECT_VARIABLES = (
     *("CLOUDSDK_CORE_PROJECT", "CLOUDSDK_PROJECT", "GCLOUD_PROJECT", "GCP_PROJECT"),
     *("GOOGLE_CLOUD_PROJECT", "GOOGLE_PROJECT"),
 )
@@ -66,7 +69,7 @@ def configured_sources(*, legacy_order: bool) -> list[str]:
             return os.access(gcloud_folder() / _GCLOUD_FILES[name], os.R_OK)
         return name == METADATA_SERVER or bool(value(name))
 
-    return list(filter(exists, dict.fromkeys((*GO_SOURCES, *ORDER)) if legacy_order else ORDER))
+    return list(filter(exists, dict.fromkeys((*ITERATIVE_SOURCES, *ORDER)) if legacy_order else ORDER))
 
 
 def find_source(*, legacy_order: bool) -> GcpSource:
@@ -80,7 +83,7 @@ def find_source(*, legacy_order: bool) -> GcpSource:
         return _parse_key(name, (gcloud_folder() / _GCLOUD_FILES[name]).read_text("utf-8-sig", "replace"))
     text = value(name)
     if "_TOKEN" not in name:  # JSON or its path, except that CML's variable is never a path
-        return _parse_key(name, text if name == CML_KEY or text.startswith("{") else file_text(name))
+        return _parse_key(name, text if name == CML_VARIABLE or text.startswith("{") else file_text(name))
     if name.endswith("_FILE") or (name == "GOOGLE_OAUTH_ACCESS_TOKEN" and os.path.isfile(os.path.expanduser(text))):
         text = file_text(name)
     register_secret(text)
@@ -107,8 +110,8 @@ def machine_has_account() -> bool:
 def impersonation_chain(source: GcpSource) -> list[str]:
     """Return the delegates and then the account to impersonate, or an empty list."""
     # For GCLOUD_LOGIN, gcloud applies its own variable.
-    gclouds = ("CLOUDSDK_AUTH_IMPERSONATE_SERVICE_ACCOUNT",) if source.name.startswith("CLOUDSDK_") else ()
-    name = first_set("GOOGLE_IMPERSONATE_SERVICE_ACCOUNT", *gclouds)
+    gcloud_variables = ("CLOUDSDK_AUTH_IMPERSONATE_SERVICE_ACCOUNT",) if source.name.startswith("CLOUDSDK_") else ()
+    name = first_set("GOOGLE_IMPERSONATE_SERVICE_ACCOUNT", *gcloud_variables)
     chain = [each.strip() for each in value(name).split(",")] if name else []
     if not all(re.fullmatch(r"[-\w.]+@[-\w.]+|\d+", each) for each in chain):
         summary = f"{name} is not the address of a service account."
@@ -122,16 +125,16 @@ def quota_project(source: GcpSource) -> str:
         return named
     if value("GOOGLE_BILLING_PROJECT") and flag("USER_PROJECT_OVERRIDE"):
         return value("GOOGLE_BILLING_PROJECT")
-    is_gclouds = source.name.startswith("CLOUDSDK_") or source.name == GCLOUD_LOGIN
-    named = value("CLOUDSDK_BILLING_QUOTA_PROJECT") if is_gclouds else ""
+    is_from_gcloud = source.name.startswith("CLOUDSDK_") or source.name == GCLOUD_LOGIN
+    named = value("CLOUDSDK_BILLING_QUOTA_PROJECT") if is_from_gcloud else ""
     return "" if named.isupper() else named  # gcloud has keywords such as CURRENT_PROJECT
 
 
 def named_project(source: GcpSource, *, legacy_order: bool) -> str:
     """Return the project that a variable or the key names, or "". In iterative/iterative the key's project wins."""
-    as_in_go = legacy_order and source.name in GO_SOURCES
-    named = "" if as_in_go else value(*_PROJECT_VARIABLES)
-    return str(named or (source.key or {}).get("project_id") or value(*_GO_PROJECT_VARIABLES))
+    as_in_iterative = legacy_order and source.name in ITERATIVE_SOURCES
+    named = "" if as_in_iterative else value(*_PROJECT_VARIABLES)
+    return str(named or (source.key or {}).get("project_id") or value(*_ITERATIVE_PROJECT_VARIABLES))
 
 
 def validate_project(project: str) -> str:

@@ -1,8 +1,9 @@
 """Signs in to a cluster as kubectl does, on top of the kubernetes package. Importing this module loads the package.
 
-Its KubeConfigLoader turns one context into a client configuration. But it prefers other credentials than kubectl, and
-after a failed exec plugin it only logs the error and calls the server anonymously. So this module chooses the
-credential, gets it from the plugin, the OIDC issuer or the token file, and gives the loader a user that has only that.
+The package's KubeConfigLoader turns one context into a client configuration. But it tries a user's credentials in a
+different order than kubectl, and after a failed exec plugin it only logs the error and calls the server anonymously.
+So this module chooses the credential, gets it from the plugin, the OIDC issuer or the token file, and gives the loader
+a user that has only that one.
 """
 
 import base64
@@ -47,7 +48,7 @@ class _Credential(NamedTuple):
 class KubeSession:
     """Sends requests under one credential. `Cluster` replaces the session when that expires or is rejected."""
 
-    unauthenticated: tuple[str, str]
+    rejection_message: tuple[str, str]
     """The cause and the hint to give if the server does not recognise the caller."""
 
     def __init__(self, target: KubeTarget) -> None:
@@ -61,18 +62,18 @@ class KubeSession:
             server = server._replace(url=server.url.rstrip("/"))
             self._transport = Transport(server, proxy, target.cluster, user, _UNTRUSTED_HINT)
         except ProviderError as error:
-            cause = error.summary[:1].lower() + error.summary[1:]
+            cause = re.sub(r"^[A-Z](?=[a-z ])", lambda first: first[0].lower(), error.summary)
             summary = f"Cannot sign in to Kubernetes with {target.source}: {cause}"
             raise CredentialsError(summary, error.detail, code=error.code) from None
         self._headers = [("Accept", "application/json, */*"), *_impersonation_headers(target.user)]
         if description:
             hint = "Renew the Kubernetes credentials and run the command again."
-            self.unauthenticated = f"The server rejected the {description} of {target.source}.", hint
+            self.rejection_message = f"The server rejected the {description} of {target.source}.", hint
         elif server.scheme == "http":
-            self.unauthenticated = "A kubeconfig's credentials are not sent to an http:// address.", "Use https://."
+            self.rejection_message = "A kubeconfig's credentials are not sent to an http:// address.", "Use https://."
         else:
             hint = "Add a token, a client certificate or an exec plugin."
-            self.unauthenticated = f"There are no credentials in {target.source}.", hint
+            self.rejection_message = f"There are no credentials in {target.source}.", hint
 
     @property
     def expired(self) -> bool:
@@ -89,7 +90,10 @@ class KubeSession:
 
 
 def _choose_credential(target: KubeTarget) -> _Credential:
-    """Return the first credential that the user has, in kubectl's order. A client certificate accompanies any other."""
+    """Return the first credential that the user has, in kubectl's order.
+
+    A client certificate is sent together with a token or a password. But, as in kubectl, it turns an exec plugin off.
+    """
     user = target.user
     _reject_conflicts(user)
     certificate, key = read_pem(user, "client-certificate"), b""
@@ -120,7 +124,7 @@ def _choose_credential(target: KubeTarget) -> _Credential:
 
 
 def _reject_conflicts(user: Entry) -> None:
-    """Reject the combinations that kubectl rejects, if a guess could sign in as the wrong identity."""
+    """Reject ambiguous combinations, as kubectl does: a guess could sign in as the wrong identity."""
     keys = user.keys()
     if keys & IMPERSONATION and "as" not in keys:
         hint = "Name the user to impersonate, or remove them."
@@ -133,7 +137,7 @@ def _reject_conflicts(user: Entry) -> None:
 
 
 def _read_token_file(user: Entry) -> str:
-    """Return the file's token. While the file is missing or empty, as during a rotation, return the last one."""
+    """Return the file's token, and keep it in `user`. That one is used while a rotation has removed the file."""
     try:
         if not (token := clean(read_file(user["tokenFile"], "the token file").decode(errors="replace"))):
             raise ProviderError(

@@ -278,7 +278,7 @@ class Kube:
                     KubeWarning("kubernetes_warning", f"Kubernetes warns: {text}", f"Request: {operation}.")
                 )
             if not 200 <= response.status < 300:
-                raise status_error(operation, *subject, response, session.unauthenticated)
+                raise status_error(operation, *subject, response, session.rejection_message)
             result = parse(response.data)
             if not isinstance(result, bytes) and not is_api_object(result):
                 summary = f"{operation} failed: the response is not JSON of the Kubernetes API."

@@ -60,11 +60,11 @@ def is_api_object(body: Object | None) -> bool:
 
 
 def status_error(
-    operation: str, kind: Kind | None, name: str | None, response: KubeResponse, unauthenticated: tuple[str, str]
+    operation: str, kind: Kind | None, name: str | None, response: KubeResponse, rejection_message: tuple[str, str]
 ) -> ApiError:
     """Return the error for a response that is not 2xx.
 
-    `unauthenticated` is the cause and the hint to give if the server does not recognise the caller.
+    `rejection_message` is the cause and the hint to give if the server does not recognise the caller.
     """
     status, body = response.status, parse_object(response.data) or {}
     text = mask(response.data.decode(errors="replace"))[:300].strip()  # masked first: a cut secret would not be
@@ -85,7 +85,7 @@ def status_error(
         else:
             hint, code = NOT_A_SERVER, "not_an_api_server"
     elif status == 401 or (status == 403 and 'User "system:anonymous"' in message):
-        message, hint, code = f"{message}. {unauthenticated[0]}", unauthenticated[1], "unauthenticated"
+        message, hint, code = f"{message}. {rejection_message[0]}", rejection_message[1], "unauthenticated"
     elif status == 409:
         error_class = ConflictError
     elif status in (400, 422) and "of type string" in message:

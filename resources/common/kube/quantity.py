@@ -19,7 +19,7 @@ def parse(text: str) -> Decimal:
     digits, binary, decimal, exponent = found.groups()
     top, bottom = Decimal(f"{digits}e{int(exponent or _DECIMAL[decimal or '']) + 9}").as_integer_ratio()
     top *= 1024 ** (_BINARY.index(binary) + 1) if binary else 1
-    return Decimal(f"{'-' * (top < 0)}{-(-abs(top) // bottom)}e-9")
+    return Decimal(f"{('-' if top < 0 else '')}{-(-abs(top) // bottom)}e-9")
 
 
 def same(first: str, second: str) -> bool:

@@ -86,12 +86,12 @@ class RunResource(WatchedResource[R]):
     def modify_plan(self, ctx: Context[R], plan: Plan[R]) -> None:
         old, new = plan.old, plan.new
         if old and old.interrupted:  # it was untainted, or there would be no `old`, so the update resumes the wait
-            self._interrupted_runs.withdraw(old)
+            self._interrupted_runs.forget(old)
             plan.private["earlier"], new.interrupted = "untainted", False
         elif not old and not ctx.stateless and (found := self._interrupted_runs.candidates(new)):
             stored = [each for each in found if not (each.deleted or each.taken)]
-            noted = [each for each in stored if not self._needs_no_note(ctx, each, new)]
-            for each in noted:
+            from_note = [each for each in stored if not self._needs_no_note(ctx, each, new)]
+            for each in from_note:
                 leave_note(each, new)
             if not (earlier := found[0]).deleted:
                 ctx.warn(
@@ -101,7 +101,7 @@ class RunResource(WatchedResource[R]):
                 )
             if known(new, *inputs(new)):
                 plan.private["earlier"] = "same inputs"
-                if noted or not stored:  # an apply that lacks the note then plans differently, and the CLI stops it
+                if from_note or not stored:  # an apply that lacks the note then plans differently, and the CLI stops it
                     new.interrupted = False
 
     def validate_plan(self, ctx: Context[R], plan: Plan[R]) -> None:
@@ -184,7 +184,7 @@ class RunResource(WatchedResource[R]):
         if interrupted and ctx.private.get("earlier") != "untainted":
             self._interrupted_runs.put(InterruptedRun(old, outcome, deleted=True))
         elif old.request_id:
-            self._interrupted_runs.withdraw(old)
+            self._interrupted_runs.forget(old)
         if not (interrupted and outcome == "succeeded" and ctx.private.get("earlier") == "same inputs"):
             self.marks.claim(old.request_id)
             if interrupted:
@@ -269,7 +269,7 @@ class RunResource(WatchedResource[R]):
         if outcome == "failed":
             self.unmark(ctx, run, required=False)
             return False
-        if outcome and earlier.noted and is_markable(run.request_id) and not self.has_mark(ctx, run):
+        if outcome and earlier.from_note and is_markable(run.request_id) and not self.has_mark(ctx, run):
             return False  # an apply on another machine has recorded it since the note was left
         if earlier.deleted:
             ctx.save(run)

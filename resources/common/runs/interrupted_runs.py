@@ -18,12 +18,16 @@ R = TypeVar("R", bound=Run)
 
 
 class InterruptedRun(Generic[R]):
-    """`outcome` is None if it is not known. `deleted` is whether the CLI has removed the run from the state."""
+    """A run whose apply ended before its result was known. `outcome` is that result, if it has been read since."""
 
     def __init__(self, run: R, outcome: Phase | None = None, *, deleted: bool = False) -> None:
-        self.run, self.outcome, self.deleted, self.taken = run, outcome, deleted, False
-        self.noted = False
-        """Whether it is known only from a note."""
+        self.run, self.outcome = run, outcome
+        self.deleted = deleted
+        """Whether the CLI has already called its delete, which cancels it if it is still running."""
+        self.taken = False
+        """Whether a create has taken it, in order to use its result."""
+        self.from_note = False
+        """Whether this process knows of it only from the note that a plan left."""
 
 
 class InterruptedRuns:
@@ -33,15 +37,16 @@ class InterruptedRuns:
         self._runs: dict[str | None, InterruptedRun[Any]] = {}
         self._lock, self._marks = threading.Lock(), clients.get(Marks)
 
-    def put(self, earlier: InterruptedRun[Any]) -> None:
+    def put(self, interrupted: InterruptedRun[Any]) -> None:
+        """Track a run, or update what is known of it. Once a create has taken it, nothing more is recorded."""
         with self._lock:
-            current = self._runs.get(earlier.run.request_id)
+            current = self._runs.get(interrupted.run.request_id)
             if not (current and current.taken):
-                self._runs[earlier.run.request_id] = earlier
-        if earlier.deleted:
-            _notes(earlier.run).remove(str(earlier.run.request_id))
+                self._runs[interrupted.run.request_id] = interrupted
+        if interrupted.deleted:  # the create follows in this process, so it needs no note
+            _notes(interrupted.run).remove(str(interrupted.run.request_id))
 
-    def withdraw(self, run: Run) -> None:
+    def forget(self, run: Run) -> None:
         """Stop tracking a run, because the user has untainted or destroyed it."""
         with self._lock:
             self._runs.pop(run.request_id, None)
@@ -55,36 +60,44 @@ class InterruptedRuns:
     def take(self, new: R) -> InterruptedRun[R] | None:
         """Return an interrupted run that has the inputs of this create, and keep other creates from taking it."""
         with self._lock:
-            if earlier := next((each for each in self._matching(new) if not each.taken), None):
-                earlier.taken = True
-                _notes(new).remove(str(earlier.run.request_id))
-            return earlier
+            if interrupted := next((each for each in self._matching(new) if not each.taken), None):
+                interrupted.taken = True
+                _notes(new).remove(str(interrupted.run.request_id))
+            return interrupted
 
     def _matching(self, new: R) -> list[InterruptedRun[R]]:
-        given = [name for name in inputs(new) if known(new, name)]
+        """Return the runs that agree with every known input of `new`, with those that failed last."""
+        known_inputs = [name for name in inputs(new) if known(new, name)]
+        self._load_notes(new, known_inputs)
+
+        def matches(each: InterruptedRun[Any]) -> bool:
+            # A run that failed by itself has no result to reuse. One that failed because this apply's delete
+            # cancelled it still matches, so that the apply agrees with its plan.
+            if each.outcome == "failed" and not each.deleted:
+                return False
+            return type(each.run) is type(new) and not (known_inputs and differs(each.run, new, *known_inputs))
+
+        return sorted(filter(matches, self._runs.values()), key=lambda each: each.outcome == "failed")
+
+    def _load_notes(self, new: R, known_inputs: list[str]) -> None:
+        """Track the runs whose notes have exactly the inputs of `new`. Notes are for an apply, which knows them all."""
         for request_id, note in _notes(new).read_all().items():
             if request_id in self._runs or self._marks.owner(request_id) == "another state":
                 continue  # `init -reconfigure` points one folder at several states
-            if note["inputs"] == {name: digest(known_part(new, name)) for name in given}:
+            if note["inputs"] == {name: digest(known_part(new, name)) for name in known_inputs}:
                 self._runs[request_id] = InterruptedRun(run := clone(new), note["outcome"])
-                self._runs[request_id].noted = True
+                self._runs[request_id].from_note = True
                 for name, value in note["outputs"].items():
                     setattr(run, name, value)
-        # A run that this apply's delete has cancelled still counts, since the plan was made with it.
-        open_ = (each for each in self._runs.values() if each.outcome != "failed" or each.deleted)
-        alike = [
-            each for each in open_ if type(each.run) is type(new) and not (given and differs(each.run, new, *given))
-        ]
-        return sorted(alike, key=lambda each: each.outcome == "failed")
 
 
-def leave_note(earlier: InterruptedRun[R], new: R) -> None:
+def leave_note(interrupted: InterruptedRun[R], new: R) -> None:
     """Leave a note for the next create that has the inputs of `new`. Inputs may be secret, so it holds digests."""
-    run = earlier.run
+    run = interrupted.run
     given = {name: digest(known_part(new if known(new, name) else run, name)) for name in inputs(new)}
     results = {name: None if name == "logs" else known_part(run, name) for name in outputs(run)}
-    _notes(new).put(str(run.request_id), {"inputs": given, "outputs": results, "outcome": earlier.outcome})
+    _notes(new).put(str(run.request_id), {"inputs": given, "outputs": results, "outcome": interrupted.outcome})
 
 
 def _notes(run: Run) -> NoteStore:
-    return NoteStore(type(run).__name__)  # so renaming a run's model class would lose its notes
+    return NoteStore(type(run).__name__)

@@ -22,7 +22,10 @@ class RunStatus(NamedTuple):
 
 
 class Run(ImportableModel):
-    """The base of a run's model. A subclass lists what changes `in_place`; any other change starts a new run."""
+    """The base of a run's model. A subclass lists what changes `in_place`; any other change starts a new run.
+
+    Do not rename a subclass: its name is the key of its notes on disk (see interrupted_runs.py).
+    """
 
     wait: bool = arg(
         "Wait until the run has finished, and fail the apply if the run fails. Changing this does not start a run.",

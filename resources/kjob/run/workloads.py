@@ -35,8 +35,10 @@ def run_status(workloads: list[Object]) -> Status | None:
         return Status("Suspended", f"its Workload {latest['metadata']['name']} is paused until spec.active is true")
     clauses = [f"Kueue evicted it, and will queue it again: {describe_reason(evicted)}"] if evicted else []
     if waiting := find_condition(status, "QuotaReserved", "False"):
-        clauses += [f"Kueue has no quota for it: {describe_reason(waiting)}"] * (
-            waiting.get("message") != evicted.get("message")
+        clauses += (
+            [f"Kueue has no quota for it: {describe_reason(waiting)}"]
+            if waiting.get("message") != evicted.get("message")
+            else []
         )
     elif not find_condition(status, "Admitted", "True"):
         checks = (each for each in status.get("admissionChecks") or () if each.get("state") != "Ready")

@@ -48,8 +48,11 @@ def not_allowed(removed: Sequence[storage.Storage], allowed: Collection[str]) ->
 
 
 def how_to_keep(lost: Sequence[storage.Storage], advice: str = KEEP_DATA) -> list[str]:
-    internal = [each.is_internal for each in lost]
-    return [*[advice] * (not all(internal)), *[_COPY_HOME] * any(internal)]
+    """Return advice on keeping the data of the storage that would be deleted."""
+    lines = [advice] if any(not each.is_internal for each in lost) else []
+    if any(each.is_internal for each in lost):
+        lines.append(_COPY_HOME)
+    return lines
 
 
 def unchecked_error(cluster: str, verb: str, cause: str) -> ProviderError:
@@ -81,20 +84,24 @@ def require_override(new: ClusterModel, cause: str, *, protected: bool) -> None:
     """Refuse to update a cluster whose configuration cannot be read, unless deleting any storage is allowed."""
     if protected or ANY_STORAGE not in new.allow_storage_deletion:
         refusal = unchecked_error(new.cluster_name, "update", cause)
-        refusal.detail += " allow_storage_deletion has no effect while deletion_protection is on." * protected
+        if protected:
+            refusal.detail += f" That has no effect while deletion_protection is on, so also {_UNPROTECT}"
         raise refusal
 
 
 def check_update_losses(ctx: Operation, old: ClusterModel, new: ClusterModel, unreadable: str | None) -> None:
-    """Check an update for lost data and jobs.
+    """Check an update for lost data and jobs. It makes no request, so it runs under every plan_check.
 
-    It makes no request, so it runs under every plan_check. Both clusters must have the provider's defaults.
+    The provider's `cluster_defaults` must already be filled into `old` and `new`. `unreadable` is the reason why the
+    configuration cannot be read from S3, if the refresh found that. The state may then still have an older copy.
     """
     title, before = f"cluster {old.id}", old.cluster_configuration
     needed = (CONFIGURATION, "force_update", "allow_storage_deletion", "deletion_protection")
     if before is None or not known(new, *needed) or not known(old, "deletion_protection"):
         stops = not known(new, "stop_fleet_for_update") or new.stop_fleet_for_update
-        cause = "Its present configuration could not be read" if before is None else "It is not known until the apply"
+        cause = "Its present configuration could not be read"
+        if before is not None:
+            cause = "Some of its new arguments are not known until the apply"
         ctx.warn(
             f"The change to {title} could not be checked.",
             f"{cause}. Running jobs may be terminated if it has QueueUpdateStrategy: TERMINATE"

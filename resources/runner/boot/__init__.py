@@ -84,14 +84,14 @@ def for_runner(runner: RunnerSettings, cloud: Backend, spec: MachineSpec, creden
         "MUSTER_URL": encode(agent.url.encode()),
         "MUSTER_CML": encode_list(cml_source(runner.cml_version, runner.cml_sha256)),
         "MUSTER_PROBE": encode(cloud.user_data_probe(spec).encode()),
-        "MUSTER_RERUNS": "yes" * runner.reruns,
-        "MUSTER_HIDES_TOKEN": "yes" * hides_token,
-        "MUSTER_SINGLE": "yes" * runner.single,
+        "MUSTER_RERUNS": ("yes" if runner.reruns else ""),
+        "MUSTER_HIDES_TOKEN": ("yes" if hides_token else ""),
+        "MUSTER_SINGLE": ("yes" if runner.single else ""),
         "MUSTER_SETUP_SECONDS": str(max(1, runner.setup_seconds)),
         "MUSTER_IDLE_SECONDS": str(min(max(0, runner.idle_seconds), 2**31)),
         "MUSTER_SLACK_SECONDS": str(0 if agent.name == "github" else SLACK_SECONDS),
     }
-    parts = ["work", "watch", *[f"fetch_{runner.driver}"] * (runner.driver != "bitbucket"), agent.name]
+    parts = ["work", "watch", *([f"fetch_{runner.driver}"] if runner.driver != "bitbucket" else []), agent.name]
     if cloud.is_container:
         return BootData(render("container", variables, *_paths(*parts, "container")), secrets)
     lifetime = spec.max_lifetime or 0
@@ -120,7 +120,7 @@ def cml_source(version: str, sha256: str) -> list[str]:
     if sha256:
         return ["release", f"{_RELEASES}/{'latest/download' if latest else f'download/v{number}'}", sha256]
     pinned = not latest and release <= (cml_release(CML_VERSION) or ())
-    options = ["--ignore-scripts", *[f"--before={_CML_DEPENDENCIES_BEFORE}"] * pinned]
+    options = ["--ignore-scripts", *([f"--before={_CML_DEPENDENCIES_BEFORE}"] if pinned else [])]
     return ["npm", *options, "--", f"@dvcorg/cml@{'latest' if latest else number}"]
 
 

@@ -69,6 +69,6 @@ def _row(machine: ListedMachine) -> tuple[str, ...]:
         summary.instance_type or "-",
         duration(machine.age),
         duration(machine.lifetime),
-        summary.phase + ", overdue" * machine.overdue,
+        summary.phase + (", overdue" if machine.overdue else ""),
         "stray" if machine.stray else note,
     )

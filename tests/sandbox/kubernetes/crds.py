@@ -15,10 +15,12 @@ PRUNED = {"type": "object"}
 
 
 def closed(*required, **properties):
+    """An object that has only these properties."""
     return {"type": "object", "properties": properties} | ({"required": list(required)} if required else {})
 
 
 def loose(*required, **properties):
+    """An object that keeps other properties too."""
     return closed(*required, **properties) | ANYTHING
 
 
@@ -106,6 +108,7 @@ def filled(**properties):
 
 
 def immutable(schema, rule="self == oldSelf"):
+    """The schema, with a rule that refuses a change."""
     return schema | {"x-kubernetes-validations": [{"rule": rule, "message": "field is immutable"}]}
 
 

@@ -32,7 +32,7 @@ def _join_assignments(line: re.Match[str]) -> str:
 
 
 _WORKAROUNDS: list[tuple[str, Callable[[re.Match[str]], str]]] = [
-    # One byte for each character. The scanner also passes characters to C functions that are only defined for bytes.
+    # Replace non-ASCII characters, so that byte offsets equal character offsets. The grammar's C code needs that too.
     (r"[^\t\n -~]", _filler),
     # The grammar joins a line that starts with a backslash, such as `\rm x`, to the one before, and skips `\ `.
     (r"(?m)^\\\n", lambda _: "  "),
@@ -57,7 +57,9 @@ def parse(script: str) -> "Node | None":
     import tree_sitter
     import tree_sitter_bash
 
-    if any(line.count("|") > MAX_PIPELINE for line in re.split(r"(?<![|\\])\n", re.sub(r"\|\s+", "|", script))):
+    # Count the pipes of each logical line: a line continues after a trailing | or backslash.
+    joined = re.sub(r"\|\s+", "|", script)
+    if any(line.count("|") > MAX_PIPELINE for line in re.split(r"(?<![|\\])\n", joined)):
         return None
     for pattern, replace in _WORKAROUNDS:
         script = re.sub(pattern, replace, script)
@@ -71,7 +73,7 @@ def parse(script: str) -> "Node | None":
 
 
 def find_errors(root: "Node") -> Iterator["Node"]:
-    """Yield the outermost nodes that the parser skipped, and those that it had to make up."""
+    """Yield the outermost syntax errors: text that the parser skipped, and tokens that it found missing."""
     pending = [root]
     while pending:
         node = pending.pop()

@@ -269,8 +269,8 @@ class ScriptLint:
         allocation = self._allocation
         known = (*options.HONOURED, *options.PLACEMENT, *options.REFUSED, *options.CONTAINER)
         idle = [f"--{name}" for name in allocation.options if name not in known] + list(allocation.header.unknown)
-        lines = [f"Ignored on Kubernetes: {', '.join(idle[:MAX_LISTED])}."] * bool(
-            idle
+        lines = (
+            [f"Ignored on Kubernetes: {', '.join(idle[:MAX_LISTED])}."] if idle else []
         ) + allocation.header.ignored_lines
         if lines:
             yield LintWarning(
@@ -285,7 +285,9 @@ class ScriptLint:
             )
         if self._unlabelled:
             names = ", ".join(each[:80] for each in self._unlabelled[:MAX_LISTED])
-            hint = "Give their labels in node_labels." + " On another GPU model, the job fails." * bool(self.gpu_models)
+            hint = "Give their labels in node_labels." + (
+                " On another GPU model, the job fails." if self.gpu_models else ""
+            )
             yield LintWarning(f"The job may get any node or GPU, not only {names}.", hint, code="missing_node_labels")
         if "nodes" not in allocation.options and (allocation.cpus > LARGE_CPUS or allocation.gpus > LARGE_GPUS):
             summary = (
@@ -376,8 +378,8 @@ def _warning_at(commands: list[Command], summary: str, detail: str, *, code: str
 
 
 def _format_lines(lines: set[int]) -> str:
-    listed = ", ".join(map(str, sorted(lines)[:5])) + " and more" * (len(lines) > 5)
-    return f"Line{'s' * (len(lines) > 1)} {listed}"
+    listed = ", ".join(map(str, sorted(lines)[:5])) + (" and more" if len(lines) > 5 else "")
+    return f"Line{('s' if len(lines) > 1 else '')} {listed}"
 
 
 def _is_srun_hostname(step: Command) -> bool:

@@ -51,7 +51,7 @@ def _take_from_node(node: Quantities, allocation: Allocation, source: str) -> Qu
 
     As in Slurm, --exclusive takes every CPU and device. It takes all memory only if the script sets no size.
     """
-    for name in ("cpu",) * allocation.exclusive + ("memory",) * bool(allocation.all_memory):
+    for name in (("cpu",) if allocation.exclusive else ()) + (("memory",) if allocation.all_memory else ()):
         if name not in node or not node[name].value:
             raise _whole_node_error(allocation, f"{source} no {name}")
     if not allocation.exclusive:

@@ -162,7 +162,7 @@ class AwsBackend(Backend):
                 break
             reasons.append(f"{subnet.zone}: {response.api_message} ({response.api_code})")
         else:
-            summary = f"No zone could start {'spot ' * spec.spot}{kind}. {' '.join(reasons)}"
+            summary = f"No zone could start {('spot ' if spec.spot else '')}{kind}. {' '.join(reasons)}"
             raise ProviderError(summary, "Try again later, or choose another type or region.", code="no_capacity")
         tracker.accepted(response["InstanceId"], response["OwnerId"])
 
@@ -214,7 +214,7 @@ class AwsBackend(Backend):
         ids = (
             [each["InstanceId"] for each in instances.alive(matches)]
             if matches
-            else [ref.instance] * bool(ref.instance)
+            else ([ref.instance] if ref.instance else [])
         )
         accepted = bool(ids) and instances.terminate(ec2, ids)
         if mismatch:
@@ -317,7 +317,7 @@ class AwsBackend(Backend):
         for each in () if instances.alive(matches) else instances.by_name(ec2, ref.id):
             try:
                 ref.verify_ownership(instances.identity_of(each))
-                matches += [each] * (each["InstanceId"] != ref.instance or not matches)
+                matches += [each] if each["InstanceId"] != ref.instance or not matches else []
             except IdentityMismatchError as other:
                 mismatch = other if instances.alive([each]) else mismatch
         if not matches and ref.account:  # check the account before a key pair is assumed to be this machine's

@@ -23,7 +23,8 @@ def choose(ec2: Service, image: str, instance_type: str) -> dict[str, Any]:
     elif image:
         searches = [(["self"], image), (["amazon", canonical], image)]
     else:  # on plain Ubuntu, a runner installs the driver itself
-        searches = [(["amazon"], _WITH_DRIVERS.format("ARM64 " * arm))] * arguments.has_nvidia_gpu(instance_type)
+        with_drivers = (["amazon"], _WITH_DRIVERS.format("ARM64 " if arm else ""))
+        searches = [with_drivers] if arguments.has_nvidia_gpu(instance_type) else []
         searches.append(([canonical], _UBUNTU.format("arm64" if arm else "amd64")))
     for owners, name in searches:
         wanted = {"name": name, "architecture": architecture, "state": "available"}

@@ -113,7 +113,7 @@ class AzureBackend(Backend):
         return arguments.is_arm(arguments.size(spec))
 
     def teardown_script(self, spec: MachineSpec) -> str:
-        identities = arguments.identities(spec.permission_set) or ["own"] * spec.needs_delete_permission
+        identities = arguments.identities(spec.permission_set) or (["own"] if spec.needs_delete_permission else [])
         if not (identities or spec.forward_credentials):
             return ""
         planning = self.ctx.verb == "plan"  # a plan only measures the script, and needs no credentials

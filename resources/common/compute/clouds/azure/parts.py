@@ -80,7 +80,9 @@ def network(group: ResourceGroup, spec: MachineSpec) -> dict[str, dict[str, Any]
     }
     subnet = {"addressPrefix": "10.0.0.0/24", "networkSecurityGroup": {"id": group.firewall}}
     return {
-        group.firewall: {"properties": {"securityRules": [{"name": "ssh", "properties": ssh}] * spec.opens_ssh}},
+        group.firewall: {
+            "properties": {"securityRules": ([{"name": "ssh", "properties": ssh}] if spec.opens_ssh else [])}
+        },
         group.network: {
             "properties": {
                 "addressSpace": {"addressPrefixes": ["10.0.0.0/16"]},

@@ -129,7 +129,7 @@ class SelfDeleteGrant:
         )
 
     def _permission_error(self, lacking: str) -> ProviderError:
-        also = ", and no identity in instance_permission_set is known to have the right" * bool(self._identities)
+        also = ", and no identity in instance_permission_set is known to have the right" if self._identities else ""
         fix = "The roles Owner and User Access Administrator have that action."
         return cannot_self_delete_error(self._group.name, lacking + also, fix)
 

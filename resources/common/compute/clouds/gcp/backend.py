@@ -160,7 +160,7 @@ class GcpBackend(Backend):
 
     def teardown_script(self, spec: MachineSpec) -> str:
         given = arguments.account(spec.permission_set)
-        account = "yes" * (given.reaches_compute if given else spec.needs_delete_permission)
+        account = "yes" if (given.reaches_compute if given else spec.needs_delete_permission) else ""
         if not (spec.deletes_itself_on_exit and (account or spec.forward_credentials)):
             return ""
         return render_teardown("gcp", api=gcp.endpoint(), name=spec.id, account=account)
@@ -359,7 +359,7 @@ def _instance(
         "machineType": f"zones/{zone}/machineTypes/{shape.machine}",
         "disks": [{"boot": True, "autoDelete": True, "initializeParams": disk}],
         "networkInterfaces": [interface],
-        "tags": {"items": [*[shared_resources.FIREWALL] * spec.opens_ssh, spec.id]},
+        "tags": {"items": [*([shared_resources.FIREWALL] if spec.opens_ssh else []), spec.id]},
         "scheduling": _scheduling(spec, shape),
         "metadata": {"items": [{"key": key, "value": value} for key, value in items.items() if value]},
     }

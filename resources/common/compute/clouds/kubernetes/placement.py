@@ -55,7 +55,7 @@ def _any_node_with(model: str) -> dict[str, Any]:
     short = instance_types.gpu_model(model).removeprefix("nvidia-")
     labels = {
         **dict.fromkeys(_BY_LONG_NAME, (model, *_OTHER_LONG_NAMES.get(short, ()))),
-        **dict.fromkeys(_BY_SHORT_NAME, (short, short.upper(), *["a10g"] * (short == "a10"))),
+        **dict.fromkeys(_BY_SHORT_NAME, (short, short.upper(), *(["a10g"] if short == "a10" else []))),
         "nvidia.com/gpu.product": _PRODUCTS.get(short, f"{model} {model.upper()}").split(),
         "node.kubernetes.io/instance-type": _INSTANCE_TYPES.get(short, ()),
     }
