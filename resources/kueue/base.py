@@ -103,7 +103,7 @@ def unless_default(found: Any, declared: object) -> Any:
 
 
 def counted(number: int, state: str) -> str:
-    return f"{number} {state} Workload{('s' if number != 1 else '')}"
+    return f"{number} {state} Workload{'s' if number != 1 else ''}"
 
 
 class QueueResource(SpecResource[Q]):

@@ -154,4 +154,4 @@ def _remove(terminal: "Terminal", options: Namespace, chosen: list[tuple[ListedM
 
 
 def _count(number: int) -> str:
-    return f"{number} machine{('s' if number != 1 else '')}"
+    return f"{number} machine{'s' if number != 1 else ''}"

@@ -112,7 +112,7 @@ def _members(shape: Shape, indent: str) -> Iterator[str]:
 
 def _choices(attribute: Attribute) -> Iterator[str]:
     if choices := getattr(attribute.shape, "element", attribute.shape).choices:
-        yield f"Valid value{('s' if len(choices) > 1 else '')}: {', '.join(f'`{choice}`' for choice in choices)}."
+        yield f"Valid value{'s' if len(choices) > 1 else ''}: {', '.join(f'`{choice}`' for choice in choices)}."
 
 
 def _terms(attribute: Attribute) -> Iterator[str]:

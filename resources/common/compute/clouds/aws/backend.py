@@ -162,7 +162,7 @@ class AwsBackend(Backend):
                 break
             reasons.append(f"{subnet.zone}: {response.api_message} ({response.api_code})")
         else:
-            summary = f"No zone could start {('spot ' if spec.spot else '')}{kind}. {' '.join(reasons)}"
+            summary = f"No zone could start {'spot ' if spec.spot else ''}{kind}. {' '.join(reasons)}"
             raise ProviderError(summary, "Try again later, or choose another type or region.", code="no_capacity")
         tracker.accepted(response["InstanceId"], response["OwnerId"])
 
