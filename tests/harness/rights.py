@@ -81,8 +81,8 @@ class Section:
 
     @property
     def for_listing(self):
-        """What the command `machines` takes to list."""
-        return self._named(re.search(r"\[Listing machines\]\S+ takes only (.*?)\.\s", self.text, re.DOTALL)[1])
+        """What the command `machines` needs in order to list."""
+        return self._named(re.search(r"\[Listing machines\]\S+ needs only (.*?)\.\s", self.text, re.DOTALL)[1])
 
     def _blocks(self, language):
         return re.findall(rf"```{language}\n(.*?)```", self.text, re.DOTALL)

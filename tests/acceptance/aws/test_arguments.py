@@ -202,21 +202,20 @@ def test_the_account_is_asked_once(read_queue, cloud):
 
 
 @pytest.mark.parametrize(
-    ("message", "hint"),
+    ("message", "code", "hint"),
     [
-        ("Forbidden", "it ends with the stage"),
-        ("Missing Authentication Token", "it ends with the stage"),
-        ("Credential should be scoped to a valid region. ", "Set the provider's region"),
-        ("Signature expired: 20260101T000000Z is now earlier than", "clock"),
-        ("The security token included in the request is expired", "The keys come from the provider block"),
-        ("User: u is not authorized to perform: execute-api:Invoke", "use_user_role"),
+        ("Forbidden", "wrong_endpoint", "stage"),
+        ("Missing Authentication Token", "wrong_endpoint", "stage"),
+        ("Credential should be scoped to a valid region. ", "wrong_api_region", "region"),
+        ("Signature expired: 20260101T000000Z is now earlier than", "clock_skew", "clock"),
+        ("The security token included in the request is expired", "invalid_credentials", "the provider block"),
+        ("User: u is not authorized to perform: execute-api:Invoke", "api_access_denied", "use_user_role"),
     ],
 )
-def test_each_403_of_api_gateway_has_its_hint(home, cloud, message, hint):
+def test_each_403_of_api_gateway_has_its_hint(home, cloud, message, code, hint):
     cloud.instead[CLUSTERS] = web.reply(403, {"message": message})
-    assert (
-        hint in Host(MUSTER, **KEYS, endpoint=cloud.url).read_data_source("muster_list_clusters", {}, fails=True).errors
-    )
+    outcome = Host(MUSTER, **KEYS, endpoint=cloud.url).read_data_source("muster_list_clusters", {}, fails=True)
+    assert hint in outcome.error(code)
 
 
 def test_a_request_is_signed_for_the_region_in_the_endpoint(home, cloud):
