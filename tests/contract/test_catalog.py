@@ -182,6 +182,15 @@ def test_an_old_state_is_not_emptied_by_the_wrong_cluster(it):
     assert old["kubernetes_cluster"]
 
 
+def test_an_imported_object_is_not_dropped_by_another_cluster_at_the_same_address(found):
+    if not found.ours.state.get("kubernetes_cluster"):
+        pytest.skip("it is not a Kubernetes object")
+    (imported := found.another()).import_(found.import_id)
+    with found.environment(found.site.elsewhere()):
+        assert imported.refresh(fails=True).error("scope_mismatch")
+    assert imported.state
+
+
 def test_another_place_is_an_error_that_names_both(it):
     with it.environment(it.site.elsewhere()):
         if goes_by_its_path(it):

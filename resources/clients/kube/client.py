@@ -92,12 +92,13 @@ class Kube:
     def identity_to_store(self, recorded: str | None) -> str:
         """Return the cluster identity to store for an object that has just been found in this cluster.
 
-        It sends a request only if nothing is `recorded` yet and the settings name no certificate authority.
+        It sends a request only if nothing is `recorded` yet, as after an import. The address and the certificate
+        authority are not enough, since clusters behind one proxy share both.
         """
-        configured = self._cluster.configured_identity
-        if not recorded and not configured.ca:
+        if not recorded:
             return self.identity()
-        return str(configured._replace(uid=ClusterIdentity.parse(recorded or "").uid or self._cluster.uid or ""))
+        uid = ClusterIdentity.parse(recorded).uid or self._cluster.uid or ""
+        return str(self._cluster.configured_identity._replace(uid=uid))
 
     def current_identity(self, recorded: str) -> str:
         """Return `recorded` if it identifies this cluster, and otherwise this cluster's identity."""
