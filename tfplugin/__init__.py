@@ -23,12 +23,12 @@ from tfplugin.base.errors import (
 )
 from tfplugin.base.logs import log
 from tfplugin.base.mode import (
+    cli_flag,
     in_destroy_command,
     in_replace_command,
     private_folder,
     remove_from_state_command,
     replace_command,
-    target_option,
     under_pulumi,
 )
 from tfplugin.base.secrets import mask, register_secret
@@ -112,6 +112,7 @@ __all__ = [
     "between",
     "block",
     "both_or_neither",
+    "cli_flag",
     "clone",
     "config_validator",
     "convert",
@@ -142,7 +143,6 @@ __all__ = [
     "show_path",
     "state_names",
     "suggest",
-    "target_option",
     "under_pulumi",
     "undo_create",
     "uses_write_only",

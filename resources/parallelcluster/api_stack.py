@@ -6,7 +6,7 @@ from typing import NamedTuple
 from resources.clients.pcluster import Json, Pcluster
 from resources.common.documents import load_mapping
 from resources.parallelcluster import config_sections, storage
-from tfplugin import ProviderError, target_option
+from tfplugin import ProviderError, cli_flag
 
 IAM_ACTIONS = ("iam:CreateRole", "iam:AttachRolePolicy", "iam:PutRolePolicy")
 IAM_HINT = (
@@ -75,7 +75,7 @@ def check(api: Pcluster, title: str, needs: RequiredPermissions) -> None:
     summary = f"The API stack {target.stack} cannot create the IAM roles of {title}."
     otherwise = (
         f"Or name existing roles in {', '.join(needs.roles)}.\n\nIf this apply changes the stack, apply that first "
-        f"with {target_option()}. If you have given the API's role these rights "
+        f"with {cli_flag('target')}. If you have given the API's role these rights "
         'yourself, set plan_check = "off".'
     )
     if needs.roles and (boundary := parameters.get("PermissionsBoundaryPolicy")):

@@ -3,11 +3,6 @@
 from tfplugin import under_pulumi
 
 
-def flag(name: str) -> str:
-    """Return a command-line flag that both CLIs have, such as `replace` or `target`."""
-    return f"--{name}" if under_pulumi() else f"-{name}"
-
-
 def create_first() -> str:
     """Return how to have a replacement created before the old machine is deleted."""
     return "leave deleteBeforeReplace unset" if under_pulumi() else "set create_before_destroy"

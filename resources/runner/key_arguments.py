@@ -4,9 +4,8 @@ from typing import Any
 
 from resources.common.compute import ssh_keys
 from resources.common.compute.text import trimmed
-from resources.runner import advice
 from resources.runner.model import MachineModel, if_known
-from tfplugin import Operation, Plan, ProviderError, known, make_unknown, register_secret, uses_write_only
+from tfplugin import Operation, Plan, ProviderError, cli_flag, known, make_unknown, register_secret, uses_write_only
 
 
 def check(config: MachineModel) -> None:
@@ -86,7 +85,7 @@ def warn_about_other_key(ctx: Operation, old: MachineModel, config: MachineModel
     )
     ctx.warn(
         f"{name} is not the key of {old.id}, which keeps the key that it was created with.",
-        f"{loss}For a machine with the new key, use {advice.flag('replace')}.",
+        f"{loss}For a machine with the new key, use {cli_flag('replace')}.",
         code="ssh_key_differs",
         at=name,
     )

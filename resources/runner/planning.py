@@ -19,6 +19,7 @@ from tfplugin import (
     Plan,
     ProviderError,
     UnknownValueError,
+    cli_flag,
     clone,
     differs,
     fields,
@@ -104,7 +105,7 @@ class MachinePlanBase(MachineImportBase[S]):
             elif old.image and known(plan.config, "image") and fnmatch.fnmatchcase(old.image, GO_FALLBACK_IMAGE):
                 plan.keep_prior("image")
                 summary = f"{old.id} runs {old.image}, not the configured image."
-                ctx.warn(summary, f"To change it, use {advice.flag('replace')}.", code="image_differs")
+                ctx.warn(summary, f"To change it, use {cli_flag('replace')}.", code="image_differs")
             return
         if no_image and old.image:
             new.image = None
@@ -161,7 +162,7 @@ class MachinePlanBase(MachineImportBase[S]):
             ctx.warn(
                 f"The import of {old.id} could not read {', '.join(first)}. The apply only records what is given.",
                 "The machine is not changed. If it was created with other values, use "
-                f"{advice.flag('replace')}.{later * bool(assumed)}",
+                f"{cli_flag('replace')}.{later * bool(assumed)}",
                 code="unread_argument_recorded",
             )
 

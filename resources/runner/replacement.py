@@ -14,7 +14,7 @@ from resources.common.compute import clouds, record
 from resources.common.compute.clouds import MachineSpec, cloud_name
 from resources.runner import advice
 from resources.runner.model import MachineModel, ref_of
-from tfplugin import ApiError, Context, NoteStore, Plan, ProviderError, known_part
+from tfplugin import ApiError, Context, NoteStore, Plan, ProviderError, cli_flag, known_part
 
 ReplacementNote = dict[str, Any]
 """Has `cloud` and `spec`, and perhaps `service`; or only `refusal`. It holds no secret."""
@@ -98,7 +98,7 @@ def kept_error(machine_id: str, cause: ProviderError) -> ProviderError:
             f"Allow that call. To replace the machine without the check, {advice.create_first()}.",
             code="replacement_check_denied",
         )
-    fix = f"If this apply creates what is missing, apply that first, with {advice.flag('target')}."
+    fix = f"If this apply creates what is missing, apply that first, with {cli_flag('target')}."
     summary = f"{machine_id} is kept, because its replacement could not launch: {cause.summary}"
     return ProviderError(summary, f"{cause.detail} {fix}".strip(), code="replacement_cannot_launch", at=cause.path)
 

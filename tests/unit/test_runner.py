@@ -15,6 +15,7 @@ from resources.runner.ci.service import RunnerSpec
 from resources.runner.imported import restore_arguments
 from resources.runner.machine import PlainMachineModel
 from tests.paths import ROOT
+from tfplugin import cli_flag
 
 PLAN = """
 import json, sys
@@ -110,5 +111,5 @@ def test_a_replacement_note_keeps_the_keys_that_earlier_releases_wrote():
     [(False, "-replace", "create_before_destroy"), (True, "--replace", "deleteBeforeReplace")],
 )
 def test_advice_names_the_options_of_the_running_cli(monkeypatch, pulumi, flag, option):
-    monkeypatch.setattr(advice, "under_pulumi", lambda: pulumi)
-    assert advice.flag("replace") == flag and option in advice.create_first()
+    monkeypatch.setattr("tfplugin.base.mode.Mode.pulumi", pulumi)
+    assert cli_flag("replace") == flag and option in advice.create_first()

@@ -45,6 +45,6 @@ def replace_command() -> str:
     return "`pulumi up --replace URN`" if Mode.pulumi else "`terraform apply -replace=ADDRESS`"
 
 
-def target_option() -> str:
-    """Return the option that applies only some resources, for a message."""
-    return "--target" if Mode.pulumi else "-target"
+def cli_flag(name: str) -> str:
+    """Return a flag that both CLIs have, such as `replace` or `target`, as the running one spells it."""
+    return f"--{name}" if Mode.pulumi else f"-{name}"

@@ -6,7 +6,7 @@ from typing import Generic, NamedTuple, TypeVar
 
 from tfplugin.base.errors import Cancelled, Diagnostic, ProviderError, UnknownValueError, as_provider_error
 from tfplugin.base.logs import log
-from tfplugin.base.mode import target_option
+from tfplugin.base.mode import cli_flag
 
 T = TypeVar("T")
 
@@ -33,7 +33,7 @@ def diagnose(error: BaseException, context: str = "") -> Diagnostic:
         diagnostic = Diagnostic(
             "unknown_value",
             f"The value of {error} is not known until the apply.",
-            f"Apply what it depends on first (with {target_option()}), or add `depends_on` to delay this read.",
+            f"Apply what it depends on first (with {cli_flag('target')}), or add `depends_on` to delay this read.",
         )
     elif isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
         diagnostic = Diagnostic(

@@ -7,7 +7,7 @@ from typing import Any
 
 from tfplugin.base.errors import NotFoundError, PollingError, ProviderError, UnknownValueError
 from tfplugin.base.logs import log
-from tfplugin.base.mode import Mode, in_destroy_command, target_option
+from tfplugin.base.mode import Mode, cli_flag, in_destroy_command
 from tfplugin.base.values import UNSET, Object, has_unknown, map_unknowns, without_unknowns
 from tfplugin.calls.call import Response, configured_timeouts
 from tfplugin.calls.guard import diagnose, guard
@@ -273,7 +273,7 @@ def _validating() -> Iterator[None]:
 def _skip_read(ctx: Context[Any], setting: str) -> None:
     cause = f"the provider's setting {setting} is not known until the apply."
     if ctx.importing:
-        hint = f"Apply what it depends on first, with {target_option()}."
+        hint = f"Apply what it depends on first, with {cli_flag('target')}."
         raise ProviderError(f"The import cannot read the object: {cause}", hint, code="unknown_provider_setting")
     detail = "This plan does not show changes that were made outside the configuration."
     ctx.warn(f"The refresh was skipped: {cause}", detail, code="refresh_skipped")

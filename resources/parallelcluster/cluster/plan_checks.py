@@ -12,7 +12,7 @@ from resources.parallelcluster.cluster.destructive_changes import warn_unsent
 from resources.parallelcluster.cluster.model import CONFIGURATION, ClusterModel
 from resources.parallelcluster.dry_runs import dry_run_with_fallback, will_fail, with_unused_name
 from resources.parallelcluster.remote import RemoteStack
-from tfplugin import ProviderError, clone, in_replace_command, target_option
+from tfplugin import ProviderError, cli_flag, clone, in_replace_command
 
 
 def check_create(remote: RemoteStack, new: ClusterModel, replaced: ClusterModel | None) -> None:
@@ -37,7 +37,7 @@ def check_create(remote: RemoteStack, new: ClusterModel, replaced: ClusterModel 
         if replaced and not replaced.create_failed:
             hint = (
                 f"The cluster {replaced.id} would be destroyed, and its replacement would fail. Correct the "
-                f"configuration. If this apply creates what is missing, apply that first with {target_option()}, "
+                f"configuration. If this apply creates what is missing, apply that first with {cli_flag('target')}, "
                 f'or set plan_check = "off" on the cluster or in {DEFAULTS_BLOCK}.'
             )
             raise ProviderError(

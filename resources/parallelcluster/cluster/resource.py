@@ -22,10 +22,10 @@ from tfplugin import (
     Plan,
     Timeouts,
     UnknownValueError,
+    cli_flag,
     clone,
     known,
     make_unknown,
-    target_option,
 )
 
 HEAD_NODE = ("head_node_instance_id", "head_node_private_ip", "head_node_public_ip")
@@ -190,7 +190,7 @@ class ClusterResource(StackResource[ClusterModel]):
             ctx.warn(
                 f"The cluster that replaces {replaced.id} could not be checked.",
                 "Its arguments are not known until the apply, which may destroy this cluster and then fail to create "
-                f"the new one. To have it checked, first apply what it depends on, with {target_option()}.",
+                f"the new one. To have it checked, first apply what it depends on, with {cli_flag('target')}.",
                 code="replacement_unchecked",
             )
         if known(new, CONFIGURATION, "plan_check"):
