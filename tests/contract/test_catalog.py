@@ -186,9 +186,13 @@ def test_an_imported_object_is_not_dropped_by_another_cluster_at_the_same_addres
     if not found.ours.state.get("kubernetes_cluster"):
         pytest.skip("it is not a Kubernetes object")
     (imported := found.another()).import_(found.import_id)
-    with found.environment(found.site.elsewhere()):
-        assert imported.refresh(fails=True).error("scope_mismatch")
-    assert imported.state
+    without_uid = re.sub(r" uid=\S+", "", found.ours["kubernetes_cluster"])  # as an earlier release's import stored it
+    (earlier := found.another()).open(found.ours.state | {"kubernetes_cluster": without_uid})
+    earlier.refresh()
+    for each in (imported, earlier):
+        with found.environment(found.site.elsewhere()):
+            assert each.refresh(fails=True).error("scope_mismatch")
+        assert each.state
 
 
 def test_another_place_is_an_error_that_names_both(it):

@@ -92,12 +92,11 @@ class Kube:
     def identity_to_store(self, recorded: str | None) -> str:
         """Return the cluster identity to store for an object that has just been found in this cluster.
 
-        It sends a request only if nothing is `recorded` yet, as after an import. The address and the certificate
+        It sends a request only if no uid is `recorded` yet, as after an import. The address and the certificate
         authority are not enough, since clusters behind one proxy share both.
         """
-        if not recorded:
+        if not (uid := ClusterIdentity.parse(recorded or "").uid):
             return self.identity()
-        uid = ClusterIdentity.parse(recorded).uid or self._cluster.uid or ""
         return str(self._cluster.configured_identity._replace(uid=uid))
 
     def current_identity(self, recorded: str) -> str:
