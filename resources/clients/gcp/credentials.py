@@ -92,6 +92,8 @@ def find_source(*, legacy_order: bool) -> GcpSource:
 
 def machine_has_account() -> bool:
     """Ask the metadata server once. google-auth's own probe retries for many seconds where there is no such server."""
+    import requests
+
     from resources.clients.requests_session import RequestsSession
 
     if value("NO_GCE_CHECK").lower() == "true":
@@ -102,6 +104,9 @@ def machine_has_account() -> bool:
         with RequestsSession() as session:
             no_proxy = {"http": "", "all": ""}
             response = session.get(url, headers={"Metadata-Flavor": "Google"}, timeout=(1, 3), proxies=no_proxy)
+    except requests.ReadTimeout:  # a server is there, so going on to the next source could change the identity
+        hint = "Run the command again. If this is not a Google Cloud machine, set NO_GCE_CHECK=true."
+        raise CredentialsError(f"The metadata server {host} did not respond.", hint, code="metadata_timeout") from None
     except OSError:
         return False
     return response.ok and response.headers.get("Metadata-Flavor") == "Google"

@@ -2,6 +2,7 @@
 # ruff: noqa: F811
 
 import json
+import threading
 
 import pytest
 
@@ -11,6 +12,7 @@ from resources.clients.gcp import credentials
 from tests.acceptance.runner.azure_gcp import on_gcp  # noqa: F401
 from tests.acceptance.runner.signing_in import Shell
 from tests.acceptance.runner.support import MACHINE
+from tests.harness.diagnostics import raises
 from tests.sandbox.certificate import Certificate
 from tests.sandbox.fakecloud import CALLER, Refusal
 from tests.sandbox.gcp import PROJECT, Gcp
@@ -103,6 +105,19 @@ def test_the_order_of_the_sources(shell, is_iterative, order):
         else:
             shell.set(**{name: None})
     shell.fails("no_credentials")
+
+
+def test_a_silent_metadata_server_does_not_change_the_identity(shell):
+    done = threading.Event()
+    with Server(lambda _: done.wait(30) and Response(200, b"", {})) as server:
+        shell.set(
+            GCE_METADATA_HOST=server.url.removeprefix("http://"), NO_GCE_CHECK=None, **{GCLOUD_TOKEN: "sandbox-stale"}
+        )
+        try:
+            with raises("metadata_timeout"):
+                credentials.find_source(legacy_order=False)
+        finally:
+            done.set()
 
 
 @pytest.mark.parametrize(("status", "flavor", "has"), [(200, "Google", True), (404, "Google", False), (200, "", False)])
