@@ -22,7 +22,7 @@ SBATCH_ARGUMENTS = (
 _SLURM_ONLY = (
     *(option.replace("-", "_") for option in SBATCH_ARGUMENTS if option != "time"),
     *("script", "worker_container", "init_image", "first_node_ip", "first_node_ip_timeout", "ignore_unknown_flags"),
-    *("node_labels", "node_resources", "skip_script_validation"),
+    *("node_labels", "node_resources", "args", "skip_script_validation"),
 )
 MODES_BY_FLAG: dict[str, tuple[Mode, ...]] = {
     "cmd": ("Interactive", "Job", "RayJob"),
@@ -102,6 +102,7 @@ class Flags(Model):
         "Interactive, Job: replaces the first container's `command`; its `args` stay. RayJob: the entrypoint.",
         default=None,
     )
+    args: list[str] | None = arg("Slurm: the script's arguments, as in `sbatch job.sh ARG`.", default=None)
     request: dict[str, str] | None = _resources_arg(
         "Interactive, Job: replaces the first container's resource requests, as in "
         '`{ cpu = "500m", "nvidia.com/gpu" = "2" }`. For a device or huge pages it sets the limit too. Any other '

@@ -12,6 +12,7 @@ from resources.clients.kube import (
     CONFIG_MAP,
     JOB,
     POD,
+    SECRET,
     SERVICE,
     ConflictError,
     Kind,
@@ -50,7 +51,7 @@ MARKED_TTL_SECONDS = 7 * 86400
 FIRST_JOB_ID, JOB_IDS = 10_000_000, 50_000_000
 """Job ids have eight digits, and are within Slurm's own range."""
 
-_CHILDREN = {"ConfigMap": CONFIG_MAP, "Service": SERVICE}
+_CHILDREN = {"ConfigMap": CONFIG_MAP, "Secret": SECRET, "Service": SERVICE}
 _LETTERS = "bcdfghjklmnpqrstvwxz2456789"
 """The alphabet of the API server's generated names, which cannot spell a word."""
 
@@ -433,6 +434,6 @@ def _request_id(found: Object) -> str | None:
 
 def _delete(kube: Kube, kind: Kind, meta: Object) -> None:
     if not meta.get("deletionTimestamp"):
-        owns_pods = kind not in (POD, CONFIG_MAP, SERVICE)
+        owns_pods = kind not in (POD, *_CHILDREN.values())
         with contextlib.suppress(NotFoundError, ConflictError):
             kube.delete(kind, meta["namespace"], meta["name"], uid=meta["uid"], foreground=owns_pods)
