@@ -246,7 +246,9 @@ class CmlRunnerResource(MachineResourceBase[CmlRunnerModel]):
         registration: "Registration",
     ) -> InstanceStatus:
         one_use = new.single and (new.agent, new.driver) == ("native", "github")
-        status = self.waiter(ctx, new, launch).until_ready(registration, launch.spec, one_use=one_use)
+        status = self.waiter(ctx, new, launch).until_ready(
+            registration, launch.spec, one_use=one_use, idle=new.idle_timeout
+        )
         new.runner_id = registration.id or None
         if (new.agent, new.driver) == ("cml", "gitlab") and not launch.arguments.run_untagged:
             registration.require_labels()

@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 TAIL_LINES, LINE_LENGTH = 30, 400
 UNOBSERVABLE_SECONDS = 60
 """How long both the console and the CI service may be unreadable before a running machine counts as ready."""
+_SHORT_IDLE_SECONDS = 60
+"""With an idle timeout up to this, a runner may come online and exit before a poll has seen it in the CI service."""
 
 # Only the boot script's own lines signal an exit: a user's script may log errors from which it recovers.
 # A console puts a prefix before each line.
@@ -28,6 +30,12 @@ def is_ready(console: str) -> bool:
 
 def has_started_job(console: str) -> bool:
     return "muster-status: job started" in console
+
+
+def has_idled_out(console: str) -> bool:
+    """Return whether the agent has exited for lack of jobs. GitLab's does so even if all its requests have failed."""
+    exited = re.search(r"muster-status: ended: (no job for|the agent has finished)", console)
+    return bool(exited) and not re.search(r"Checking for jobs\.\.\. |Runner is not healthy", console)
 
 
 def exit_reason(console: str) -> str | None:
@@ -49,9 +57,11 @@ class MachineWaiter:
         self._hidden = False
 
     def until_running(self) -> InstanceStatus:
-        """Wait until the cloud reports that the machine is running."""
+        """Wait until the cloud reports that the machine is running, or that it ran between two polls."""
 
         def running() -> bool:
+            if self._found.has_run:
+                return True
             if self._has_ended:
                 self._read_console()
                 raise self._failed(self._end_reason)
@@ -59,11 +69,11 @@ class MachineWaiter:
 
         return self._wait("run", running)
 
-    def until_ready(self, runner: "Registration", spec: MachineSpec, *, one_use: bool) -> InstanceStatus:
+    def until_ready(self, runner: "Registration", spec: MachineSpec, *, one_use: bool, idle: int) -> InstanceStatus:
         """Wait until the runner can take jobs, and hide the user data as soon as the machine has read it.
 
         A sign that it was ready outweighs any sign that it has exited, because a single job may finish between two
-        polls. The service unregisters a `one_use` runner when its job is done.
+        polls. The service unregisters a `one_use` runner when its job is done. `idle` is the runner's idle timeout.
         """
         last_observed = self._ctx.remaining
         agent_is_enough = not runner.native and runner.service.ready_means_connected
@@ -86,6 +96,8 @@ class MachineWaiter:
                 return True
             cause = exit_reason(self._console)
             if one_use and status == "removed" and not cause and (reported or not readable or self._has_ended):
+                return True
+            if 0 < idle <= _SHORT_IDLE_SECONDS and reported and has_idled_out(self._console):
                 return True
             if cause or self._has_ended:
                 raise self._failed(cause or self._end_reason)

@@ -1,5 +1,6 @@
 """What the boot script installs, and what it gives the agent."""
 
+import os
 import re
 import shutil
 import subprocess
@@ -28,7 +29,7 @@ def test_shellcheck_passes(tmp_path, agent, kind):
     scripts = {each.stem: each for each in (ROOT / "resources").glob("**/boot/*.sh")}
     whole = "".join(scripts[part].read_text() for part in parts)
     (tmp_path / "whole.sh").write_text(f"#!/bin/bash\n{whole}")
-    files = [tmp_path / "whole.sh", ROOT / "tests/boot/stand_in.sh"]
+    files = [tmp_path / "whole.sh", ROOT / "tests/boot/stand_in.sh", *ROOT.glob("resources/**/supervisor.sh")]
     checked = subprocess.run([CONDA_BIN / "shellcheck", *files], capture_output=True, text=True)
     assert checked.returncode == 0, checked.stdout
 
@@ -199,6 +200,12 @@ def test_nvidias_repository_is_used_only_with_the_known_key_and_an_old_card_gets
     booted(guest).start()
     assert "ubuntu-drivers install nvidia:580" in guest.calls and "expected fingerprint" in guest.console
     assert not [call for call in guest.calls if "nvidia-container-toolkit" in call]
+
+
+def test_gitlabs_jobs_get_half_of_the_memory_as_shared_memory(guest):
+    booted(guest, "gitlab").start()
+    half = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
+    assert f"DOCKER_SHM_SIZE={half}" in guest.seen_by_agent("environment")
 
 
 def test_azures_a10_gets_its_driver_from_the_extension(guest):

@@ -70,9 +70,7 @@ def for_runner(runner: RunnerSettings, cloud: Backend, spec: MachineSpec, creden
         "MUSTER_PRE_INSTALL_SCRIPT": encode(pre_install),
         "MUSTER_STARTUP_SCRIPT": encode(startup),
     }
-    register_secret(
-        secrets["MUSTER_CREDENTIAL"]
-    )  # Before 0.20.1, CML passes every variable on to its jobs. The version of CML in a container image is not known.
+    register_secret(secrets["MUSTER_CREDENTIAL"])
     # Before 0.20.1, CML passes every variable on to its jobs. Which CML an image has is not known.
     hides_token = not cloud.is_container and (cml_release(runner.cml_version) or ()) >= (0, 20, 1)
     variables = {

@@ -6,6 +6,7 @@ muster_set_up() {
 
 muster_main() {
   local status handed=/run/muster-handover/credential
+  trap 'exit 143' TERM INT # a first process ignores any signal that it does not trap
   muster_dir=$(mktemp -d) || exit
   muster_live=$muster_dir
   muster_unpack

@@ -48,8 +48,16 @@ muster_await_extension() {
   rm "$muster_dir/may-reboot"
 }
 
+# Gives GitLab's jobs half of the memory as /dev/shm, like the machine. Docker's 64 MB is too little for PyTorch.
+muster_size_shm() {
+  local kibibytes
+  read -r _ kibibytes _ </proc/meminfo
+  export DOCKER_SHM_SIZE=${DOCKER_SHM_SIZE:-$((kibibytes * 512))}
+}
+
 muster_set_up() {
   local gpu
+  [[ $MUSTER_DRIVER != gitlab ]] || muster_size_shm
   mapfile -t gpu < <(grep -ls 0x10de /sys/bus/pci/devices/*/vendor)
   # An upgrade would restart cml.service, which deletes the machine in the middle of a job.
   systemctl mask --now --no-reload apt-daily.timer apt-daily-upgrade.timer || true

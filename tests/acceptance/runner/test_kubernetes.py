@@ -122,7 +122,7 @@ def test_a_machine_its_import_and_a_changed_namespace(workspace, place, tmp_path
     first.apply(hcl)
     job = place.only("jobs")
     pod = job["spec"]["template"]["spec"]
-    assert decoded(place.only("secrets")) == {"boot.sh": script}
+    assert decoded(place.only("secrets"))["boot.sh"] == script
     assert (pod["serviceAccountName"], "nodeSelector" in pod) == ("trainer", False)
     assert pod["containers"][0]["resources"]["limits"]["nvidia.com/gpu"] == "2"
     assert (job["metadata"]["labels"], job["metadata"]["annotations"]["note"]) == ({"team": "ml"}, "not a label!")
@@ -199,6 +199,19 @@ def test_a_failed_create_says_why_and_leaves_nothing(workspace, place):
     assert place.becomes_empty()
 
 
+def test_what_ran_and_exited_between_two_polls_was_created(workspace, place):
+    idled = f"{READY}\nmuster-status: ended: the agent has finished\n"
+    place.steer(Outcome(0), "cml-removed")
+    place.steer(Outcome(0, idled), "cml-idle")
+    place.steer(Outcome(0, '{"msg":"Checking for jobs... failed"}\n' + idled), "cml-unreachable")
+    gitlab = {"driver": "gitlab", "repo": place.ci.gitlab, "idle_timeout": 2}
+    hcl = machine(id="cml-removed", startup_script="muster remove")
+    hcl += "".join(place.runner(name, name=name, **gitlab) for name in ("idle", "unreachable"))
+    w = workspace(place)
+    assert_reported(w.apply(hcl, fails=True), {"unreachable": ["machine_start_failed"]})
+    assert sorted(w.addresses()) == ["muster_cml_runner.idle", MACHINE]
+
+
 def test_ctrl_c_while_the_pod_waits(workspace, place):
     place.steer(Outcome(waiting="Unschedulable"))
     w = workspace(place)
@@ -251,7 +264,7 @@ def test_lost_answers_make_no_second_job(workspace, place):
     place.cluster.intercept = flaky
     w = workspace(place)
     w.apply(machine())
-    assert decoded(place.only("secrets")) == {"boot.sh": "exec sleep infinity\n"}
+    assert decoded(place.only("secrets"))["boot.sh"] == "#!/bin/bash"
     w.destroy()
     assert [method for method, _ in sorted(lost) if method != "GET"] == ["DELETE", "POST", "POST"]
     assert len([pod for pod in place.cluster.node.started if pod["metadata"]["namespace"] == place.ns]) == 1
@@ -312,6 +325,7 @@ def test_the_plan_refuses_what_cannot_work(workspace, place):
         ({"instance_permission_set": "arn:aws:iam::1:role/a"}, "invalid_name", "service account"),
         ({"metadata": {"a b": "c"}}, "invalid_key", "'a b'"),
         ({"kubernetes_node_selector": {"zone": "a,b"}}, "invalid_label", "'a,b'"),
+        ({"startup_script": "#cloud-config\npackages: [git]\n"}, "cloud_config_unsupported"),
     ]
     hcl = "".join(machine(f"m{index}", **case[0]) for index, case in enumerate(cases))
     hcl += place.runner("large", startup_script=encoded("#" * 100_000))

@@ -154,7 +154,7 @@ class InstanceStatus(NamedTuple):
       state, and is replaced.
     - ended: finished or being deleted, and nothing will be left. It leaves the state.
     - failed: the VM runs, but the cloud could not make it usable. Only a create sees this.
-    The last four fail a create at once, unless the log shows that the runner was ready.
+    The last four fail a create at once, unless the log shows that the runner was ready, or a plain machine `has_run`.
     """
     ip: str | None = None
     """The public address, else the private one."""
@@ -168,6 +168,8 @@ class InstanceStatus(NamedTuple):
     cluster: str = ""
     only_parts: bool = False
     """Only parts of the machine were found. Soon after a create, that may be eventual consistency."""
+    has_run: bool = False
+    """The machine has stopped or removed itself, so it did start, even if no poll saw it running."""
 
 
 class InstanceSummary(NamedTuple):

@@ -194,6 +194,7 @@ class AwsBackend(Backend):
             instance.get("StateReason", {}).get("Message", ""),
             instances.identity_of(instance),
             instance["OwnerId"],
+            has_run=instance.get("StateReason", {}).get("Code") == "Client.InstanceInitiatedShutdown",
         )
 
     def read_console(self, ref: MachineRef) -> str | None:

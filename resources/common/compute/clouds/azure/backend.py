@@ -215,6 +215,7 @@ class AzureBackend(Backend):
             "; ".join(each.get("message") or each.get("displayStatus") or each["code"] for each in statuses),
             identity,
             group.subscription,
+            has_run=not failed and inventory.has_powered_off(statuses),
         )
         return self._with_driver(found, self._driver) if self._driver and found.phase == "running" else found
 

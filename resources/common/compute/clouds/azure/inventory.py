@@ -36,6 +36,11 @@ def power_of(statuses: list[Document]) -> Phase | None:
     return _PHASES.get(power.removeprefix("PowerState/"))
 
 
+def has_powered_off(statuses: list[Document]) -> bool:
+    """Return whether the VM was shut down from inside. An eviction deallocates it."""
+    return any(each["code"] in ("PowerState/stopping", "PowerState/stopped") for each in statuses)
+
+
 def identity_of(group: Document, machine: Document | None) -> InstanceIdentity:
     about = machine["properties"] if machine else {}
     record, request = machine_tags.record_from(tags_of(group)), tags_of(machine or {}).get(REQUEST, "")

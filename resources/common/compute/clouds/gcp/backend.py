@@ -222,6 +222,7 @@ class GcpBackend(Backend):
             instance.get("statusMessage") or f"The instance is {instance['status']}.",
             inventory.identity_of(instance),
             self._project(ref),
+            has_run=inventory.has_powered_off(instance),
         )
 
     def read_console(self, ref: MachineRef) -> str | None:

@@ -28,6 +28,13 @@ def phase_of(instance: dict[str, Any]) -> Phase:
     return _PHASES.get(instance["status"], "stopped")
 
 
+def has_powered_off(instance: dict[str, Any]) -> bool:
+    """Return whether the instance ran and then stopped. A Spot instance may have been preempted instead."""
+    scheduling = instance.get("scheduling", {})
+    is_spot = scheduling.get("preemptible") or scheduling.get("provisioningModel") == "SPOT"
+    return phase_of(instance) == "stopped" and "lastStartTimestamp" in instance and not is_spot
+
+
 def identity_of(instance: dict[str, Any]) -> InstanceIdentity:
     record = _items(instance).get(machine_tags.RECORD, "")
     return InstanceIdentity(str(instance.get("id", "")), to_utc(instance.get("creationTimestamp")), record)

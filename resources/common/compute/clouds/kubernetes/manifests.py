@@ -1,6 +1,7 @@
 """Builds the manifests of a machine on Kubernetes: its Job, and the Secret that holds its script and credentials."""
 
 import base64
+import os
 import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -16,6 +17,8 @@ LOG_SECONDS = 120
 """How long a finished Job is kept, so that a failed create can show its log."""
 
 _FOLDER, _SCRIPT = "/etc/muster", "boot.sh"
+_SUPERVISOR = "supervisor.sh"
+"""A file in this folder, and its key in a plain machine's Secret. In the pod it is the command `muster`."""
 _CREDENTIAL, _HANDOVER = "MUSTER_CREDENTIAL", "/run/muster-handover"
 """These must match the runner's container.sh."""
 _CUSTOM = r"([1-9]\d{0,3})-([1-9]\d{0,7})(?:\+([\w.-]{1,63})\*([1-9]\d{0,2}))?"
@@ -86,19 +89,29 @@ def resources(spec: MachineSpec, rules: Iterable[Object]) -> Object:
 
 def job(spec: MachineSpec, boot: BootData, rules: Iterable[Object] = ()) -> dict[str, Any]:
     size = size_of(spec)
+    files: list[Object] = [{"key": _SCRIPT, "path": _SCRIPT, "mode": 0o555}]
+    command = ["bash", f"{_FOLDER}/{_SCRIPT}"]  # in a command, Kubernetes would rewrite $$ and $(NAME)
+    if not spec.deletes_itself_on_exit:
+        files.append({"key": _SUPERVISOR, "path": "bin/muster", "mode": 0o555})
+        command = ["bash", f"{_FOLDER}/bin/muster", "run", f"{_FOLDER}/{_SCRIPT}"]
     container = {
         "name": spec.id,
         "image": spec.image or (GPU_IMAGE if size.gpus else IMAGE),
-        "command": ["bash", f"{_FOLDER}/{_SCRIPT}"],  # in a command, Kubernetes would rewrite $$ and $(NAME)
+        "command": command,
         "env": [{"name": key, "valueFrom": {"secretKeyRef": {"name": spec.id, "key": key}}} for key in boot.secrets],
-        "volumeMounts": [{"name": "muster", "mountPath": _FOLDER, "readOnly": True}],
+        "volumeMounts": [
+            {"name": "muster", "mountPath": _FOLDER, "readOnly": True},
+            {"name": "shm", "mountPath": "/dev/shm"},  # the default of 64 MB is too little for PyTorch
+        ],
         "resources": resources(spec, rules),
     }
-    script = {"secretName": spec.id, "items": [{"key": _SCRIPT, "path": _SCRIPT}]}
     pod = {
         "restartPolicy": "Never",
         "containers": [container],
-        "volumes": [{"name": "muster", "secret": script}],
+        "volumes": [
+            {"name": "muster", "secret": {"secretName": spec.id, "items": files}},
+            {"name": "shm", "emptyDir": {"medium": "Memory"}},
+        ],
         **placement.scheduling_fields(spec, size.model),
         "serviceAccountName": spec.permission_set,
         "automountServiceAccountToken": None if spec.permission_set else False,
@@ -147,9 +160,10 @@ def _hand_over_credential(pod: Object) -> None:
 
 
 def secret(spec: MachineSpec, boot: BootData, job_uid: str | None) -> dict[str, Any]:
-    """Return the Secret. If the script has no commands, the container sleeps, so that it stays up like a VM."""
-    idle = all(line.startswith("#") or not line.strip() for line in boot.script.splitlines())
-    texts = {_SCRIPT: "exec sleep infinity\n" if idle else boot.script, **boot.secrets}
+    texts = {_SCRIPT: boot.script, **boot.secrets}
+    if not spec.deletes_itself_on_exit:
+        with open(os.path.join(os.path.dirname(__file__), _SUPERVISOR), encoding="ascii") as file:
+            texts[_SUPERVISOR] = file.read()
     owners = [{"apiVersion": "batch/v1", "kind": "Job", "name": spec.id, "uid": job_uid}] if job_uid else []
     return {
         "metadata": {"name": spec.id, "ownerReferences": owners},

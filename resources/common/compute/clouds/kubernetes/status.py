@@ -28,13 +28,22 @@ def phase_of(job: Object, pods: list[Object]) -> tuple[Phase, str]:
         return "ended", "max_lifetime is over" if end.get("reason") == "DeadlineExceeded" else reason
     if status.get("phase") == "Succeeded" or (status.get("phase") == "Failed" and not job["spec"].get("backoffLimit")):
         return "ended", reason
-    name = job["spec"]["template"]["spec"]["containers"][0]["name"]  # a webhook may add others to the pod, even first
-    container: Object = next((each for each in status.get("containerStatuses", []) if each["name"] == name), {})
-    if "terminated" in container.get("state", {}) and status.get("phase") != "Failed":
+    if "terminated" in _container_state(job, pods) and status.get("phase") != "Failed":
         return "remains", f"its container has ended, but another keeps the pod running: {reason}"
     if _condition(status, "Ready"):
         return "running", reason
     return "stopped" if re.search(_NO_SUCH_IMAGE, reason) else "starting", reason
+
+
+def has_removed_itself(job: Object, pods: list[Object]) -> bool:
+    """Return whether the machine's container has exited with 0, as supervisor.sh does for `muster remove`."""
+    return bool(_container_state(job, pods).get("terminated", {}).get("exitCode") == 0)
+
+
+def _container_state(job: Object, pods: list[Object]) -> Object:
+    name = job["spec"]["template"]["spec"]["containers"][0]["name"]  # a webhook may add others to the pod, even first
+    containers = pods[-1]["status"].get("containerStatuses", []) if pods else []
+    return next((each.get("state", {}) for each in containers if each["name"] == name), {})
 
 
 def _condition(status: Object, *types: str) -> Object | None:
