@@ -6,6 +6,7 @@ MESSAGES := tfplugin/wire/_pb/tfplugin6_pb2.py
 SOURCES := $(shell find tfplugin resources -type f ! -name '*.pyc' ! -name '*_pb2.py*')
 WORKERS ?= 2
 GUESTS ?= 5
+NODE_WORKERS ?= 6
 PYTEST := TF_ACC=1 $(BIN)/pytest -q --numprocesses $(WORKERS)
 
 # A machine without Go gets conda-forge's, which then fetches the exact toolchain that a go.mod asks for.
@@ -16,8 +17,10 @@ GO_OUTPUT = -o "$(CURDIR)/$@" -gcflags 'all=-N -l -dwarf=false'
 PULUMI_TOOLS := $(addprefix .tools/bin/,pulumi pulumi-resource-terraform-provider pulumi-language-yaml pulumi-python-sdk)
 PULUMI_VERSION = $(shell awk '$$1 == "github.com/pulumi/pulumi/pkg/v3" { print $$2 }' tests/tools/pulumi-cli/go.mod)
 SLURM_PACKAGES := $(patsubst %,'%=22.05.*',slurm-client slurmctld slurmd slurm-wlm-basic-plugins) libmunge2 libhwloc15 libnuma1
+NODE_PACKAGES := containerd busybox-static mmdebstrap debian-archive-keyring
+NODE_TOOLS := .tools/node/installed .tools/node-packages/installed .tools/bin/kueue .tools/bin/kuberay
 
-.PHONY: build release tools pulumi-tools lint format test test-pulumi test-go test-kueue test-boot faults bench docs sandbox demo clean
+.PHONY: build release tools pulumi-tools node-tools lint format test test-pulumi test-go test-kueue test-node test-boot faults bench docs sandbox demo clean
 .DELETE_ON_ERROR:
 
 build: $(BINARY)
@@ -44,7 +47,7 @@ $(MESSAGES): $(wildcard proto/*.proto) | .venv/installed
 
 tools: .tools/conda/installed .tools/old-terraform/installed .tools/sandbox/installed $(MESSAGES)
 
-$(patsubst %,.tools/%/installed,conda go old-linux old-terraform): .tools/%/installed: tests/tools/%-requirements.txt | .venv/installed
+$(patsubst %,.tools/%/installed,conda go node old-linux old-terraform): .tools/%/installed: tests/tools/%-requirements.txt | .venv/installed
 	$(BIN)/python -m tfplugin.tools.conda $< $(@D)
 	touch $@
 
@@ -56,10 +59,20 @@ $(patsubst %,.tools/%/installed,conda go old-linux old-terraform): .tools/%/inst
 	-cd $(@D)/usr/sbin && for each in *-wlm; do mv $$each $${each%-wlm}; done
 	touch $@
 
+# Unpacked, not installed. Without apt, real nodes use the programs on the PATH.
+.tools/node-packages/installed:
+	mkdir -p $(@D)
+	! command -v apt-get >/dev/null || { cd $(@D) && apt-get download -q $(NODE_PACKAGES) && \
+		for each in *.deb; do dpkg -x $$each . && rm $$each || exit; done; }
+	touch $@
+
 .tools/sandbox/installed .tools/pulumi/installed: .tools/%/installed: tests/tools/%-requirements.txt
 	$(PYTHON) -m venv $(@D)
 	$(@D)/bin/pip install --quiet --requirement $<
 	touch $@
+
+node-tools: tools $(NODE_TOOLS)
+	$(BIN)/python -m tests.sandbox.nodes.images sandbox.test/busybox:1
 
 pulumi-tools: $(PULUMI_TOOLS) .tools/pulumi/installed
 
@@ -80,6 +93,10 @@ pulumi-tools: $(PULUMI_TOOLS) .tools/pulumi/installed
 	$(GO) build -C $(<D) $(GO_OUTPUT) tool
 	ln -sfn "$$($(GO) list -C $(<D) -m -f '{{.Dir}}' sigs.k8s.io/kueue)/config/components" .tools/kueue
 
+.tools/bin/kuberay: tests/tools/kuberay/go.mod | $(CONDA_GO)
+	$(GO) build -C $(<D) $(GO_OUTPUT) tool
+	ln -sfn "$$($(GO) list -C $(<D) -m -f '{{.Dir}}' github.com/ray-project/kuberay/ray-operator)/config" .tools/kuberay
+
 .tools/bin/go-acceptance: $(addprefix tests/tools/go-acceptance/,go.mod acceptance_test.go) | $(CONDA_GO)
 	$(GO) test -C $(<D) -c $(GO_OUTPUT)
 
@@ -94,7 +111,7 @@ format: .venv/installed
 	$(BIN)/ruff format .
 
 test: lint tools build .tools/old-linux/installed .tools/slurm/tried
-	$(PYTEST) --dist loadfile --ignore tests/pulumi --ignore tests/go --ignore tests/emulated --ignore tests/kueue
+	$(PYTEST) --dist loadfile --ignore tests/pulumi --ignore tests/go --ignore tests/emulated --ignore tests/kueue --ignore tests/node
 
 test-pulumi: tools build pulumi-tools
 	$(PYTEST) tests/pulumi
@@ -104,6 +121,11 @@ test-go: tools build .tools/bin/go-acceptance
 
 test-kueue: tools build .tools/bin/kueue
 	$(PYTEST) --numprocesses 0 tests/kueue
+
+# Most of a test is waiting, so several run at once, on one cluster.
+test-node: node-tools build
+	$(BIN)/python -m tests.sandbox.nodes.images
+	TF_ACC=1 $(BIN)/python -m tests.sandbox.nodes $(BIN)/pytest -q --numprocesses $(NODE_WORKERS) tests/node
 
 # Most of a case is waiting, so more guests run than there are cores.
 test-boot: tools build .tools/guest/warm.img

@@ -14,3 +14,6 @@ GUEST = (ROOT / ".tools" / "guest").resolve()
 REAL_CML = os.environ.get("MUSTER_TEST_CML")
 """A checkout of CML with its node_modules."""
 SLURM = ROOT / ".tools" / "slurm"
+NODE_TOOLS = (ROOT / ".tools" / "node").resolve()
+NODE_PACKAGES = (ROOT / ".tools" / "node-packages").resolve()
+IMAGES = (ROOT / ".tools" / "images").resolve()

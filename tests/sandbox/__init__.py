@@ -61,7 +61,7 @@ class Sandbox(contextlib.ExitStack):
             del self._processes[name]
             process.kill()
 
-    def wait(self, condition, seconds=180):
+    def wait(self, condition, seconds=180, pause=0.05):
         """Poll until the condition gives something true. Fails at once if a server has exited."""
         deadline = time.monotonic() + seconds
         while not (result := condition()):
@@ -70,7 +70,7 @@ class Sandbox(contextlib.ExitStack):
                     raise RuntimeError(f"{name} exited:\n{(self.dir / f'{name}.log').read_text()[-3000:]}")
             if time.monotonic() > deadline:
                 raise TimeoutError(f"still waiting after {seconds} s")
-            time.sleep(0.05)
+            time.sleep(pause)
         return result
 
     def wait_for_port(self, port):

@@ -27,13 +27,14 @@ _BUILT_IN = {"jobs": "/apis/batch/v1"} | dict.fromkeys(
 )
 
 
-def self_signed(subject):
+def self_signed(subject, *addresses):
     """A certificate that is its own authority, and its key, as PEM text."""
     key, name = ec.generate_private_key(ec.SECP256R1()), x509.Name.from_rfc4514_string(subject)
     now, day = datetime.datetime.now(datetime.UTC), datetime.timedelta(days=1)
+    hosts = [x509.IPAddress(ipaddress.ip_address(each)) for each in (HOST, *addresses)]
     certificate = (
         x509.CertificateBuilder(name, name, key.public_key(), x509.random_serial_number(), now - day, now + 30 * day)
-        .add_extension(x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(HOST))]), critical=False)
+        .add_extension(x509.SubjectAlternativeName(hosts), critical=False)
         .add_extension(x509.BasicConstraints(ca=True, path_length=None), critical=True)
         .sign(key, hashes.SHA256())
     )
@@ -56,33 +57,21 @@ class Kubernetes:
         self.calls, self.intercept, self._ledger = [], None, sandbox.get(Ledger)
         self.dir = sandbox.dir / self.label
         self.dir.mkdir()
-        self.ca, key = self_signed("CN=sandbox")
-        self.client_pair = self_signed("CN=certified,O=system:masters")
-        files = {"tls.crt": self.ca, "tls.key": key, "clients.crt": self.client_pair[0]}
-        for name, text in (files | {"tokens.csv": f"{TOKEN},admin,1,system:masters\n"}).items():
+        for name, text in (files := self._credentials()).items():
             (self.dir / name).write_text(text)
+        self.ca, self.client_pair = files["tls.crt"], (files["clients.crt"], files["clients.key"])
         self._trust = ssl.create_default_context(cadata=self.ca)
-        self.tls = tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-        tls.load_cert_chain(self.dir / "tls.crt", self.dir / "tls.key")
-
-        self._start_api()
+        self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        self.tls.load_cert_chain(self.dir / "tls.crt", self.dir / "tls.key")
         self.collections = dict(_BUILT_IN)
-        for crd in self.definitions():
-            self.install(crd)
-        (self.dir / "direct").write_text(self.kubeconfig(server=self.direct_url))
-        sandbox.spawn(  # after the CRDs: the garbage collector looks for new kinds only every 30 s
-            f"{self.label}-controller-manager",
-            CONDA_BIN / "kube-controller-manager",
-            f"--kubeconfig={self.dir}/direct",
-            "--secure-port=0",
-            "--leader-elect=false",
-            "--kube-api-qps=200",
-            "--controllers=job,garbagecollector,ttl-after-finished,namespace",
-        )
-        self.node = Node(sandbox, self, tls)
-        self.url = sandbox.enter_context(web.Server(self._front, tls)).url
+        self._start()
+        self.url = sandbox.enter_context(web.Server(self._front, self.tls)).url
         (self.dir / "config").write_text(self.kubeconfig())
         self.env = {"KUBECONFIG": str(self.dir / "config")}
+
+    def spawn(self, name, *argv):
+        """Start a program beside the API server. Its kubeconfig is the file `direct` in `dir`."""
+        return self._sandbox.spawn(f"{self.label}-{name}", *argv)
 
     def definitions(self):
         return crds.definitions()
@@ -184,11 +173,43 @@ class Kubernetes:
     def _send(self, request):
         return web.forward(request, self.direct_url, self._trust)
 
-    def _start_api(self):
-        store, peer, port = f"http://{HOST}:{free_port()}", f"http://{HOST}:{free_port()}", free_port()
-        self.direct_url = f"https://{HOST}:{port}"
-        self._sandbox.spawn(
-            f"{self.label}-etcd",
+    def _credentials(self, *addresses):
+        pairs = {"tls": self_signed("CN=sandbox", *addresses), "clients": self_signed("CN=certified,O=system:masters")}
+        files = {
+            f"{name}.{kind}": text for name in pairs for kind, text in zip(("crt", "key"), pairs[name], strict=True)
+        }
+        return files | {"tokens.csv": f"{TOKEN},admin,1,system:masters\n"}
+
+    def _start(self):
+        self.direct_url = f"https://{HOST}:{(port := free_port())}"
+        (self.dir / "direct").write_text(self.kubeconfig(server=self.direct_url))
+        self._start_api(
+            HOST,
+            port,
+            "--endpoint-reconciler-type=none",
+            "--service-cluster-ip-range=10.0.0.0/24",
+            "--disable-admission-plugins=ServiceAccount",
+        )
+        self._start_controllers("--controllers=job,garbagecollector,ttl-after-finished,namespace")
+        self.node = Node(self._sandbox, self, self.tls)
+
+    def _start_controllers(self, *options):
+        for crd in self.definitions():  # first: the garbage collector looks for new kinds only every 30 s
+            self.install(crd)
+        self.spawn(
+            "controller-manager",
+            CONDA_BIN / "kube-controller-manager",
+            f"--kubeconfig={self.dir}/direct",
+            "--secure-port=0",
+            "--leader-elect=false",
+            "--kube-api-qps=200",
+            *options,
+        )
+
+    def _start_api(self, address, port, *options):
+        store, peer = f"http://{HOST}:{free_port()}", f"http://{HOST}:{free_port()}"
+        self.spawn(
+            "etcd",
             CONDA_BIN / "etcd",
             f"--data-dir={self.dir}/etcd",
             "--unsafe-no-fsync",
@@ -198,14 +219,13 @@ class Kubernetes:
             f"--initial-advertise-peer-urls={peer}",
             f"--initial-cluster=default={peer}",
         )
-        self._sandbox.spawn(
-            f"{self.label}-apiserver",
+        self.spawn(
+            "apiserver",
             CONDA_BIN / "kube-apiserver",
             f"--etcd-servers={store}",
-            f"--bind-address={HOST}",
-            f"--advertise-address={HOST}",
+            f"--bind-address={address}",
+            f"--advertise-address={address}",
             f"--secure-port={port}",
-            "--endpoint-reconciler-type=none",
             f"--tls-cert-file={self.dir}/tls.crt",
             f"--tls-private-key-file={self.dir}/tls.key",
             f"--client-ca-file={self.dir}/clients.crt",
@@ -214,8 +234,7 @@ class Kubernetes:
             "--service-account-issuer=sandbox",
             f"--service-account-key-file={self.dir}/tls.key",
             f"--service-account-signing-key-file={self.dir}/tls.key",
-            "--service-cluster-ip-range=10.0.0.0/24",
-            "--disable-admission-plugins=ServiceAccount",
+            *options,
         )
         self._sandbox.wait(self._is_ready)
 

@@ -1,0 +1,27 @@
+"""Runs a command with one cluster of real nodes for all the processes that it starts, such as pytest's workers.
+
+python -m tests.sandbox.nodes COMMAND...
+"""
+
+import os
+import signal
+import subprocess
+import sys
+
+from tests.sandbox import Sandbox
+from tests.sandbox.nodes import host
+from tests.sandbox.nodes.cluster import SHARED, RealNodes
+
+
+def main(command):
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
+    with Sandbox() as sandbox:
+        cluster = sandbox.get(RealNodes)
+        return subprocess.call(command, env=os.environ | cluster.env | {SHARED: str(cluster.dir)})
+
+
+if __name__ == "__main__":
+    try:
+        sys.exit(main(sys.argv[1:]))
+    except host.Unfit as reason:
+        sys.exit(f"Real nodes cannot run here: {reason}")
