@@ -15,7 +15,7 @@ from tests.sandbox.nodes.cluster import RealNodes
 
 
 class Lab:
-    """A namespace, `name`. Its claim `shared` is the folder `shared` of this machine, and /shared in a profile's Pods."""
+    """A namespace, `name`. Its claim `shared` is the host's folder `shared`, and /shared in a profile's Pods."""
 
     def __init__(self, sandbox, cluster):
         self.cluster, self.name, self._sandbox = cluster, cluster.namespace(), sandbox

@@ -24,7 +24,7 @@ CONDA = {
     "openmpi5": "python=3.12 openmpi=5.0 mpi4py",
     "mpich": "python=3.12 mpich=4.3 mpi4py",
     "torch": "python=3.12 pytorch-cpu=2.8 nomkl numpy",
-    "ray": "python=3.12 ray-default=2.54",
+    "ray": "python=3.11 ray-default=2.54",
 }
 CONDA_PREFIX = "/opt/conda"
 _UNUSED = (".a", "conda/include", "torch/include", "conda/conda-meta", "share/man", "share/doc", "/jars")

@@ -1,5 +1,6 @@
 """Wraps runc in a user namespace that has only root: every container runs as root, and nothing names another id."""
 
+import itertools
 import json
 import os
 import sys
@@ -18,7 +19,7 @@ def as_root(path):
 
 if __name__ == "__main__":
     command = sys.argv[1:]
-    for option, value in zip(command, command[1:], strict=False):
+    for option, value in itertools.pairwise(command):
         if option in ("--bundle", "--process"):
             as_root(os.path.join(value, "config.json") if option == "--bundle" else value)
     os.execvp(command[0], command)
