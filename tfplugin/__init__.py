@@ -39,6 +39,7 @@ from tfplugin.handlers.data_source import DataSource
 from tfplugin.handlers.handler import Timeouts
 from tfplugin.handlers.note_store import NoteStore, ProcessLocks
 from tfplugin.handlers.operation import Operation
+from tfplugin.handlers.planned_values import PlannedValues
 from tfplugin.handlers.provider import Provider
 from tfplugin.handlers.rate_limiter import RateLimiter
 from tfplugin.handlers.request_attempt import BeforeSend
@@ -90,6 +91,7 @@ __all__ = [
     "Path",
     "PendingRequest",
     "Plan",
+    "PlannedValues",
     "PollingError",
     "ProcessLocks",
     "Provider",

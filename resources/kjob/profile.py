@@ -8,7 +8,8 @@ from resources.common.aws.mapping import from_api, to_api
 from resources.common.kube.names import dns_label, dns_subdomain
 from resources.common.kube.objects import ObjectModel, ObjectResource
 from resources.kjob import kinds
-from tfplugin import Context, DataSource, Model, Plan, ProviderError, arg, config_validator, distinct, output
+from resources.kjob.planned import PlannedContent
+from tfplugin import Context, DataSource, Model, Plan, ProviderError, arg, config_validator, distinct, known, output
 
 RequiredFlag = Literal[
     "localqueue", "priority", "time", "pod-template-label", "pod-template-annotation",
@@ -107,6 +108,12 @@ class ProfileResource(ObjectResource[ProfileModel]):
 
     def flatten(self, state: ProfileModel, live: Object) -> None:
         from_api(state, live.get("spec", {}), "supported_modes", "volume_bundles")
+
+    def modify_plan(self, ctx: Context[ProfileModel], plan: Plan[ProfileModel]) -> None:
+        super().modify_plan(ctx, plan)
+        if plan.changed("supported_modes", "name", "namespace"):
+            content = {"spec": to_api(plan.new, "supported_modes")} if known(plan.new, "supported_modes") else None
+            self.api.get(PlannedContent)[self.kind, plan.new.namespace, plan.new.name] = content
 
     def validate_plan(self, ctx: Context[ProfileModel], plan: Plan[ProfileModel]) -> None:
         new = plan.new

@@ -5,7 +5,8 @@ from typing import Any, ClassVar, TypeVar
 from resources.clients.kube import Object
 from resources.common.kube.objects import ObjectModel, ObjectResource
 from resources.kjob import defaults, kinds, specs
-from tfplugin import Context, Plan, arg
+from resources.kjob.planned import PlannedContent
+from tfplugin import Context, Plan, arg, known
 
 JOB = specs.DocumentType(defaults.CRD, specs.job_rules)
 POD = specs.DocumentType(defaults.POD, specs.pod_rules, keeps_metadata=True)
@@ -63,6 +64,12 @@ class TemplateResource(ObjectResource[T]):
 
     def flatten(self, state: T, live: Object) -> None:
         state.spec = self.document_type.flatten(live.get("template", {}).get("spec", {}), state.spec)
+
+    def modify_plan(self, ctx: Context[T], plan: Plan[T]) -> None:
+        super().modify_plan(ctx, plan)
+        if plan.changed("spec", "name", "namespace"):
+            content = self.expand(plan.new) if known(plan.new, "spec") else None
+            self.api.get(PlannedContent)[self.kind, plan.new.namespace, plan.new.name] = content
 
 
 class RayTemplateResource(TemplateResource[T]):

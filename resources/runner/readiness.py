@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from resources.common.compute.clouds import Backend, InstanceStatus, MachineRef, MachineSpec
+from resources.common.log_text import clean_log
 from tfplugin import ApiError, Context, NotFoundError, OperationTimeoutError, ProviderError, RetryableError, log, mask
 
 if TYPE_CHECKING:
@@ -20,7 +21,6 @@ _SHORT_IDLE_SECONDS = 60
 # A console puts a prefix before each line.
 _END = r"muster-status: (?:failed|ended): (.*)"
 _READY = r'muster-status: ready|"message":\s*"runner status".*"status":\s*"ready"'
-_CONTROL = r"\x1b\[[0-9;?]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]"
 
 
 def is_ready(console: str) -> bool:
@@ -178,7 +178,7 @@ class MachineWaiter:
         except ProviderError as error:
             log.info("no console: %s", error.summary)
             return isinstance(error, RetryableError | NotFoundError | OperationTimeoutError)
-        self._console = re.sub(_CONTROL, "", text or "") or self._console
+        self._console = clean_log((text or "").replace("\r", "")) or self._console  # a redrawn line may hold a status
         return text is not None
 
     def _failed(self, cause: str) -> ProviderError:

@@ -1,6 +1,18 @@
 """Process-wide facts about how the provider is being run. The server sets them at its start, or `tfplugin.testing`."""
 
 from collections.abc import Callable
+from typing import NamedTuple
+
+
+class CurrentPlan(NamedTuple):
+    """A plan that the CLI may apply, or is applying."""
+
+    file: str
+    """The name of its file, without the folder. Empty if it is not saved."""
+    process: str
+    """Identifies the CLI's process."""
+    is_saved: bool = False
+    """Whether an earlier command made it."""
 
 
 class Mode:
@@ -8,6 +20,8 @@ class Mode:
     """Whether Pulumi started this process."""
     plan_options: Callable[[], set[str]] = staticmethod(set)
     """Returns which of `destroy`, `replace`, `state` and `test` the CLI's command line has. The protocol has none."""
+    current_plan: Callable[[], CurrentPlan | None] = staticmethod(lambda: None)
+    """Returns the plan that the CLI's command line is about. None for one that nothing applies, and under --debug."""
     strict = False
     """For tests: fail if a handler changes a planned value, instead of ignoring the change."""
     time_scale = 1.0

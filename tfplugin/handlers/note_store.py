@@ -51,6 +51,12 @@ class NoteStore:
 
             yield write
 
+    def get(self, key: str) -> dict[str, Any] | None:
+        with contextlib.suppress(OSError, ValueError), open(os.path.join(self._folder, key)) as file:
+            note: dict[str, Any] = json.load(file)
+            return note
+        return None
+
     def remove(self, key: str) -> None:
         with contextlib.suppress(OSError):
             os.remove(os.path.join(self._folder, key))

@@ -8,6 +8,8 @@ import signal
 import sys
 from typing import NamedTuple
 
+from tfplugin.base.mode import CurrentPlan
+
 BRIDGE = "pulumi-resource"
 """The start of a Pulumi plugin's name, which is as much as Linux keeps of it."""
 
@@ -36,6 +38,11 @@ class ParentCli:
     def plan_options(self) -> set[str]:
         return plan_options(_arguments(self._cli.pid)) if self._cli and not self.is_pulumi else set()
 
+    def current_plan(self) -> CurrentPlan | None:
+        if not self._cli or self.is_pulumi:
+            return None
+        return current_plan(_arguments(self._cli.pid), f"{self._cli.pid} {_start_time(self._cli.pid)}")
+
     def is_alive(self, seconds: float = 0) -> bool:
         """Return False once the CLI has closed the pipe or died. Wait up to `seconds` for that.
 
@@ -53,10 +60,22 @@ def plan_options(arguments: list[str]) -> set[str]:
     command = next((each for each in arguments if not each.startswith("-")), None)
     if command not in ("plan", "apply"):
         return {command} if command in ("destroy", "test") else set()
-    more = f"{os.environ.get('TF_CLI_ARGS', '')} {os.environ.get(f'TF_CLI_ARGS_{command}', '')}".split()
-    flags = (re.fullmatch("--?(destroy|replace|state)(?:=(.*))?", each) for each in more + arguments)
+    flags = (re.fullmatch("--?(destroy|replace|state)(?:=(.*))?", each) for each in _implied(command) + arguments)
     values = {found[1]: found[2] for found in flags if found}
     return {name for name, value in values.items() if name != "destroy" or value in (None, "true", "1")}
+
+
+def current_plan(arguments: list[str], process: str) -> CurrentPlan | None:
+    """Return the plan that a CLI with these arguments saves or applies. `process` identifies the CLI's process."""
+    command = next((each for each in arguments if not each.startswith("-")), None)
+    if command not in ("plan", "apply"):
+        return None
+    words = ["", "", *_implied(command), *arguments[arguments.index(command) + 1 :]]
+    if command == "apply":
+        saved = os.path.isfile(words[-1]) and not re.fullmatch(r"--?([\w-]+-file|state|state-out|backup)", words[-2])
+        return CurrentPlan(os.path.basename(words[-1]), process, True) if saved else CurrentPlan("", process)
+    files = re.findall("\0--?out[=\0]([^\0]+)", "\0".join(words))
+    return CurrentPlan(os.path.basename(files[-1]), process) if files else None
 
 
 def kill_children() -> None:
@@ -67,6 +86,21 @@ def kill_children() -> None:
     for pid in family[1:]:
         with contextlib.suppress(OSError):
             os.kill(pid, signal.SIGKILL)
+
+
+def _implied(command: str) -> list[str]:
+    return f"{os.environ.get('TF_CLI_ARGS', '')} {os.environ.get(f'TF_CLI_ARGS_{command}', '')}".split()
+
+
+def _start_time(pid: int) -> str:
+    """Return what tells a process from an earlier one with its id. In containers, ids repeat."""
+    try:
+        if sys.platform != "linux":
+            return _ps("lstart=", "-p", str(pid)).strip()
+        with open(f"/proc/{pid}/stat", "rb") as file:
+            return os.fsdecode(file.read()).rpartition(") ")[2].split()[19]
+    except (OSError, IndexError):
+        return ""
 
 
 def _about(pid: int) -> Process | None:

@@ -44,7 +44,7 @@ def serve(provider: Provider, *, debug: bool = False) -> NoReturn:
     pipe = environment.take_stdout()
     cli = parent_process.ParentCli(pipe)
     if not debug:
-        Mode.plan_options = cli.plan_options
+        Mode.plan_options, Mode.current_plan = cli.plan_options, cli.current_plan
     if cli.is_pulumi:
         Mode.pulumi = True
         os.setpgid(0, 0)  # at a second Ctrl-C, Pulumi kills the bridge's whole process group

@@ -1,14 +1,13 @@
 """Builds the Kubernetes objects of a run as kjobctl would. It makes no requests: the caller fetches the templates."""
 
 import copy
-import shlex
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from resources.clients.kube import JOB, POD, Kind, Object
 from resources.kjob import kinds
-from resources.kjob.run import container_resources, values
-from resources.kjob.run.flags import MODES_BY_FLAG, REPLICAS, Flags, check_mode, is_set
+from resources.kjob.run import container_resources, ray, values
+from resources.kjob.run.flags import MODES_BY_FLAG, Flags, check_mode, is_set
 from resources.kjob.run.slurm import objects
 from resources.kjob.run.slurm.allocation import Allocation
 from tfplugin import ProviderError, fields
@@ -21,15 +20,13 @@ TIME_LABEL = "kueue.x-k8s.io/max-exec-time-seconds"
 ARRAY_GAP_SECONDS = 60
 """The time allowed between one array element's finish and the next one's start."""
 
-RAY_JOB = Kind("ray.io/v1", "RayJob", "rayjobs")
-RAY_CLUSTER = Kind("ray.io/v1", "RayCluster", "rayclusters")
-KINDS = {"Interactive": POD, "Job": JOB, "Slurm": JOB, "RayJob": RAY_JOB, "RayCluster": RAY_CLUSTER}
+KINDS = {"Interactive": POD, "Job": JOB, "Slurm": JOB, "RayJob": ray.JOB, "RayCluster": ray.CLUSTER}
 """The kind of object that each mode launches."""
 _TEMPLATES = {
     POD: kinds.POD_TEMPLATE,
     JOB: kinds.JOB_TEMPLATE,
-    RAY_JOB: kinds.RAY_JOB_TEMPLATE,
-    RAY_CLUSTER: kinds.RAY_CLUSTER_TEMPLATE,
+    ray.JOB: kinds.RAY_JOB_TEMPLATE,
+    ray.CLUSTER: kinds.RAY_CLUSTER_TEMPLATE,
 }
 
 
@@ -65,29 +62,11 @@ def build(
     mode = _find_mode(profile, flags)
     _check_required(mode.get("requiredFlags", []), flags, allocation)
     bundles = [fetch(kinds.VOLUME_BUNDLE, name).get("spec", {}) for name in profile.get("volumeBundles", [])]
-    kind = KINDS[flags.mode]
-    template = copy.deepcopy(fetch(_TEMPLATES[kind], mode["template"]).get("template", {}))
-
-    inherited = template.get("metadata", {})
-    metadata = {key: inherited[key] for key in ("labels", "annotations") if inherited.get(key)}
-    root: Object = {
-        "apiVersion": kind.api_version,
-        "kind": kind.name,
-        "metadata": metadata,
-        "spec": template.get("spec", {}),
-    }
-    if flags.raycluster:
-        root["spec"].pop("rayClusterSpec", None)
-        root["spec"].setdefault("clusterSelector", {})["ray.io/cluster"] = flags.raycluster
-        metadata.get("labels", {}).pop(QUEUE_LABEL, None)
-    for pod in _pod_templates(root):
-        if not pod.get("spec", {}).get("containers"):
-            raise ProviderError(
-                f"The template {mode['template']} has a Pod with no container.",
-                "Add one to it.",
-                code="template_without_container",
-            )
+    root = _from_template(flags, mode["template"], fetch)
+    metadata = root["metadata"]
+    for pod in pod_templates(root):
         _extend_pod(pod, flags, launch, bundles)
+        _set_image_and_env(main_container(pod["spec"], flags), flags)
 
     kjob_labels = {PROFILE_LABEL: flags.profile, MODE_LABEL: flags.mode}
     labels = metadata.get("labels", {}) | kjob_labels | _kueue_labels(flags, allocation)
@@ -100,11 +79,50 @@ def build(
         metadata["name"] = name_of(flags, launch.suffix)
         return [root, *objects.convert(root, flags, allocation, kjob_labels, launch.job_id)]
     metadata["generateName"] = _name_prefix(flags)
-    if kind in (POD, JOB):
+    if flags.mode in ("Interactive", "Job"):
         _apply_flags(root, flags)
     else:
-        _apply_ray_flags(root, flags)
+        ray.apply_flags(root, flags)
     return [root]
+
+
+def sized_root(flags: Flags, fetch: Callable[[Kind, str], Object]) -> Object:
+    """Return the template with the resources that `build` would give its containers, and no other flag applied."""
+    mode = _find_mode(fetch(kinds.APPLICATION_PROFILE, flags.profile).get("spec", {}), flags)
+    root = _from_template(flags, mode["template"], fetch)
+    if flags.mode == "Slurm":
+        worker = main_container(root["spec"]["template"]["spec"], flags)
+        objects.set_resources(worker.setdefault("resources", {}), flags, Allocation(flags))
+    elif flags.request:
+        _apply_flags(root, flags)
+    return root
+
+
+def main_container(pod: Object, flags: Flags) -> Object:
+    """Return the container of a Pod's spec that does the work."""
+    first: Object = pod["containers"][0]
+    return objects.find_worker(pod["containers"], flags) if flags.mode == "Slurm" else first
+
+
+def _from_template(flags: Flags, name: str, fetch: Callable[[Kind, str], Object]) -> Object:
+    kind = KINDS[flags.mode]
+    template = copy.deepcopy(fetch(_TEMPLATES[kind], name).get("template", {}))
+    inherited = template.get("metadata", {})
+    metadata = {key: inherited[key] for key in ("labels", "annotations") if inherited.get(key)}
+    root: Object = {
+        "apiVersion": kind.api_version,
+        "kind": kind.name,
+        "metadata": metadata,
+        "spec": template.get("spec", {}),
+    }
+    if flags.raycluster:
+        root["spec"].pop("rayClusterSpec", None)
+        root["spec"].setdefault("clusterSelector", {})["ray.io/cluster"] = flags.raycluster
+        metadata.get("labels", {}).pop(QUEUE_LABEL, None)
+    if not all(pod.get("spec", {}).get("containers") for pod in pod_templates(root)):
+        cause = f"The template {name} has a Pod with no container."
+        raise ProviderError(cause, "Add one to it.", code="template_without_container")
+    return root
 
 
 def _find_mode(profile: Object, flags: Flags) -> Object:
@@ -150,18 +168,13 @@ def _kueue_labels(flags: Flags, allocation: Allocation | None) -> dict[str, str]
     return {key: str(value) for key, value in labels.items() if value}
 
 
-def _ray_cluster(root: Object) -> Object:
-    cluster: Object = root["spec"] if root["kind"] == "RayCluster" else root["spec"].get("rayClusterSpec", {})
-    return cluster
-
-
-def _pod_templates(root: Object) -> Iterator[Object]:
+def pod_templates(root: Object) -> Iterator[Object]:
     """Yield the root's Pod templates, or the root itself if it is a Pod."""
     if root["kind"] == "Pod":
         yield root
     elif root["kind"] == "Job":
         yield root["spec"].get("template", {})
-    elif cluster := _ray_cluster(root):
+    elif cluster := ray.cluster_spec(root):
         for group in (cluster.get("headGroupSpec", {}), *cluster.get("workerGroupSpecs", [])):
             yield group.get("template", {})
 
@@ -192,10 +205,22 @@ def _extend_pod(pod: Object, flags: Flags, launch: LaunchValues, bundles: list[O
             append(container, "env", bundle.get("envVars", []))
 
 
+def _set_image_and_env(container: Object, flags: Flags) -> None:
+    """A variable that the container has already keeps its position, since later ones may refer to it."""
+    if flags.image:
+        container["image"] = flags.image
+    given = {name: {"name": name, "value": values.literal(text)} for name, text in (flags.env or {}).items()}
+    inherited = {each["name"] for each in container["env"]}
+    container["env"] = [given.get(each["name"], each) for each in container["env"]]
+    container["env"] += [each for name, each in given.items() if name not in inherited]
+
+
 def _apply_flags(root: Object, flags: Flags) -> None:
-    first = next(_pod_templates(root))["spec"]["containers"][0]
+    first = next(pod_templates(root))["spec"]["containers"][0]
     if flags.cmd:
         first["command"] = list(flags.cmd)
+    if flags.args:
+        first["args"] = [values.literal(each) for each in flags.args]
     if flags.request:
         first.setdefault("resources", {})["requests"] = {}
         for name, text in flags.request.items():
@@ -203,17 +228,3 @@ def _apply_flags(root: Object, flags: Flags) -> None:
     if flags.mode == "Interactive":
         first.update(tty=True, stdin=True)
     root["spec"].update({name: getattr(flags, name) for name in ("parallelism", "completions") if is_set(flags, name)})
-
-
-def _apply_ray_flags(root: Object, flags: Flags) -> None:
-    if flags.cmd:
-        root["spec"]["entrypoint"] = shlex.join(flags.cmd)
-    groups = {each.get("groupName", ""): each for each in _ray_cluster(root).get("workerGroupSpecs", [])}
-    for flag, key in REPLICAS.items():
-        for name, number in (getattr(flags, flag) or {}).items():
-            if name not in groups:
-                hint = f"Its groups are: {', '.join(groups) or 'none'}."
-                raise ProviderError(
-                    f"The template has no worker group {name[:80]!r}.", hint, code="unknown_worker_group", at=flag
-                )
-            groups[name][key] = number

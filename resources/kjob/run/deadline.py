@@ -1,14 +1,49 @@
 """Makes Kubernetes enforce a run's time limit, also without Kueue. These functions make no requests."""
 
 from resources.clients.kube import Object
+from resources.kjob.run.build import TIME_LABEL
+
+BEFORE_RETRY_SECONDS = 9
+"""A Job replaces a failed Pod after 10 seconds at the earliest."""
+START_SECONDS = 30
+"""The time allowed for a Job's Pods to get their nodes, and for the kubelet to report their end."""
+KUEUE_LEAD_SECONDS = 5
+"""Kueue's clock starts a little earlier than a Job's."""
 
 
 def set_deadline(root: Object, mode: str, limit: int) -> None:
-    """Set activeDeadlineSeconds. A Job's counts from its admission; in the mode Slurm, each Pod has its own."""
-    if limit and mode != "RayCluster":
-        spec = root["spec"]["template"]["spec"] if mode == "Slurm" else root["spec"]
-        spec["activeDeadlineSeconds"] = min(limit, spec.get("activeDeadlineSeconds") or limit)
-        shut_down_after_job(root)  # otherwise the work would continue after the RayJob has failed
+    """Set activeDeadlineSeconds. A Job's counts from its admission, and a Pod's from when it has a node."""
+    if not limit or mode == "RayCluster":
+        return
+    _lower(root["spec"]["template"]["spec"] if root["kind"] == "Job" else root["spec"], limit)
+    if mode == "Job":
+        _back_up_pod_deadline(root, limit)
+    elif mode == "Interactive":
+        _postpone_kueue(root, limit + _grace(root["spec"]) + START_SECONDS)
+    shut_down_after_job(root)  # otherwise the work would continue after the RayJob has failed
+
+
+def _back_up_pod_deadline(job: Object, limit: int) -> None:
+    """Give the Job a slightly later deadline than its Pods, for those that start late or would be retried.
+
+    A Pod that reaches its own deadline is kept, with its log. At the Job's deadline, or at Kueue's, it is deleted.
+    """
+    spec, pod = job["spec"], job["spec"]["template"]["spec"]
+    in_one_go = spec.get("backoffLimit") == 0 and spec.get("completions", 1) <= spec.get("parallelism", 1)
+    _lower(spec, limit + (_grace(pod) + START_SECONDS if in_one_go else BEFORE_RETRY_SECONDS))
+    _postpone_kueue(job, spec["activeDeadlineSeconds"] + KUEUE_LEAD_SECONDS)
+
+
+def _lower(spec: Object, seconds: int) -> None:
+    spec["activeDeadlineSeconds"] = min(seconds, spec.get("activeDeadlineSeconds") or seconds)
+
+
+def _postpone_kueue(root: Object, seconds: int) -> None:
+    root["metadata"]["labels"][TIME_LABEL] = str(min(seconds, 2**31 - 1))
+
+
+def _grace(pod: Object) -> int:
+    return int(pod.get("terminationGracePeriodSeconds", 30))
 
 
 def shut_down_after_job(root: Object) -> None:

@@ -1,6 +1,7 @@
 """Declares kjobctl's flags as a model. They are the arguments that decide which objects a run creates."""
 
 import contextlib
+import re
 from collections.abc import Callable
 from typing import Any, Literal
 
@@ -14,6 +15,7 @@ Mode = Literal["Interactive", "Job", "RayJob", "RayCluster", "Slurm"]
 REPLICAS = {"replicas": "replicas", "min_replicas": "minReplicas", "max_replicas": "maxReplicas"}
 INIT_IMAGE = "busybox:1.27.2"
 _INT32 = 2**31 - 1
+_IMAGE = matches(r"\S*", "an image's name, with no spaces")
 SBATCH_ARGUMENTS = (
     *("array", "chdir", "cpus-per-task", "error", "gpus-per-task", "gres", "input", "job-name", "mem", "mem-per-cpu"),
     *("mem-per-gpu", "mem-per-task", "nodes", "ntasks", "ntasks-per-node", "output", "partition", "time"),
@@ -22,10 +24,11 @@ SBATCH_ARGUMENTS = (
 _SLURM_ONLY = (
     *(option.replace("-", "_") for option in SBATCH_ARGUMENTS if option != "time"),
     *("script", "worker_container", "init_image", "first_node_ip", "first_node_ip_timeout", "ignore_unknown_flags"),
-    *("node_labels", "node_resources", "args", "skip_script_validation"),
+    *("node_labels", "node_resources", "skip_script_validation"),
 )
 MODES_BY_FLAG: dict[str, tuple[Mode, ...]] = {
     "cmd": ("Interactive", "Job", "RayJob"),
+    "args": ("Interactive", "Job", "RayJob", "Slurm"),
     "request": ("Interactive", "Job"),
     "parallelism": ("Job",),
     "completions": ("Job",),
@@ -78,6 +81,24 @@ def _validate_counts(groups: dict[str, int]) -> None:
         between(0, _INT32)(number)
 
 
+def _validate_arguments(arguments: list[str]) -> None:
+    if any("\0" in each for each in arguments):
+        raise ProviderError("An argument contains a NUL character.", "Remove it.", code="nul_character")
+
+
+def _validate_variables(variables: dict[str, str]) -> None:
+    """The errors quote no value, nor what follows an `=` in a name: either may be a secret."""
+    for name, value in variables.items():
+        if not re.fullmatch(r"[A-Za-z_.-][A-Za-z0-9_.-]*", name):
+            raise ProviderError(
+                f"{''.join(name.partition('=')[:2])[:80]!r} is not the name of an environment variable.",
+                "Use letters, digits, underscores, hyphens and dots, and do not start with a digit.",
+                code="invalid_variable_name",
+            )
+        if "\0" in value:
+            raise ProviderError(f"The value of {name} contains a NUL character.", "Remove it.", code="nul_character")
+
+
 class Flags(Model):
     profile: str = arg("The application profile, in the run's namespace.", validator=values.label_name)
     mode: Mode = arg("What to launch. The profile must support it.")
@@ -98,11 +119,29 @@ class Flags(Model):
         "Annotations for the run's Pods, added to the template's.", default=None, validator=valid_annotations
     )
 
+    image: str | None = arg(
+        "Replaces the image of the container that does the work: the first, Slurm's `worker_container`, or the first "
+        "of a Ray cluster's head and of each worker.",
+        default=None,
+        validator=_IMAGE,
+    )
+    env: dict[str, str] | None = arg(
+        "Environment variables for the containers that `image` applies to. They override those of the template and "
+        "the volume bundles, and are passed exactly as written. The state and the run's objects hold them in clear.",
+        default=None,
+        validator=_validate_variables,
+    )
     cmd: list[str] | None = arg(
-        "Interactive, Job: replaces the first container's `command`; its `args` stay. RayJob: the entrypoint.",
+        "Interactive, Job: replaces the first container's `command`; the template's `args` stay. "
+        "RayJob: the entrypoint.",
         default=None,
     )
-    args: list[str] | None = arg("Slurm: the script's arguments, as in `sbatch job.sh ARG`.", default=None)
+    args: list[str] | None = arg(
+        "Interactive, Job: replaces the first container's `args`. RayJob: arguments added to the entrypoint. Slurm: "
+        "the script's arguments, as in `sbatch job.sh ARG`. Each is passed exactly as written.",
+        default=None,
+        validator=_validate_arguments,
+    )
     request: dict[str, str] | None = _resources_arg(
         "Interactive, Job: replaces the first container's resource requests, as in "
         '`{ cpu = "500m", "nvidia.com/gpu" = "2" }`. For a device or huge pages it sets the limit too. Any other '
@@ -180,7 +219,7 @@ class Flags(Model):
         f"Slurm: the image of the init container, which needs a POSIX shell. Default: `{INIT_IMAGE}`.",
         default=None,
         null_means=INIT_IMAGE,
-        validator=matches(r"\S*", "an image's name, with no spaces"),
+        validator=_IMAGE,
     )
     first_node_ip: bool | None = arg("Slurm: set `SLURM_JOB_FIRST_NODE_IP`.", default=None, null_means=False)
     first_node_ip_timeout: str | None = arg(
@@ -219,9 +258,9 @@ def check_mode(flags: Flags) -> None:
                 code="flag_not_in_mode",
                 at=name,
             )
-    for name in ("localqueue", *REPLICAS):
+    for name in ("localqueue", "image", *REPLICAS):
         if flags.raycluster and is_set(flags, name):
-            hint = "The existing cluster has its own queue and workers. Remove one of the two."
+            hint = "The existing cluster has its own queue, image and workers. Remove one of the two."
             raise ProviderError(
                 "It cannot be set together with raycluster.", hint, code="conflicting_arguments", at=name
             )

@@ -1,9 +1,6 @@
 """Implements muster_kjob_run: creates a run's Kubernetes objects, reads its status, and cancels or deletes it."""
 
 import contextlib
-import functools
-import os
-import time
 from collections.abc import Hashable
 from typing import Any
 
@@ -12,7 +9,6 @@ from resources.clients.kube import (
     CONFIG_MAP,
     JOB,
     POD,
-    SECRET,
     SERVICE,
     ConflictError,
     Kind,
@@ -24,10 +20,13 @@ from resources.common.kube.metadata import KubernetesResource
 from resources.common.runs.handler import RunResource, starts
 from resources.common.runs.marks import Mark, is_markable
 from resources.common.runs.model import Phase, RunStatus
-from resources.kjob.run import build, deadline, permissions, queues, status, values
-from resources.kjob.run.inspector import LOG_CHARACTERS, RunInspector
-from resources.kjob.run.model import IN_PLACE, MARK_LABEL, REQUEST_ANNOTATION, TTL_ANNOTATION, KjobRun
+from resources.kjob.run import build, deadline, launcher, pod_resources, status, values
+from resources.kjob.run.inspector import RunInspector
+from resources.kjob.run.launcher import MARKED_TTL_SECONDS, Launcher, find_owned, request_id_of
+from resources.kjob.run.model import IN_PLACE, MARK_LABEL, RESOURCES_ANNOTATION, TTL_ANNOTATION, KjobRun
 from resources.kjob.run.monitor import RunMonitor
+from resources.kjob.run.preview import ResourcesPreview
+from resources.kjob.run.reporter import LOG_CHARACTERS, RunReporter
 from resources.kjob.run.slurm.allocation import Allocation
 from resources.kjob.run.slurm.script_lint import ScriptLint
 from tfplugin import (
@@ -40,20 +39,6 @@ from tfplugin import (
     UnconfirmedRequestError,
     UniqueIds,
 )
-
-CRD_SECONDS = 10
-"""How long to retry a missing kind, in case its CRD has only just been installed."""
-MIN_TTL_SECONDS = 300
-"""The minimum TTL of a finished Job until the apply has seen its result."""
-MARKED_TTL_SECONDS = 7 * 86400
-"""The minimum TTL of a marked Job. After a killed apply, the Job is the only proof that the work was done."""
-
-FIRST_JOB_ID, JOB_IDS = 10_000_000, 50_000_000
-"""Job ids have eight digits, and are within Slurm's own range."""
-
-_CHILDREN = {"ConfigMap": CONFIG_MAP, "Secret": SECRET, "Service": SERVICE}
-_LETTERS = "bcdfghjklmnpqrstvwxz2456789"
-"""The alphabet of the API server's generated names, which cannot spell a word."""
 
 
 class _PossiblyTaintedScripts:
@@ -79,7 +64,7 @@ class KjobRunResource(RunResource[KjobRun], KubernetesResource[KjobRun]):
 
     def __init__(self, api: Clients) -> None:
         super().__init__(api)
-        self._monitor = RunMonitor()
+        self._monitor, self._reporter = RunMonitor(), RunReporter()
 
     @classmethod
     def upgrade_state(cls, stored: dict[str, Any], version: int) -> None:
@@ -108,6 +93,11 @@ class KjobRunResource(RunResource[KjobRun], KubernetesResource[KjobRun]):
         if state.interrupted or state.status in (None, "Failed", "Stopping", "Deleted"):
             self.api.get(_PossiblyTaintedScripts).scripts.add(state.script)
 
+    def modify_plan(self, ctx: Context[KjobRun], plan: Plan[KjobRun]) -> None:
+        if not (plan.old or ctx.stateless) and (sizes := self.api.get(ResourcesPreview).compute(ctx, plan.new)):
+            plan.new.pod_resources = sizes
+        super().modify_plan(ctx, plan)
+
     def validate_plan(self, ctx: Context[KjobRun], plan: Plan[KjobRun]) -> None:
         """Lint the script of a Slurm run that is about to start. A run that has already started is never checked."""
         try:
@@ -126,6 +116,7 @@ class KjobRunResource(RunResource[KjobRun], KubernetesResource[KjobRun]):
             )
 
     def create(self, ctx: Context[KjobRun], new: KjobRun) -> None:
+        launcher.mask_env(new)
         try:
             super().create(ctx, new)
         finally:
@@ -133,43 +124,46 @@ class KjobRunResource(RunResource[KjobRun], KubernetesResource[KjobRun]):
                 self._restore_ttl(ctx, new)
 
     def update(self, ctx: Context[KjobRun], old: KjobRun, new: KjobRun) -> None:
+        launcher.mask_env(new)
         self._resumed = bool(old.interrupted)
         super().update(ctx, old, new)
 
     def delete(self, ctx: Context[KjobRun], old: KjobRun) -> None:
+        launcher.mask_env(old)
         self._deleted_externally = old.status == "Deleted"
         super().delete(ctx, old)
 
     def start(self, ctx: Context[KjobRun], new: KjobRun) -> None:
-        kind, (root, *children) = build.KINDS[new.mode], self._build_objects(ctx, new)
-        new.name, new.kubernetes_cluster = root["metadata"]["name"], self.kube(ctx).identity()
+        kube, kind = self.kube(ctx), build.KINDS[new.mode]
+        launch = Launcher(kube, ctx, new)
+        root, *children = launch.prepare(self.time_limit(new))
+        new.name, new.kubernetes_cluster = root["metadata"]["name"], kube.identity()
         new.id = f"{new.namespace}/{new.name}"
-
-        def send() -> Object:
-            return ctx.retry(
-                lambda: self._create_object(ctx, kind, new, root), on=KindNotSupportedError, seconds=CRD_SECONDS
-            )
-
+        new.slurm_job_id = launcher.slurm_job_id(new) if new.mode == "Slurm" else None
+        self._read_annotations(ctx, new, root)
         try:
-            created = ctx.send_once(new, send=send, find=lambda: self._find_owned(ctx, kind, new), unique=True)
+            created = ctx.send_once(
+                new, send=lambda: launch.create_root(root), find=lambda: find_owned(kube, kind, new), unique=True
+            )
         except UnconfirmedRequestError as error:
             new.id = "" if error.absent else new.id  # an id records that the run may have started
             raise
         new.uid = created["metadata"]["uid"]
         ctx.save(new)
-        self._create_children(ctx, new, created, children)
-        self._create_timer(ctx, new, created)
+        _warn_if_resized(ctx, new, root)
+        launch.create_children(created, children)
+        launch.create_timer(created, self.time_limit(new))
 
     def find_id(self, ctx: Context[KjobRun], state: KjobRun) -> str | None:
-        return f"{state.namespace}/{state.name}" if self._find_owned(ctx, build.KINDS[state.mode], state) else None
+        return f"{state.namespace}/{state.name}" if find_owned(self.kube(ctx), build.KINDS[state.mode], state) else None
 
     def resume(self, ctx: Context[KjobRun], new: KjobRun) -> None:
-        root = self._get_root(ctx, new)
+        root, launch = self._get_root(ctx, new), Launcher(self.kube(ctx), ctx, new, resuming=True)
         if new.mode == "Slurm" and new.status != "Running":
             with contextlib.suppress(ProviderError):  # they probably exist; if not, stuck_timeout cancels the run
-                self._create_children(ctx, new, root, self._build_objects(ctx, new)[1:])
+                launch.create_children(root, launch.prepare(self.time_limit(new))[1:])
         if not root["metadata"].get("ownerReferences"):
-            self._create_timer(ctx, new, root)
+            launch.create_timer(root, self.time_limit(new))
 
     def search_scope(self, new: KjobRun) -> Hashable:
         return new.namespace, build.KINDS[new.mode].name
@@ -178,14 +172,14 @@ class KjobRunResource(RunResource[KjobRun], KubernetesResource[KjobRun]):
         kube, marks = self.kube(ctx), []
         with contextlib.suppress(KindNotSupportedError):
             for found in kube.each(build.KINDS[new.mode], new.namespace, {MARK_LABEL: "true"}):
-                if is_markable(request_id := _request_id(found)):
+                if is_markable(request_id := request_id_of(found)):
                     name, uid = found["metadata"]["name"], found["metadata"]["uid"]
                     marks.append({"request_id": request_id, "id": f"{new.namespace}/{name}", "name": name, "uid": uid})
         return marks
 
     def read_marked(self, ctx: Context[KjobRun], state: KjobRun) -> RunStatus:
         state.kubernetes_cluster = state.kubernetes_cluster or self.kube(ctx).identity()
-        state.slurm_job_id = _job_id(state) if state.mode == "Slurm" else None
+        state.slurm_job_id = launcher.slurm_job_id(state) if state.mode == "Slurm" else None
         return super().read_marked(ctx, state)
 
     def set_mark(self, ctx: Context[KjobRun], state: KjobRun, *, marked: bool) -> None:
@@ -210,37 +204,28 @@ class KjobRunResource(RunResource[KjobRun], KubernetesResource[KjobRun]):
         for field in IN_PLACE:
             live = root["metadata"].get(field, {})
             setattr(state, field, {key: live[key] for key in getattr(state, field) or () if key in live} or None)
-        name, reason, output = self._monitor.status(inspector, state, root)
-        phase, pending = status.PHASES.get(name, "live"), ""
-        if phase in ("succeeded", "failed", "ready") and name != state.status:
-            found = inspector.report(inspector.list_pods(root), failed=phase == "failed")
-            found = self._monitor.crash if phase == "failed" and not found.log and self._monitor.crash.log else found
-            state.logs = found.with_output(output).log or None
-            causes = "; ".join(filter(None, (reason.rstrip("."), found.cause)))
-            state.status_reason = (causes or None) if phase == "failed" else None
-        elif phase == "live":
-            waiting = bool((state.interrupted or self._resumed) and state.wait)
-            pending = (
-                reason
-                if name == "Suspended"
-                else self._monitor.find_pending_reason(inspector, state, root, waiting=waiting) or reason
-            )
-            if inspector.list_failed:  # if Ctrl-C caused that, its message must show the last real reason
-                ctx.check_cancelled()
-            if (
-                waiting
-                and (ctx.is_creating or self._resumed)
-                and (stuck := self._monitor.find_stuck(ctx, inspector, state, root))
-            ):
-                return self._cancel_stuck(ctx, state, stuck)
-            reason, state.status_reason = pending or name, None
-        state.status, state.pending_reason = name, pending or None
-        if phase != "failed":
-            return RunStatus(phase, reason)
+        found, hint = self._monitor.status(inspector, state, root), ""
+        if found.name == "Succeeded" and state.status == "Failed":  # its Pods showed an OOM kill, and may be gone now
+            found = found._replace(name="Failed")
+        if found.name not in status.PHASES:
+            return self._read_live(ctx, inspector, state, root, found)
+        if found.name not in ("Stopping", state.status):
+            read = self._reporter.failure if found.name == "Failed" else self._reporter.success
+            report = read(inspector, state, root).with_output(found.output)
+            found, hint = found._replace(name="Failed") if report.cause else found, report.hint
+            causes = "; ".join(filter(None, (found.reason.rstrip("."), report.cause)))
+            state.logs, state.status_reason = report.log or None, (causes or None) if found.name == "Failed" else None
+        state.status, state.pending_reason = found.name, None
+        if found.name != "Failed":
+            return RunStatus(status.PHASES[found.name], found.reason)
         if ctx.is_creating and deadline.outlives_deadline(root):
             _delete(self.kube(ctx), build.KINDS[state.mode], root["metadata"])
         log_tail = f"The end of its log:\n{state.logs}" if state.logs else "No log is available."
-        return RunStatus(phase, state.status_reason or reason, log_tail)
+        return RunStatus(
+            "failed",
+            state.status_reason or found.reason,
+            hint if hint and not state.logs else f"{hint} {log_tail}".lstrip(),
+        )
 
     def cancel(self, ctx: Context[KjobRun], state: KjobRun) -> None:
         """Delete the run, which is the only way to cancel it. A run that has just finished is kept, for its result."""
@@ -264,7 +249,9 @@ class KjobRunResource(RunResource[KjobRun], KubernetesResource[KjobRun]):
 
     def clean_up(self, ctx: Context[KjobRun], old: KjobRun) -> None:
         kube, kind = self.kube(ctx), build.KINDS[old.mode]
-        children = _CHILDREN.values() if old.mode == "Slurm" else ()
+        children = (
+            (CONFIG_MAP, SERVICE) if old.mode == "Slurm" else ()
+        )  # a Secret may not be read, and goes with its Job
 
         def delete_remaining() -> bool | None:
             """Delete what is left. With foreground deletion, an object stays until its Pods are gone."""
@@ -291,28 +278,22 @@ class KjobRunResource(RunResource[KjobRun], KubernetesResource[KjobRun]):
     def _inspector(self, ctx: Context[KjobRun], state: KjobRun) -> RunInspector:
         return RunInspector(self.kube(ctx, best_effort=True), ctx, state)
 
-    def _create_children(self, ctx: Context[KjobRun], new: KjobRun, created: Object, children: list[Object]) -> None:
-        for child in reversed(children):  # no Pod starts without the ConfigMap, so that comes last
-            child["metadata"]["ownerReferences"] = [_owner_reference(created)]
-            ctx.retry(functools.partial(self._create_object, ctx, _CHILDREN[child["kind"]], new, child))
-
-    def _create_timer(self, ctx: Context[KjobRun], new: KjobRun, created: Object) -> None:
-        """Enforce a RayCluster's time limit with a timer Job, if Kueue does not enforce it."""
-        if not (timer := deadline.build_timer_job(created, self.time_limit(new))):
-            return
-        timer["metadata"].update(
-            ownerReferences=[_owner_reference(created)], annotations={REQUEST_ANNOTATION: new.request_id}
-        )
-        try:
-            patch = deadline.owner_patch(created, ctx.retry(lambda: self._create_object(ctx, JOB, new, timer)))
-            self.kube(ctx).patch(build.KINDS[new.mode], new.namespace, new.name, patch)
-        except ApiError as error:
-            hint = (
-                "Without Kueue, muster enforces the time limit with an extra Job that has no Pods. Allow that "
-                "Job, set localqueue, or remove time."
-            )
-            error.detail = f"{hint} {error.detail}".strip()
-            raise
+    def _read_live(
+        self, ctx: Context[KjobRun], inspector: RunInspector, state: KjobRun, root: Object, found: status.Status
+    ) -> RunStatus:
+        """Find out what an unfinished run waits for. If an apply waits for it and it is stuck, cancel it."""
+        pending = found.reason
+        if found.name != "Suspended":
+            pending = self._monitor.find_pending_reason(inspector, state, root) or pending
+        waiting = state.wait and (self._resumed or (state.interrupted and ctx.is_creating))
+        if waiting:
+            self._reporter.observe(inspector, state, root)
+        if inspector.list_failed:  # if Ctrl-C caused that, its message must show the last real reason
+            ctx.check_cancelled()
+        if waiting and (stuck := self._monitor.find_stuck(ctx, inspector, state, root)):
+            return self._cancel_stuck(ctx, state, stuck)
+        state.status, state.status_reason, state.pending_reason = found.name, None, pending or None
+        return RunStatus("live", pending or found.name)
 
     def _cancel_stuck(self, ctx: Context[KjobRun], state: KjobRun, stuck: status.Blocker) -> RunStatus:
         """Cancel a run that cannot start. Kubernetes would retry forever, and keep the run's nodes reserved."""
@@ -326,49 +307,6 @@ class KjobRunResource(RunResource[KjobRun], KubernetesResource[KjobRun]):
         log_tail = f"\n\nThe end of its log:\n{state.logs}" if state.logs else ""
         return RunStatus("failed", stuck.cause, f"The run was cancelled. {hint}{log_tail}")
 
-    def _build_objects(self, ctx: Context[KjobRun], new: KjobRun) -> list[Object]:
-        """Check that the run can start, and return its objects. The first is the root, which owns the others."""
-        kube = self.kube(ctx)
-
-        def fetch(kind: Kind, name: str) -> Object:
-            found = ctx.retry(
-                lambda: kube.find(kind, new.namespace, name), on=KindNotSupportedError, seconds=CRD_SECONDS
-            )
-            if found is None:
-                hint = "Create it first. If this configuration creates it, refer to it or list it in depends_on."
-                raise ProviderError(
-                    f"There is no {kind.label(new.namespace, name)}.", hint, code="missing_kjob_object", at="profile"
-                )
-            return found
-
-        number = int(new.request_id or "0", 16)
-        suffix = "".join(_LETTERS[number // len(_LETTERS) ** digit % len(_LETTERS)] for digit in range(5))
-        now = time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
-        user = os.environ.get("USER") or os.environ.get("USERNAME", "")
-        launch = build.LaunchValues(new.namespace, user, now, suffix, _job_id(new))
-        objects = build.build(new, launch, fetch, functools.partial(queues.choose_local_queue, kube, new))
-        meta, spec = objects[0]["metadata"], objects[0]["spec"]
-        queues.check_priority(kube, new)
-        permissions.require(ctx, kube, new, objects[0])
-        if new.mode == "Slurm":
-            new.slurm_job_id = launch.job_id
-        deadline.set_deadline(objects[0], new.mode, self.time_limit(new))
-        if ctx.stateless:  # no destroy will follow
-            deadline.shut_down_after_job(objects[0])
-
-        meta["name"] = build.name_of(new, suffix)  # chosen here, so that a repeated request creates no duplicate
-        for field in IN_PLACE:
-            meta.setdefault(field, {}).update(getattr(new, field) or {})
-        for each in objects:
-            each["metadata"].setdefault("annotations", {})[REQUEST_ANNOTATION] = new.request_id
-        min_ttl = MIN_TTL_SECONDS
-        if is_markable(new.request_id):
-            meta["labels"][MARK_LABEL], min_ttl = "true", MARKED_TTL_SECONDS
-        if build.KINDS[new.mode] == JOB and spec.get("ttlSecondsAfterFinished", min_ttl) < min_ttl:
-            self._template_ttl, spec["ttlSecondsAfterFinished"] = spec["ttlSecondsAfterFinished"], min_ttl
-            meta["annotations"][TTL_ANNOTATION] = str(self._template_ttl)  # for the apply that takes the run over
-        return objects
-
     def _restore_ttl(self, ctx: Context[KjobRun], state: KjobRun) -> None:
         """Restore the TTL of the Job's template. If that fails, the Job is only deleted a few minutes late."""
         if self._template_ttl is not None:
@@ -376,64 +314,43 @@ class KjobRunResource(RunResource[KjobRun], KubernetesResource[KjobRun]):
             with ctx.cleanup(5), contextlib.suppress(ProviderError):
                 self.kube(ctx).patch(JOB, state.namespace, state.name, patch)
 
-    def _create_object(self, ctx: Context[KjobRun], kind: Kind, state: KjobRun, body: Object) -> Object:
-        """Create the object, or return it if an earlier request of this run has created it."""
-        try:
-            return self.kube(ctx).create(kind, state.namespace, body)
-        except ConflictError as error:
-            if error.api_code != "AlreadyExists":  # a quota was being updated
-                raise RetryableError(error.summary) from error
-            if found := self._find_owned(ctx, kind, state, body["metadata"]["name"]):
-                return found
-            raise ProviderError(
-                error.summary,
-                "That object does not belong to this run. Apply again to get another name.",
-                code="name_conflict",
-            ) from None
-
     def _get_root(self, ctx: Context[KjobRun], state: KjobRun) -> Object:
         root = self.kube(ctx).get_managed(build.KINDS[state.mode], state.namespace, state.name)
-        self.verify_ownership(state, ids=(root["metadata"]["uid"], _request_id(root)))
-        if (ttl := root["metadata"].get("annotations", {}).get(TTL_ANNOTATION, "")).isdecimal():
-            self._template_ttl = int(ttl)
+        self.verify_ownership(state, ids=(root["metadata"]["uid"], request_id_of(root)))
+        self._read_annotations(ctx, state, root)
         return root
 
-    def _find_owned(self, ctx: Context[KjobRun], kind: Kind, state: KjobRun, name: str = "") -> Object | None:
-        """Return the object of this kind and name, by default the run's name, if it belongs to this run."""
-        with contextlib.suppress(NotFoundError, KindNotSupportedError):
-            found = self.kube(ctx).get(kind, state.namespace, name or state.name)
-            owners = [each["uid"] for each in found["metadata"].get("ownerReferences", [])]
-            if _request_id(found) == state.request_id or state.uid in owners:
-                return found
-        return None
+    def _read_annotations(self, ctx: Context[KjobRun], state: KjobRun, root: Object) -> None:
+        """Take what the launch has noted on the root. An apply must keep the `pod_resources` that it has planned."""
+        noted = root["metadata"].get("annotations", {})
+        if (ttl := noted.get(TTL_ANNOTATION, "")).isdecimal():
+            self._template_ttl = int(ttl)
+        if ctx.verb == "read" or (ctx.is_creating and state.pod_resources is None):
+            state.pod_resources = pod_resources.parse(noted.get(RESOURCES_ANNOTATION, "")) or state.pod_resources
 
     def _find_child(self, ctx: Context[KjobRun], kind: Kind, state: KjobRun) -> Object | None:
         """Return the run's ConfigMap or Service, or None. One that may not be read is deleted with its owner anyway."""
         try:
-            return self._find_owned(ctx, kind, state)
+            return find_owned(self.kube(ctx), kind, state)
         except ApiError as error:
             if error.status != 403:
                 raise
             return None
 
 
-def _owner_reference(created: Object) -> Object:
-    return {key: created[key] for key in ("apiVersion", "kind")} | {
-        key: created["metadata"][key] for key in ("name", "uid")
-    }
-
-
-def _job_id(run: KjobRun) -> int:
-    return FIRST_JOB_ID + (int(run.request_id or "0", 16) >> 64) % JOB_IDS
-
-
-def _request_id(found: Object) -> str | None:
-    mark: str | None = found["metadata"].get("annotations", {}).get(REQUEST_ANNOTATION)
-    return mark
+def _warn_if_resized(ctx: Context[KjobRun], run: KjobRun, root: Object) -> None:
+    if run.pod_resources is not None and run.pod_resources != (actual := pod_resources.by_role(root)):
+        ctx.warn(
+            f"The Pods of the run {run.id} get other resources than planned: its template has changed since the plan.",
+            f"Planned: {pod_resources.describe(run.pod_resources)}.\nNow: {pod_resources.describe(actual)}.\n"
+            "The next refresh corrects pod_resources. If this configuration changes the template, refer to it or "
+            "list it in depends_on.",
+            code="pod_resources_changed",
+        )
 
 
 def _delete(kube: Kube, kind: Kind, meta: Object) -> None:
     if not meta.get("deletionTimestamp"):
-        owns_pods = kind not in (POD, *_CHILDREN.values())
+        owns_pods = kind not in (POD, CONFIG_MAP, SERVICE)
         with contextlib.suppress(NotFoundError, ConflictError):
             kube.delete(kind, meta["namespace"], meta["name"], uid=meta["uid"], foreground=owns_pods)

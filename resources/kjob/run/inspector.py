@@ -1,30 +1,18 @@
 """Reads a run's Pods, logs, events and Workloads, to explain its status."""
 
-from typing import NamedTuple
+import re
 
-from resources.clients.kube import EVENT, POD, WORKLOAD, Kind, KindNotSupportedError, Kube, Object, describe_reason
-from resources.kjob.run import status
+from resources.clients.kube import EVENT, POD, WORKLOAD, Kind, KindNotSupportedError, Kube, Object
+from resources.common.log_text import clean_log
 from resources.kjob.run.model import KjobRun
-from resources.kjob.run.slurm.objects import SCRIPTS
 from tfplugin import ApiError, Cancelled, Operation, ProviderError, log
 
-LOG_LINES, LOG_CHARACTERS = 100, 16_000
-RETRY_SECONDS = 5
+LOG_LINES = 100
+RETRY_SECONDS, PATIENT_RETRY_SECONDS = 5, 30
 SAMPLE_SIZE = 5
 """How many pending Pods, and how many running ones, a poll reads. The others are assumed to be alike."""
-
-
-class PodReport(NamedTuple):
-    """Why a Pod failed, if it did, and the end of its log."""
-
-    cause: str = ""
-    log: str = ""
-
-    def with_output(self, output: str) -> "PodReport":
-        """Add what a status quotes of the job's output, unless the log has it already."""
-        if output.strip() in self.log:
-            return self
-        return self._replace(log="\n".join(filter(None, (self.log.rstrip("\n"), output)))[-LOG_CHARACTERS:])
+_NO_LOG = r"(unable to retrieve container logs for|failed to try resolving symlinks in path) .*\n?"
+"""What the kubelet sends, as if it were the log, for a container that it has removed."""
 
 
 class RunInspector:
@@ -35,14 +23,19 @@ class RunInspector:
         self.list_failed = False
         """Whether a list request has failed, so that an empty result proves nothing."""
         self.denied: dict[Kind, ApiError] = {}
+        self._lists: dict[str, list[Object]] = {}
 
-    def list_pods(self, root: Object, *, sample: bool = False) -> list[Object]:
-        """Return the run's Pods. For a RayJob these are the submitter Job's, which have the driver's output."""
+    def list_pods(self, root: Object, *, sample: bool = False, patient: bool = False) -> list[Object]:
+        """Return the run's Pods. For a RayJob these are the submitter Job's, which have the driver's output.
+
+        With `patient`, a failed request is retried for longer, because the run's result depends on it.
+        """
         run = self._run
         if run.mode == "Interactive":
             return [root]
         head = {"ray.io/cluster": run.name, "ray.io/node-type": "head"}
-        return self._select(head if run.mode == "RayCluster" else {"job-name": run.name}, sample)
+        labels = head if run.mode == "RayCluster" else {"job-name": run.name}
+        return self._list(POD, labels, seconds=PATIENT_RETRY_SECONDS) if patient else self._select(labels, sample)
 
     def list_ray_cluster_pods(self, root: Object, *, sample: bool = False) -> list[Object]:
         """Return the head and worker Pods of the Ray cluster that the run has created, if any."""
@@ -64,33 +57,16 @@ class RunInspector:
         pods = self._select({"job-name": self._run.name, **controller})
         return [pod for pod in pods if not pod["metadata"].get("ownerReferences")]
 
-    def report(self, pods: list[Object], *, failed: bool) -> PodReport:
-        """Return the cause of failure and the log of the most relevant Pod."""
-        if not (pod := status.most_relevant_pod(pods, failed)):
-            return PodReport()
-        crashed, cause, output = (failed and status.crash(pod)) or ("", "", "")
-        if failed and self._run.mode != "Interactive":  # its time limit, or an eviction
-            cause = "; ".join(filter(None, (describe_reason(pod.get("status", {})), cause)))
-        containers = pod["spec"]["containers"]
-        workers = [each for each in containers if f"{SCRIPTS}/entrypoint.sh" in each.get("command", ())]
-        present = [each["name"] for each in (*containers, *pod["spec"].get("initContainers", ()))]
-        chosen = [name for name in self._run.stream_container or () if name in present]
-        chosen = chosen or [crashed or (workers or containers)[0]["name"]]
-        tails = {name: self.tail(pod["metadata"]["name"], name) for name in chosen}
-        if len(tails) == 1:
-            return PodReport(cause, tails[chosen[0]][-LOG_CHARACTERS:]).with_output(output)
-        share = max(1, LOG_CHARACTERS // len(tails) - 80)  # less the heading
-        joined = "\n".join(f"==> {name} <==\n{tail[-share:]}" for name, tail in tails.items())
-        return PodReport(cause, joined).with_output(output)
-
     def tail(self, pod: str, container: str) -> str:
+        """Return the end of a container's log as plain text, or "" if it cannot be read."""
         try:
-            return self._ctx.retry(
+            text = self._ctx.retry(
                 lambda: self.kube.log(self._run.namespace, pod, container, lines=LOG_LINES), seconds=RETRY_SECONDS
             )
         except (ProviderError, Cancelled) as error:
             log.info("could not read the log of %s: %s", pod, error)
             return ""
+        return "" if re.fullmatch(_NO_LOG, text) else clean_log(text)
 
     def _select(self, labels: dict[str, str], sample: bool = False) -> list[Object]:
         if not sample:
@@ -100,13 +76,21 @@ class RunInspector:
         ]
 
     def _list(
-        self, kind: Kind, labels: dict[str, str] | None, fields: dict[str, str] | None = None, limit: int | None = None
+        self,
+        kind: Kind,
+        labels: dict[str, str] | None,
+        fields: dict[str, str] | None = None,
+        limit: int | None = None,
+        *,
+        seconds: float = RETRY_SECONDS,
     ) -> list[Object]:
         def call() -> list[Object]:
             return self.kube.list(kind, self._run.namespace, labels, fields=fields, limit=limit)
 
         try:
-            return self._ctx.retry(call, seconds=RETRY_SECONDS)
+            if (key := repr((kind, labels, fields, limit))) not in self._lists:
+                self._lists[key] = self._ctx.retry(call, seconds=seconds)
+            return self._lists[key]
         except KindNotSupportedError:
             return []
         except (ProviderError, Cancelled) as error:

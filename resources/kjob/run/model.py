@@ -2,14 +2,16 @@
 
 from resources.common.kube.metadata import NamespacedModel
 from resources.common.runs.model import Run
-from resources.kjob.run import build
+from resources.kjob.run import build, ray
 from resources.kjob.run.flags import Flags, check_mode
+from resources.kjob.run.pod_resources import PodResources
 from resources.kjob.run.slurm.allocation import Allocation
 from tfplugin import Key, ProviderError, arg, config_validator, output, seconds
 
 REQUEST_ANNOTATION = "muster/request-id"
 MARK_LABEL = "muster/unrecorded"
 TTL_ANNOTATION = "muster/ttl-seconds"
+RESOURCES_ANNOTATION = "muster/pod-resources"
 IN_PLACE = ("labels", "annotations")
 
 
@@ -63,6 +65,12 @@ class KjobRun(Run, NamespacedModel, Flags, in_place=IN_PLACE, docs=_NEVER_IMPORT
     slurm_job_id: int | None = output(
         "Slurm: `SLURM_JOB_ID`; for an array, `SLURM_ARRAY_JOB_ID`.", use_state_for_unknown=True
     )
+    pod_resources: dict[str, PodResources] | None = output(
+        "The `cpu`, `memory` and `gpus` that each Pod requests, with all its containers. The key is `main`; for Ray, "
+        "`head`, `worker-GROUP` and `submitter`. `cpu` and `memory` are Kubernetes quantities, and null if nothing "
+        "requests them. The plan shows it if it can read the template.",
+        use_state_for_unknown=True,
+    )
     logs: str | None = output(
         "The last 100 lines, and at most 16,000 characters, of one Pod's log, read when the run is first seen "
         "to be ready or to have finished. Null if there is none. Plans hide it; the error of a failed run shows it.",
@@ -73,6 +81,11 @@ class KjobRun(Run, NamespacedModel, Flags, in_place=IN_PLACE, docs=_NEVER_IMPORT
     @config_validator
     def validate_mode_flags(self) -> None:
         check_mode(self)
+
+    @config_validator
+    def validate_env_on_shared_cluster(self) -> None:
+        if self.raycluster:
+            ray.check_runtime_variables(self.env or {})
 
     @config_validator
     def validate_slurm_request(self) -> None:
@@ -90,6 +103,7 @@ class KjobRun(Run, NamespacedModel, Flags, in_place=IN_PLACE, docs=_NEVER_IMPORT
             ("labels", build.TIME_LABEL, "Set time instead."),
             ("labels", MARK_LABEL, "Remove it."),
             ("annotations", REQUEST_ANNOTATION, "Remove it."),
+            ("annotations", RESOURCES_ANNOTATION, "Remove it."),
         )
         for field, key, hint in reserved:
             if key in (getattr(self, field) or {}):

@@ -6,7 +6,7 @@ import time
 from resources.clients.kube import CLUSTER_QUEUE, EVENT, POD, WORKLOAD, Kind, Object, describe_reason, find_condition
 from resources.kjob.run import admission, permissions, status, workloads
 from resources.kjob.run.build import QUEUE_LABEL
-from resources.kjob.run.inspector import PodReport, RunInspector
+from resources.kjob.run.inspector import RunInspector
 from resources.kjob.run.model import KjobRun
 from resources.kjob.run.status import Blocker, Status
 from tfplugin import ApiError, Context, PollingError, seconds
@@ -20,8 +20,6 @@ class RunMonitor:
     """Remembers, across the polls of one operation, what has kept the run from starting and for how long."""
 
     def __init__(self) -> None:
-        self.crash = PodReport()
-        """The last crash seen during the wait. A Job deletes its restarting Pods when it gives up on them."""
         self._blockers: dict[str, Blocker] = {}
         self._since: dict[str, float] = {}
 
@@ -61,15 +59,13 @@ class RunMonitor:
     def _add_blocker(self, key: str, cause: str, hint: str = "", *, final: bool = False) -> None:
         self._blockers[key] = Blocker("", "", cause, final, hint)
 
-    def find_pending_reason(self, inspector: RunInspector, run: KjobRun, root: Object, *, waiting: bool) -> str:
+    def find_pending_reason(self, inspector: RunInspector, run: KjobRun, root: Object) -> str:
         """Return what keeps a Pod of the run from starting, if anything does."""
         live_status, is_job = root.get("status") or {}, root["kind"] == "Job"
         missing = is_job and status.is_missing_pods(root)
         if is_job and not missing and live_status.get("active", 0) <= live_status.get("ready", 0):
             return ""
         pods = self._pods(inspector, root, sample=True)
-        if waiting and any(map(status.crash, pods)):
-            self.crash = inspector.report(pods, failed=True)
         if unstarted := not (is_job and (live_status.get("ready") or live_status.get("succeeded"))):
             self._blockers |= status.find_blockers(pods)
         cause = status.describe_pending(pods)

@@ -1,19 +1,18 @@
 """Derives a run's status from its root object and its Pods. These functions make no requests."""
 
 import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from resources.clients.kube import Object, describe_reason, find_condition
+from resources.common.log_text import clean_log
 from resources.common.runs.model import Phase
+from resources.kjob.run.pods import NEVER_RAN, containers, crash, describe_state, disruption
 
 PHASES: dict[str, Phase] = {"Succeeded": "succeeded", "Failed": "failed", "Ready": "ready", "Stopping": "stopping"}
 """Every other status is live."""
 
 _PERMANENT = ("InvalidImageName", "ErrImageNeverPull")
 _BLOCKED = (*_PERMANENT, "ErrImagePull", "ImagePullBackOff", "CreateContainerConfigError", "CreateContainerError")
-_NEVER_RAN = ("StartError", "ContainerCannotRun", "ContainerStatusUnknown")
-"""With any other reason, a container's termination message is its own output."""
 _RAY_LOG = r",? last available logs[^:]*:\s*"
 NO_OPERATOR = "the Ray operator has not started to reconcile it"
 
@@ -42,6 +41,8 @@ def from_root(root: Object, cancelled: bool) -> Status:
     """Return the run's status. Work that exits cleanly because it was `cancelled` has not succeeded."""
     read = {"Pod": _pod, "Job": _job, "RayJob": _ray_job, "RayCluster": _ray_cluster}[root["kind"]]
     found = read(root.get("status") or {})
+    if root["kind"] == "Pod" and disruption(root) and not cancelled:  # it will soon be gone, and its log with it
+        return Status("Failed")
     if root["metadata"].get("deletionTimestamp") and (cancelled or found.name not in ("Succeeded", "Failed")):
         return Status("Stopping")
     if found.name == "Pending" and is_suspended(root):
@@ -63,7 +64,7 @@ def is_missing_pods(job: Object) -> bool:
 
 def _pod(status: Object) -> Status:
     if (phase := status.get("phase")) in ("Succeeded", "Failed"):
-        return Status(phase, describe_reason(status))
+        return Status(phase)
     return Status(
         "Ready" if find_condition(status, "Ready", "True") else "Running" if phase == "Running" else "Pending"
     )
@@ -71,8 +72,7 @@ def _pod(status: Object) -> Status:
 
 def _job(status: Object) -> Status:
     if failed := find_condition(status, "Failed", "True"):
-        indexes = f" (at the positions {status['failedIndexes'][:200]})" if status.get("failedIndexes") else ""
-        return Status("Failed", describe_reason(failed) + indexes)
+        return Status("Failed", describe_reason(failed))
     return Status(
         "Succeeded" if find_condition(status, "Complete", "True") else "Running" if status.get("ready") else "Pending"
     )
@@ -80,7 +80,7 @@ def _job(status: Object) -> Status:
 
 def _ray_job(status: Object) -> Status:
     deployment, job = status.get("jobDeploymentStatus"), status.get("jobStatus")
-    message, *output = re.split(rf"{_RAY_LOG}|\n", status.get("message") or "", maxsplit=1)
+    message, *output = re.split(rf"{_RAY_LOG}|\n", clean_log(status.get("message") or ""), maxsplit=1)
     reason = describe_reason(status | {"message": message})
     if deployment in ("Failed", "ValidationFailed") or (deployment == "Complete" and job in ("FAILED", "STOPPED")):
         return Status("Failed", reason or f"the Ray job is {job or deployment}", "".join(output))
@@ -105,30 +105,12 @@ def _ray_cluster(status: Object) -> Status:
     )
 
 
-def _containers(pod: Object) -> Iterator[Object]:
-    for key in ("initContainerStatuses", "containerStatuses"):
-        yield from pod.get("status", {}).get(key) or ()
-
-
-def crash(pod: Object) -> tuple[str, str, str] | None:
-    """Return the name, exit description and termination message of the first container that failed and is down."""
-    for container in _containers(pod):
-        state = container.get("state", {})
-        end = state.get("terminated") or ("waiting" in state and container.get("lastState", {}).get("terminated"))
-        if end and end.get("exitCode"):
-            name, ran = container["name"], end.get("reason") not in _NEVER_RAN
-            cause, output = (end.get("reason"), end.get("message", "")) if ran else (describe_reason(end), "")
-            ending = f"exited with code {end['exitCode']}{f' ({cause})' if cause else ''}"
-            return name, f"container {name} of Pod {pod['metadata']['name']} {ending}", output
-    return None
-
-
 def split_stored_reason(reason: str) -> tuple[str, str]:
     """Return a stored `status_reason` without the job's output, and that output. Earlier releases joined them."""
     if found := re.search(_RAY_LOG, reason):
         return reason[: found.start()], reason[found.end() :]
     found = re.search(r"(exited with code -?\d+ \((\w+)): (.*)\)$", reason)
-    if found and found[2] not in _NEVER_RAN:
+    if found and found[2] not in NEVER_RAN:
         return f"{reason[: found.end(1)]})", found[3]
     return reason, ""
 
@@ -137,9 +119,9 @@ def describe_pending(pods: list[Object]) -> str:
     """Describe what keeps one of these Pods from starting, or return an empty string."""
     for pod in pods:
         unscheduled = find_condition(pod.get("status", {}), "PodScheduled", "False")
-        for state in (unscheduled, *(each.get("state", {}).get("waiting", {}) for each in _containers(pod))):
+        for state in (unscheduled, *(each.get("state", {}).get("waiting", {}) for each in containers(pod))):
             if state.get("reason") not in (None, "PodInitializing"):
-                return f"Pod {pod['metadata']['name']} is waiting: {describe_reason(state)}"
+                return f"Pod {pod['metadata']['name']} is waiting: {describe_state(state)}"
     return ""
 
 
@@ -152,15 +134,17 @@ def find_blockers(pods: list[Object]) -> dict[str, Blocker]:
     found, started = {}, set()
     for pod in pods:
         meta = pod["metadata"]
-        for container in _containers(pod):
+        for container in containers(pod):
             name, state = container["name"], container.get("state", {})
             key, waiting = f"{meta.get('labels', {}).get('ray.io/group', '')}/{name}", state.get("waiting", {})
             lead = f"container {name} of Pod {meta['name']}"
             if waiting.get("reason") in _BLOCKED:
-                cause = f"{lead} cannot start: {describe_reason(waiting)}"
+                cause = f"{lead} cannot start: {describe_state(waiting)}"
                 found[key] = Blocker(meta["name"], name, cause, waiting["reason"] in _PERMANENT)
             elif _crash_loops(pod, container):
                 cause = f"{lead} keeps exiting, and has been restarted {container['restartCount']} times"
+                if (last := crash(pod, name)) and last.container == name:
+                    cause = f"{last.cause}, and has been restarted {container['restartCount']} times"
                 found[key] = Blocker(meta["name"], name, cause, permanent=False)
             elif state and not waiting:
                 started.add(key)
@@ -172,16 +156,3 @@ def _crash_loops(pod: Object, container: Object) -> bool:
     unlimited = "job-name" not in pod["metadata"].get("labels", {})
     idle = "running" not in container.get("state", {})
     return unlimited and container.get("restartCount", 0) > 1 and not container.get("ready") and idle
-
-
-def most_relevant_pod(pods: list[Object], failed: bool) -> Object | None:
-    """Return the Pod whose log to show: of those that finished as the run did, the newest at the lowest index."""
-
-    def relevance(pod: Object) -> tuple[bool, bool, int, str]:
-        meta, phase = pod["metadata"], pod.get("status", {}).get("phase")
-        index = meta.get("annotations", {}).get("batch.kubernetes.io/job-completion-index", "")
-        alike = phase == "Failed" or bool(crash(pod)) if failed else phase == "Succeeded"
-        stopped = "deletionTimestamp" in meta  # by the Job, after another Pod failed
-        return alike, not stopped, -int(index) if index.isdecimal() else 0, meta.get("creationTimestamp", "")
-
-    return max(pods, key=relevance, default=None)

@@ -212,6 +212,11 @@ def one_line(text: str) -> str:
     return text
 
 
+def literal(text: str) -> str:
+    """Escape a container's argument or variable, in which Kubernetes would expand `$(NAME)` and `$$`."""
+    return text.replace("$", "$$")
+
+
 def check_script(text: str) -> None:
     """Refuse text that cannot be an sbatch script."""
     if (size := len(text.encode())) > MAX_SCRIPT_BYTES:

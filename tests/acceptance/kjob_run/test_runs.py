@@ -45,7 +45,7 @@ def test_every_mode(lab, workspace, tmp_path, cli, mode):
         "kjobctl.x-k8s.io/mode": "Job",
         "kueue.x-k8s.io/queue-name": "q",
         "kueue.x-k8s.io/priority-class": lab.name,
-        "kueue.x-k8s.io/max-exec-time-seconds": "5400",
+        "kueue.x-k8s.io/max-exec-time-seconds": "5414",  # later than the Pods' deadline, which keeps their logs
     }
     main = job["spec"]["template"]["spec"]["containers"][0]
     assert (main["command"], main["resources"]) == (["sh", "-c", "echo hi"], {"requests": {"cpu": "500m"}})

@@ -78,7 +78,7 @@ def test_a_failed_element_does_not_stop_the_rest(lab, run):
     lab.set_job_spec(backoffLimit=1)
     lab.steer(lambda pod: Outcome(int(pod["metadata"]["annotations"][INDEX] in "12")))
     assert "FailedIndexes" in run.apply(lab.sbatch("--array=10-14%2"), fails=True).error("run_failed")
-    assert "at the positions 1,2" in run["status_reason"]
+    assert "array indexes: 11, 12" in run["status_reason"]
     assert sorted(each["metadata"]["annotations"][INDEX] for each in lab.list("pods")) == list("01234")
 
 

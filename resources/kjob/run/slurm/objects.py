@@ -27,12 +27,12 @@ _VISIBLE_DEVICES_VARIABLES = {DEFAULT_GPU: "CUDA_VISIBLE_DEVICES", "amd.com/gpu"
 def convert(job: Object, flags: Flags, allocation: Allocation, labels: dict[str, str], job_id: int) -> list[Object]:
     """Make the Job run the script, and return the ConfigMap and the Service that it needs."""
     meta, pod = job["metadata"], job["spec"]["template"]["spec"]
-    name, lint, worker = meta["name"], ScriptLint(flags, allocation), _find_worker(pod["containers"], flags)
+    name, lint, worker = meta["name"], ScriptLint(flags, allocation), find_worker(pod["containers"], flags)
     meta["annotations"] = {"kjobctl.x-k8s.io/script": variables.SCRIPT_NAME, **meta.get("annotations", {})}
     containers.check(lint.containers, worker.get("image", ""))
     _set_scheduling(job, allocation)
     _set_node_selector(pod, flags, allocation)
-    _set_resources(worker.setdefault("resources", {}), flags, allocation)
+    set_resources(worker.setdefault("resources", {}), flags, allocation)
     worker["command"] = ["bash", f"{SCRIPTS}/entrypoint.sh"]
     worker.setdefault("volumeMounts", []).extend(_mounts())
 
@@ -57,7 +57,7 @@ def _mounts() -> list[Object]:
     return [{"name": "slurm-scripts", "mountPath": SCRIPTS}, {"name": "slurm-env", "mountPath": ENV}]
 
 
-def _find_worker(candidates: list[Object], flags: Flags) -> Object:
+def find_worker(candidates: list[Object], flags: Flags) -> Object:
     by_name = {each["name"]: each for each in candidates}
     if (wanted := (flags.worker_container or list(by_name))[0]) not in by_name:
         hint = f"Use one of: {', '.join(by_name)}."
@@ -106,7 +106,7 @@ def _set_node_selector(pod: Object, flags: Flags, allocation: Allocation) -> Non
         pod["nodeSelector"] = pod.get("nodeSelector", {}) | chosen
 
 
-def _set_resources(resources: Object, flags: Flags, allocation: Allocation) -> None:
+def set_resources(resources: Object, flags: Flags, allocation: Allocation) -> None:
     """Override the template's requests and limits with those of the script, one resource at a time."""
     template = container_resources.reserved(resources)
     whole = whole_node.from_argument(flags, allocation) or whole_node.from_template(template, flags, allocation)
