@@ -102,6 +102,7 @@ _IMPORT_EXAMPLES = {
     "kjob_ray_job_template": _namespaced("ray-tune"),
     "kjob_volume_bundle": _namespaced("scratch"),
     "kueue_cluster_queue": _cluster_wide("simulation", "sim*"),
+    "kueue_cohort": _cluster_wide("physics", "phys*"),
     "kueue_local_queue": _namespaced("experiments"),
     "kueue_resource_flavor": _cluster_wide("gpu-a100", "gpu-*"),
     "kueue_workload_priority_class": _cluster_wide("deadline", "dead*"),

@@ -2,6 +2,7 @@
 
 RESOURCES: dict[str, str] = {
     "kueue_cluster_queue": "resources.kueue.cluster_queue:ClusterQueueResource",
+    "kueue_cohort": "resources.kueue.cohort:CohortResource",
     "kueue_local_queue": "resources.kueue.local_queue:LocalQueueResource",
     "kueue_resource_flavor": "resources.kueue.flavor:FlavorResource",
     "kueue_workload_priority_class": "resources.kueue.priority_class:PriorityClassResource",

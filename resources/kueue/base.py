@@ -102,6 +102,12 @@ def unless_default(found: Any, declared: object) -> Any:
     return found if found is None or declared is not None or differs(found, type(found)()) else None
 
 
+def fair_sharing_as_declared(found: FairSharing | None, declared: FairSharing | None) -> FairSharing | None:
+    """Return the live setting. No setting and the default weight are the same, so they keep the declared spelling."""
+    spelt: FairSharing | None = unless_default(found or (declared and FairSharing()), declared)
+    return spelt
+
+
 def counted(number: int, state: str) -> str:
     return f"{number} {state} Workload{'s' if number != 1 else ''}"
 
@@ -113,7 +119,7 @@ class QueueResource(SpecResource[Q]):
     def flatten(self, state: Q, live: Object) -> None:
         declared = state.fair_sharing
         super().flatten(state, live)
-        state.fair_sharing = unless_default(state.fair_sharing or (declared and FairSharing()), declared)
+        state.fair_sharing = fair_sharing_as_declared(state.fair_sharing, declared)
         read_active(state, live)
 
     def validate_plan(self, ctx: Context[Q], plan: Plan[Q]) -> None:

@@ -4,13 +4,15 @@ from typing import ClassVar, Literal
 
 from resources.clients.kube import CLUSTER_QUEUE, RESOURCE_FLAVOR, WORKLOAD, Object, find_condition
 from resources.common.aws.mapping import Names, from_api
+from resources.common.kube import quantity
 from resources.common.kube.names import dns_subdomain
 from resources.common.kube.objects import ClusterObjectResource
 from resources.kueue import quotas, versions
 from resources.kueue.base import IN_USE, ClusterQueueBase, QueueResource, counted, unless_default
-from tfplugin import Context, Plan, ProviderError, arg, config_validator, distinct, length
+from tfplugin import Context, Plan, ProviderError, arg, config_validator, length
 
 MAX_IN_ALL = 256
+MAX_PAIRS = 512
 MAX_NAMED = 10
 
 
@@ -31,7 +33,9 @@ class ClusterQueue(ClusterQueueBase):
         validator=length(0, 16),
     )
     cohort_name: str | None = arg(
-        "Its cohort: the queues that lend each other unused quota.", default=None, validator=dns_subdomain
+        "Its cohort: the queues that lend each other unused quota. It need not be a `muster_kueue_cohort`.",
+        default=None,
+        validator=dns_subdomain,
     )
     queueing_strategy: Literal["BestEffortFIFO", "StrictFIFO"] = arg(
         "With `StrictFIFO`, a Workload that does not fit blocks those behind it.", default="BestEffortFIFO"
@@ -45,28 +49,31 @@ class ClusterQueue(ClusterQueueBase):
 
     @property
     def flavors(self) -> list[str]:
-        return [flavor.name for group in self.resource_groups or () for flavor in group.flavors]
+        return quotas.flavors_of(self.resource_groups)
 
     @config_validator
     def groups_do_not_overlap(self) -> None:
-        covered = [name for group in self.resource_groups or () for name in group.covered_resources]
-        for what, found in ("resource", covered), ("flavor", self.flavors):
-            try:
-                distinct(found, what)
-                length(0, MAX_IN_ALL)(found)
-            except ProviderError as error:
-                cause = error.summary.replace("elements", f"{what}s")
-                raise ProviderError(cause, error.detail, code=error.code, at="resource_groups") from None
+        quotas.require_no_overlap(self.resource_groups, MAX_IN_ALL)
+
+    @config_validator
+    def groups_are_not_too_large(self) -> None:
+        for index, group in enumerate(self.resource_groups or ()):
+            if (pairs := len(group.flavors) * len(group.covered_resources)) > MAX_PAIRS:
+                hint, at = f"The limit is {MAX_PAIRS} in a group.", ("resource_groups", index, "flavors")
+                raise ProviderError(f"They have {pairs} quotas.", hint, code="invalid_length", at=at)
 
     @config_validator
     def limits_need_a_cohort(self) -> None:
-        for g, group in enumerate(() if self.cohort_name else self.resource_groups or ()):
-            for f, flavor in enumerate(group.flavors):
-                for r, quota in enumerate(flavor.resources):
-                    if name := next((it for it in ("borrowing_limit", "lending_limit") if getattr(quota, it)), None):
-                        at = "resource_groups", g, "flavors", f, "resources", r, name
-                        hint = "Remove it, or set cohort_name."
-                        raise ProviderError("The queue is in no cohort.", hint, code="not_applicable", at=at)
+        if not self.cohort_name:
+            quotas.refuse_limits(self.resource_groups, "The queue is in no cohort.", "Remove it, or set cohort_name.")
+
+    @config_validator
+    def lends_what_it_has(self) -> None:
+        """A cohort has no such rule, since it also lends its members' quota."""
+        for path, quota in quotas.each_quota(self.resource_groups):
+            if quota.lending_limit and quantity.parse(quota.lending_limit) > quantity.parse(quota.nominal_quota):
+                at = (*path, "lending_limit")
+                raise ProviderError("It is more than nominal_quota.", "Lower it.", code="out_of_range", at=at)
 
     @config_validator
     def checks_name_its_flavors(self) -> None:

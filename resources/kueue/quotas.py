@@ -1,6 +1,6 @@
-"""The nested attributes of a cluster queue, with validators for the rules of Kueue's CRD and webhook."""
+"""The nested attributes of a cluster queue and a cohort, with validators for the rules of Kueue's CRD and webhook."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, Literal
 
 from resources.common.kube import quantity
@@ -8,7 +8,6 @@ from resources.common.kube.names import dns_subdomain, label_value, qualified_na
 from tfplugin import Model, ProviderError, arg, between, config_validator, distinct, each, length
 
 INT32 = between(-(2**31), 2**31 - 1)
-MAX_PAIRS = 512
 
 
 def amount(doc: str, **options: Any) -> Any:
@@ -32,14 +31,13 @@ def names(what: str, check: Callable[[str], None], low: int, high: int) -> Calla
 
 class Quota(Model):
     name: str = arg("The resource, such as `cpu`, `memory` or `nvidia.com/gpu`.", validator=qualified_name)
-    nominal_quota: str = amount("How much the queue may admit without borrowing.")
-    borrowing_limit: str | None = amount("The most that it borrows from its cohort. Default: no limit.", default=None)
-    lending_limit: str | None = amount("The most that it lends to its cohort. Default: all.", default=None)
-
-    @config_validator
-    def lends_what_it_has(self) -> None:
-        if self.lending_limit and quantity.parse(self.lending_limit) > quantity.parse(self.nominal_quota):
-            raise ProviderError("It is more than nominal_quota.", "Lower it.", code="out_of_range", at="lending_limit")
+    nominal_quota: str = amount("How much a queue may admit without borrowing, or a cohort adds for its members.")
+    borrowing_limit: str | None = amount(
+        "The most that a queue borrows from its cohort, or a cohort from its parent. Default: no limit.", default=None
+    )
+    lending_limit: str | None = amount(
+        "The most that a queue lends to its cohort, or a cohort to its parent. Default: all.", default=None
+    )
 
 
 class FlavorQuotas(Model):
@@ -62,9 +60,41 @@ class ResourceGroup(Model):
                 hint = f"List {', '.join(self.covered_resources)}, in that order. A quota may be 0."
                 summary = f"It lists {', '.join(listed) or 'nothing'}."
                 raise ProviderError(summary, hint, code="resources_mismatch", at=("flavors", index, "resources"))
-        if (pairs := len(self.flavors) * len(self.covered_resources)) > MAX_PAIRS:
-            hint = f"The limit is {MAX_PAIRS} in a group."
-            raise ProviderError(f"They have {pairs} quotas.", hint, code="invalid_length", at="flavors")
+
+
+Groups = list[ResourceGroup] | None
+
+
+def flavors_of(groups: Groups) -> list[str]:
+    return [flavor.name for group in groups or () for flavor in group.flavors]
+
+
+def each_quota(groups: Groups) -> Iterator[tuple[tuple[str | int, ...], Quota]]:
+    """Yield every quota with its attribute path."""
+    for g, group in enumerate(groups or ()):
+        for f, flavor in enumerate(group.flavors):
+            for r, quota in enumerate(flavor.resources):
+                yield ("resource_groups", g, "flavors", f, "resources", r), quota
+
+
+def require_no_overlap(groups: Groups, most: int | None = None) -> None:
+    """Refuse a resource or a flavor that is in two groups, and more than `most` of either."""
+    covered = [name for group in groups or () for name in group.covered_resources]
+    for what, found in ("resource", covered), ("flavor", flavors_of(groups)):
+        try:
+            distinct(found, what)
+            length(0, most or len(found))(found)
+        except ProviderError as error:
+            cause = error.summary.replace("elements", f"{what}s")
+            raise ProviderError(cause, error.detail, code=error.code, at="resource_groups") from None
+
+
+def refuse_limits(groups: Groups, cause: str, hint: str) -> None:
+    """Refuse a borrowing or lending limit, for an object that has nothing to borrow from."""
+    for path, quota in each_quota(groups):
+        for name in ("borrowing_limit", "lending_limit"):
+            if getattr(quota, name):
+                raise ProviderError(cause, hint, code="not_applicable", at=(*path, name))
 
 
 class Requirement(Model):

@@ -9,6 +9,7 @@ import threading
 from pathlib import Path
 
 from tests.emulated.image import PACKAGES
+from tests.emulated.qemu import OUTSIDE
 from tests.paths import REAL_CML
 from tests.sandbox import web
 from tests.sandbox.ci import TOKEN
@@ -20,18 +21,19 @@ _STAND_INS = Path(__file__).with_name("stand_ins")
 _REAL_CML = '#!/bin/sh\nNODE_EXTRA_CA_CERTS=/etc/ssl/certs/ca-certificates.crt exec node /opt/cml/bin/cml.js "$@"\n'
 
 
-def stand_in(name):
-    return (_STAND_INS / "common.sh").read_text() + (_STAND_INS / f"{name}.sh").read_text()
+def stand_in(name, address):
+    common = (_STAND_INS / "common.sh").read_text().replace(OUTSIDE, address)
+    return common + (_STAND_INS / f"{name}.sh").read_text()
 
 
-def _github_agent():
+def _github_agent(address):
     import tarfile
 
     configure = '[[ $RUNNER_ALLOW_RUNASROOT ]] || exit 1\n[[ $1 == remove ]] || set -- configure "$@"\n'
     files = {
         "config.sh": f'#!/bin/bash\n{configure}exec "${{0%/*}}/bin/Runner.Listener" "$@"\n',
         "run.sh": (_STAND_INS / "github_run.sh").read_text(),
-        "bin/Runner.Listener": stand_in("github"),
+        "bin/Runner.Listener": stand_in("github", address),
         "bin/installdependencies.sh": "#!/bin/sh\ntouch /usr/lib/libicu.so\n",
     }
     if REAL_SCRIPTS:
@@ -49,17 +51,18 @@ class Outside:
     """A test may set `stall`, a pattern for the paths that get no answer, and `altered`, one for wrong downloads.
 
     `files` has what is served by its path alone. `jobs` takes scripts, and `results` gives their output.
+    `address` is where the agents reach this server.
     """
 
-    def __init__(self, ci, driver, *, real_cml):
+    def __init__(self, ci, driver, *, real_cml, address=OUTSIDE):
         self.ci, self.driver, self.entry, self.closed = ci, driver, None, threading.Event()
         self.stall = self.altered = None
         self.asked, self.jobs, self.results = [], queue.Queue(), queue.Queue()
-        hub, lab = _github_agent(), stand_in("gitlab").encode()
+        hub, lab = _github_agent(address), stand_in("gitlab", address).encode()
         ci.hub.checksum = hashlib.sha256(hub).hexdigest()
         listing = [f"{'0' * 64}\tbinaries/gitlab-runner-linux-amd64-fips"]
         listing += [f"{hashlib.sha256(lab).hexdigest()}\tbinaries/gitlab-runner-linux-amd64"]
-        cml = _REAL_CML if real_cml and REAL_CML else stand_in("cml")
+        cml = _REAL_CML if real_cml and REAL_CML else stand_in("cml", address)
         self.cml_sha256 = hashlib.sha256(cml.encode()).hexdigest()
         self.files = {
             r"/iterative/cml/releases/download/v[\d.]+/cml-linux|/npm/cml": cml,

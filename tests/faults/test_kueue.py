@@ -19,6 +19,7 @@ def life(kind, content):
 
 QUEUES = [
     life("cluster_queue", lambda word: {"cohort_name": word, "namespace_selector": {}, "wait": False}),
+    life("cohort", lambda word: {"parent_name": word}),
     life("local_queue", lambda word: {"cluster_queue": "all", "wait": False}),
     life("resource_flavor", lambda word: {"node_labels": {"gpu": word}}),
     life("workload_priority_class", lambda word: {"value": ord(word)}),

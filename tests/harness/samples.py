@@ -262,6 +262,11 @@ CLUSTER_QUEUE = {
     "preemption": Two({"within_cluster_queue": "LowerPriority"}, {"reclaim_within_cohort": "Any"}),
     "wait": False,
 }
+COHORT = {
+    "resource_groups": both(quotas, "8", "16000m"),
+    "parent_name": Two("company", "group"),
+    "fair_sharing": Two({"weight": "2"}, {"weight": "0.5"}),
+}
 PROFILE = kjob_object(
     supported_modes=both(lambda name: [{"name": "Job", "template": name, "required_flags": ["cmd", "time"]}], "a", "b"),
     volume_bundles=["data"],
@@ -314,6 +319,7 @@ SAMPLES = [
     kjob_run("Job", cmd=Two(["train"], ["test"]), request={"cpu": "500m"}),
     kjob_run("Slurm", script=Two("#!/bin/bash\n#SBATCH -N2 -n4 --mem=4G\nsrun python train.py\n", "true")),
     kueue("cluster_queue", "resource_groups", **CLUSTER_QUEUE),
+    kueue("cohort", "resource_groups", **COHORT),
     kueue("local_queue", "stop_policy", cluster_queue=Two("all", "other"), stop_policy=Two("None", "Hold"), wait=False),
     kueue("resource_flavor", "node_labels", node_labels=Two({"gpu": "a"}, {"gpu": "b"})),
     kueue("workload_priority_class", "value", value=Two(100, -1), description=Two("Urgent.", "Later.")),

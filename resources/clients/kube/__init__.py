@@ -5,6 +5,7 @@ from resources.clients.kube.cluster import Cluster
 from resources.clients.kube.errors import ConflictError, KindNotSupportedError
 from resources.clients.kube.kinds import (
     CLUSTER_QUEUE,
+    COHORT,
     CONFIG_MAP,
     EVENT,
     JOB,
@@ -23,6 +24,7 @@ from resources.clients.kube.kinds import (
 
 __all__ = [
     "CLUSTER_QUEUE",
+    "COHORT",
     "CONFIG_MAP",
     "EVENT",
     "JOB",

@@ -45,6 +45,7 @@ def _kueue(name: str, plural: str) -> Kind:
 
 
 CLUSTER_QUEUE = _kueue("ClusterQueue", "clusterqueues")
+COHORT = _kueue("Cohort", "cohorts")
 LOCAL_QUEUE = _kueue("LocalQueue", "localqueues")
 RESOURCE_FLAVOR = _kueue("ResourceFlavor", "resourceflavors")
 PRIORITY_CLASS = _kueue("WorkloadPriorityClass", "workloadpriorityclasses")

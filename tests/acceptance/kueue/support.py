@@ -32,6 +32,14 @@ FULL = {
         "admission_scope": {"admission_mode": "NoAdmissionFairSharing"},
         "fair_sharing": {"weight": "0.75"},
     },
+    "cohort": {
+        "parent_name": "company",
+        "resource_groups": [
+            group(cpu={"nominal_quota": "0.5", "borrowing_limit": "0", "lending_limit": "8"}, memory="1024Mi"),
+            group("fast", **{"nvidia.com/gpu": "8"}),
+        ],
+        "fair_sharing": {"weight": "0.75"},
+    },
     "local_queue": {"cluster_queue": "all", "stop_policy": "HoldAndDrain", "fair_sharing": {"weight": "2"}},
     "resource_flavor": {
         "node_labels": {"gpu": "a100"},
@@ -42,6 +50,7 @@ FULL = {
 }
 LEAST = {
     "cluster_queue": {"namespace_selector": {}},
+    "cohort": {},
     "local_queue": {"cluster_queue": "all"},
     "resource_flavor": {},
     "workload_priority_class": {"value": 0},
@@ -50,6 +59,10 @@ LEAST = {
 
 def _queue(*groups, **more):
     return "cluster_queue", {"resource_groups": list(groups), **more}
+
+
+def _cohort(*groups, **more):
+    return "cohort", {"resource_groups": list(groups), **more}
 
 
 def _flavor(**arguments):
@@ -79,6 +92,15 @@ REFUSED = {
     ("unknown_flavor", "flavor b"): _queue(group(cpu="1"), admission_checks=[{"name": "a", "on_flavors": ["b"]}]),
     ("not_applicable", "values:"): _queue(namespace_selector={"match_expressions": [{"key": "a", "operator": "In"}]}),
     ("out_of_range", "weight:"): _queue(fair_sharing={"weight": "1n"}),
+    ("not_applicable", "borrowing_limit: The cohort"): _cohort(
+        group(cpu={"nominal_quota": "1", "borrowing_limit": "0"})
+    ),
+    ("not_applicable", "lending_limit: The cohort"): _cohort(group(cpu={"nominal_quota": "1", "lending_limit": "0"})),
+    ("duplicate_value", "resource 'pods'"): _cohort(group(pods="1"), group("b", pods="1")),
+    ("duplicate_value", "flavor 'twice'"): _cohort(group("twice", cpu="1"), group("twice", memory="1")),
+    ("resources_mismatch", "lists pods."): _cohort(group(pods="1") | {"covered_resources": ["pods", "cpu"]}),
+    ("invalid_quantity", "'-2'"): _cohort(fair_sharing={"weight": "-2"}),
+    ("invalid_name", "parent_name:"): _cohort(parent_name="Lab"),
     ("invalid_length", "node_labels: It has 9"): _flavor(node_labels={f"k{n}": "v" for n in range(9)}),
     ("invalid_label", 'node_labels["k"]'): _flavor(node_labels={"k": "a b"}),
     ("duplicate_value", "'a:NoSchedule'"): _flavor(node_taints=[{"key": "a", "effect": "NoSchedule"}] * 2),

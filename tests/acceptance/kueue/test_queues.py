@@ -18,7 +18,7 @@ def test_every_argument_is_sent_read_back_and_removed(place, workspace, cli, kin
     work.apply()
     assert place.get(kind)["metadata"]["generation"] == 1
     work.apply(hcl.resource(address, **hcl.literals(place.config(kind, **LEAST[kind]))))
-    assert not {"cohortName", "fairSharing", "tolerations"} & place.get(kind).get("spec", {}).keys()
+    assert not {"cohortName", "parentName", "fairSharing", "tolerations"} & place.get(kind).get("spec", {}).keys()
     work.destroy()
     assert place.cluster.call("GET", place.path(kind))[0] == 404
 

@@ -8,6 +8,7 @@ for each; do
   case $each in
   --name=*) name=${each#*=} ;;
   --idle-timeout=*) idle=${each#*=} ;;
+  --token=*) REPO_TOKEN=${each#*=} ;;
   --single) single=yes ;;
   esac
 done

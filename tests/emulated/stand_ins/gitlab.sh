@@ -7,6 +7,7 @@ printf '%s\n' "$@" >/run/agent-arguments
 for each; do
   case $each in
   --wait-timeout=*) idle=${each#*=} ;;
+  --token=*) CI_SERVER_TOKEN=${each#*=} ;;
   --max-builds=*) left=${each#*=} ;;
   esac
 done

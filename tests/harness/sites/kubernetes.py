@@ -182,7 +182,7 @@ class Queues(Namespace):
     """Kueue's kinds. Those that have no namespace are named after the case's."""
 
     family = "Kueue"
-    wide = ("clusterqueues", "resourceflavors", "workloadpriorityclasses")
+    wide = ("clusterqueues", "cohorts", "resourceflavors", "workloadpriorityclasses")
 
     def remove(self, kind, state):
         plural = kind.removeprefix("muster_kueue_").replace("_", "") + ("es" if kind.endswith("s") else "s")

@@ -123,6 +123,7 @@ CLUSTER_QUEUE = loose(
     ),
     **QUEUE,
 )
+COHORT = closed(parentName=TEXT, resourceGroups=many(loose()), fairSharing=QUEUE["fairSharing"])
 LOCAL_QUEUE = loose(clusterQueue=immutable(TEXT), **QUEUE)
 FLAVOR = immutable(
     closed(
@@ -171,6 +172,7 @@ def small():
         crd(*ray, "RayJob", closed(spec=RAY_JOB, status=loose()), status=True),
         crd(*ray, "RayCluster", closed(spec=RAY_CLUSTER, status=loose()), status=True),
         crd(*kueue, "ClusterQueue", closed(spec=CLUSTER_QUEUE, status=loose()), "Cluster", status=True),
+        crd(*kueue, "Cohort", closed(spec=COHORT, status=loose()), "Cluster", status=True),
         crd(*kueue, "LocalQueue", closed(spec=LOCAL_QUEUE, status=loose()), status=True),
         crd(*kueue, "ResourceFlavor", closed(spec=FLAVOR), "Cluster"),
         crd(*kueue, "Workload", closed(spec=loose(), status=loose())),

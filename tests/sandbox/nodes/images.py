@@ -42,6 +42,8 @@ RECIPES = {
 }
 SUBSTITUTES = {
     "busybox:1.27.2": RECIPES[BUSYBOX],
+    "dvcorg/cml:0-dvc2-base1": RECIPES[DEBIAN],
+    "dvcorg/cml:0-dvc2-base1-gpu": RECIPES[DEBIAN],
     "python:3.13": RECIPES[DEBIAN],
     "rayproject/ray:2.49.0": RECIPES[RAY],
     "pytorch/pytorch:2.8.0-cuda12.8-cudnn9-runtime": Recipe("debian torch no-gpu"),
