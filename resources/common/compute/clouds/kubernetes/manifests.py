@@ -10,6 +10,7 @@ from resources.clients.kube import Object
 from resources.common.compute.clouds import DEFAULT_DISK_GB, BootData, MachineSpec, instance_types, machine_tags
 from resources.common.compute.clouds.kubernetes import limit_ranges, placement
 from resources.common.kube import names
+from resources.common.kube.shared_memory import mount_shared_memory
 from tfplugin import ProviderError
 
 IMAGE, GPU_IMAGE = "dvcorg/cml:0-dvc2-base1", "dvcorg/cml:0-dvc2-base1-gpu"
@@ -99,23 +100,18 @@ def job(spec: MachineSpec, boot: BootData, rules: Iterable[Object] = ()) -> dict
         "image": spec.image or (GPU_IMAGE if size.gpus else IMAGE),
         "command": command,
         "env": [{"name": key, "valueFrom": {"secretKeyRef": {"name": spec.id, "key": key}}} for key in boot.secrets],
-        "volumeMounts": [
-            {"name": "muster", "mountPath": _FOLDER, "readOnly": True},
-            {"name": "shm", "mountPath": "/dev/shm"},  # the default of 64 MB is too little for PyTorch
-        ],
+        "volumeMounts": [{"name": "muster", "mountPath": _FOLDER, "readOnly": True}],
         "resources": resources(spec, rules),
     }
     pod = {
         "restartPolicy": "Never",
         "containers": [container],
-        "volumes": [
-            {"name": "muster", "secret": {"secretName": spec.id, "items": files}},
-            {"name": "shm", "emptyDir": {"medium": "Memory"}},
-        ],
+        "volumes": [{"name": "muster", "secret": {"secretName": spec.id, "items": files}}],
         **placement.scheduling_fields(spec, size.model),
         "serviceAccountName": spec.permission_set,
         "automountServiceAccountToken": None if spec.permission_set else False,
     }
+    mount_shared_memory(pod, container)
     if spec.hide_from == "root":
         _hand_over_credential(pod)
     reserved = {machine_tags.RECORD: boot.record, machine_tags.EXPIRES: boot.expires}
