@@ -31,7 +31,10 @@ class Place:
     def runner(self, driver, **more):
         """Its script makes curl download from our server, and tells GitHub's set-up that the image has libicu."""
         script = f"""
-            curl() {{ set -- "${{@/'{GITHUB}'/{self.url}}}"; command curl "${{@/'{GITLAB_RELEASE}'/{self.url}/latest}}"; }}
+            curl() {{
+              set -- "${{@/'{GITHUB}'/{self.url}}}"
+              command curl "${{@/'{GITLAB_RELEASE}'/{self.url}/latest}}"
+            }}
             ldconfig() {{ echo libicu; }}
         """
         repo = self.ci.repo(driver).replace(self.ci.url, self.url)
