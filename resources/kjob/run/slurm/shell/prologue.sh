@@ -15,12 +15,11 @@ command_not_found_handle() {
   return 127
 }
 
-# Give every node the same random numbers. A subshell reseeds itself, so a script that uses $RANDOM in one gets a constant.
-if ((SLURM_JOB_NUM_NODES > 1)); then
-  if (source "$MUSTER_SLURM/scripts/settings.sh" && [[ -n $constant_random ]]); then
-    unset RANDOM
-    RANDOM=$((SLURM_JOB_ID % 32768))
-  else
-    RANDOM=$SLURM_JOB_ID
-  fi
+# If every node runs the script, give them the same random numbers. A subshell reseeds itself, so a script that uses
+# $RANDOM in one gets a constant.
+if [[ -e $MUSTER_SLURM/env/run/constant-random ]]; then
+  unset RANDOM
+  RANDOM=$((SLURM_JOB_ID % 32768))
+elif [[ -e $MUSTER_SLURM/env/run/seeded-random ]]; then
+  RANDOM=$SLURM_JOB_ID
 fi

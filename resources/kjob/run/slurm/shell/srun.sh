@@ -1,9 +1,9 @@
 # shellcheck shell=bash
-# Replaces srun: starts this node's tasks of a step, and waits for them.
+# Replaces srun: reads its options, and runs the step.
 source "$MUSTER_SLURM/scripts/common.sh" || exit
-source "$MUSTER_SLURM/scripts/step.sh"
-source "$MUSTER_SLURM/scripts/task.sh"
 source "$MUSTER_SLURM/scripts/container.sh"
+source "$MUSTER_SLURM/scripts/step.sh"
+source "$MUSTER_SLURM/scripts/launch.sh"
 
 unset -v given
 declare -A given
@@ -55,7 +55,7 @@ while [[ ${1:-} == -?* ]]; do
 done
 
 if [[ -n ${given[help]}${given[usage]}${given[version]} ]]; then
-  echo "srun: muster's replacement, which starts the tasks of this node"
+  echo "srun: muster's replacement, which starts tasks in the job's Pods"
   exit
 fi
 (($#)) || fail "no command given"
@@ -74,10 +74,12 @@ given[chdir]=${given[container-workdir]:-${given[chdir]}}
 command=("$@")
 assign_tasks
 
-# `srun hostname` needs no other node: every node's name and address can be found from this one.
-if [[ ${1##*/} == hostname && -z ${given[output]} ]] && ((job_nodes > 1)); then
+# Without OpenSSH, `srun hostname` still works: every node's name and address can be found from this one.
+if [[ -z $has_ssh && ${1##*/} == hostname && -z ${given[output]} ]] && ((job_nodes > 1)); then
   read -r entrypoint <"$run/entrypoint"
-  for ((index = 0; index < nodes; index++)); do
+  shares=yes
+  choose_nodes && place_tasks
+  for index in "${!members[@]}"; do
     [[ ! /dev/fd/1 -ef /proc/$entrypoint/fd/8 || -z $on_every_node ]] || ((members[index] == node)) || continue
     list_ranks "$index"
     for rank in "${ranks[@]}"; do
@@ -88,19 +90,7 @@ if [[ ${1##*/} == hostname && -z ${given[output]} ]] && ((job_nodes > 1)); then
   exit 0
 fi
 
-exit_after_step=''
-if ((job_nodes > 1)) && [[ -z $unchecked && -z ${SLURM_STEP_ID:-} ]]; then
-  hint="Set nodes = 1, or make it a separate run."
-  if ((nodes > 1 || members[0] > 0)); then
-    [[ -n $on_every_node ]] || abort "The other nodes have already exited, because the script's text has no srun. Call srun from the script itself."
-    [[ ! -e $run/stepped ]] || abort "On several nodes, srun can run only once: a second step would not wait for the first. $hint"
-  fi
-  : >"$run/stepped"
-  ((node == 0)) || exit_after_step=yes
-fi
-
-status=0
-[[ -z $step_node ]] || run_step
-# Only the first node runs the commands after the step.
-[[ -z $exit_after_step ]] || exit_script "$status"
+run_step
+# If every node runs the script, only the first runs the commands after the step.
+[[ -z $on_every_node || -n $unchecked${SLURM_STEP_ID:-} ]] || ((node == 0)) || exit_script "$status"
 exit "$status"

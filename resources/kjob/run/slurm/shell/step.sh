@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Assigns a step's tasks to nodes, reserves their CPUs and GPUs, and runs them. srun has put its options in $given.
+# Assigns a step's tasks to nodes, and reserves their CPUs and GPUs. srun has put its options in $given.
 
 # Sets the variable $1 to the count $2, which may be empty.
 count() {
@@ -35,26 +35,24 @@ read_tres() {
   [[ ! ${given[tres-per-task]} =~ $gpu ]] || : "${given[gpus-per-task]:=${BASH_REMATCH[4]}}"
 }
 
-# Sets $members to the job's numbers for the nodes in the list $1.
-index_hosts() {
-  local each index
-  members=()
-  list_hosts "$1"
+# Sets $listed to the nodes of this job that the option $1 names. Each number is also its index in the array.
+list_nodes() {
+  local each member names=${given[$1]}
+  listed=()
+  [[ $names != */* ]] || names=$(<"$names") || exit
+  list_hosts "$names"
   for each in "${hosts[@]}"; do
-    if [[ ${each%%.*} =~ ^"$name"-([0-9]{1,9})$ ]] && ((job_nodes == 1 || 10#${BASH_REMATCH[1]} < job_nodes)); then
-      index=$((job_nodes == 1 ? 0 : 10#${BASH_REMATCH[1]}))
-      members[index]=$index
-    elif [[ $1 == "${given[nodelist]}" ]]; then
+    if find_node "$each"; then
+      listed[member]=$member
+    elif [[ $1 == nodelist ]]; then
       fail "\"$each\" is not a node of this job"
     fi
   done
-  members=("${members[@]}")
 }
 
-# Sets $tasks, $nodes, $members (the step's nodes, as indexes in the job), $step_node (this node's index in
-# the step, or empty if it has no task), and the tasks' CPUs and GPUs.
+# Sets $tasks, $nodes, the tasks' CPUs and GPUs, and the nodes that the step must have ($required) or may have ($candidates).
 assign_tasks() {
-  local asked_nodes=${given[nodes]%%-*} per_node first each index gres='(^|,)(gpu[^,]*|none|NONE)'
+  local asked_nodes=${given[nodes]%%[-,]*} per_node first each index listed gres='(^|,)(gpu[^,]*|none|NONE)'
   read_tres
   count tasks "${given[ntasks]}"
   count nodes "$asked_nodes"
@@ -63,38 +61,42 @@ assign_tasks() {
   count cpus_per_task "${given[cpus-per-task]:-${SRUN_CPUS_PER_TASK:-}}"
   [[ $tasks != 0 && $nodes != 0 && $per_node != 0 && $cpus_per_task != 0 ]] || fail '"0" is not a count'
 
-  index_hosts "${given[exclude]}"
-  local excluded=" ${members[*]} " unused=${#members[@]}
-  index_hosts "${given[nodelist]}"
+  candidates=()
+  for ((index = first; index < job_nodes; index++)); do candidates[index]=$index; done
+  list_nodes exclude
+  for each in "${listed[@]}"; do unset -v 'candidates[each]'; done
+  list_nodes nodelist
+  required=("${listed[@]}")
   count_gpus each "${given[gpus]}"
   count index "${given[ntasks-per-gpu]}"
   [[ -n $tasks ]] || ((each * index == 0)) || tasks=$((each * index))
 
   if [[ -z $tasks ]]; then
-    [[ -n $per_node ]] && tasks=$((per_node * ${nodes:-$job_nodes})) || count tasks "${SLURM_NTASKS:-}"
+    [[ -n $per_node ]] && tasks=$((per_node * ${nodes:-$((${#required[@]} ? ${#required[@]} : job_nodes))})) ||
+      count tasks "${SLURM_NTASKS:-}"
     if [[ -n $nodes && -z $per_node && -n ${SLURM_NTASKS_PER_NODE:-} ]]; then
       count per_node "$SLURM_NTASKS_PER_NODE"
       tasks=$((per_node * nodes))
     fi
-    ((${#members[@]} == 0)) || [[ -n $nodes$tasks ]] || tasks=${#members[@]}
+    ((${#required[@]} == 0)) || [[ -n $nodes$tasks ]] || tasks=${#required[@]}
     : "${tasks:=${nodes:-$job_tasks}}"
   fi
   if [[ -z $nodes ]]; then
-    nodes=$((${#members[@]} ? ${#members[@]} : job_nodes - first - unused))
+    nodes=$((${#required[@]} ? ${#required[@]} : ${#candidates[@]}))
     [[ -z $per_node ]] || ((nodes * per_node < tasks)) || nodes=$(((tasks + per_node - 1) / per_node))
   fi
   ((nodes <= tasks)) || nodes=$tasks
-  ((nodes > 0 && first + nodes + unused <= job_nodes)) || fail "the step asks for more than the job's $job_nodes node(s)"
-  for ((index = first; ${#members[@]} < nodes; index++)); do
-    [[ " ${members[*]}$excluded" == *" $index "* ]] || members+=("$index")
-  done
-  for ((index = 0; index < nodes; index++)); do ((members[index] != node)) || step_node=$index; done
+  # Since Slurm 23.02, a list that is longer than the step is a choice of nodes.
+  ((${#required[@]} <= nodes)) || candidates=("${required[@]}") required=()
+  ((nodes > 0 && nodes <= ${#candidates[@]})) || fail "the step asks for more than the job's $job_nodes node(s)"
   if ((nodes > 1)) && [[ ${given[distribution]:-${SLURM_DISTRIBUTION:-}} =~ ^(arbitrary|plane) ]]; then
     abort "--distribution=${BASH_REMATCH[1]} is not supported. Use block or cyclic."
   fi
+  cyclic=''
+  [[ ${given[distribution]:-${SLURM_DISTRIBUTION:-}} != cyclic* ]] || cyclic=yes
   rank_width=$((tasks - 1)) && rank_width=${#rank_width}
 
-  local most_tasks=$(((tasks + nodes - 1) / nodes))
+  most_tasks=$(((tasks + nodes - 1) / nodes))
   if [[ -z ${given[overcommit]} ]] && ((most_tasks * ${cpus_per_task:-1} > node_slots)); then
     fail "More processors requested than permitted: a node of this job has $node_cpus"
   fi
@@ -105,36 +107,61 @@ assign_tasks() {
   count_gpus each "${given[gpus]}"
   [[ -z $each ]] || gpus=$(((each + nodes - 1) / nodes))
   [[ $gpus != 0 ]] || gpus_per_task=0
-  list_ranks "${step_node:-0}"
-  : "${gpus:=$((gpus_per_task ? gpus_per_task * ${#ranks[@]} : job_gpus))}"
+  gpus_follow_tasks=''
+  [[ -n $gpus ]] || ((gpus_per_task == 0)) || gpus_follow_tasks=yes
+  : "${gpus:=$((gpus_per_task ? gpus_per_task * most_tasks : job_gpus))}"
   ((gpus <= node_gpus)) || fail "the step asks for more than the $node_gpus GPU(s) that a node of this job has"
   check_memory $((most_tasks * ${cpus_per_task:-1}))
 }
 
-# Sets $ranks to the tasks of the step's node $1.
-list_ranks() {
-  local each=$((tasks / nodes)) extra=$((tasks % nodes)) index
-  ranks=()
-  for ((index = 0; index < each + ($1 < extra); index++)); do
-    if [[ ${given[distribution]:-${SLURM_DISTRIBUTION:-}} == cyclic* ]]; then
-      ranks+=($((index * nodes + $1)))
-    else
-      ranks+=($(($1 * each + ($1 < extra ? $1 : extra) + index)))
-    fi
-  done
+# Sets $cpus to what $1 tasks of the step reserve on a node.
+count_cpus() {
+  cpus=$(($1 * ${cpus_per_task:-$job_cpus_per_task}))
+  ((cpus <= node_slots)) || cpus=$node_slots
 }
 
-# Succeeds if other steps leave $cpus and $gpus free. Sets $devices to the GPUs that this one would get.
-resources_are_free() {
-  local each step_cpus used=0 taken=' ' list
-  for each in "$run"/steps/*; do
-    if kill -0 "${each##*/}" && read -r step_cpus list <"$each"; then used=$((used + step_cpus)) taken+="$list "; fi
-  done 2>/dev/null
-  devices=()
+# Adds the node $1 to $chosen, with the GPUs that the step would get there, if other steps leave enough free.
+choose_node() {
+  local each devices=()
   for ((each = 0; each < node_gpus && ${#devices[@]} < gpus; each++)); do
-    [[ -z $shares && $taken == *" $each "* ]] || devices+=("$each")
+    [[ ${taken[$1]} == *" $each "* ]] || devices+=("$each")
   done
-  [[ -n $shares ]] || ((used + cpus <= node_slots && ${#devices[@]} == gpus))
+  ((used[$1] + cpus <= node_slots && ${#devices[@]} == gpus)) && chosen[$1]=${devices[*]}
+}
+
+# Sets $chosen, whose indexes are the step's nodes. As in Slurm, idle nodes come first. Fails if too few have room.
+choose_nodes() {
+  local each member cpus list is_busy used=() taken=()
+  [[ -n $shares ]] || for each in "$run"/steps/*; do
+    kill -0 "${each##*/}" || continue
+    while read -r member cpus list; do used[member]=$((used[member] + cpus)) taken[member]+=" $list "; done <"$each"
+  done 2>/dev/null
+  count_cpus "$most_tasks"
+  chosen=()
+  for member in "${required[@]}"; do choose_node "$member" || return; done
+  for is_busy in 0 1; do
+    for member in "${candidates[@]}"; do
+      ((${#chosen[@]} < nodes)) || return 0
+      (((used[member] > 0) != is_busy)) || choose_node "$member"
+    done
+  done
+  ((${#chosen[@]} == nodes))
+}
+
+# Sets $members to the step's nodes, and $placement, which has for each its index in the step and its GPUs.
+# Prints what the step reserves on each.
+place_tasks() {
+  local index count cpus devices
+  members=("${!chosen[@]}") placement=()
+  for index in "${!members[@]}"; do
+    count=$((tasks / nodes + (index < tasks % nodes)))
+    count_cpus "$count"
+    # shellcheck disable=SC2206
+    devices=(${chosen[members[index]]})
+    [[ -z $gpus_follow_tasks ]] || devices=("${devices[@]:0:count * gpus_per_task}")
+    placement[members[index]]="$index ${devices[*]}"
+    [[ -n $shares ]] || echo "${members[index]} $cpus ${devices[*]}"
+  done
 }
 
 lock() {
@@ -145,14 +172,12 @@ lock() {
 
 # Reserves CPUs and GPUs, and sets $step. As in Slurm, it waits for other steps to free them, unless it may overlap.
 reserve_resources() {
-  local cpus=$((${#ranks[@]} * ${cpus_per_task:-$job_cpus_per_task})) announced=''
-  local shares=${given[overlap]}${SLURM_OVERLAP:-}${SLURM_STEP_ID:-}
-  ((cpus <= node_slots)) || cpus=$node_slots
+  local chosen announced='' shares=${given[overlap]}${SLURM_OVERLAP:-}${SLURM_STEP_ID:-}
   while [[ -z $stopping ]]; do
-    if resources_are_free; then
+    if choose_nodes; then
       lock
-      if resources_are_free; then
-        [[ -n $shares ]] || echo "$cpus ${devices[*]}" >"$run/steps/$$"
+      if choose_nodes; then
+        place_tasks >"$run/steps/$$"
         step=0
         [[ ! -e $run/next ]] || read -r step <"$run/next"
         echo $((step + 1)) >"$run/next"
@@ -179,63 +204,4 @@ read_limit() {
     limit=$((first * 60 + second))
   fi
   limit=$(((limit + 59) / 60 * 60))
-}
-
-signal_tasks() {
-  local each
-  for each in "${groups[@]}"; do kill "-$1" -- "-$each" 2>/dev/null; done
-}
-
-# Sends SIGTERM to the tasks only once, although the entrypoint signals both srun and the script's process group.
-stop_tasks() {
-  [[ -n $stopping ]] || signal_tasks TERM
-  stopping=yes
-}
-
-# Enforces --kill-on-bad-exit and --time.
-watch_tasks() {
-  local each live=yes started=$SECONDS
-  while [[ -n $live && -z $stopping ]]; do
-    live=''
-    for each in "${groups[@]}"; do
-      if kill -0 "$each" 2>/dev/null; then
-        live=yes
-      elif ! wait "$each" 2>/dev/null && [[ ${given[kill-on-bad-exit]:-0} != 0 ]]; then
-        stop_tasks
-      fi
-    done
-    if ((limit && SECONDS - started >= limit)); then
-      echo "srun: error: step $SLURM_JOB_ID.$step cancelled due to its time limit" >&2
-      stop_tasks
-    fi
-    [[ -z $live ]] || sleep 0.1
-  done
-  [[ -z $stopping ]] || { wait_for_exit "$grace" "${groups[@]}" && signal_tasks KILL; }
-}
-
-# Runs this node's tasks, and sets $status to their highest exit status.
-run_step() {
-  local each highest=0
-  groups=() stopping='' feeder=''
-  trap 'rm -f "$run/steps/$$" "$run/$$".*' EXIT
-  trap stop_tasks TERM
-  for each in HUP INT QUIT ALRM USR1 USR2 URG CONT XCPU; do
-    # shellcheck disable=SC2064
-    trap "signal_tasks $each" "$each"
-  done
-  : >"$run/steps/$$"
-  reserve_resources
-  start_tasks
-  [[ -z $stopping ]] || signal_tasks TERM
-  read_limit
-  [[ ${given[kill-on-bad-exit]:-0}$limit == 00 ]] || watch_tasks
-  for each in "${groups[@]}"; do
-    await "$each"
-    ((status <= highest)) || highest=$status
-  done
-  [[ -z $feeder ]] || kill "$feeder" 2>/dev/null
-  # A task's children may be writing a checkpoint, or its last lines.
-  [[ -z $stopping${given[label]} ]] || wait_for_exit "$((${stopping:+1} + 0 ? grace : 2))" "${groups[@]/#/-}"
-  status=$highest
-  ((status == 0)) || echo "srun: error: a task on $name-${JOB_COMPLETION_INDEX:-0} exited with code $status" >&2
 }

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Replaces Slurm's other commands, and those that would misbehave on several nodes. It is linked under each name.
+# Replaces Slurm's other commands, and those that need help on several nodes. It is linked under each name.
 source "$MUSTER_SLURM/scripts/common.sh" || exit
 
 show_job() {
@@ -14,19 +14,43 @@ show_job() {
   echo "   WorkDir=${chdir:-$SLURM_SUBMIT_DIR}"
 }
 
+# Sets $member to the node that an argument of ssh or scp names, such as `user@host:file`, by its name or address.
+find_destination() {
+  local word=${1#*@} address
+  word=${word%%:*}
+  find_node "$word" && return
+  [[ $word == [0-9]*.* ]] && for ((member = 0; member < job_nodes; member++)); do
+    [[ -s $run/nodes/$member ]] && read -r address _ <"$run/nodes/$member" && [[ $address == "$word" ]] && return
+  done
+  return 1
+}
+
+# Copies the file $1 to the path $2 on every node. Each copy is renamed into place, since nodes may share the folder.
+broadcast_file() {
+  local each copy script context copies=() failed=0
+  [[ -f $1 ]] || fail "cannot read $1"
+  [[ $2 != */ ]] || set -- "$1" "$2${1##*/}"
+  copy='cat >"$1.$3" && chmod "$2" "$1.$3" && mv -f "$1.$3" "$1"'
+  context=$(print_context)
+  for ((each = 0; each < job_nodes; each++)); do
+    printf -v script '%q ' "$BASH" -p -c "$copy" sbcast "$2" "$(stat -L -c %a -- "$1")" "sbcast-$each"
+    exec_remote "$each" "$context$script" <"$1" &
+    copies+=($!)
+  done
+  for each in "${copies[@]}"; do wait "$each" || failed=1; done
+  return "$failed"
+}
+
+[[ -z $has_ssh ]] || source "$MUSTER_SLURM/scripts/remote.sh"
 case ${0##*/} in
   scontrol)
     while [[ ${1:-} == -* ]]; do shift; done
     case ${1,,}\ ${2,,} in
       'show hostn'* | 'show host')
-        # The caller is about to connect to the first node, and a new Pod's DNS record takes a moment.
-        if ((job_nodes > 1)) && [[ -n ${KUBERNETES_SERVICE_HOST:-} && ! -e $run/resolved ]]; then
-          : >"$run/resolved"
-          resolve_node 0 "$lookup_seconds"
-        fi
         list_hosts "${3:-$SLURM_JOB_NODELIST}"
         printf '%s\n' "${hosts[@]}"
         ;;
+      'show hostl'*) list_hosts "${3:-}" && (IFS=, && echo "${hosts[*]}") ;;
       'show job'*) show_job ;;
       show\ *) echo "scontrol: no Slurm controller runs, so there is nothing to show" >&2 ;;
       *) fail "no Slurm controller runs, so only \"show\" works" ;;
@@ -35,13 +59,28 @@ case ${0##*/} in
   scancel)
     [[ $* == "$SLURM_JOB_ID" || $* == "${SLURM_ARRAY_JOB_ID:-}_${SLURM_ARRAY_TASK_ID:-}" ]] ||
       fail "no Slurm controller runs, so only this job can be cancelled, by its id alone"
-    read -r entrypoint <"$run/entrypoint" && kill -TERM "$entrypoint" && sleep "$grace"
+    if [[ -n $has_ssh ]] && ((node > 0)); then
+      call_node 0 stop_job "The job cancelled itself." </dev/null
+    else
+      stop_job "The job cancelled itself."
+    fi && sleep "$grace"
     ;;
   sbatch | salloc)
     [[ -n $unchecked ]] || abort "No Slurm controller runs. Make each further job a separate run."
     fail "no Slurm controller runs"
     ;;
-  sbcast) cp -p -- "${@: -2}" ;; # every node that has a task runs this line
+  sbcast) if [[ -n $has_ssh ]]; then broadcast_file "${@: -2}"; else cp -p -- "${@: -2}"; fi ;;
+  ssh | scp)
+    for word; do ! find_destination "$word" || exec_openssh "${0##*/}" "$member" "$@"; done
+    eval "$restore"
+    run_original exec "${0##*/}" "$@"
+    ;;
+  muster-rsh)
+    # mpirun starts its daemons with this. They get the script's environment, as they would from srun.
+    while [[ $1 == -* ]]; do shift; done
+    find_destination "$1" || fail "\"$1\" is not a node of this job"
+    exec_remote "$member" "$(print_context && printf '%q ' "$BASH" -p -c "${*:2}")"
+    ;;
   module | ml) echo "${0##*/}: the image has no modules, so its own software is used: ${0##*/} $*" >&2 ;;
   hostname)
     # The script itself runs on the first node, as far as it can tell.
@@ -51,10 +90,14 @@ case ${0##*/} in
     # Another node may have run this line of the script first.
     if [[ -n ${SLURM_STEP_ID:-} ]]; then run_original mkdir "$@"; else run_original mkdir -p "$@"; fi
     ;;
+  tee)
+    # Another node may already have written the step's output to this file.
+    if [[ -n ${SLURM_STEP_ID:-} ]]; then run_original exec tee "$@"; else run_original exec tee -a "$@"; fi
+    ;;
   s[a-z]*) echo "${0##*/}: no Slurm controller runs, so there is nothing to report" >&2 ;;
   *)
-    [[ -n $unchecked || $* == --version ]] ||
-      abort "It cannot reach the other nodes. Use Kubeflow's MPI Operator, or set nodes = 1."
+    explain_missing_ssh
+    [[ -n $unchecked || $* == --version ]] || abort "It cannot reach the other nodes. $why_no_ssh"
     eval "$restore"
     run_original exec "${0##*/}" "$@"
     ;;
