@@ -17,3 +17,4 @@ SLURM = ROOT / ".tools" / "slurm"
 NODE_TOOLS = (ROOT / ".tools" / "node").resolve()
 NODE_PACKAGES = (ROOT / ".tools" / "node-packages").resolve()
 IMAGES = (ROOT / ".tools" / "images").resolve()
+OPENSSH_BIN = ROOT / ".tools" / "openssh" / "bin"

@@ -94,18 +94,18 @@ def slurms(slurm, text):
 
 def compare(text, theirs):
     """Our Job against Slurm's totals. Every Pod is as large as the fullest node, so it may have a little more."""
-    job, files, _ = make(script=text, profile="two", node_resources=NODE)
-    deadline.set_deadline(job, "Slurm", Allocation(Flags(profile="p", mode="Slurm", script=text)).seconds)
+    job, files, *_ = make(script=text, profile="two", node_resources=NODE)
     pod, array = job["spec"]["template"]["spec"], theirs["array"] and values.array(theirs["array"])
     settings = dict(re.findall(r"(?m)^(\w+)=(.*)$", files["data"]["settings.sh"] + files["data"]["job.env"]))
     resources = pod["containers"][0]["resources"]
     sizes = {
         name: values.amount(size).value for name, size in (resources.get("limits", {}) | resources["requests"]).items()
     }
-    nodes, tasks = 1 if array else job["spec"]["completions"], int(settings["job_tasks"])
+    nodes, tasks = job["spec"]["completions"] // (len(array.indexes) if array else 1), int(settings["job_tasks"])
     most_tasks_on_node, gpus = math.ceil(tasks / nodes), theirs["gpus"]
 
-    assert (tasks, pod.get("activeDeadlineSeconds", 0)) == (theirs["tasks"], theirs["seconds"])
+    assert (tasks, int(settings["time_limit"])) == (theirs["tasks"], theirs["seconds"])
+    assert nodes > 1 or pod.get("activeDeadlineSeconds", 0) == theirs["seconds"]
     assert nodes == theirs["nodes"] or (nodes > theirs["nodes"] - 2 and not re.search(r"(-N|--nodes)[ =]?\d\s", text))
     whole = theirs["exclusive"]
     assert sizes["cpu"] == (int(NODE["cpu"]) if whole else theirs["cpus per task"] * most_tasks_on_node)
@@ -123,6 +123,6 @@ def compare(text, theirs):
     assert sizes.get("ephemeral-storage", 0) == theirs["scratch"] * 2**20
     if array:
         assert settings["array"].strip("'").split() == list(map(str, array.indexes))
-        assert job["spec"]["parallelism"] == min(array.limit or 10**6, len(array.indexes))
+        assert job["spec"]["parallelism"] == (nodes if nodes > 1 else min(array.limit or 10**6, len(array.indexes)))
     if theirs["name"] != "sbatch":
         assert shlex.split(settings["SLURM_JOB_NAME"])[0].split()[0] == theirs["name"]

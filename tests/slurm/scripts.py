@@ -123,8 +123,67 @@ SCRIPTS = {
     "an array": f"""#SBATCH -a 3-9:3%2 -c2
         {ELEMENT} $(scontrol show hostnames | wc -l) >>out
         srun -o %3a.txt echo hi""",
+    "one step": f"""#SBATCH -N2 --ntasks-per-node=2 --gpus-per-task=1
+        export FIRST=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | head -n 1)
+        began=$(date +%s); echo "began at $began"
+        srun sh -c '{TASK} {PLACE} first=$FIRST' >>tasks""",
+    "commands before a step run once": "#SBATCH -N3\necho row >>table\nmkdir once\nsrun sh -c 'echo task >>table'",
+    "steps on nodes wait for each other": """#SBATCH -N2
+        stamp=$(date +%N)
+        for round in 1 2; do srun sh -c "sleep 0.\\$((SLURM_PROCID * 5)); echo $round $stamp >>log"; done
+        echo $(cut -d' ' -f1 log) $(cut -d' ' -f2 log | sort -u | wc -l) >out; rm log""",
+    "a step for each node": """#SBATCH -N3 --mem-per-cpu=10
+        work='echo $SLURMD_NODENAME $SLURM_NODEID >>nodes; until [ $(wc -l <nodes) = 3 ]; do sleep 0.05; done'
+        for i in 1 2 3; do srun -N1 -n1 --exclusive sh -c "$work" & done
+        wait""",
+    "more steps than nodes": """#SBATCH -N2 --mem-per-cpu=10
+        for i in 1 2 3 4 5; do
+            srun -N1 -n1 --exact sh -c 'mkdir $SLURMD_NODENAME && sleep 0.3 && rmdir $SLURMD_NODENAME && echo alone >>out' &
+        done
+        wait""",
+    "a server and its clients": """#SBATCH -N3 --mem-per-cpu=10
+        nodes=($(scontrol show hostnames))
+        srun -N1 -n1 -w ${nodes[1]} sh -c 'hostname >server; until [ -e stop ]; do sleep 0.05; done' &
+        until [ -s server ]; do sleep 0.05; done
+        srun -N2 -n2 -x ${nodes[1]} sh -c 'echo $(hostname) $SLURM_NODEID $(cat server)' >clients
+        touch stop; wait""",
+    "the environment reaches other nodes": """#SBATCH -N2
+        task() { echo "$1 $SLURM_NODEID ${PWD##*/} $(umask) $(ulimit -Sn) [$A] [$B] [$name] [${HOME-unset}]"; }
+        export -f task; export A="it's  \\$(date) \\"x\\"" B=$'two\\nlines' name=mine; unset HOME
+        mkdir in; cd in; umask 027; ulimit -Sn 200
+        srun bash -c 'task "$@"' - 'a  b;*' >../out""",
+    "input reaches other nodes": """#SBATCH -N2 --ntasks-per-node=2
+        seq 100000 >in
+        srun cksum <in >a; cat in | srun cksum >b; srun -i in wc -l >c; echo one | srun -l -i 3 cat >d
+        srun -N1 -n1 -r1 cat <in | cksum >e; yes | srun head -n 1 >f; rm in""",
+    "lines of several nodes stay whole": """#SBATCH -N2 --ntasks-per-node=2
+        srun sh -c 'yes "task $SLURM_PROCID says something of some length" | head -n 20000' | sort | uniq -c >out
+        srun -N1 -n1 -r1 printf 'no newline' | wc -c >bytes
+        srun sh -c 'echo out; echo err >&2' >a 2>b""",
+    "statuses of other nodes": """#SBATCH -N2
+        srun sh -c 'exit $((SLURM_PROCID * 7))'; echo highest $? >>out
+        srun -N1 -n1 -r1 sh -c 'kill -TERM $$'; echo signal $? >>out
+        srun -K sh -c '[ $SLURM_PROCID = 1 ] && exit 3; sleep 50 && touch survived' || echo killed >>out
+        srun -K sh -c '[ $SLURM_PROCID = 0 ] && exit 3; sleep 50 && touch survived' || echo killed >>out""",
+    "signals reach other nodes": """#SBATCH -N2
+        srun bash -c 'trap "echo heard $SLURM_PROCID >>out; exit" USR1; echo >>up; while :; do sleep 0.05 & wait; done' &
+        until [ "$(cat up | wc -l)" = 2 ]; do sleep 0.05; done
+        kill -USR1 $!; wait""",
+    "files of steps on nodes": """#SBATCH -N2 --ntasks-per-node=2
+        echo old >both; srun -l -o both -e errors sh -c 'echo new; echo oops >&2'
+        srun -o node%n -e task%t sh -c 'echo $SLURM_PROCID; echo $SLURM_LOCALID >&2'""",
+    "a listed node is one of the step's": job("-N3", *(f"{each} -w $(scontrol show hostnames | tail -n 1)" for each in ("", "-N2", "-n2"))),
+    "a range of nodes for a step": job("-N3", "-N2-4", "-N1-2"),
+    "a step that fills its nodes": job("-N2 -c4", "-c2"),
+    "a step in a called script": "#SBATCH -N2\nprintf 's%s hostname\\n' run >inner.sh\nsh inner.sh >out; srun true",
+    "an array of two nodes": f"""#SBATCH -a 2,5 -N2 -n3
+        {ELEMENT} >>out
+        srun sh -c 'echo $SLURM_ARRAY_TASK_ID $SLURM_PROCID $SLURM_NODEID $SLURM_LOCALID >>tasks'""",
 }
 SCRIPTS = {name: f"#!/bin/bash\n{text}\n" for name, text in SCRIPTS.items()}
+ON_SEVERAL_NODES = [name for name, text in SCRIPTS.items() if re.search(r"#SBATCH .*(-N[23]|--tasks=2)", text)]
+WITHOUT_OPENSSH = ("one step", "no srun", "a folder", "the first node", "a host file")
+"""Those of them that also work in an image without OpenSSH."""
 
 
 def files(folder, job_id):

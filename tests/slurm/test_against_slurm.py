@@ -6,7 +6,8 @@ import os
 import pytest
 
 from tests.slurm import directives, real_slurm, record, scripts
-from tests.unit.kjob_run.support import LAUNCH, run_job
+from tests.unit.kjob_run.pods import SshPod, needs_openssh, run_job
+from tests.unit.kjob_run.support import LAUNCH
 from tfplugin import ProviderError
 
 ANSWERS = json.loads(record.FILE.read_text())
@@ -25,9 +26,8 @@ def agreements(answers):
             directives.compare(text, theirs) if theirs else directives.make(script=text)
             agreed += bool(theirs)
         except ProviderError as error:
-            spans = error.code == "multi_node_array" and theirs and theirs["array"]
             never_starts = error.code == "inconsistent_counts"  # Slurm accepts such a job, but could not start it
-            assert not theirs or spans or never_starts, (text, error.summary)
+            assert not theirs or never_starts, (text, error.summary)
         except AssertionError as error:
             raise AssertionError(f"{text}\n{theirs}") from error
     return agreed
@@ -46,11 +46,23 @@ def test_directives_get_the_totals_of_the_real_slurm(tmp_path):
         assert agreements((text, directives.slurms(slurm, text)) for text in texts) > LIVE_SEEDS * 0.65
 
 
+@needs_openssh
 @pytest.mark.parametrize("name", scripts.SCRIPTS)
 def test_a_script_leaves_the_files_that_it_does_under_slurm(tmp_path, name):
-    results = run_job(tmp_path, scripts.SCRIPTS[name], node_resources=scripts.NODE)
+    results = run_job(tmp_path, scripts.SCRIPTS[name], SshPod, node_resources=scripts.NODE)
     assert [each.returncode for each in results] == [0] * len(results), results
     assert scripts.files(tmp_path / "work", LAUNCH.job_id) == ANSWERS[scripts.SCRIPTS[name]] != {}
+
+
+@pytest.mark.parametrize("name", scripts.ON_SEVERAL_NODES)
+def test_without_openssh_a_script_leaves_the_same_files_or_starts_nothing(tmp_path, name):
+    text = scripts.SCRIPTS[name]
+    results = run_job(tmp_path, text, node_resources=scripts.NODE)
+    left = scripts.files(tmp_path / "work", LAUNCH.job_id)
+    if name in scripts.WITHOUT_OPENSSH:
+        assert ([each.returncode for each in results], left) == ([0] * len(results), ANSWERS[text]), results
+    else:
+        assert left == {} and all(each.returncode == 1 and "OpenSSH" in each.stderr for each in results), results
 
 
 @real

@@ -8,7 +8,7 @@ from resources.clients.kube import JOB, POD, Kind, Object
 from resources.kjob import kinds
 from resources.kjob.run import container_resources, ray, values
 from resources.kjob.run.flags import MODES_BY_FLAG, Flags, check_mode, is_set
-from resources.kjob.run.slurm import objects
+from resources.kjob.run.slurm import objects, schedule
 from resources.kjob.run.slurm.allocation import Allocation
 from tfplugin import ProviderError, fields
 
@@ -17,8 +17,6 @@ MODE_LABEL = "kjobctl.x-k8s.io/mode"
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 PRIORITY_LABEL = "kueue.x-k8s.io/priority-class"
 TIME_LABEL = "kueue.x-k8s.io/max-exec-time-seconds"
-ARRAY_GAP_SECONDS = 60
-"""The time allowed between one array element's finish and the next one's start."""
 
 KINDS = {"Interactive": POD, "Job": JOB, "Slurm": JOB, "RayJob": ray.JOB, "RayCluster": ray.CLUSTER}
 """The kind of object that each mode launches."""
@@ -159,11 +157,7 @@ def _check_required(required: list[str], flags: Flags, allocation: Allocation | 
 
 
 def _kueue_labels(flags: Flags, allocation: Allocation | None) -> dict[str, str]:
-    limit = allocation.seconds if allocation else values.time_limit(flags.time or "0")
-    if (
-        allocation and allocation.array and limit and allocation.pods > 1
-    ):  # Kueue may admit as little as one element at a time
-        limit = min(allocation.pods * (limit + ARRAY_GAP_SECONDS), 2**31 - 1)
+    limit = schedule.admitted_seconds(allocation) if allocation else values.time_limit(flags.time or "0")
     labels = {PRIORITY_LABEL: flags.priority, TIME_LABEL: limit}
     return {key: str(value) for key, value in labels.items() if value}
 

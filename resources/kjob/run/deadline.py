@@ -13,7 +13,7 @@ KUEUE_LEAD_SECONDS = 5
 
 def set_deadline(root: Object, mode: str, limit: int) -> None:
     """Set activeDeadlineSeconds. A Job's counts from its admission, and a Pod's from when it has a node."""
-    if not limit or mode == "RayCluster":
+    if not limit or mode in ("RayCluster", "Slurm"):  # slurm/schedule.py sets that mode's
         return
     _lower(root["spec"]["template"]["spec"] if root["kind"] == "Job" else root["spec"], limit)
     if mode == "Job":

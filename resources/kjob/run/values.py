@@ -120,12 +120,16 @@ def count(text: str) -> int:
 
 
 def node_range(text: str) -> tuple[int, int]:
-    low, *high = map(count, text.split("-", 1))
-    if high and high[0] < low:
-        raise ProviderError(
-            f"The range {text[:80]!r} runs backwards.", "Put the smaller number first.", code="invalid_range"
-        )
-    return low, max([low, *high])
+    """Return the least and the greatest count of a range or a list, such as `2-4`, `1,2,4` or `2-8:2`."""
+    counts = []
+    for item in text.split(","):
+        span, has_step, step = item.partition(":")
+        low, *high = map(count, span.split("-", 1))
+        if high and high[0] < low:
+            hint = "Put the smaller number first."
+            raise ProviderError(f"The range {item[:80]!r} runs backwards.", hint, code="invalid_range")
+        counts += [low, range(low, max([low, *high]) + 1, count(step) if has_step else 1)[-1]]
+    return min(counts), max(counts)
 
 
 def host_count(text: str) -> int:

@@ -1,5 +1,5 @@
 from tests.sandbox.kubernetes import Kubernetes
-from tests.unit.kjob_run.support import Pod
+from tests.unit.kjob_run.pods import Pod
 
 
 def test_the_examples_run_on_the_example_profile(sandbox, workspace, tmp_path):
@@ -13,7 +13,7 @@ def test_the_examples_run_on_the_example_profile(sandbox, workspace, tmp_path):
 
     assert works["kjob-runs"].outputs()["prepare_log"].startswith("research-job-")
     objects = [cluster.get(kind, namespace, works["kjob-slurm"].outputs()["name"]) for kind in ("jobs", "configmaps")]
-    pod = Pod.of(tmp_path, objects, index=1)
+    pod = Pod(tmp_path, objects, index=1)
     assert pod.run().stdout == (pod.work / "sweep-1.out").read_text() == "training with --lr 0.01 on 2 CPUs\n"
     for work in reversed(works.values()):
         work.destroy()
@@ -36,7 +36,7 @@ def test_one_apply_takes_an_empty_cluster_to_a_finished_torchrun_job(sandbox, wo
 
     job_id = work.state("muster_kjob_run.train")["slurm_job_id"]
     for index in (0, 1):
-        pod = Pod.of(tmp_path, [job, files], index)
+        pod = Pod(tmp_path, [job, files], index)
         pod.program("torchrun", 'echo "$SLURM_NODEID $1 $2 $4 $5"')
         meeting = f"--rdzv-id={job_id} --rdzv-endpoint=192.0.2.0:29500"
         assert pod.run().stdout == f"{index} --nnodes=2 --nproc-per-node=2 {meeting}\n"

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.sandbox.kubernetes.node import Outcome
-from tests.unit.kjob_run.support import Pod
+from tests.unit.kjob_run.pods import Pod
 
 IT = "muster_kjob_run.it"
 SCRIPT = (
@@ -58,7 +58,7 @@ def test_every_mode(lab, workspace, tmp_path, cli, mode):
     assert [each["metadata"]["ownerReferences"][0]["uid"] for each in (files, service)] == [job["metadata"]["uid"]] * 2
     assert job["metadata"]["labels"]["kueue.x-k8s.io/queue-name"] == "q"
     assert files["data"]["script"] == SCRIPT
-    pod = Pod.of(tmp_path, [job, files], index=2)
+    pod = Pod(tmp_path, [job, files], index=2)
     (pod.work / "train.py").write_text("import sys; print(*sys.argv[1:])")
     assert pod.run().stdout == (pod.work / "out-7.txt").read_text() == "--lr 0.1 7\n"
 

@@ -42,7 +42,7 @@ def test_values(name, text):
 def test_scripts(lines, body, ignore):
     text = "\n".join(["#!/bin/bash", "#SBATCH -N2" * ignore, *lines, body])
     try:
-        job, files, _ = make(script=text, ignore_unknown_flags=ignore)
+        job, files, *_ = make(script=text, ignore_unknown_flags=ignore)
     except ProviderError as error:
         assert (error.path, error.summary[:5]) == (("script",), "Line ")
     else:
@@ -80,7 +80,7 @@ def test_the_largest_script_is_read_to_its_end(unit):
     """Work that grew with the square of the size would never finish here."""
     text = "#SBATCH -N2\n" + unit * (values.MAX_SCRIPT_BYTES // len(unit) - 20)
     with contextlib.suppress(ProviderError):
-        assert make(script=text, skip_script_validation=True)[0]["spec"]["completions"] == 2
+        assert make(script=text)[0]["spec"]["completions"] == 2
 
 
 def test_nesting_has_a_limit():

@@ -3,7 +3,8 @@
 import pytest
 
 from resources.kjob.run.slurm import containers
-from tests.unit.kjob_run.support import Pod, make, refusal
+from tests.unit.kjob_run.pods import Pod
+from tests.unit.kjob_run.support import make, refusal
 from tests.unit.kjob_run.test_script_lint import warning_codes
 from tests.unit.kjob_run.test_slurm_objects import AMD, GPU, pod_of, sbatch
 
@@ -167,7 +168,7 @@ def test_a_container_that_a_step_is_sure_to_ask_for_fails_the_plan(body):
     ],
 )
 def test_a_container_that_is_not_used_or_is_the_pods_own_is_no_obstacle(tmp_path, body):
-    result = Pod.of(tmp_path, make(script=f"#!/bin/bash\n{body}\n", objects=template())).run()
+    result = Pod(tmp_path, make(script=f"#!/bin/bash\n{body}\n", objects=template())).run()
     assert (result.returncode, result.stdout) == (0, "ran\n"), result
 
 
@@ -202,7 +203,7 @@ def test_images_of_docker_hub_have_many_names():
     ],
 )
 def test_what_only_the_pod_can_see_ends_the_job(tmp_path, body, message):
-    result = Pod.of(tmp_path, make(script=f"#!/bin/bash\n{body}\necho went on\n")).run()
+    result = Pod(tmp_path, make(script=f"#!/bin/bash\n{body}\necho went on\n")).run()
     assert (result.returncode, result.stdout, message in result.stderr) == (1, "", True), result
 
 
@@ -217,7 +218,7 @@ def test_what_only_the_pod_can_see_ends_the_job(tmp_path, body, message):
     ],
 )
 def test_a_gpu_model_that_nothing_selects_is_checked_on_the_node(tmp_path, wish, model, labels, runs):
-    pod = Pod.of(tmp_path, make(script=f"#!/bin/bash\n#SBATCH {wish}\necho ran\n", node_labels=labels))
+    pod = Pod(tmp_path, make(script=f"#!/bin/bash\n#SBATCH {wish}\necho ran\n", node_labels=labels))
     pod.program("nvidia-smi", f"echo 'GPU 0: {model} (UUID: GPU-1)'")
     result = pod.run()
     assert (result.returncode, result.stdout, model in result.stderr) == (
@@ -228,5 +229,5 @@ def test_a_gpu_model_that_nothing_selects_is_checked_on_the_node(tmp_path, wish,
 @pytest.mark.parametrize(("options", "guarded"), [("-n2", True), ("-n1", False), ("-n2 --mpi=none", False)])
 def test_an_mpi_library_that_srun_cannot_see_gets_settings_that_stop_it(tmp_path, options, guarded):
     script = f"#!/bin/bash\n#SBATCH -n2\nexport OMPI_MCA_pml=ob1\nsrun {options} sh -c 'echo $PMI_FD $OMPI_MCA_pml'\n"
-    [seen] = set(Pod.of(tmp_path, make(script=script)).run().stdout.splitlines())
-    assert seen == ("9999 mpi-needs-one-node-and-srun--mpi=pmix" if guarded else "ob1")
+    [seen] = set(Pod(tmp_path, make(script=script)).run().stdout.splitlines())
+    assert seen == ("9999 mpi-needs-srun--mpi=pmix" if guarded else "ob1")

@@ -1,14 +1,17 @@
 """The generated scripts, run by a real shell. tests/slurm has those that the real Slurm judges."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
+import time
 
 import pytest
 
 from tests.paths import CONDA_BIN, ROOT
-from tests.unit.kjob_run.support import CASES, LAUNCH, Pod, arguments, make, run_job, variables
+from tests.unit.kjob_run.pods import Pod, run_job, variables
+from tests.unit.kjob_run.support import CASES, LAUNCH, arguments, make
 
 ID = LAUNCH.job_id
 TRAIN = "import sys; print(sys.argv[1:])"
@@ -17,7 +20,7 @@ TRAIN = "import sys; print(sys.argv[1:])"
 @pytest.fixture
 def run(tmp_path):
     def run(script, index=0, **flags):
-        pod = Pod.of(tmp_path, make(script=script, **flags), index)
+        pod = Pod(tmp_path, make(script=script, **flags), index)
         (pod.work / "train.py").write_text(TRAIN)
         return pod, pod.run()
 
@@ -73,7 +76,7 @@ def test_the_largest_array_and_the_largest_job_still_start(run):
     script = "#!/bin/bash\nsrun -N $SLURM_NNODES echo $SLURM_ARRAY_TASK_ID $SLURM_PROCID\n"
     assert run(script, 9999, array="3990001-4000000")[1].stdout == "4000000 0\n"
     script = "#!/bin/bash\nscontrol show hostnames | sed -n '$=;$p'\nsrun printenv SLURM_PROCID\n"
-    assert run(script, 9998, nodes=10_000)[1].stdout == "10000\np-slurm-xxxxx-9999.p-slurm-xxxxx\n9998\n"
+    assert run(script, 9998, nodes=10_000)[1].stdout == "10000\np-slurm-xxxxx-9999\n9998\n"
 
 
 def test_a_later_slurms_step_has_its_own_count_of_tasks(tmp_path):
@@ -136,7 +139,7 @@ def test_failures_reach_the_container(run, line, code, message):
 
 def test_files(tmp_path):
     flags = arguments(CASES["redirects"]) | {"chdir": "d ir", "script": "#!/bin/bash\ncat\necho oops >&2\nexit 3\n"}
-    pod = Pod.of(tmp_path, make(**flags))
+    pod = Pod(tmp_path, make(**flags))
     (folder := pod.work / "d ir").mkdir()
     (folder / f"in_{ID}").write_text("hello\n")
     (folder / "e_0").write_text("from an earlier run\n")
@@ -173,7 +176,7 @@ def test_a_job_name_stays_text(run):
     [("", False), ("--open-mode=append", True), ("-N2", True), ("-N2 --open-mode=truncate", False)],
 )
 def test_an_old_output_file(tmp_path, directives, kept):
-    pod = Pod.of(tmp_path, make(script=f"#!/bin/bash\n#SBATCH -o out {directives}\necho new\n"))
+    pod = Pod(tmp_path, make(script=f"#!/bin/bash\n#SBATCH -o out {directives}\nsrun echo new\n"))
     (pod.work / "out").write_text("old\n")
     assert (pod.run().stdout, (pod.work / "out").read_text()) == ("new\n", "old\n" * kept + "new\n")
 
@@ -205,7 +208,7 @@ SAVES = "trap 'sleep 0.3; echo saved; exit $CODE' TERM; echo up; for i in {1..12
     ids=["script", "script that exits cleanly", "program", "step", "a task's child", "step in another group"],
 )
 def test_whatever_runs_can_save_its_work_when_its_pod_stops(tmp_path, body, tasks, code):
-    pod = Pod.of(tmp_path, make(script=f"#!/bin/bash\n{body}\n", output="o", ntasks=tasks))
+    pod = Pod(tmp_path, make(script=f"#!/bin/bash\n{body}\n", output="o", ntasks=tasks))
     pod.env["SAVES"] = f"exec 2>/dev/null; {SAVES}"
     process = pod.launch()
     assert [process.stdout.readline() for _ in range(tasks)] == ["up\n"] * tasks
@@ -217,28 +220,34 @@ def test_whatever_runs_can_save_its_work_when_its_pod_stops(tmp_path, body, task
 @pytest.mark.parametrize(("whom", "body"), [("B:", 'eval "$HEARS"'), ("", 'srun bash -c "$HEARS"')])
 @pytest.mark.parametrize("name", ["USR1", "INT"])
 def test_a_signal_comes_before_the_time_limit(tmp_path, whom, body, name):
-    pod = Pod.of(tmp_path, make(script=f"#!/bin/bash\n#SBATCH -t 1 --signal={whom}SIG{name}@57\n{body}\n"))
+    pod = Pod(tmp_path, make(script=f"#!/bin/bash\n#SBATCH -t 1 --signal={whom}SIG{name}@57\n{body}\n"))
     pod.env["HEARS"] = f"trap 'echo heard; exit' {name}; for i in {{1..1200}}; do sleep 0.05 & wait; done"
     assert pod.run().stdout == "heard\n"
 
 
-@pytest.mark.parametrize(
-    ("index", "answer", "address"),
-    [
-        (0, "", "192.0.2.7"),
-        (1, "Server: 192.0.2.1\nAddress 1: 192.0.2.1 dns\n\nName: $1\nAddress 1: 192.0.2.9 $1", "192.0.2.9"),
-        (1, "Address: 192.0.2.1:53\n\nName:\t$1\nAddress: 2001:db8::9", "2001:db8::9"),
-        (1, "Server: 192.0.2.1\nAddress 1: 192.0.2.1 dns", ""),
-    ],
-)
-def test_first_node_ip(tmp_path, index, answer, address):
-    script = "#!/bin/bash\n#SBATCH -N2\nsrun echo $SLURM_JOB_FIRST_NODE_IP $(scontrol show hostnames | head -n 1)\n"
-    pod = Pod.of(tmp_path, make(script=script, first_node_ip=True, first_node_ip_timeout="0s"), index)
-    pod.program("nslookup", f'echo "{answer}"')
-    assert pod.run().stdout == f"{address} p-slurm-xxxxx-0.p-slurm-xxxxx\n".lstrip()
+@pytest.mark.parametrize("shape", ["-N2", "-a 0-1"])
+@pytest.mark.parametrize(("index", "is_known", "address"), [(0, False, "192.0.2.0"), (1, True, "192.0.2.0"), (1, False, "")])
+def test_first_node_ip(tmp_path, shape, index, is_known, address):
+    script = f"#!/bin/bash\n#SBATCH {shape}\nsrun echo $SLURM_JOB_FIRST_NODE $SLURM_JOB_FIRST_NODE_IP\n"
+    pod = Pod(tmp_path, make(script=script, first_node_ip=True, first_node_ip_timeout="0s"), index)
+    if not is_known:
+        pod.program("getent", "exit 2")
+    assert pod.run().stdout.split() == ["p-slurm-xxxxx-0.p-slurm-xxxxx", *address.split()]
 
 
-@pytest.mark.parametrize("draw", ["$RANDOM$RANDOM", "$(expr 10000 + $RANDOM % 999)"])
+def test_arguments_reach_the_script_as_text(run):
+    words = ["a b", "", "$(touch x) $$ `x` 'it' \"s\"", "-n", "two\nlines", "é"]
+    for start in ("#!/bin/bash\n", ""):
+        assert run(f'{start}python train.py "$@"', args=words)[1].stdout == f"{words}\n"
+
+
+def test_the_time_limit_counts_from_the_pods_start_however_long_its_init_containers_took(tmp_path):
+    pod = Pod(tmp_path, make(script="#!/bin/bash\n#SBATCH -t 10\necho $SLURM_JOB_END_TIME\n"))
+    os.utime(pod.slurm / "env", (started := time.time() - 300, started))
+    assert started + 590 < int(pod.run().stdout) <= started + 600
+
+
+@pytest.mark.parametrize("draw", ["$RANDOM$RANDOM", "$(expr 10000 + $RANDOM % 999)", "$RANDOM | cat"])
 def test_the_nodes_of_a_job_agree_on_where_to_meet(tmp_path, draw):
     script = f"""#!/bin/sh
 #SBATCH -N3
@@ -251,23 +260,31 @@ srun echo $head $(hostname -I) $SLURM_JOB_ID {draw}
 
 
 def test_an_address_is_waited_for(tmp_path):
-    pod = Pod.of(tmp_path, make(script="#!/bin/bash\n#SBATCH -N2\nsrun echo $(srun -N1 -n1 hostname -i)\n"), 1)
+    pod = Pod(tmp_path, make(script="#!/bin/bash\n#SBATCH -N2\nsrun echo $(srun -N1 -n1 hostname -i)\n"), 1)
     pod.program("getent", '[ -e asked ] && echo "192.0.2.9 $2"; touch asked')
     assert pod.run().stdout == "192.0.2.9\n"
 
 
 @pytest.mark.parametrize(
-    ("body", "message"),
-    [
-        ("step() { srun true; }\nstep; step", "srun can run only once"),
-        ("$(echo s)run true", "other nodes have already exited"),
-        ("$(echo mpi)run true", "cannot reach the other nodes"),
-        ("echo 'from mpi4py import MPI' >ranks.py\nsrun python ranks.py", "cannot start an MPI program"),
-    ],
+    "body", ["$(echo s)run true", "$(echo mpi)run true", "srun python ranks.py", "srun true; srun true"]
 )
-def test_what_the_plan_cannot_see_ends_a_job_of_several_nodes(run, body, message):
-    _, result = run(f"#!/bin/bash\n#SBATCH -N2\n{body}\necho went on\n")
-    assert (result.returncode, result.stdout, message in result.stderr) == (1, "", True), result
+def test_without_openssh_what_needs_it_ends_the_job_and_names_the_package(tmp_path, body):
+    pod = Pod(tmp_path, make(script=f"#!/bin/bash\n#SBATCH -N2\n{body}\necho went on\n"))
+    (pod.work / "ranks.py").write_text("from mpi4py import MPI")
+    (pod.slurm / "ssh").mkdir()
+    pod.program("nc", "true")
+    for each in ("id", "grep", "rm", "sh", "env"):  # the image's PATH has no OpenSSH
+        (pod.bin / each).symlink_to(shutil.which(each))
+    looking = subprocess.run(["sh", pod.slurm / "scripts/init-ssh.sh"], env={"PATH": str(pod.bin)}, check=False)
+    result = pod.run()
+    assert (looking.returncode, result.returncode, result.stdout) == (0, 1, "") and "openssh-server" in result.stderr
+
+
+def test_a_variable_that_differs_may_not_be_one_that_the_container_exports(tmp_path):
+    pod = Pod(tmp_path, make(script="#!/bin/bash\n#SBATCH -N2\nSEED=$(date +%s)\nsrun echo ran\n"))
+    assert pod.run().stdout == "ran\n"
+    pod.env["SEED"] = "1"
+    assert ((result := pod.run()).returncode, result.stdout) == (1, "") and "SEED" in result.stderr
 
 
 def test_a_task_that_fails_on_another_node_fails_its_pod(tmp_path):
@@ -282,7 +299,7 @@ def test_unchecked_every_node_runs_all_of_the_script(tmp_path):
 
 def test_the_ranks_of_one_node_start_through_mpirun(tmp_path):
     script = "#!/bin/bash\n#SBATCH -n2 --gpus-per-task=1\nsrun python ranks.py\necho went on\n"
-    pod = Pod.of(tmp_path, make(script=script))
+    pod = Pod(tmp_path, make(script=script))
     shown = "*map(os.environ.get, ['PMI_RANK', 'SLURM_PROCID', 'CUDA_VISIBLE_DEVICES'])"
     (pod.work / "ranks.py").write_text(f"import mpi4py, os; print({shown})")
     (pod.work / "mpi4py.py").touch()

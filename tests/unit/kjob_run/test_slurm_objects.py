@@ -3,7 +3,7 @@
 import pytest
 
 from resources.kjob.run import build, values
-from resources.kjob.run.slurm.objects import MIN_PARALLELISM
+from resources.kjob.run.slurm.schedule import MIN_PARALLELISM
 from tests.unit.kjob_run.support import make, refusal
 
 
@@ -29,6 +29,14 @@ def pod_of(job):
         ("-N 1-4 -n 8 --ntasks-per-node=2", 4, 4),
         ("-N4 -n2", 2, 2),
         ("-w gpu[01-02,05],big", 4, 4),
+        ("-N1 -w box[1-3]", 1, 1),
+        ("-N3 -w box3", 3, 3),
+        ("-N1 -w box[1-3] -a 0-4", 5, 5),
+        ("-N 4,2-8:2", 2, 2),
+        ("-N 2-9:2 -n 100 --ntasks-per-node=20", 5, 5),
+        ("-a 1-5 -N2 -n3", 10, 2),
+        ("-a 1-5 -N2 -p q", 10, 10),
+        ("-a 1-5%2 -N3 -p q", 15, 6),
         ("--gpus=8 --gpus-per-node=4", 2, 2),
         ("-N1 -n2 -a 0-9999%7", 10_000, 7),
         ("-a 1-3,2-4", 4, 4),
@@ -83,7 +91,7 @@ def test_types_and_features_choose_nodes():
     ("line", "template", "expected"),
     [
         ("-N2", {}, (0, None, "Never")),
-        ("-N2", {"backoffLimit": 3}, (3, None, "OnFailure")),
+        ("-N2", {"backoffLimit": 3}, (6, None, "OnFailure")),
         ("-a 1-5", {"backoffLimit": 3}, (None, 0, "Never")),
         ("-a 1-5", {"backoffLimitPerIndex": 2}, (None, 2, "Never")),
     ],
@@ -98,7 +106,9 @@ def test_kueue_may_admit_part_of_an_array_and_gives_it_time_for_every_round():
     wide, narrow, nodes = sbatch("-a 1-100 -t 9:01"), sbatch("-a 1-3%1"), sbatch("-N2 -t 9:01")
     assert [each["metadata"]["annotations"].get(MIN_PARALLELISM) for each in (wide, narrow, nodes)] == ["1", None, None]
     assert int(wide["metadata"]["labels"][build.TIME_LABEL]) >= 100 * 600
-    assert nodes["metadata"]["labels"][build.TIME_LABEL] == "600"
+    assert sbatch("-a 1-5 -N3 -p q")["metadata"]["annotations"][MIN_PARALLELISM] == "3"
+    for each in (nodes, sbatch("-t 9:01")):  # Kueue's limit must not come first
+        assert int(each["metadata"]["labels"][build.TIME_LABEL]) > pod_of(each)["activeDeadlineSeconds"] >= 600
 
 
 @pytest.mark.parametrize(
@@ -137,8 +147,7 @@ def test_the_script_runs_in_one_container():
         ("--array=5000000", "array_index_too_large", "4,000,000"),
         ("--array=1-5%x", "invalid_count", "--array: 'x'"),
         ("--array=1-5:0", "invalid_range", "1-5:0"),
-        ("-a 1-2 -N2", "multi_node_array", "--nodes"),
-        ("-a1-3 --ntasks-per-node=1 --ntasks-per-gpu=2 --gres=gpu:2", "multi_node_array", "for_each"),
+        ("-a 1-5001 -N2", "too_many_pods", "10,002"),
         ("-N2 -n8 --ntasks-per-node=2", "inconsistent_counts", "--ntasks: 8 tasks do not fit on 2 node(s)"),
         ("-G3 --gpus-per-node=2", "inconsistent_counts", "3 GPUs"),
         ("-n 999999", "too_many_tasks", "10,000"),

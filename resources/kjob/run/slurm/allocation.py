@@ -80,7 +80,8 @@ class Allocation(SbatchOptions):
         self.nodes, self.explicit_tasks, per_node = self._compute_counts()
         self.tasks = self.explicit_tasks or self.nodes * (per_node or 1)
         self.most_tasks_on_node = -(-self.tasks // self.nodes)
-        self.pods = len(self.array.indexes) if self.array else self.nodes
+        self.elements = len(self.array.indexes) if self.array else 1
+        self.pods = self.elements * self.nodes
         self._check_counts(per_node)
         self.devices = self._compute_devices()
         self.cpus = self._compute_cpus()
@@ -117,8 +118,8 @@ class Allocation(SbatchOptions):
         With a range such as `--nodes=2-4`, this uses the smallest count that fits the tasks.
         """
         low, high = self.parse("nodes", values.node_range) or (0, 0)
-        if listed := self.parse("nodelist", values.host_count):
-            low, high = max(low, listed), high and max(high, listed)
+        if (listed := self.parse("nodelist", values.host_count)) and not low:
+            low = listed  # since Slurm 23.02, a longer list than --nodes is a choice of nodes
         tasks, per_node = self.parse("ntasks", values.count), self.parse("ntasks-per-node", values.count)
         in_job, on_node, in_task = (count_gpus(each) for each in (self.per_job, self.per_node, self.per_task))
         if in_job and on_node:
@@ -146,7 +147,8 @@ class Allocation(SbatchOptions):
         if in_task and on_node >= in_task:
             per_node = per_node or on_node // in_task
         if not tasks:
-            return low or 1, None, per_node
+            is_explicit = per_node and "ntasks-per-node" in self.options
+            return low or 1, (per_node or 1) * (low or 1) if is_explicit else None, per_node
         nodes = max(min(low, tasks), -(-tasks // (per_node or tasks)))
         return min(nodes, high or nodes), tasks, per_node
 
@@ -173,18 +175,10 @@ class Allocation(SbatchOptions):
                 "Make the numbers agree.",
                 code="inconsistent_counts",
             )
-        if self.nodes > 1 and self.array:
-            cause = "An element of an array cannot span several nodes."
-            raise self.option_error(
-                self.first_set(*node_options),
-                cause,
-                "Use one node, or a run for each element with for_each.",
-                code="multi_node_array",
-            )
-        if self.nodes > values.MAX_PODS:
+        if self.pods > values.MAX_PODS:
             hint = f"The limit is {values.MAX_PODS:,}."
             raise self.option_error(
-                self.first_set(*node_options), f"The run would have {self.nodes:,} Pods.", hint, code="too_many_pods"
+                self.first_set(*node_options), f"The run would have {self.pods:,} Pods.", hint, code="too_many_pods"
             )
         if self.most_tasks_on_node > values.MAX_TASKS_PER_NODE:
             option = self.first_set(

@@ -59,36 +59,23 @@ _WRAPPERS = ("command", "env", "eval", "exec", "nice", "nohup", "setsid", "stdbu
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)\+?=")
 
 
-class Block:
+class Block(NamedTuple):
     """A compound command, a function's definition or a substitution."""
 
-    def __init__(self, type_: BlockType, *, function: str = "", captures: bool = False) -> None:
-        self.type, self.function, self.captures = type_, function, captures
-        self.ends_with_ampersand = False
-        self.commands: list[Command] = []
-        """The commands of a substitution. Other blocks leave this empty."""
-
-
-class Branch(NamedTuple):
-    """A block that encloses a command, and the number of the `if` or `case` branch that the command is in."""
-
-    block: Block
-    number: int
+    type: BlockType
+    captures: bool = False
 
 
 class Command:
     """A simple command. The header of a `for` loop counts as one.
 
-    `words` have no quotes. A substitution appears in its word as `$()`, and its commands are in `substituted`.
+    `words` have no quotes. A substitution appears in its word as `$()`.
     An array's assignment is one word, with spaces between the elements.
     """
 
-    def __init__(self, line: int, branches: tuple[Branch, ...]) -> None:
-        self.line, self.branches = line, branches
+    def __init__(self, line: int, blocks: tuple[Block, ...]) -> None:
+        self.line, self.blocks = line, blocks
         self.words: list[str] = []
-        self.substituted: list[Command] = []
-        self.piped_to: Command | None = None
-        self.output_file, self.appends, self.ends_with_ampersand = "", False, False
         self.may_be_misread = False
         """Whether the command is on a line that has a syntax error."""
 
@@ -114,27 +101,10 @@ class Command:
     @property
     def is_captured(self) -> bool:
         """Whether a substitution collects the command's output."""
-        return any(branch.block.captures for branch in self.branches)
-
-    @property
-    def in_background(self) -> bool:
-        last = self
-        while last.piped_to:
-            last = last.piped_to
-        return last.ends_with_ampersand or any(branch.block.ends_with_ampersand for branch in self.branches)
-
-    @property
-    def function(self) -> str:
-        """The name of the innermost function that contains the command, or ""."""
-        return next((branch.block.function for branch in reversed(self.branches) if branch.block.function), "")
+        return any(block.captures for block in self.blocks)
 
     def is_inside(self, *types: BlockType) -> bool:
-        return any(branch.block.type in types for branch in self.branches)
-
-    def excludes(self, other: "Command") -> bool:
-        """Return whether the two commands are in different branches of one `if` or `case`."""
-        pairs = zip(self.branches, other.branches, strict=False)
-        return any(a.block is b.block and a.number != b.number for a, b in pairs)
+        return any(block.type in types for block in self.blocks)
 
 
 class ParsedScript:
@@ -150,87 +120,63 @@ class ParsedScript:
         self.opaque_lines: list[str] = []
         """Text that may contain further commands: here-documents, and whatever could not be parsed."""
         self.unparsed_lines: set[int] = set()
-        self._text, self._newlines = text, [found.start() for found in re.finditer("\n", text)]
-        self._pipe_source: Command | None = None
+        self.text, self._newlines = text, [found.start() for found in re.finditer("\n", text)]
 
-        root = bash_grammar.parse(text) if text else None
+        self.root = root = bash_grammar.parse(text) if text else None
         self.is_too_complex = bool(text) and root is None
         if root:
             for error in bash_grammar.find_errors(root):
                 last = max(error.start_byte, error.end_byte - 1)
-                self.unparsed_lines.update(range(self._line_at(error.start_byte), self._line_at(last) + 1))
+                self.unparsed_lines.update(range(self.line_at(error.start_byte), self.line_at(last) + 1))
             self._read_statements(root, ())
         lines = enumerate(text.split("\n"), 1)
         self.opaque_lines += [line for number, line in lines if self.is_too_complex or number in self.unparsed_lines]
 
-    def _read_block(self, node: "Node", block: Block, outer: tuple[Branch, ...]) -> None:
+    def _read_block(self, node: "Node", block: Block, outer: tuple[Block, ...]) -> None:
         if len(outer) >= MAX_DEPTH:
-            line, hint = self._line_at(node.start_byte), f"The limit is {MAX_DEPTH} levels."
+            line, hint = self.line_at(node.start_byte), f"The limit is {MAX_DEPTH} levels."
             raise LineError(line, "the script is nested too deeply.", hint, code="script_too_deep")
-        self._read_statements(node, (*outer, Branch(block, 0)))
+        self._read_statements(node, (*outer, block))
 
-    def _read_statements(self, parent: "Node", branches: tuple[Branch, ...]) -> None:
+    def _read_statements(self, parent: "Node", blocks: tuple[Block, ...]) -> None:
         """Read the commands and blocks that are directly inside `parent`."""
         command: Command | None = None
-        previous: Command | Block | None = None
         position = parent.start_byte
         for node, is_statement in _flatten(parent):
             if is_statement or node.type in _SEPARATORS or node.type in _BLOCKS:
                 self._finish(command)
                 command = None
-            if node.type in ("elif_clause", "else_clause", "case_item") and branches:
-                branches = (*branches[:-1], Branch(branches[-1].block, branches[-1].number + 1))
-            elif node.type in _BLOCKS:
-                name = node.child_by_field_name("name")
-                previous = Block(_BLOCKS[node.type], function=self._source(name) if name else "")
-                self.functions.update(filter(None, [previous.function]))
-                self._read_block(node, previous, branches)
-            elif node.type == "&" and previous:
-                previous.ends_with_ampersand = True
-            elif node.type in ("|", "|&") and isinstance(previous, Command):
-                self._pipe_source = previous
+            if node.type in _BLOCKS:
+                if name := node.child_by_field_name("name"):
+                    self.functions.add(self.source(name))
+                self._read_block(node, Block(_BLOCKS[node.type]), blocks)
             elif node.type == "heredoc_body":
-                self.opaque_lines += self._source(node).split("\n")
+                self.opaque_lines += self.source(node).split("\n")
             elif node.type not in _SEPARATORS and node.type not in _NOT_WORDS:
                 # Wherever the grammar has missed the end of a line, the next command still starts there.
-                is_joined = command and "\n" in self._text[position : node.start_byte].replace("\\\n", "")
+                is_joined = command and "\n" in self.text[position : node.start_byte].replace("\\\n", "")
                 if is_joined or (is_statement and node.type in (*_COMMANDS, "test_command", "variable_assignment")):
                     self._finish(command)
-                    previous = command = self._start(node, branches)
+                    command = Command(self.line_at(node.start_byte), blocks)
+                    command.may_be_misread = command.line in self.unparsed_lines
                 if node.type not in _FLATTENED:
                     # Outside a command, as in a pattern of `case`, only the substitutions matter.
-                    self._read_part(node, command or Command(0, branches))
+                    self._read_part(node, command or Command(0, blocks))
             position = node.start_byte if node.type in _FLATTENED else node.end_byte
         self._finish(command)
-
-    def _start(self, node: "Node", branches: tuple[Branch, ...]) -> Command:
-        command = Command(self._line_at(node.start_byte), branches)
-        command.may_be_misread = command.line in self.unparsed_lines
-        if self._pipe_source:
-            self._pipe_source.piped_to, self._pipe_source = command, None
-        return command
 
     def _finish(self, command: Command | None) -> None:
         if command and command.words:
             self.commands.append(command)
-            blocks = (branch.block for branch in reversed(command.branches))
-            if substitution := next((block for block in blocks if block.type == "substitution"), None):
-                substitution.commands.append(command)
 
     def _read_part(self, node: "Node", command: Command) -> None:
-        """Add a word or a redirect to the command."""
+        """Add a word to the command, or read the substitutions of a redirect."""
         if node.type == "file_redirect":
             # The grammar counts the arguments that follow a redirect as further destinations.
-            targets = node.children_by_field_name("destination")
-            target, *arguments = [self._read_word(each, command) for each in targets] or [""]
-            operator = self._text[node.start_byte : targets[0].start_byte].strip() if targets else ""
-            is_file = targets and targets[0].type != "process_substitution" and not target.startswith("/dev/")
-            if is_file and operator.lstrip("1&") in (">", ">|", ">>"):
-                command.output_file, command.appends = target, operator.endswith(">>")
-            command.words += arguments
+            command.words += [self._read_word(each, command) for each in node.children_by_field_name("destination")][1:]
         elif node.type == "herestring_redirect":
             self._read_word(node, command)
-        elif node.type == "variable_assignment" and bash_grammar.ASSIGNMENTS.fullmatch(self._source(node)):
+        elif node.type == "variable_assignment" and bash_grammar.ASSIGNMENTS.fullmatch(self.source(node)):
             command.words += re.split(r"\s(?=\w+=)", self._read_word(node, command))
         elif node.type == "test_command":
             command.words += self._read_word(node, command).split()
@@ -243,25 +189,24 @@ class ParsedScript:
         while pending:
             node = pending.pop()
             if node.type in _SUBSTITUTIONS:
-                block = Block("substitution", captures=self._text[node.start_byte] != ">")
-                self._read_block(node, block, command.branches)
-                command.substituted += block.commands
+                block = Block("substitution", captures=self.text[node.start_byte] != ">")
+                self._read_block(node, block, command.blocks)
                 replacement = "$()"
             elif node.type == "raw_string":
-                replacement = self._source(node)[1:-1]
+                replacement = self.source(node)[1:-1]
             elif node.type in ('"', "comment", "(", ")"):
                 replacement = ""
             else:
                 pending += reversed(node.children)
                 continue
-            parts += [self._text[position : node.start_byte], replacement]
+            parts += [self.text[position : node.start_byte], replacement]
             position = node.end_byte
-        return "".join([*parts, self._text[position : word.end_byte]]).replace("\\\n", "")
+        return "".join([*parts, self.text[position : word.end_byte]]).replace("\\\n", "")
 
-    def _source(self, node: "Node") -> str:
-        return self._text[node.start_byte : node.end_byte]
+    def source(self, node: "Node") -> str:
+        return self.text[node.start_byte : node.end_byte]
 
-    def _line_at(self, offset: int) -> int:
+    def line_at(self, offset: int) -> int:
         return bisect.bisect_left(self._newlines, offset) + 1
 
 

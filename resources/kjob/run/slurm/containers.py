@@ -7,7 +7,6 @@ This checks what the script's text shows for certain. shell/container.sh checks 
 
 import collections
 import re
-from collections.abc import Iterator
 from typing import NamedTuple
 
 from resources.kjob.run.slurm import options
@@ -35,7 +34,7 @@ def find_container_options(header: Header, commands: list[Command], lines: list[
         words = step.argv[1:MAX_WORDS]
         for _ in range(MAX_DEPTH):
             words = [part for word in words for part in _expand(word[:MAX_VALUE], values)][:MAX_WORDS]
-        uses += [ContainerOption(step.line, *each) for each in _srun_options(words)]
+        uses += [ContainerOption(step.line, name, value) for name, value, _ in options.read_srun(words)]
     return [each for each in uses if each.option in options.CONTAINER]
 
 
@@ -106,14 +105,3 @@ def _find_constants(commands: list[Command], lines: list[str]) -> dict[str, str]
 def _expand(word: str, values: dict[str, str]) -> list[str]:
     expanded = _VARIABLE.sub(lambda found: values.get(found[1] or found[2], found[0]), word)
     return [word] if expanded == word else expanded.split()[:MAX_WORDS]
-
-
-def _srun_options(words: list[str]) -> Iterator[tuple[str, str]]:
-    """Yield srun's options and their values, up to the first word that is not an option, such as the program."""
-    rest = iter(words)
-    for word in rest:
-        if not word.startswith("-") or word == "--":
-            return
-        given, attached, value = word.partition("=") if word.startswith("--") else (word[:2], word[2:], word[2:])
-        if len(found := options.matching(given, options.SRUN)) == 1:
-            yield found[0].name, next(rest, "") if found[0].value == "=" and not attached else value

@@ -12,7 +12,7 @@ MAX_DIRECTIVE = 4096
 MAX_DIRECTIVES = 1000
 
 _PIECE = re.compile(r"""\\(?P<escaped>.?)|"(?P<double>(?:[^"\\]|\\.)*)"|'(?P<single>(?:[^'\\]|\\.)*\\?)'|(?P<bare>.)""")
-_OTHER_SYNTAX = re.compile(r"(#PBS)\s(?:.*\s)?-[ltJ]|(#BSUB)\s(?:.*\s)?-[nMWx]|(#BB|#DW)\s")
+_OTHER_SYNTAX = re.compile(r"(#PBS)\s(?:.*\s)?-[dltwJ]|(#BSUB)\s(?:.*\s)?-[nMWx]|(#BB|#DW)\s")
 _RESOURCE_WORDS = (
     "gpu|gres|tres|mem|cpu|core|task|node|#slurm|excl|disk|scratch|image|container|volume|uenv|environment"
 )

@@ -61,7 +61,7 @@ def prints_the_same(argv: list[str], *, input_differs: bool) -> bool | None:
     if program in ("srun", "hostname", "exit"):  # muster's hostname prints the first node's name or address
         return program != "hostname" or argv[0] == program
     if re.match(r"getent a?hosts(v[46])? \S+$", text):
-        return False if re.search(r"(?i)localhost", text) else True
+        return "localhost" not in text
     if program in _READS or program in REPORT_COMMANDS or text.startswith("command -v "):
         return None if re.match(r"shuf .*(-o|--out)|ip .*\b(add|del|set|exec)\b", text) else False
     return True if program in _SAME else None

@@ -1,56 +1,60 @@
-"""Builds the Kubernetes objects of a Slurm run: an indexed Job, a ConfigMap of scripts and a headless Service."""
+"""Builds the Kubernetes objects of a Slurm run.
+
+They are an indexed Job, a ConfigMap of scripts, a headless Service and, on several nodes, a Secret with SSH keys.
+"""
 
 import copy
-import math
-import os
-import re
-import shlex
-from collections.abc import Mapping
 
 from resources.clients.kube import Object
 from resources.kjob.run import container_resources
 from resources.kjob.run.flags import INIT_IMAGE, Flags
-from resources.kjob.run.slurm import containers, options, variables, whole_node
-from resources.kjob.run.slurm.allocation import Allocation, count_gpus
-from resources.kjob.run.slurm.script_lint import MPI_LAUNCHERS, REPORT_COMMANDS, ScriptLint, features
+from resources.kjob.run.slurm import containers, files, schedule, ssh, variables, whole_node
+from resources.kjob.run.slurm.allocation import Allocation
+from resources.kjob.run.slurm.script_lint import ScriptLint, features
 from resources.kjob.run.values import DEFAULT_GPU, GPU, Quantity, amount
-from tfplugin import Key, ProviderError, seconds
+from tfplugin import Key, ProviderError
 
 SCRIPTS, ENV = "/slurm/scripts", "/slurm/env"
-MIN_PARALLELISM = "kueue.x-k8s.io/job-min-parallelism"
 NOBODY = 65534
-
-_SHELL_FILES = ("init-entrypoint", "entrypoint", "prologue", "common", "srun", "step", "task", "tools", "container")
-_VISIBLE_DEVICES_VARIABLES = {DEFAULT_GPU: "CUDA_VISIBLE_DEVICES", "amd.com/gpu": "ROCR_VISIBLE_DEVICES"}
 
 
 def convert(job: Object, flags: Flags, allocation: Allocation, labels: dict[str, str], job_id: int) -> list[Object]:
-    """Make the Job run the script, and return the ConfigMap and the Service that it needs."""
+    """Make the Job run the script, and return the other objects that it needs."""
     meta, pod = job["metadata"], job["spec"]["template"]["spec"]
     name, lint, worker = meta["name"], ScriptLint(flags, allocation), find_worker(pod["containers"], flags)
     meta["annotations"] = {"kjobctl.x-k8s.io/script": variables.SCRIPT_NAME, **meta.get("annotations", {})}
     containers.check(lint.containers, worker.get("image", ""))
-    _set_scheduling(job, allocation)
+    schedule.set_counts(job, allocation)
+    schedule.set_time_limits(job, allocation)
     _set_node_selector(pod, flags, allocation)
     set_resources(worker.setdefault("resources", {}), flags, allocation)
     worker["command"] = ["bash", f"{SCRIPTS}/entrypoint.sh"]
     worker.setdefault("volumeMounts", []).extend(_mounts())
 
-    files = {f"{each}.sh": _read_shell_file(each) for each in _SHELL_FILES} | {"script": flags.script}
-    files |= _generate_files(job, worker, flags, allocation, lint, job_id)
-    items = [{"key": key, "path": key, **({"mode": 0o755} if key == "script" else {})} for key in files]
+    data = files.generate(job, worker, flags, allocation, lint, job_id)
+    items = [{"key": key, "path": key, **({"mode": 0o755} if key == "script" else {})} for key in data]
     pod["subdomain"] = name
     pod.setdefault("volumes", []).extend(
         [{"name": "slurm-scripts", "configMap": {"name": name, "items": items}}, {"name": "slurm-env", "emptyDir": {}}]
     )
-    pod.setdefault("initContainers", []).append(_init_container(pod, worker, flags))
 
     def child(kind: str, **content: Object) -> Object:
         metadata = {"name": name, "namespace": meta["namespace"], "labels": dict(labels)}
         return {"apiVersion": "v1", "kind": kind, "metadata": metadata, **content}
 
     service = {"clusterIP": "None", "selector": {"job-name": name}, "publishNotReadyAddresses": True}
-    return [child("ConfigMap", data=files), child("Service", spec=service)]
+    children, init = (
+        [child("ConfigMap", data=data), child("Service", spec=service)],
+        _init_container(pod, worker, flags),
+    )
+    pod.setdefault("initContainers", [])
+    if allocation.nodes > 1:
+        # The entrypoint adds the cluster's real domain for glibc. This serves other resolvers, in the usual domain.
+        searches = pod.setdefault("dnsConfig", {}).setdefault("searches", [])
+        searches.append(f"{name}.{meta['namespace']}.svc.cluster.local")
+        children.append(child("Secret", data=ssh.add(job, worker, init, job_id)))
+    pod["initContainers"].append(init)
+    return children
 
 
 def _mounts() -> list[Object]:
@@ -65,31 +69,6 @@ def find_worker(candidates: list[Object], flags: Flags) -> Object:
             f"The template has no container {wanted[:80]!r}.", hint, code="unknown_container", at="worker_container"
         )
     return by_name[wanted]
-
-
-def _set_scheduling(job: Object, allocation: Allocation) -> None:
-    """Set the Job's Pod counts and retries. As in Slurm, nothing is retried, and array elements fail independently."""
-    spec, pod = job["spec"], job["spec"]["template"]["spec"]
-    for owner in (spec, pod):
-        if (allowed := owner.get("activeDeadlineSeconds", allocation.seconds)) < allocation.seconds:
-            cause = f"It asks for {allocation.seconds} seconds, but the template terminates the job after {allowed}."
-            raise allocation.option_error(
-                "time",
-                cause,
-                "Lower time, or raise activeDeadlineSeconds in the template.",
-                code="time_exceeds_template",
-            )
-    at_once = min(allocation.pods, (allocation.array and allocation.array.limit) or allocation.pods)
-    spec.update(completions=allocation.pods, parallelism=at_once, completionMode="Indexed")
-    if allocation.array:
-        spec.pop("backoffLimit", None)
-        spec.setdefault("backoffLimitPerIndex", 0)
-        if at_once > 1:  # otherwise Kueue would wait until it has quota for all elements
-            job["metadata"]["annotations"].setdefault(MIN_PARALLELISM, "1")
-    elif "backoffLimitPerIndex" not in spec:
-        spec.setdefault("backoffLimit", 0)
-    if not spec.get("backoffLimit"):
-        pod["restartPolicy"] = "Never"
 
 
 def _set_node_selector(pod: Object, flags: Flags, allocation: Allocation) -> None:
@@ -153,71 +132,3 @@ def _init_container(pod: Object, worker: Object, flags: Flags) -> Object:
     ):  # the worker's image names a user; busybox is root
         security["runAsUser"] = NOBODY
     return container | ({"securityContext": security} if security else {})
-
-
-def _generate_files(
-    job: Object, worker: Object, flags: Flags, allocation: Allocation, lint: ScriptLint, job_id: int
-) -> dict[str, str]:
-    """Return the generated files: `job.env` has the script's variables, and `settings.sh` configures shell/*.sh."""
-    name, reserved = job["metadata"]["name"], container_resources.reserved(worker["resources"])
-    kinds, memory = whole_node.gpu_names(reserved), worker["resources"].get("limits", {}).get("memory")
-    cpus, gpus = math.ceil(reserved["cpu"].value), sum(int(reserved[each].value) for each in kinds)
-    partition = allocation.queues.get(job["metadata"]["labels"].get("kueue.x-k8s.io/queue-name"))
-    preamble = re.match(r"\ufeff?(?:\s*(?=#!))?", flags.script or "")
-    settings = {
-        **{key.replace("-", "_"): allocation.options.get(key) for key in ("input", "output", "error", "open-mode")},
-        "chdir": allocation.options.get("container-workdir") or allocation.options.get("chdir"),
-        "name": name,
-        "first_id": job_id,
-        "array": allocation.array and " ".join(map(str, allocation.array.indexes)),
-        "job_nodes": allocation.nodes,
-        "job_tasks": allocation.tasks,
-        "job_cpus_per_task": variables.whole_cpus_per_task(allocation),
-        "job_gpus_per_task": count_gpus(allocation.per_task) if gpus else 0,
-        "job_gpus": (allocation.exclusive and min(allocation.gpus, gpus)) or gpus,
-        "node_cpus": cpus,
-        "node_mebibytes": memory and math.ceil(amount(str(memory)).value / 2**20),
-        "node_gpus": gpus,
-        "node_slots": max(cpus, allocation.most_tasks_on_node * variables.whole_cpus_per_task(allocation)),
-        "gpu_models": " ".join(lint.gpu_models) if gpus else None,
-        "pod_image": worker.get("image"),
-        "pod_image_names": " ".join(containers.image_aliases(worker.get("image", ""))),
-        "job_container": "\n".join(
-            f"{it}={allocation.options[it]}" for it in options.CONTAINER if it in allocation.options
-        ),
-        "container_options": " ".join(options.CONTAINER),
-        "never_a_container": " ".join(options.REFUSED_CONTAINER),
-        "visible": next(
-            (_VISIBLE_DEVICES_VARIABLES[each] for each in kinds if each in _VISIBLE_DEVICES_VARIABLES), None
-        ),
-        "time_limit": allocation.seconds,
-        "signal": allocation.signal.name if allocation.signal and allocation.seconds else None,
-        "signal_lead": allocation.signal and allocation.signal.seconds,
-        "signal_to_script": allocation.signal and allocation.signal.to_script,
-        "grace": job["spec"]["template"]["spec"].get("terminationGracePeriodSeconds", 30),
-        "on_every_node": allocation.nodes > 1 and (lint.on_every_node or flags.skip_script_validation),
-        "unchecked": flags.skip_script_validation,
-        "loads_mpi": lint.loads_mpi,
-        "constant_random": lint.uses_random_in_subshell,
-        "script_start": len(preamble[0].encode()) if preamble else 0,
-        "first_node_ip": flags.first_node_ip,
-        "lookup_seconds": math.ceil(seconds(flags.first_node_ip_timeout or "1m")),
-        "tools": " ".join(("scontrol", "scancel", "sbatch", "salloc", "sbcast", *REPORT_COMMANDS)),
-        "tools_of_several_nodes": " ".join(("hostname", "mkdir", *MPI_LAUNCHERS)),
-        "srun_options": " ".join(f"{each.letter}:{each.name}:{each.value}" for each in options.SRUN.values()),
-    }
-    return {
-        "settings.sh": _shell_assignments(settings),
-        "job.env": _shell_assignments(variables.job_variables(allocation, name, job_id, partition, cpus, gpus)),
-    }
-
-
-def _shell_assignments(values: Mapping[str, object]) -> str:
-    """Format the values as shell assignments. None and False become empty strings."""
-    texts = {key: "" if value is None or value is False else str(value) for key, value in values.items()}
-    return "".join(f"{key}={shlex.quote(text)}\n" for key, text in texts.items())
-
-
-def _read_shell_file(name: str) -> str:
-    with open(os.path.join(os.path.dirname(__file__), "shell", f"{name}.sh"), encoding="utf-8") as file:
-        return file.read()

@@ -1,5 +1,6 @@
-"""Lists the options of sbatch and srun, as of Slurm 22.05 to 25.11, and how muster treats each."""
+"""Lists the options of sbatch and srun, as of Slurm 22.05 to 26.05, and how muster treats each."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from resources.kjob.run.flags import SBATCH_ARGUMENTS
@@ -35,7 +36,7 @@ tasks-per-node= test-only thread-spec= threads-per-core= t:time= time-min= tmp= 
 V:version wckey=
 """
 _AFTER_22_05 = """
-consolidate-segments container-id= extra= oom-kill-step? resources= resv-ports? segment= spread-segments stepmgr
+consolidate-segments container-id= container-type= extra= mem-update= oom-kill-step? resources= resv-ports? segment= spread-segments stepmgr
 tres-bind= tres-per-task=
 """
 _PYXIS = """
@@ -51,14 +52,14 @@ SBATCH = _parse_table(
 _FULL_NAME_ONLY = _parse_table(f"{_AFTER_22_05} {_PYXIS} mem-per-task= workdir=")
 """Options of later releases, of pyxis and of kjob. They take no prefix, so that those of sbatch 22.05 stay unique."""
 SRUN = _parse_table(
-    f"""{_SBATCH_AND_SRUN} {_AFTER_22_05} {_PYXIS} accel-bind= bcast? bcast-exclude= compress?
+    f"""{_SBATCH_AND_SRUN} {_AFTER_22_05} {_PYXIS} accel-bind= async bcast? bcast-exclude= compress?
     cpu-bind= cpu_bind= X:disable-status
-    epilog= exact external-launcher? het-group= image= I:immediate? interactive jobid= K:kill-on-bad-exit? l:label
-    mem_bind= mpi= msg-timeout= multi-prog Z:no-allocate overlap? E:preserve-env prolog= pty? quit-on-interrupt
+    epilog= exact external-launcher? het-group= ignore-signals= image= I:immediate? interactive jobid= K:kill-on-bad-exit? l:label
+    mem_bind= mpi= msg-timeout= multi-prog Z:no-allocate overlap? parsable E:preserve-env prolog= pty? quit-on-interrupt
     r:relative= send-libs? slurmd-debug= task-epilog= task-prolog= T:threads= treewidth= u:unbuffered W:wait=
     wait-for-children whole x11?"""
 )
-REFUSED_CONTAINER = ("container", "container-id", "container-save", "container-entrypoint", "image")
+REFUSED_CONTAINER = ("container", "container-id", "container-type", "container-save", "container-entrypoint", "image")
 CONTAINER = tuple(dict.fromkeys((*REFUSED_CONTAINER, *_parse_table(_PYXIS))))
 """The container options of Slurm, Shifter and pyxis. Those not always refused must describe the Pod's own container."""
 SYNONYMS = {"tasks-per-node": "ntasks-per-node", "ntasks-per-tres": "ntasks-per-gpu", "workdir": "chdir"}
@@ -107,3 +108,19 @@ def matching(word: str, table: dict[str, Option]) -> list[Option]:
     if exact := table.get(word[2:]) or _FULL_NAME_ONLY.get(word[2:]):
         return [exact]
     return [each for each in table.values() if each.name.startswith(word[2:])]
+
+
+def read_srun(words: list[str]) -> Iterator[tuple[str, str, int]]:
+    """Yield each of srun's options with its value and the index of the word that has the value.
+
+    It stops at the first word that is not an option, such as the program.
+    """
+    rest = enumerate(words)
+    for index, word in rest:
+        if not word.startswith("-") or word == "--":
+            return
+        given, attached, value = word.partition("=") if word.startswith("--") else (word[:2], word[2:], word[2:])
+        if len(found := matching(given, SRUN)) == 1:
+            takes_next = found[0].value == "=" and not attached
+            position, text = next(rest, (index, "")) if takes_next else (index, value)
+            yield found[0].name, text, position

@@ -2,41 +2,28 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from resources.common.documents import clean
 from resources.kjob.run.flags import Flags
-from resources.kjob.run.slurm import containers, directives, options, whole_node
+from resources.kjob.run.slurm import containers, directives, options, single_step, whole_node
 from resources.kjob.run.slurm.allocation import Allocation
 from resources.kjob.run.slurm.commands import Command, ParsedScript
 from resources.kjob.run.slurm.directives import LineError
+from resources.kjob.run.slurm.known_commands import REMOTE_LAUNCHERS, REPORT_COMMANDS, is_srun_hostname
 from tfplugin import ProviderError
 
 LARGE_CPUS, LARGE_GPUS = 128, 8
 """A node with more than these is rare."""
 MAX_LISTED = 20
-MAX_CALL_DEPTH = 5
 
-MPI_LAUNCHERS = ("mpirun", "mpiexec", "mpiexec.hydra", "mpirun_rsh", "mpiexec_mpt", "orterun", "prterun")
-_REMOTE_LAUNCHERS = (*MPI_LAUNCHERS, "aprun", "charmrun", "clush", "horovodrun", "ibrun", "mpprun", "pdsh", "sgather")
-REPORT_COMMANDS = ("sacct", "seff", "sinfo", "sprio", "squeue", "sshare", "sstat")
-_HARMLESS = """
-. : [ [[ activate basename bc break cd conda continue date dcgmi declare deactivate dirname echo exit export expr false
-for hostname kill let local ls mkdir ml module nproc nvidia-smi popd printenv printf pushd pwd read readonly realpath
-return scontrol seq set shift shopt sleep source srun test touch trap true type ulimit umask unset wait which whoami
-""".split()  # noqa: SIM905
-"""Programs that are safe to repeat on every node, and that do not need the tasks to have finished."""
 _NEVER_RUN_ARGUMENTS = ("srun", "echo", "printf", "which", "type", "command")
-_FILTERS = ("awk", "cat", "cut", "grep", "head", "sed", "sort", "tail", "tee", "tr", "ts", "uniq", "wc")
-_NODE_DEPENDENT = re.compile(
-    r"\b(shuf|uuidgen|openssl rand|random\.|uuid\.|get(sock|host)name|getfqdn)|/dev/u?random|\$\$"
-    r"|^(date .*%[sSNMT]|mktemp (?!.*/tmp).*(-p|XXX)|uname -n|\S*/hostname)"
-)
+_OTHER_LAUNCHERS = ("aprun", "ibrun", "jsrun", "mpprun")
+"""Launchers that are part of one site's Slurm, or of another scheduler."""
 _GPU_MODEL = re.compile(
     r"(?<![A-Z0-9])(K80|P100|V100|T4|A10|A30|A40|A100|A5000|A6000|L4|L40|G?H200|H100|G?B200)(?![0-9])"
 )
-_ONE_NODE = "Or set nodes = 1."
 
 
 class LintWarning(NamedTuple):
@@ -56,19 +43,18 @@ class ScriptLint:
         is_shell = not text.lstrip().startswith("#!") or re.match(r"\s*+#![^\n]*\b(ba|da|a|k|z)?sh\b", text)
         self._script = ParsedScript(text if is_shell else "")
         self._functions, self._commands = self._script.functions, self._script.commands
-        self._steps = [each for each in self._calls_of("srun") if not _is_srun_hostname(each)]
-        self._before, self._after = self._split_at_last_step()
-        self._pipe_targets = {each.piped_to for each in self._commands}
+        self._is_shell = bool(is_shell)
+        self._steps = [each for each in self._calls_of("srun") if not is_srun_hostname(each.argv)]
         opaque = self._script.opaque_lines if is_shell else text.split("\n")
         opaque += [word for each in self._commands if each.program not in _NEVER_RUN_ARGUMENTS for word in each.words]
-        mentions_srun = any(re.search(r"\bsrun\b", each) for each in opaque if not each.lstrip().startswith("#"))
-        self.on_every_node = allocation.nodes > 1 and (bool(self._steps) or mentions_srun)
-        """Whether every node must run the script. srun may also be in a variable, a here-document or other language."""
+        launcher = re.compile(rf"\b(srun|{'|'.join(REMOTE_LAUNCHERS)})\b")
+        mentions = any(launcher.search(each) for each in opaque if not each.lstrip().startswith("#"))
+        uses_ssh = any(re.search(r"(?i)\$\{?\w*(node|host)", " ".join(each.argv)) for each in self._calls_of("ssh"))
+        self.uses_other_nodes = allocation.nodes > 1 and (bool(self._steps) or mentions or uses_ssh)
+        """Whether the script starts work on other nodes. srun may also be in a variable or a here-document."""
         modules = " ".join(word for each in self._calls_of("module", "ml") for word in each.argv)
         self.loads_mpi = bool(re.search("(?i)(?<!co)mpi|mvapich", modules))
-        self.uses_random_in_subshell = any(
-            each.is_captured and "RANDOM" in " ".join(each.words) for each in self._commands
-        )
+        self._captures_random = any(each.is_captured and "RANDOM" in " ".join(each.words) for each in self._commands)
         labelled = {name.lower() for name in flags.node_labels or ()}
         self._unlabelled = [
             each for each in (*allocation.gpu_types, *features(allocation)) if each.lower() not in labelled
@@ -84,7 +70,16 @@ class ScriptLint:
             *self._parse_warnings(),
             *self._directive_warnings(),
             *self._command_warnings(),
+            *self._multi_node_warnings(),
         ]
+
+    def prove_single_step(self, pod_variables: Iterable[str] = ()) -> single_step.Proof:
+        """Return whether the script can run on several nodes in an image without OpenSSH."""
+        if not self.uses_other_nodes or self._flags.skip_script_validation:
+            return single_step.Proof(uses_random_in_subshell=self._captures_random)
+        if not self._is_shell:
+            return single_step.Proof("It is not a shell script.")
+        return single_step.prove(self._script, pod_variables)
 
     def _raise_unskippable_errors(self) -> None:
         for error in self._allocation.header.lookalike_errors.values():
@@ -122,7 +117,7 @@ class ScriptLint:
             yield LintWarning(
                 f"{_format_lines(lines)}: muster could not parse this part of the script, so it is not fully checked.",
                 "Check the syntax with `bash -n`. If it is valid, the script runs as written: make sure yourself that "
-                "this part needs no Slurm controller and, on several nodes, no other node.",
+                "this part needs no Slurm controller.",
                 code="script_not_parsed",
             )
 
@@ -164,106 +159,6 @@ class ScriptLint:
             if each.is_captured:
                 hint = "Use the job's SLURM_ variables instead of its output."
                 yield LineError(each.line, f"{each.program} {no_controller}", hint, code="needs_slurm_controller")
-        if self._allocation.nodes > 1:
-            yield from self._multi_node_errors()
-
-    def _multi_node_errors(self) -> Iterator[LineError]:
-        lead, mpi = f"on {self._allocation.nodes} nodes,", f"Use Kubeflow's MPI Operator. {_ONE_NODE}"
-        for each in self._commands:
-            inside = [word for word in each.argv if each.program == "srun" and word.rpartition("/")[2] in MPI_LAUNCHERS]
-            if each.program in _REMOTE_LAUNCHERS or inside:
-                cause = f"{lead} {[*inside, each.program][0]} cannot start processes on the other nodes."
-                yield LineError(each.line, cause, mpi, code="remote_launcher")
-            elif each.program == "ssh" and re.search(r"(?i)\$\{?\w*(node|host)", " ".join(each.argv)):
-                cause = f"{lead} ssh cannot reach the other nodes."
-                yield LineError(each.line, cause, "Start the work with one srun.", code="ssh_to_node")
-        split = f"Make each step a separate run, with depends_on. {_ONE_NODE}"
-        for index, step in enumerate(self._steps[:MAX_LISTED]):
-            if re.search(r"--mpi[= ]pmi", " ".join(step.argv)):
-                yield LineError(
-                    step.line,
-                    f"{lead} srun cannot start an MPI program: the ranks could not connect to each other.",
-                    mpi,
-                    code="multi_node_mpi",
-                )
-            elif step.in_background:
-                yield LineError(step.line, f"{lead} srun cannot run in the background.", split, code="background_step")
-            elif step.is_captured or (step.piped_to and step.piped_to.program not in ("tee", "cat", "ts")):
-                hint = "Each node would get only its own tasks' output. Let the tasks write files."
-                yield LineError(
-                    step.line,
-                    f"{lead} the script cannot capture srun's output.",
-                    f"{hint} {_ONE_NODE}",
-                    code="captured_step",
-                )
-            elif step.is_inside("loop") or any(not step.excludes(other) for other in self._steps[:index]):
-                yield LineError(
-                    step.line,
-                    f"{lead} srun can run only once: a second step would not wait for the first.",
-                    split,
-                    code="several_steps",
-                )
-        for each in self._before:
-            if each.program in ("rm", "mv") and not all(re.match(r"-|/tmp/|/dev/shm/", it) for it in each.argv[1:]):
-                cause = f"{lead} every node runs this {each.program}, perhaps after another node has started its tasks."
-                yield LineError(
-                    each.line,
-                    cause,
-                    "Move it to a separate run, and list that in depends_on.",
-                    code="destructive_before_step",
-                )
-        for each in filter(self._does_work, self._after):
-            cause = f"{lead} {each.program[:80]} would not wait for the tasks of the other nodes."
-            yield LineError(
-                each.line, cause, f"Move it to a separate run, with depends_on. {_ONE_NODE}", code="work_after_step"
-            )
-        if found := self._find_node_dependent_value():
-            cause = f"{lead} every node runs this line, and each would get a different value."
-            yield LineError(
-                found.line,
-                cause,
-                "Derive the value from $SLURM_JOB_ID or $RANDOM, which are the same on all nodes.",
-                code="value_differs_by_node",
-            )
-
-    def _split_at_last_step(self) -> tuple[list[Command], list[Command]]:
-        """Return the commands up to the last srun, which every node runs, and those after it, which only the first
-        does.
-
-        A function's commands count as running where the function is last called.
-        """
-        last_calls = {each.program: index for index, each in enumerate(self._commands)}
-        positions = {}
-        for index, each in enumerate(self._commands):
-            position, inner = [index], each
-            while inner.function in last_calls and len(position) < MAX_CALL_DEPTH:
-                position.insert(0, last_calls[inner.function])
-                inner = self._commands[position[0]]
-            if not inner.function:
-                positions[each] = position
-        if not (steps := [each for each in self._steps if each in positions]):
-            return [], []
-        last = max(steps, key=positions.__getitem__)
-        after = {each for each in positions if positions[each] > positions[last] and not each.excludes(last)}
-        return [each for each in positions if each not in after], [each for each in positions if each in after]
-
-    def _does_work(self, command: Command) -> bool:
-        idle = command.program in ("", *_HARMLESS, *REPORT_COMMANDS) or command.program in self._functions
-        return not idle and not (command in self._pipe_targets and command.program in _FILTERS)
-
-    def _find_node_dependent_value(self) -> Command | None:
-        """Return a command whose result differs between nodes, and reaches srun or a variable for a port or address."""
-        sources: dict[str, Command] = {}
-        for each in self._commands:
-            parts = [" ".join(it.words) for it in (each, *each.substituted)]
-            used = [sources[name] for name in re.findall(r"\$\{?(\w+)", " ".join(parts)) if name in sources]
-            if source := next(iter(used), each if any(map(_NODE_DEPENDENT.search, parts)) else None):
-                if each in self._steps[:MAX_LISTED] or any(
-                    re.search("(?i)(port|addr)$", name) for name in each.assigned_variables
-                ):
-                    return source if self.on_every_node else None
-                sources |= dict.fromkeys(each.assigned_variables, source)
-        return None
 
     def _directive_warnings(self) -> Iterator[LintWarning]:
         allocation = self._allocation
@@ -328,43 +223,26 @@ class ScriptLint:
             )
             yield _warning_at(found, "srun starts no container.", detail, code="container_not_started")
         if self._steps and self.loads_mpi and self._allocation.tasks > 1:
-            if self._allocation.nodes == 1:
-                yield _warning_at(
-                    self._steps,
-                    "MPI needs mpirun in the image.",
-                    "srun starts the ranks through it.",
-                    code="mpirun_required",
-                )
-            else:
-                yield _warning_at(
-                    self._steps,
-                    "on several nodes, srun fails if its program uses MPI.",
-                    f"Use the MPI Operator. {_ONE_NODE}",
-                    code="multi_node_mpi",
-                )
-        if self._allocation.nodes == 1:
-            return
-        if not self.on_every_node:
+            detail = "srun starts the ranks through it."
+            yield _warning_at(self._steps, "MPI needs mpirun in the image.", detail, code="mpirun_required")
+        if found := self._calls_of(*_OTHER_LAUNCHERS):
+            summary = f"{found[0].program} belongs to one site's cluster, and the image is unlikely to have it."
+            yield _warning_at(found, summary, "Use srun or mpirun.", code="site_launcher")
+
+    def _multi_node_warnings(self) -> Iterator[LintWarning]:
+        nodes = self._allocation.nodes
+        if nodes > 1 and not self.uses_other_nodes:
             detail = (
-                "As in Slurm, only srun uses the other nodes, and the script has no srun. Add it, or set nodes = 1."
+                "As in Slurm, only srun, mpirun and ssh use the other nodes. If a program that the script calls uses "
+                "them, the image needs OpenSSH. Otherwise add srun, or set nodes = 1."
             )
+            yield LintWarning(f"Only the first of {nodes} nodes runs the script.", detail, code="only_first_node")
+        elif obstacle := self.prove_single_step().obstacle:
             yield LintWarning(
-                f"Only the first of {self._allocation.nodes} nodes runs the script.", detail, code="only_first_node"
-            )
-        working = (it for it in self._before if self._does_work(it) or (it.output_file and it.program != "srun"))
-        if found := [each for each in working if not each.is_captured]:
-            yield _warning_at(
-                found,
-                "every node runs the commands before srun.",
-                "Make sure that they are safe to run on all nodes at the same time.",
-                code="repeated_on_every_node",
-            )
-        if found := [each for each in self._steps if _truncates_file(each)]:
-            yield _warning_at(
-                found,
-                "each node empties this file as it starts.",
-                "Append to it, or use srun's --output.",
-                code="output_truncated",
+                f"On {nodes} nodes, this script needs OpenSSH in the image.",
+                "Without the packages openssh-server and openssh-client, the run fails before any task starts. "
+                f"It cannot do without them because of this: {obstacle}",
+                code="needs_openssh",
             )
 
 
@@ -382,16 +260,5 @@ def _format_lines(lines: set[int]) -> str:
     return f"Line{('s' if len(lines) > 1 else '')} {listed}"
 
 
-def _is_srun_hostname(step: Command) -> bool:
-    """Return whether this is `srun hostname`, which shell/srun.sh handles without reaching another node."""
-    to_a_file = any(re.match("-o|--out", word) for word in step.argv)
-    return not to_a_file and bool(re.search(r" (/\S*/)?hostname( -[\w-]+)*$", " ".join(step.argv)[-200:]))
-
-
 def _lists_hosts(command: Command) -> bool:
     return command.program == "scontrol" and " ".join(command.argv[1:3]).lower().startswith("show host")
-
-
-def _truncates_file(step: Command) -> bool:
-    tee = step.piped_to.argv if step.piped_to and step.piped_to.program == "tee" else ["-a"]
-    return bool(step.output_file and not step.appends) or not {"-a", "--append"} & set(tee)

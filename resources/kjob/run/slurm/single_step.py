@@ -275,7 +275,7 @@ class _Prover:
 
     def _check_writes(self, redirects: list["Node"], *, is_step: bool) -> None:
         """Refuse output to a file, except that a step may append to one."""
-        for each in [part for each in redirects for part in (each, *each.children) if part.type == "file_redirect"]:
+        for each in [part for outer in redirects for part in (outer, *outer.children) if part.type == "file_redirect"]:
             text = self._script.source(each)
             if re.fullmatch(r"""(?s)0?<[^>&].*|[\d&]?>>?\s*"?(&[\d-]|/dev/(null|stdout|stderr))"?""", text):
                 continue

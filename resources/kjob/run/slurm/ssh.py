@@ -21,25 +21,24 @@ def port(pod: Object, job_id: int) -> int:
     return PORT + (job_id % HOST_PORTS if pod.get("hostNetwork") else 0)
 
 
-def state_mount() -> Object:
-    return {"name": _STATE, "mountPath": "/slurm/ssh"}
+def add(job: Object, worker: Object, init: Object, job_id: int) -> dict[str, str]:
+    """Prepare the Job's Pods to log in to each other, and return the data of the Secret that they mount.
 
-
-def add(job: Object, worker: Object, job_id: int) -> dict[str, str]:
-    """Prepare the Job's Pods to log in to each other, and return the data of the Secret that they mount."""
+    `init` is the init container that prepares the script. It must come after the one that this adds.
+    """
     meta, pod = job["metadata"], job["spec"]["template"]["spec"]
-    mounts = worker["volumeMounts"]
-    mounts += [state_mount(), {"name": _KEY, "mountPath": "/slurm/key", "readOnly": True}]
+    mounts, state = worker["volumeMounts"], {"name": _STATE, "mountPath": "/slurm/ssh"}
+    mounts += [state, {"name": _KEY, "mountPath": "/slurm/key", "readOnly": True}]
+    init["volumeMounts"].append(state)
     # The keys and the environment are copied to the state volume, so it is kept off the node's disk.
     pod["volumes"] += [
         {"name": _STATE, "emptyDir": {"medium": "Memory"}},
         {"name": _KEY, "secret": {"secretName": meta["name"]}},
     ]
+    # It looks for OpenSSH, so it sees what the worker sees.
     inherited = ("image", "imagePullPolicy", "env", "envFrom", "volumeMounts", "securityContext")
-    pod["initContainers"].append(
-        {"name": "slurm-init-ssh", "command": ["sh", "/slurm/scripts/init-ssh.sh"]}
-        | {key: copy.deepcopy(worker[key]) for key in inherited if key in worker}
-    )
+    own = {"name": "slurm-init-ssh", "command": ["sh", "/slurm/scripts/init-ssh.sh"], "resources": init["resources"]}
+    pod["initContainers"].append(copy.deepcopy(own | {key: worker[key] for key in inherited if key in worker}))
 
     security = pod.get("securityContext", {}) | worker.get("securityContext", {})
     paths = {each["mountPath"].rstrip("/") for each in mounts}
@@ -58,7 +57,7 @@ def add(job: Object, worker: Object, job_id: int) -> dict[str, str]:
 
 def remove_key(objects: list[Object], flags: Flags) -> None:
     """Let the run do without its Secret, for a user who may not create one. Refuse a script that needs it."""
-    if obstacle := ScriptLint(flags, Allocation(flags)).ssh_obstacle():
+    if obstacle := ScriptLint(flags, Allocation(flags)).prove_single_step().obstacle:
         raise ProviderError(
             f"The run was not started, because it may not create the Secret for its SSH key. {obstacle}",
             "Grant `create` on secrets.",

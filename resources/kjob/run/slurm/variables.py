@@ -3,12 +3,10 @@
 import itertools
 import re
 
-from resources.kjob.run.slurm.allocation import Allocation
+from resources.kjob.run.slurm.allocation import Allocation, count_gpus
 
 SCRIPT_NAME = "job.sh"
 """What kjobctl shows as the script's path."""
-LONGEST_NODE_LIST = 100_000
-"""Linux cannot start a program that has a variable of 128 KiB, so a longer list is written as a range."""
 
 _COPIED_OPTIONS = {
     "account": "JOB_ACCOUNT",
@@ -44,6 +42,7 @@ def job_variables(
     found: dict[str, object] = {
         variable: allocation.options.get(option) for option, variable in _COPIED_OPTIONS.items()
     }
+    tres = {"cpu": allocation.cpus_per_task and each_task, "gres/gpu": count_gpus(allocation.per_task)}
     found |= {
         "JOB_NAME": allocation.options.get("job-name") or SCRIPT_NAME,
         "JOB_PARTITION": partition,
@@ -52,9 +51,9 @@ def job_variables(
         "TASKS_PER_NODE": _compress_repeats(slots),
         "JOB_NUM_NODES": nodes,
         "NNODES": nodes,
-        "JOB_NODELIST": _node_list(name, nodes) if nodes > 1 else None,
         "JOB_FIRST_NODE": f"{name}-0.{name}",
         "CPUS_PER_TASK": allocation.cpus_per_task and each_task,
+        "TRES_PER_TASK": ",".join(f"{name}={number}" for name, number in tres.items() if number),
         "CPUS_ON_NODE": cpus,
         "JOB_CPUS_PER_NODE": _compress_repeats([cpus] * nodes),
         "GPUS_ON_NODE": gpus or None,
@@ -94,8 +93,3 @@ def _compress_repeats(numbers: list[int]) -> str:
     """Format the numbers as Slurm does, with repeats counted: `4(x2),3`."""
     runs = ((number, len(list(same))) for number, same in itertools.groupby(numbers))
     return ",".join(f"{number}(x{length})" if length > 1 else str(number) for number, length in runs)
-
-
-def _node_list(name: str, nodes: int) -> str:
-    listed = ",".join(f"{name}-{node}.{name}" for node in range(nodes))
-    return listed if len(listed) <= LONGEST_NODE_LIST else f"{name}-[0-{nodes - 1}].{name}"

@@ -113,7 +113,7 @@ print_hostname() {
     set_host "$wanted"
     echo "$host"
   elif ((wanted == node)); then
-    run_original hostname "$@"
+    if [[ -n $pod_address ]]; then echo "$pod_address"; else run_original hostname "$@"; fi
   else
     resolve_node "$wanted" 300 || abort "The address of $host was not found. The image needs getent, and that node's Pod must be running."
     echo "$address"
@@ -138,7 +138,8 @@ expand() {
       A) number=${SLURM_ARRAY_JOB_ID:-$SLURM_JOB_ID} ;;
       a) number=${SLURM_ARRAY_TASK_ID:-4294967294} ;;
       b) number=$((${SLURM_ARRAY_TASK_ID:-4294967294} % 10)) ;;
-      j) number=$SLURM_JOB_ID ;;
+      j | S) number=$SLURM_JOB_ID ;;
+      r) number=0 ;;
       J) number=$SLURM_JOB_ID value=${step:+.$step} ;;
       n) number=${step_node:-0} ;;
       t) number=${2:-0} ;;

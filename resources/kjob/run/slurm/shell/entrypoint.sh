@@ -90,7 +90,7 @@ check_node() {
 check_without_ssh() {
   local each refusal=$needs_ssh
   for each in $unexported_names; do
-    [[ -z ${!each+set} || $MUSTER_EXPORTED != *" $each="* ]] || refusal="The script gives $each a different value on each node."
+    [[ $MUSTER_EXPORTED != *" $each="* ]] || refusal="The script gives $each a different value on each node."
   done
   if [[ -n $refusal ]]; then
     explain_missing_ssh
@@ -173,6 +173,7 @@ install_tools() {
   chmod 755 "$run"/bin/{srun,tools}
 }
 
+# shellcheck disable=SC2120
 start_script() {
   echo "$BASHPID" >"$run/script"
   eval "set -- $script_arguments"

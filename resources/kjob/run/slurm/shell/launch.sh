@@ -22,7 +22,7 @@ describe_step() {
     {SLURM_NNODES,SLURM_STEP_NUM_NODES}"=$nodes" {SLURM_TASKS_PER_NODE,SLURM_STEP_TASKS_PER_NODE}"=$per_node"
     "SLURM_STEP_NODELIST=$node_list"
   )
-  [[ -z $cpus_per_task ]] || variables+=("SLURM_CPUS_PER_TASK=$cpus_per_task")
+  [[ -z $cpus_per_task ]] || variables+=("SLURM_CPUS_PER_TASK=$cpus_per_task" "SLURM_TRES_PER_TASK=cpu=$cpus_per_task")
   [[ -z ${given[ntasks-per-node]} ]] || variables+=("SLURM_NTASKS_PER_NODE=${given[ntasks-per-node]}")
   IFS=, read -r -a items <<<"${given[export]}"
   for each in "${items[@]}"; do [[ ! $each =~ ^[A-Za-z_][A-Za-z0-9_]*= ]] || variables+=("$each"); done
@@ -75,12 +75,12 @@ start_nodes() {
     context=$(print_context) state=$(declare -p "${step_state[@]}")
   fi
   copy_input "${#members[@]}"
-  set -m
   for index in "${!members[@]}"; do
+    set -m
     if ((${#inputs[@]})); then run_node "${members[index]}" <"${inputs[index]}" & else run_node "${members[index]}" <&0 & fi
+    set +m
     groups+=($!)
   done
-  set +m
 }
 
 # Sends the signal $1 to the step's tasks on every node.
@@ -151,7 +151,6 @@ run_step() {
   [[ -z $stopping ]] || exit 143
   open_shared_files
   if [[ -n $through_mpirun ]]; then
-    set -m
     start_ranks 6>&-
   else
     may_use_mpi && variables+=("${no_mpich[@]}" "${no_open_mpi[@]}")
@@ -160,9 +159,9 @@ run_step() {
   read_limit
   set -m
   watch_step </dev/null >/dev/null 2>&1 &
+  set +m
   watcher=$!
   disown
-  set +m
   await_groups stop_step
   kill -KILL -- "-$watcher" 2>/dev/null
   [[ -z $feeder$killer ]] || kill ${feeder:+"$feeder"} ${killer:+"$killer"} 2>/dev/null

@@ -82,11 +82,14 @@ start_task() {
   elif ((tasks > 1)) && [[ ${given[output]:-all} == all ]]; then
     exec 4> >(relay "$rank" output) && relays+=($!)
   fi
+  # Job control gives the task a process group. While it is on, Bash would also report each job that finishes.
+  set -m
   if ((${#inputs[@]})); then
     task "$1" "$label_files" <"${inputs[$1]}" >&4 2>&5 4>&- 5>&- &
   else
     task "$1" "$label_files" <&0 >&4 2>&5 4>&- 5>&- &
   fi
+  set +m
   groups+=($!)
   exec 4>&- 5>&-
 }
@@ -94,6 +97,7 @@ start_task() {
 # Kills what the tasks have left running, as Slurm does at the end of a step, and waits for the last of their output.
 end_leftovers() {
   local each descriptor
+  [[ -z ${given[wait-for-children]} ]] || wait_for_exit $((1 << 31)) "${groups[@]/#/-}"
   # A task's children may be writing a checkpoint, or their last lines.
   wait_for_exit "$((${stopping:+1} + 0 ? grace : 2))" "${groups[@]/#/-}" "${relays[@]}"
   signal_groups KILL
@@ -120,9 +124,7 @@ run_local_tasks() {
   describe_node
   open_task_files "${ranks[@]}"
   copy_input "${#ranks[@]}"
-  set -m
   for index in "${!ranks[@]}"; do start_task "$index"; done
-  set +m
   [[ -z $stopping ]] || { stopping='' && stop_tasks; } # some had not started yet
   await_groups stop_tasks
   end_leftovers

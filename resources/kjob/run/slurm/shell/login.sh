@@ -11,6 +11,9 @@ case $MUSTER_COMMAND in
   '') exec "$BASH" ;;
   # The script comes first on standard input, where other processes cannot see the secrets in it.
   muster-script) IFS= read -r -d '' MUSTER_COMMAND && eval "$MUSTER_COMMAND" ;;
-  sftp-server) PATH=$PATH:/usr/lib/openssh:/usr/libexec/openssh:/usr/lib/ssh:/usr/libexec/ssh exec sftp-server ;;
+  sftp-server)
+    MUSTER_EACH=$(PATH=$PATH:/usr/sbin type -P sshd)
+    PATH=${MUSTER_EACH%/*/*}/libexec:$PATH:/usr/lib/openssh:/usr/libexec/openssh:/usr/lib/ssh:/usr/libexec/ssh exec sftp-server
+    ;;
   *) exec "$BASH" --norc -c "$MUSTER_COMMAND" ;;
 esac

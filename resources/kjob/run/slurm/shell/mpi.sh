@@ -87,6 +87,8 @@ start_ranks() {
     sed -i 's/:.*//' "$run/$$.hosts.mpich" # MPICH goes round the list, one slot at a time
     settings+=({OMPI_MCA_rmaps_base,PRTE_MCA_rmaps_default}_mapping_policy=node)
   fi
+  set -m
   launch "${#settings[@]}" "${settings[@]}" mpirun -n "$tasks" "$BASH" -p "$MUSTER_SLURM/scripts/rank.sh" <&0 &
+  set +m
   groups+=($!)
 }

@@ -83,9 +83,7 @@ attach_node() {
 attach_nodes() {
   local each started
   mkfifo "$run/idle" || exit
-  set -m
   for ((each = 1; each < job_nodes; each++)); do attach_node "$each" & done
-  set +m
   for ((each = 1; each < job_nodes; each++)); do
     until [[ -e $run/nodes/$each ]] && read -r _ started <"$run/nodes/$each" && [[ -n $started ]]; do
       [[ -z $stopping ]] || return

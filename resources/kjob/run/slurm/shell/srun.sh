@@ -64,10 +64,11 @@ for option in prolog epilog task-prolog task-epilog; do
   word=${option^^} && word=SLURM_${word//-/_}
   [[ ${given[$option]:-${!word:-none}} == none ]] || abort "--$option is not supported. Call it from the task's own script."
 done
-for option in bb bbf gid no-allocate nodefile test-only uid; do
+for option in async bb bbf gid no-allocate nodefile test-only uid; do
   [[ -z ${given[$option]} ]] || abort "--$option is not supported. Remove it."
 done
 [[ ${given[jobid]:-$SLURM_JOB_ID} == "$SLURM_JOB_ID" ]] || abort "--jobid names another job, which cannot be reached."
+: "${given[output]:=${SRUN_OUTPUT:-}}" "${given[error]:=${SRUN_ERROR:-}}" "${given[input]:=${SRUN_INPUT:-}}"
 read_container_variables
 check_container || abort "$container_error"
 given[chdir]=${given[container-workdir]:-${given[chdir]}}

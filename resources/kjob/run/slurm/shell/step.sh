@@ -50,16 +50,29 @@ list_nodes() {
   done
 }
 
+# Sets $nodes from --nodes, which may be empty. Of a range or a list, such as `1,2-8:2`, it takes the most that the job has.
+count_nodes() {
+  local each low high stride most=${#candidates[@]}
+  nodes=''
+  for each in ${given[nodes]//,/ }; do
+    IFS=-: read -r low high stride <<<"$each"
+    count low "$low" && count high "${high:-$low}" && count stride "${stride:-1}"
+    ((low && stride)) || fail '"0" is not a count'
+    ((high <= most)) || high=$((low > most ? low : most))
+    high=$((high - (high - low) % stride))
+    [[ -n $nodes ]] && ((high > most || (high < nodes && nodes <= most))) || nodes=$high
+  done
+}
+
 # Sets $tasks, $nodes, the tasks' CPUs and GPUs, and the nodes that the step must have ($required) or may have ($candidates).
 assign_tasks() {
-  local asked_nodes=${given[nodes]%%[-,]*} per_node first each index listed gres='(^|,)(gpu[^,]*|none|NONE)'
+  local per_node first each index listed gres='(^|,)(gpu[^,]*|none|NONE)'
   read_tres
   count tasks "${given[ntasks]}"
-  count nodes "$asked_nodes"
   count per_node "${given[ntasks-per-node]}"
   count first "${given[relative]:-0}"
   count cpus_per_task "${given[cpus-per-task]:-${SRUN_CPUS_PER_TASK:-}}"
-  [[ $tasks != 0 && $nodes != 0 && $per_node != 0 && $cpus_per_task != 0 ]] || fail '"0" is not a count'
+  [[ $tasks != 0 && $per_node != 0 && $cpus_per_task != 0 ]] || fail '"0" is not a count'
 
   candidates=()
   for ((index = first; index < job_nodes; index++)); do candidates[index]=$index; done
@@ -67,26 +80,28 @@ assign_tasks() {
   for each in "${listed[@]}"; do unset -v 'candidates[each]'; done
   list_nodes nodelist
   required=("${listed[@]}")
+  count_nodes
   count_gpus each "${given[gpus]}"
   count index "${given[ntasks-per-gpu]}"
   [[ -n $tasks ]] || ((each * index == 0)) || tasks=$((each * index))
 
   if [[ -z $tasks ]]; then
-    [[ -n $per_node ]] && tasks=$((per_node * ${nodes:-$((${#required[@]} ? ${#required[@]} : job_nodes))})) ||
-      count tasks "${SLURM_NTASKS:-}"
+    [[ -n $per_node ]] && tasks=$((per_node * ${nodes:-${#candidates[@]}})) || count tasks "${SLURM_NTASKS:-}"
     if [[ -n $nodes && -z $per_node && -n ${SLURM_NTASKS_PER_NODE:-} ]]; then
       count per_node "$SLURM_NTASKS_PER_NODE"
       tasks=$((per_node * nodes))
     fi
-    ((${#required[@]} == 0)) || [[ -n $nodes$tasks ]] || tasks=${#required[@]}
+    # With its own --cpus-per-task and no count of tasks, a step fills its nodes.
+    [[ -n $tasks || -z ${given[cpus-per-task]} ]] || ((cpus_per_task > node_cpus)) ||
+      tasks=$((node_cpus / cpus_per_task * ${nodes:-${#candidates[@]}}))
     : "${tasks:=${nodes:-$job_tasks}}"
   fi
   if [[ -z $nodes ]]; then
-    nodes=$((${#required[@]} ? ${#required[@]} : ${#candidates[@]}))
+    nodes=${#candidates[@]}
     [[ -z $per_node ]] || ((nodes * per_node < tasks)) || nodes=$(((tasks + per_node - 1) / per_node))
   fi
   ((nodes <= tasks)) || nodes=$tasks
-  # Since Slurm 23.02, a list that is longer than the step is a choice of nodes.
+  # A list that is longer than the step is a choice of nodes.
   ((${#required[@]} <= nodes)) || candidates=("${required[@]}") required=()
   ((nodes > 0 && nodes <= ${#candidates[@]})) || fail "the step asks for more than the job's $job_nodes node(s)"
   if ((nodes > 1)) && [[ ${given[distribution]:-${SLURM_DISTRIBUTION:-}} =~ ^(arbitrary|plane) ]]; then
@@ -172,7 +187,7 @@ lock() {
 
 # Reserves CPUs and GPUs, and sets $step. As in Slurm, it waits for other steps to free them, unless it may overlap.
 reserve_resources() {
-  local chosen announced='' shares=${given[overlap]}${SLURM_OVERLAP:-}${SLURM_STEP_ID:-}
+  local chosen announced='' shares=${given[overlap]}${given[external-launcher]}${SLURM_OVERLAP:-}${SLURM_STEP_ID:-}
   while [[ -z $stopping ]]; do
     if choose_nodes; then
       lock

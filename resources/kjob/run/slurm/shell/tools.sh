@@ -84,7 +84,7 @@ case ${0##*/} in
   module | ml) echo "${0##*/}: the image has no modules, so its own software is used: ${0##*/} $*" >&2 ;;
   hostname)
     # The script itself runs on the first node, as far as it can tell.
-    if [[ -n ${SLURM_STEP_ID:-} ]]; then print_hostname "$node" "$@"; else print_hostname 0 "$@"; fi
+    if [[ -n ${SLURM_STEP_ID:-} ]]; then run_original exec hostname "$@"; else print_hostname 0 "$@"; fi
     ;;
   mkdir)
     # Another node may have run this line of the script first.
