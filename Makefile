@@ -47,7 +47,7 @@ $(MESSAGES): $(wildcard proto/*.proto) | .venv/installed
 
 tools: .tools/conda/installed .tools/old-terraform/installed .tools/sandbox/installed $(MESSAGES)
 
-$(patsubst %,.tools/%/installed,conda go node old-linux old-terraform): .tools/%/installed: tests/tools/%-requirements.txt | .venv/installed
+$(patsubst %,.tools/%/installed,conda go node old-linux old-terraform openssh): .tools/%/installed: tests/tools/%-requirements.txt | .venv/installed
 	$(BIN)/python -m tfplugin.tools.conda $< $(@D)
 	touch $@
 
@@ -110,7 +110,7 @@ format: .venv/installed
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-test: lint tools build .tools/old-linux/installed .tools/slurm/tried
+test: lint tools build .tools/old-linux/installed .tools/slurm/tried .tools/openssh/installed
 	$(PYTEST) --dist loadfile --ignore tests/pulumi --ignore tests/go --ignore tests/emulated --ignore tests/kueue --ignore tests/node
 
 test-pulumi: tools build pulumi-tools

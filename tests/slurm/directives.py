@@ -5,9 +5,7 @@ import random
 import re
 import shlex
 
-from resources.kjob.run import deadline, values
-from resources.kjob.run.flags import Flags
-from resources.kjob.run.slurm.allocation import Allocation
+from resources.kjob.run import values
 from tests.slurm.real_slurm import DEFAULT_MIB
 from tests.unit.kjob_run.support import make
 

@@ -172,7 +172,9 @@ SCRIPTS = {
     "files of steps on nodes": """#SBATCH -N2 --ntasks-per-node=2
         echo old >both; srun -l -o both -e errors sh -c 'echo new; echo oops >&2'
         srun -o node%n -e task%t sh -c 'echo $SLURM_PROCID; echo $SLURM_LOCALID >&2'""",
-    "a listed node is one of the step's": job("-N3", *(f"{each} -w $(scontrol show hostnames | tail -n 1)" for each in ("", "-N2", "-n2"))),
+    "a listed node is one of the step's": job(
+        "-N3", *(f"{each} -w $(scontrol show hostnames | tail -n 1)" for each in ("", "-N2", "-n2"))
+    ),
     "a range of nodes for a step": job("-N3", "-N2-4", "-N1-2"),
     "a step that fills its nodes": job("-N2 -c4", "-c2"),
     "a step in a called script": "#SBATCH -N2\nprintf 's%s hostname\\n' run >inner.sh\nsh inner.sh >out; srun true",
@@ -190,7 +192,7 @@ def files(folder, job_id):
     """What a job has left, in any order of lines, and without its own names for itself and its nodes."""
 
     def plain(text):
-        text = re.sub(r"p-slurm-xxxxx-(\d)(\.p-slurm-xxxxx)?", r"n\1", text)
+        text = re.sub(r"p-slurm-\w{5}-(\d)", r"n\1", text)
         return re.sub(rf"^{job_id}(?=\.\d)", "ID", text)
 
     found = (each for each in sorted(folder.iterdir()) if each.is_file())

@@ -27,8 +27,8 @@ def test_a_script_needs_no_flag_and_each_run_has_an_id(lab, workspace):
 
     edited = work.plan(hcl.replace("true", "#SBATCH --constraint=fast\\ntrue", 1))
     assert (edited.actions, "fast" in edited.warning("missing_node_labels")) == ({IT: "replace"}, True)
-    refused = work.plan(hcl.replace("true", "#SBATCH -N2\\nmpirun ./a.out", 1), fails=True).error("remote_launcher")
-    assert "Line 5: on 2 nodes, mpirun" in refused and "MPI Operator" in refused
+    spanning = work.plan(hcl.replace("true", "#SBATCH -N2\\nmpirun ./a.out", 1)).warning("needs_openssh")
+    assert "Line 5: mpirun" in spanning and "openssh-server" in spanning
 
 
 def test_a_missing_partition_names_the_argument_that_overrides_it(lab, run):
@@ -41,7 +41,7 @@ def test_a_missing_partition_names_the_argument_that_overrides_it(lab, run):
 @pytest.mark.parametrize(
     "arguments",
     [
-        {"script": "#SBATCH -N2\nsrun a\nsrun b &\nmpirun c\n"},
+        {"script": "#SBATCH -N2\nsrun a\nsrun b &\nsbatch c\n"},
         {
             "script": "#SBATCH -d afterok:1 --gres=nvme:1 --gpu=1\n#SBATCH --mem-per-gpu=1G -G0\nx",
             "ignore_unknown_flags": True,
@@ -63,15 +63,15 @@ def test_a_stored_run_is_not_refused_replaced_or_warned_of(lab, run, arguments):
 def test_a_tainted_run_is_destroyed_though_its_script_would_be_refused(lab, workspace, cli):
     """Before a destroy, the CLI plans the create that would replace the run."""
     lab.steer(Outcome(1))
-    work, script = workspace(lab.cluster, cli=cli), "#SBATCH -N2\nmpirun ./a.out\n"
+    work, script = workspace(lab.cluster, cli=cli), "sbatch next.sh\n"
     work.apply(lab.run(mode="Slurm", script=script, skip_script_validation=True), fails=True)
     assert work.tainted(IT)
-    assert work.plan(lab.run(mode="Slurm", script=script)).warning("remote_launcher")
+    assert work.plan(lab.run(mode="Slurm", script=script)).warning("needs_slurm_controller")
     work.destroy()
     assert lab.leftovers() == []
-    assert work.apply(fails=True).error("remote_launcher") and lab.leftovers() == []
+    assert work.apply(fails=True).error("needs_slurm_controller") and lab.leftovers() == []
     work.close()  # an attached provider remembers the run
-    assert work.plan(fails=True).error("remote_launcher")
+    assert work.plan(fails=True).error("needs_slurm_controller")
 
 
 def test_a_failed_element_does_not_stop_the_rest(lab, run):

@@ -16,7 +16,8 @@ from tests.paths import OPENSSH_BIN
 from tests.unit.kjob_run.support import make
 
 needs_openssh = pytest.mark.skipif(
-    not (OPENSSH_BIN / "sshd").exists() or not can_isolate(), reason="needs user namespaces, and `make test` for OpenSSH"
+    not (OPENSSH_BIN / "sshd").exists() or not can_isolate(),
+    reason="needs user namespaces, and `make test` for OpenSSH",
 )
 
 
@@ -108,7 +109,17 @@ class SshPod(Pod):
             mounts["/etc/passwd"] = self.slurm / "ssh/passwd"
         steps = [f"mount --bind {source} {target}" for target, source in mounts.items()]
         steps += [f"hostname {self.host}", 'exec unshare --user --map-user=54321 --map-group=54321 "$@"']
-        isolate = "unshare --user --map-root-user --mount --uts --pid --fork --kill-child --mount-proc".split()
+        isolate = [
+            "unshare",
+            "--user",
+            "--map-root-user",
+            "--mount",
+            "--uts",
+            "--pid",
+            "--fork",
+            "--kill-child",
+            "--mount-proc",
+        ]
         own = [word.replace("/slurm/", f"{self.root}/") for word in container["command"]]
         return [*isolate, "sh", "-c", " && ".join(steps), "container", *own]
 

@@ -1,10 +1,7 @@
 """kjob's recorded cases, and the objects that a run's flags make."""
 
 import json
-import os
 import shlex
-import subprocess
-import sys
 from pathlib import Path
 
 from resources.kjob.run import build

@@ -116,7 +116,9 @@ def test_only_the_runs_own_key_logs_in(tmp_path):
     def log_in(key):
         (file := tmp_path / "key").touch(0o600)
         file.write_bytes(key)
-        options = [f"-o{each}" for each in ("BatchMode=yes", "StrictHostKeyChecking=no", "UserKnownHostsFile=/dev/null")]
+        options = [
+            f"-o{each}" for each in ("BatchMode=yes", "StrictHostKeyChecking=no", "UserKnownHostsFile=/dev/null")
+        ]
         command = [OPENSSH_BIN / "ssh", "-F/dev/null", *options, "-p2222", "-i", file, f"slurm-login@{pods[1].address}"]
         return subprocess.run([*command, "true"], capture_output=True, text=True, stdin=subprocess.DEVNULL)
 

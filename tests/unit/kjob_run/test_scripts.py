@@ -226,7 +226,9 @@ def test_a_signal_comes_before_the_time_limit(tmp_path, whom, body, name):
 
 
 @pytest.mark.parametrize("shape", ["-N2", "-a 0-1"])
-@pytest.mark.parametrize(("index", "is_known", "address"), [(0, False, "192.0.2.0"), (1, True, "192.0.2.0"), (1, False, "")])
+@pytest.mark.parametrize(
+    ("index", "is_known", "address"), [(0, False, "192.0.2.0"), (1, True, "192.0.2.0"), (1, False, "")]
+)
 def test_first_node_ip(tmp_path, shape, index, is_known, address):
     script = f"#!/bin/bash\n#SBATCH {shape}\nsrun echo $SLURM_JOB_FIRST_NODE $SLURM_JOB_FIRST_NODE_IP\n"
     pod = Pod(tmp_path, make(script=script, first_node_ip=True, first_node_ip_timeout="0s"), index)

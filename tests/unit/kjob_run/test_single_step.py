@@ -117,7 +117,7 @@ def test_a_script_that_cannot_be_proved_is_accepted_and_needs_openssh(body):
         "[ -f data ] || { echo missing >&2; exit 1; }\nsrun a <data",
         "module load cuda\nsource .venv/bin/activate\nnvidia-smi\nsrun a",
         'eval "$(conda shell.bash hook)"\nsource $(conda info --base)/etc/profile.d/conda.sh\nconda activate x\nsrun a',
-        "args=(\n  lr=1 bs=2\n)\n# mpirun x &\nfor i in 1 2; do args+=($i); done\nsrun a \"${args[@]}\" \"$@\"",
+        'args=(\n  lr=1 bs=2\n)\n# mpirun x &\nfor i in 1 2; do args+=($i); done\nsrun a "${args[@]}" "$@"',
         "srun python - <<'E'\nprint('$(date) $$')\nE",
         "main() { local a=$1; exec srun a $a; }\nmain 1",
         "time {\n  A=1 srun a\n}",
