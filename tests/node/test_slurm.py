@@ -159,7 +159,8 @@ def test_the_signal_comes_early_enough_behind_an_init_container(lab, sbatch, nod
 
 
 def test_a_lost_node_stops_the_job_and_a_retry_starts_it_on_all_nodes(lab, run, sbatch):
-    task = "trap 'echo saved >>out; exit 1' TERM; echo up >>out; while [ $(grep -c up out) -lt 4 ]; do sleep 0.2 & wait; done"
+    task = "trap 'echo saved >>out; exit 1' TERM; echo up >>out"
+    task += "; while [ $(grep -c up out) -lt 4 ]; do sleep 0.2 & wait; done"
     (lab.shared / "task.sh").write_text(task)
     sbatch("#SBATCH -N2\necho try >>tries\nsrun bash task.sh", job={"backoffLimit": 1}, wait=False)
     lab.wait(lambda: written(lab, "out").count("up") == 2)
@@ -175,6 +176,7 @@ def test_a_lost_node_stops_the_job_and_a_retry_starts_it_on_all_nodes(lab, run, 
 
 def test_kueue_admits_an_array_of_several_nodes_in_part_and_a_failed_element_stops_no_other(lab, sbatch):
     lab.queue(cpu=3)
-    body = "#SBATCH -N2 -a 1-5:2 -p q\nsrun sh -c 'echo $SLURM_ARRAY_TASK_ID >>out; [ $SLURM_ARRAY_TASK_ID$SLURM_PROCID != 31 ]'"
+    body = "#SBATCH -N2 -a 1-5:2 -p q\nexport E=$SLURM_ARRAY_TASK_ID\n"
+    body += "srun sh -c 'echo $E >>out; [ $E$SLURM_PROCID != 31 ]'"
     assert "exited with code 1" in sbatch(body, fails=True).error("run_failed")
     assert sorted(written(lab, "out").split()) == list("113355")

@@ -138,7 +138,7 @@ SCRIPTS = {
         wait""",
     "more steps than nodes": """#SBATCH -N2 --mem-per-cpu=10
         for i in 1 2 3 4 5; do
-            srun -N1 -n1 --exact sh -c 'mkdir $SLURMD_NODENAME && sleep 0.3 && rmdir $SLURMD_NODENAME && echo alone >>out' &
+            srun -N1 -n1 --exact sh -c 'N=$SLURMD_NODENAME; mkdir $N && sleep 0.3 && rmdir $N && echo alone >>out' &
         done
         wait""",
     "a server and its clients": """#SBATCH -N3 --mem-per-cpu=10
@@ -157,7 +157,7 @@ SCRIPTS = {
         srun cksum <in >a; cat in | srun cksum >b; srun -i in wc -l >c; echo one | srun -l -i 3 cat >d
         srun -N1 -n1 -r1 cat <in | cksum >e; yes | srun head -n 1 >f; rm in""",
     "lines of several nodes stay whole": """#SBATCH -N2 --ntasks-per-node=2
-        srun sh -c 'yes "task $SLURM_PROCID says something of some length" | head -n 20000' | sort | uniq -c >out
+        srun sh -c 'printf "task $SLURM_PROCID "; sleep 0.5; echo says something' >out
         srun -N1 -n1 -r1 printf 'no newline' | wc -c >bytes
         srun sh -c 'echo out; echo err >&2' >a 2>b""",
     "statuses of other nodes": """#SBATCH -N2
@@ -166,7 +166,8 @@ SCRIPTS = {
         srun -K sh -c '[ $SLURM_PROCID = 1 ] && exit 3; sleep 50 && touch survived' || echo killed >>out
         srun -K sh -c '[ $SLURM_PROCID = 0 ] && exit 3; sleep 50 && touch survived' || echo killed >>out""",
     "signals reach other nodes": """#SBATCH -N2
-        srun bash -c 'trap "echo heard $SLURM_PROCID >>out; exit" USR1; echo >>up; while :; do sleep 0.05 & wait; done' &
+        srun bash -c 'trap "echo heard $SLURM_PROCID >>out; exit" USR1; echo >>up
+            while :; do sleep 0.05 & wait; done' &
         until [ "$(cat up | wc -l)" = 2 ]; do sleep 0.05; done
         kill -USR1 $!; wait""",
     "files of steps on nodes": """#SBATCH -N2 --ntasks-per-node=2

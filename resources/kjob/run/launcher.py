@@ -28,6 +28,7 @@ from resources.kjob.run.model import (
     TTL_ANNOTATION,
     KjobRun,
 )
+from resources.kjob.run.slurm import ssh
 from tfplugin import ApiError, Context, NotFoundError, ProviderError, RetryableError, log, register_secret
 
 CRD_SECONDS = 10
@@ -131,7 +132,9 @@ class Launcher:
         except ApiError as error:
             if error.api_code == "AlreadyExists" and not self._resuming:
                 raise _name_conflict(error) from None
-            if error.status in (400, 409):  # as from a webhook that does not support dry runs
+            if error.status == 403:
+                ssh.remove_key(objects, self._run)
+            elif error.status in (400, 409):  # as from a webhook that does not support dry runs
                 log.info("no dry run: %s", error.summary)
             else:
                 raise

@@ -1,4 +1,4 @@
-"""How the nodes of a job start, stop and reach each other, with the real OpenSSH. tests/slurm compares steps with Slurm's."""
+"""How the nodes of a job start, stop and reach each other, with the real OpenSSH."""
 
 import base64
 import subprocess

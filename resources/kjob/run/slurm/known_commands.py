@@ -26,8 +26,8 @@ _FILTERS = {"awk": 1, "grep": 1, "sed": 1, "tr": 2} | dict.fromkeys(
 )
 """The number of operands that each takes before the names of files."""
 _IMPURE_FILTER = re.compile(
-    r"awk\b.*(rand|system|getline|ENVIRON|PROCINFO|time|[|>]| -f)|sort\b.*( -\w*[Ro]|--(ra|o))|grep\b.*( -\w*[frR]|--[fr])"
-    r"|sed\b.*( -\w*[if]|--[if]|(^|[ ;/\d$])g?[erRwW]( |;|$))"
+    r"awk\b.*(rand|system|getline|ENVIRON|PROCINFO|time|[|>]| -f)|sort\b.*( -\w*[Ro]|--(ra|o))"
+    r"|grep\b.*( -\w*[frR]|--[fr])|sed\b.*( -\w*[if]|--[if]|(^|[ ;/\d$])g?[erRwW]( |;|$))"
 )
 _LOADS_SOFTWARE = re.compile(
     r"(module|ml) .*|(conda|mamba|micromamba) (de)?activate.*|deactivate"

@@ -36,8 +36,8 @@ tasks-per-node= test-only thread-spec= threads-per-core= t:time= time-min= tmp= 
 V:version wckey=
 """
 _AFTER_22_05 = """
-consolidate-segments container-id= container-type= extra= mem-update= oom-kill-step? resources= resv-ports? segment= spread-segments stepmgr
-tres-bind= tres-per-task=
+consolidate-segments container-id= container-type= extra= mem-update=
+oom-kill-step? resources= resv-ports? segment= spread-segments stepmgr tres-bind= tres-per-task=
 """
 _PYXIS = """
 container-image= container-mounts= container-name= container-workdir= container-env= container-save=
@@ -55,7 +55,8 @@ SRUN = _parse_table(
     f"""{_SBATCH_AND_SRUN} {_AFTER_22_05} {_PYXIS} accel-bind= async bcast? bcast-exclude= compress?
     cpu-bind= cpu_bind= X:disable-status
     epilog= exact external-launcher? het-group= ignore-signals= image= I:immediate? interactive jobid= K:kill-on-bad-exit? l:label
-    mem_bind= mpi= msg-timeout= multi-prog Z:no-allocate overlap? parsable E:preserve-env prolog= pty? quit-on-interrupt
+    mem_bind= mpi= msg-timeout= multi-prog Z:no-allocate overlap? parsable
+    E:preserve-env prolog= pty? quit-on-interrupt
     r:relative= send-libs? slurmd-debug= task-epilog= task-prolog= T:threads= treewidth= u:unbuffered W:wait=
     wait-for-children whole x11?"""
 )
