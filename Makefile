@@ -7,6 +7,9 @@ SOURCES := $(shell find tfplugin resources -type f ! -name '*.pyc' ! -name '*_pb
 WORKERS ?= 2
 GUESTS ?= 5
 NODE_WORKERS ?= 6
+# Of `make sandbox`. The names are too common to be taken from the environment.
+NODES := simulated
+IMAGES :=
 PYTEST := TF_ACC=1 $(BIN)/pytest -q --numprocesses $(WORKERS)
 
 # A machine without Go gets conda-forge's, which then fetches the exact toolchain that a go.mod asks for.
@@ -20,7 +23,8 @@ SLURM_PACKAGES := $(patsubst %,'%=22.05.*',slurm-client slurmctld slurmd slurm-w
 NODE_PACKAGES := containerd busybox-static mmdebstrap debian-archive-keyring
 NODE_TOOLS := .tools/node/installed .tools/node-packages/installed .tools/bin/kueue .tools/bin/kuberay
 
-.PHONY: build release tools pulumi-tools node-tools lint format test test-pulumi test-go test-kueue test-node test-boot faults bench docs sandbox demo clean
+.PHONY: build release tools pulumi-tools node-check node-tools node-images lint format
+.PHONY: test test-pulumi test-go test-kueue test-node test-boot faults bench docs sandbox demo clean
 .DELETE_ON_ERROR:
 
 build: $(BINARY)
@@ -71,8 +75,15 @@ $(patsubst %,.tools/%/installed,conda go node old-linux old-terraform openssh): 
 	$(@D)/bin/pip install --quiet --requirement $<
 	touch $@
 
-node-tools: tools $(NODE_TOOLS)
+node-tools: node-check tools $(NODE_TOOLS)
 	$(BIN)/python -m tests.sandbox.nodes.images sandbox.test/busybox:1
+
+# Before anything slow is built.
+node-check: .venv/installed
+	@$(BIN)/python -m tests.sandbox.nodes.host
+
+node-images: node-tools
+	$(BIN)/python -m tests.sandbox.nodes.images
 
 pulumi-tools: $(PULUMI_TOOLS) .tools/pulumi/installed
 
@@ -123,9 +134,9 @@ test-kueue: tools build .tools/bin/kueue
 	$(PYTEST) --numprocesses 0 tests/kueue
 
 # Most of a test is waiting, so several run at once, on one cluster.
-test-node: node-tools build
-	$(BIN)/python -m tests.sandbox.nodes.images
-	TF_ACC=1 $(BIN)/python -m tests.sandbox.nodes $(BIN)/pytest -q --numprocesses $(NODE_WORKERS) tests/node
+test-node: node-images build $(filter-out %-sdk,$(PULUMI_TOOLS))
+	TF_ACC=1 $(BIN)/python -m tests.sandbox.nodes \
+		$(BIN)/pytest -q --numprocesses $(NODE_WORKERS) --dist loadgroup tests/node
 
 # Most of a case is waiting, so more guests run than there are cores.
 test-boot: tools build .tools/guest/warm.img
@@ -144,8 +155,14 @@ bench: tools build
 docs: .venv/installed
 	$(BIN)/python -m tfplugin.tools.docs resources.reference:MANUAL examples/reference docs/reference
 
+ifeq ($(NODES),real)
+sandbox: node-tools build $(if $(filter examples,$(IMAGES)),node-images)
+	@$(BIN)/python -m tests.sandbox --real-nodes $(IMAGES)
+else
 sandbox: tools build
+	$(if $(filter-out simulated,$(NODES))$(IMAGES),$(error NODES is `simulated` or `real`, and IMAGES needs NODES=real))
 	@$(BIN)/python -m tests.sandbox
+endif
 
 demo: tools build
 	@$(BIN)/python -m tests.sandbox.demo

@@ -29,6 +29,22 @@ jobs:
           cache-dependency-path: tests/**/go.sum
       - run: ${{ matrix.command }}
 
+  # As root, since Ubuntu 24.04 gives other users no capabilities in a user namespace.
+  test-node:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v4
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - uses: actions/setup-go@v5
+        with:
+          go-version-file: tests/tools/kuberay/go.mod
+          cache: false
+      - run: sudo apt-get update
+      - run: sudo env "PATH=$PATH" make test-node
+
   # PyInstaller does not cross-compile.
   build:
     strategy:
@@ -54,7 +70,7 @@ jobs:
           path: dist/terraform-provider-muster
 
   release:
-    needs: [test, build]
+    needs: [test, test-node, build]
     runs-on: ubuntu-24.04
     timeout-minutes: 15
     steps:

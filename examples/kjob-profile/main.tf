@@ -17,7 +17,7 @@ locals {
   ray_image = "rayproject/ray:2.49.0"
   ray_cluster = {
     headGroupSpec = {
-      template = { spec = { containers = [{ name = "head", image = local.ray_image, ports = [{ containerPort = 6379 }] }] } }
+      template = { spec = { containers = [{ name = "head", image = local.ray_image }] } }
     }
     workerGroupSpecs = [{
       groupName = "workers"

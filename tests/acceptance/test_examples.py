@@ -1,57 +1,20 @@
 """The README's example and every other, as a user runs it: copied with no edit, in the shell of `make sandbox`."""
 
-import re
 import shutil
-import subprocess
-import sys
 
-import psutil
 import pytest
 
 from tests.harness import CLIS, manual
-from tests.harness.processes import has_ended
+from tests.harness.shell import EXAMPLES, opened
 from tests.paths import ROOT
-from tests.sandbox import loopback
 
-EXAMPLES = ROOT / "examples"
 NAMES = sorted(str(path.parent.relative_to(EXAMPLES)) for path in EXAMPLES.rglob("main.tf"))
-
-
-class Shell:
-    def __init__(self, home):
-        self.home, self.pasted, self.applied = home, "", []
-        self.env = loopback.environment(home) | {"TF_INPUT": "0", "TF_CLI_ARGS": "-no-color"}
-
-    def run(self, folder, commands):
-        script = self.pasted + commands
-        done = subprocess.run(["sh", "-ec", script], cwd=folder, env=self.env, capture_output=True, text=True)
-        assert not done.returncode, f"in {folder.name}:\n{done.stdout}{done.stderr}"
-        return done.stdout
-
-    def apply(self, folder):
-        """What it makes stays to the end, so that two examples which use one name fail."""
-        self.applied.append(folder)
-        return self.run(folder, "terraform apply -auto-approve; terraform plan -detailed-exitcode")
 
 
 @pytest.fixture(scope="module")
 def shell(sandbox, tmp_path_factory):
-    shell = Shell(tmp_path_factory.mktemp("shell"))
-    command = [sys.executable, "-m", "tests.sandbox", shell.home / "sandbox.env"]
-    with subprocess.Popen(command, cwd=ROOT, env=shell.env, stdout=subprocess.PIPE, text=True) as servers:
-        try:
-            while "# Ready" not in shell.pasted:
-                line = servers.stdout.readline()
-                assert line, shell.pasted
-                shell.pasted += line
-            children = psutil.Process(servers.pid).children(recursive=True)
-            yield shell
-            for folder in shell.applied:
-                shell.run(folder, "terraform destroy -auto-approve")
-        finally:
-            servers.terminate()
-    assert children
-    sandbox.wait(lambda: all(map(has_ended, children)), 10)
+    with opened(sandbox, tmp_path_factory.mktemp("shell")) as started:
+        yield started
 
 
 @pytest.mark.parametrize("cli", CLIS)
@@ -100,15 +63,7 @@ def test_the_manuals_snippets_are_well_formed(shell, tmp_path):
 
 @pytest.mark.parametrize("name", NAMES)
 def test_it_applies_and_then_plans_no_change(shell, name):
-    folder = shutil.copytree(EXAMPLES / name, shell.home / name.replace("/", "-"))
-    shell.run(folder, "terraform fmt -check -diff; terraform init")
-    queries = any(folder.glob("*.tfquery.hcl"))
-    if queries:
-        shell.run(folder, "terraform query -generate-config-out=found.tf")
-    applied = shell.apply(folder)
-    assert not queries or re.search(r"[1-9]\d* imported, 0 added, 0 changed", applied)
-    for action in re.findall(r'^action "(.+)" "(.+)"', (folder / "main.tf").read_text(), re.MULTILINE):
-        assert "1 invoked" in shell.run(folder, f"terraform apply -auto-approve -invoke=action.{'.'.join(action)}")
+    shell.apply_example(name)
 
 
 def test_opentofu_finds_the_go_providers_names_too(shell, tmp_path):

@@ -1,8 +1,10 @@
 """Tests whose containers really run. Several run at once on one cluster, so each keeps to its own namespace.
 
-An object that has no namespace, such as a ClusterQueue, takes the name of the test's namespace.
+An object that has no namespace, such as a ClusterQueue, takes the name of the test's namespace. Ray keeps a core
+busy, so tests that start it are in the `xdist_group` "ray", whose tests run one after another.
 """
 
+import pty
 import subprocess
 
 import pytest
@@ -39,11 +41,15 @@ class Lab:
         body = {"apiVersion": version, "kind": kind, "metadata": {"name": name}, **content}
         return self.cluster.must("POST", self.cluster.path(plural, None if wide else self.name), body)
 
-    def kubectl(self, *arguments, input=None, check=True):
-        """What it prints. It goes straight to the API server, so `exec` and `attach` work."""
+    def kubectl(self, *arguments, input=None, check=True, terminal=False):
+        """What it prints. It goes straight to the API server, so `exec` works, and with a `terminal`, `attach`."""
         target = f"--kubeconfig={self.cluster.env['KUBECONFIG']}", f"--server={self.cluster.direct_url}"
         command = [CONDA_BIN / "kubectl", *target, f"--cache-dir={self.cluster.dir}/cache", "-n", self.name, *arguments]
-        done = subprocess.run(command, input=input or "", capture_output=True, text=True)
+        keyboard, device = pty.openpty()
+        with open(keyboard, "w") as keys, open(device) as stdin:
+            print(input if terminal else "", end="", file=keys, flush=True)
+            source = {"stdin": stdin} if terminal else {"input": input or ""}
+            done = subprocess.run(command, **source, capture_output=True, text=True)
         assert not (check and done.returncode), done.stderr
         return done.stdout
 
@@ -62,7 +68,7 @@ class Lab:
         small = {"num-cpus": "1", "object-store-memory": str(80 << 20)}
         workers = {"groupName": "workers", "replicas": 1, "minReplicas": 0, "maxReplicas": 4, "rayStartParams": small}
         ray = {
-            "headGroupSpec": {"rayStartParams": small, "template": ray_pod},
+            "headGroupSpec": {"rayStartParams": small | {"num-cpus": "0"}, "template": ray_pod},
             "workerGroupSpecs": [workers | {"template": ray_pod}],
         }
         templates = {

@@ -10,6 +10,7 @@ terraform {
 variable "subnet_id" {}
 variable "parent_image" {}
 variable "eks_cluster" {}
+variable "real_nodes" { type = bool }
 
 resource "muster_cluster" "shared" {
   cluster_name        = "shared"
@@ -95,10 +96,19 @@ resource "muster_emrcontainers_virtual_cluster" "shared" {
 }
 
 locals {
-  pod = { containers = [{ name = "main", image = "python:3.13" }] }
+  # With real nodes, the Pods work in the claim `shared`.
+  main    = { name = "main", image = "python:3.13" }
+  mounted = { workingDir = "/shared", volumeMounts = [{ name = "shared", mountPath = "/shared" }] }
+  volumes = [{ name = "shared", persistentVolumeClaim = { claimName = "shared" } }]
+  pod = [
+    { containers = [local.main] },
+    { containers = [merge(local.main, local.mounted)], volumes = local.volumes },
+  ][var.real_nodes ? 1 : 0]
+
+  ray_pod = merge(local.pod, { containers = [merge(local.pod.containers[0], { image = "rayproject/ray:2.49.0" })] })
   ray = {
-    headGroupSpec    = { template = { spec = local.pod } }
-    workerGroupSpecs = [{ groupName = "workers", replicas = 2, template = { spec = local.pod } }]
+    headGroupSpec    = { template = { spec = local.ray_pod } }
+    workerGroupSpecs = [{ groupName = "workers", replicas = 2, template = { spec = local.ray_pod } }]
   }
 }
 

@@ -18,7 +18,7 @@ from tests.sandbox.kubernetes.queues import activate_queues
 from tests.sandbox.mirror import BinaryMirror
 from tests.sandbox.parallelcluster import ParallelCluster
 
-SERVICES = [ParallelCluster, Ec2, azure.Azure, gcp.Gcp, Kubernetes, Batch, Emr, BinaryMirror]
+SERVICES = [ParallelCluster, Ec2, azure.Azure, gcp.Gcp, Batch, Emr, BinaryMirror]
 OVERRIDING = [
     "AWS_DEFAULT_PROFILE",
     "AWS_IGNORE_CONFIGURED_ENDPOINT_URLS",
@@ -41,16 +41,18 @@ INPUTS = {
 }
 
 
-def script(sandbox):
-    """Starts everything, and gives the commands that point a shell at it."""
+def script(sandbox, real_nodes=None):
+    """Starts everything, and gives the commands that point a shell at it. `real_nodes` is a cluster that runs."""
     env = dict(loopback.SAFE)
     for service in SERVICES:
         env |= sandbox.get(service).env
-    activate_queues(sandbox.get(Kubernetes))
+    env |= (real_nodes or sandbox.get(Kubernetes)).env
+    if not real_nodes:
+        activate_queues(sandbox.get(Kubernetes))
     env |= _variables(
         INPUTS | {"subnets": json.dumps([sandbox.get(ParallelCluster).subnet]), "ssh_key": generate_private_key()}
     )
-    env |= _variables(_make_existing(sandbox, env))
+    env |= _variables(_make_existing(sandbox, env | _variables({"real_nodes": json.dumps(bool(real_nodes))})))
     exports = "".join(f"export {name}={shlex.quote(value)}\n" for name, value in env.items())
     path = shlex.quote(str(_programs(sandbox)))
     return f'unset {" ".join(OVERRIDING)}\n{exports}export PATH={path}:"$PATH"\nPS1="(sandbox) ${{PS1-}}"\n'

@@ -8,7 +8,14 @@ PROGRAM, MANIFESTS = ROOT / ".tools/bin/kuberay", ROOT / ".tools/kuberay"
 
 
 def definitions():
-    return [yaml.load(path.read_text(), yaml.CSafeLoader) for path in (MANIFESTS / "crd/bases").iterdir()]
+    """Each schema is half a megabyte, so only those that muster uses are kept. The operator needs RayService too."""
+    found = []
+    for plural in ("rayclusters", "rayjobs", "rayservices"):
+        found.append(crd := yaml.load((MANIFESTS / f"crd/bases/ray.io_{plural}.yaml").read_text(), yaml.CSafeLoader))
+        crd["spec"]["versions"] = (stored,) = [each for each in crd["spec"]["versions"] if each["storage"]]
+        if plural == "rayservices":
+            stored["schema"] = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    return found
 
 
 def start(cluster):

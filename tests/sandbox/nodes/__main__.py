@@ -17,11 +17,14 @@ def main(command):
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     with Sandbox() as sandbox:
         cluster = sandbox.get(RealNodes)
-        return subprocess.call(command, env=os.environ | cluster.env | {SHARED: str(cluster.dir)})
+        with subprocess.Popen(command, env=os.environ | cluster.env | {SHARED: str(cluster.dir)}) as process:
+            signal.signal(signal.SIGTERM, lambda *_: process.terminate())
+            signal.signal(
+                signal.SIGINT, signal.SIG_IGN
+            )  # the command gets Ctrl-C too, and needs the cluster to clean up
+        return process.returncode
 
 
 if __name__ == "__main__":
-    try:
+    with host.explained():
         sys.exit(main(sys.argv[1:]))
-    except host.Unfit as reason:
-        sys.exit(f"Real nodes cannot run here: {reason}")

@@ -3,6 +3,7 @@
 import json
 import posixpath
 import tarfile
+from pathlib import Path
 
 from tests.sandbox.nodes.oci import Blob, Image, full_name
 
@@ -11,6 +12,7 @@ _NAME, _TAG = "io.containerd.image.name", "org.opencontainers.image.ref.name"
 
 def read(path):
     """Full name -> Image. One with no name gets the file's, as `trainer:latest` for trainer.tar."""
+    path = Path(path)
     try:
         with tarfile.open(path, "r:") as archive:
             entries = {posixpath.normpath(each.name): each for each in archive}

@@ -50,12 +50,12 @@ def split(name):
     return children
 
 
-def favour(folders):
-    """Gives these the greatest share of the CPUs that is possible beside their siblings."""
+def favour(folders, times):
+    """When the CPUs are busy, these get so many times what an ordinary sibling gets."""
     for folder in folders:
-        for file, most in {"cpu.shares": "262144", "cpu.weight": "10000"}.items():
+        for file, ordinary in {"cpu.shares": 1024, "cpu.weight": 100}.items():
             if (folder / file).exists():
-                (folder / file).write_text(most)
+                (folder / file).write_text(str(ordinary * times))
 
 
 def mount(*, v2, hierarchies):

@@ -4,11 +4,12 @@ import json
 import os
 import secrets
 import sys
+import time
 import urllib.parse
 from pathlib import Path
 
 from tests.sandbox.kubernetes import Kubernetes, crds, kuberay, kueue
-from tests.sandbox.nodes import archives, host, layout, programs
+from tests.sandbox.nodes import host, layout, programs
 
 SHARED = "MUSTER_TEST_NODES"
 """The `dir` of a cluster that another process has started. With it set, RealNodes uses that one."""
@@ -38,7 +39,7 @@ class RealNodes(Kubernetes):
     than root.
     """
 
-    label, registries = "nodes", False
+    label, registries, substitutes = "nodes", False, True
     nodes = tuple(f"node{each}" for each in layout.NODES)
 
     def definitions(self):
@@ -46,7 +47,7 @@ class RealNodes(Kubernetes):
         return [*real.values(), *(each for each in crds.definitions() if each["metadata"]["name"] not in real)]
 
     def spawn(self, name, *argv):
-        return super().spawn(name, "setsid", *self.inside, *argv)
+        return super().spawn(name, "setsid", *self._inside, *programs.restarted(*argv))
 
     def namespace(self, prefix="test"):
         """Its name is new to every process that uses the cluster, and Pods can start in it."""
@@ -74,10 +75,8 @@ class RealNodes(Kubernetes):
             (self._folder.pod_ports / str(urllib.parse.urlsplit(url).port)).touch()
 
     def load(self, archive):
-        """Offers the images in a tar file to the nodes, and returns their names."""
-        names = list(archives.read(path := Path(archive).resolve()))
-        (self._folder.archives / secrets.token_hex(4)).symlink_to(path)
-        return names
+        """Offers the images in a tar file to the nodes. It is read again whenever it has changed."""
+        (self._folder.archives / str(time.time_ns())).symlink_to(Path(archive).resolve())
 
     def pull(self, *images):
         """A node unpacks an image when a Pod first needs it. Call this before a run that has little time."""
@@ -117,8 +116,9 @@ class RealNodes(Kubernetes):
         folder, prefix = self._folder, host.with_cgroups()
         for each in (folder.pod_ports, folder.archives, folder.volumes):
             each.mkdir(parents=True)
-        settings = {"limits": prefix is not None, "one_user": host.has_one_user(), "registries": self.registries}
-        folder.settings.write_text(json.dumps(settings | {"owner": os.getpid()}))
+        settings = {"limits": prefix is not None, "one_user": host.has_one_user(), "owner": os.getpid()}
+        settings |= {"registries": self.registries, "substitutes": self.substitutes}
+        folder.settings.write_text(json.dumps(settings))
         names = _PASSED_ON + _FOR_REGISTRIES * self.registries
         env = {name: os.environ[name] for name in names if name in os.environ} | {"PATH": programs.PATH}
         command = sys.executable, "-m", "tests.sandbox.nodes.supervisor", folder.path
@@ -129,7 +129,7 @@ class RealNodes(Kubernetes):
         self.direct_url = f"https://127.0.0.1:{hub['api_port']}"
         self.has_limits, self.has_users = self._folder.setting("limits"), not self._folder.setting("one_user")
         user = ["--user", "--preserve-credentials"] * bool(os.geteuid())
-        self.inside = ["nsenter", f"--target={hub['pid']}", *user, "--net", "--mount", "--pid", "--uts"]
+        self._inside = ["nsenter", f"--target={hub['pid']}", *user, "--net", "--mount", "--pid", "--uts"]
 
     def _start_control_plane(self):
         (self.dir / "direct").write_text(self.kubeconfig(server=f"https://{layout.API}"))
@@ -166,9 +166,3 @@ class RealNodes(Kubernetes):
             f"/api/v1/namespaces/{namespace}/{it}" for it in ("serviceaccounts/default", "configmaps/kube-root-ca.crt")
         ]
         self._sandbox.wait(lambda: all(self.call("GET", each)[0] == 200 for each in paths))
-
-
-class RealNodesWithRegistries(RealNodes):
-    """Pulls a public image from its registry, as any cluster does."""
-
-    registries = True

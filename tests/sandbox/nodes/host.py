@@ -1,5 +1,9 @@
-"""What this machine and user allow: whether real nodes can run, and with which users and limits."""
+"""What this machine and user allow: whether real nodes can run, and with which users and limits.
 
+python -m tests.sandbox.nodes.host      fails if they cannot
+"""
+
+import contextlib
 import functools
 import os
 import platform
@@ -27,6 +31,14 @@ _RESTRICTIONS = {
 
 class Unfit(Exception):
     """Real nodes cannot run here. The text says why."""
+
+
+@contextlib.contextmanager
+def explained():
+    try:
+        yield
+    except Unfit as reason:
+        sys.exit(f"Real nodes cannot run here: {reason}")
 
 
 def check_system():
@@ -115,3 +127,8 @@ def _failure(*command):
     except OSError as error:
         return str(error)
     return (done.stderr.strip().splitlines() or [f"exit code {done.returncode}"])[-1] if done.returncode else ""
+
+
+if __name__ == "__main__":
+    with explained():
+        check_system()

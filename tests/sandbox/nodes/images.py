@@ -31,6 +31,7 @@ class Recipe(NamedTuple):
 RECIPES = {
     PAUSE: Recipe("busybox", "sleep 2147483647"),
     BUSYBOX: Recipe("busybox", "sh"),
+    "busybox:1.27.2": Recipe("busybox", "sh"),  # of muster's own init container, so that no registry is needed
     DEBIAN: Recipe("debian"),
     OPENSSH: Recipe("debian openssh"),
     OPENMPI4: Recipe("debian openssh openmpi4"),
@@ -41,17 +42,16 @@ RECIPES = {
     RAY: Recipe("debian ray"),
 }
 SUBSTITUTES = {
-    "busybox:1.27.2": RECIPES[BUSYBOX],
     "dvcorg/cml:0-dvc2-base1": RECIPES[DEBIAN],
     "dvcorg/cml:0-dvc2-base1-gpu": RECIPES[DEBIAN],
     "python:3.13": RECIPES[DEBIAN],
     "rayproject/ray:2.49.0": RECIPES[RAY],
     "pytorch/pytorch:2.8.0-cuda12.8-cudnn9-runtime": Recipe("debian torch no-gpu"),
 }
-"""For the public images that muster and its examples name. Only a cluster that reaches no registry has them."""
+"""For the public images that the examples name."""
 
 
-def find(name, *, substitutes):
+def find(name, *, substitutes=False):
     """The Image of this full name, or None."""
     recipe = {full_name(key): each for key, each in (RECIPES | (SUBSTITUTES if substitutes else {})).items()}.get(name)
     if not recipe or not all(layers.path(each).exists() for each in recipe.layers.split()):

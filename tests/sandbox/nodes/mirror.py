@@ -26,7 +26,7 @@ class Mirror:
         if reference.startswith("sha256:"):
             return self._blobs.get(reference)
         name = f"{repository}:{reference}"
-        image = self._loaded().get(name) or images.find(name, substitutes=not self._folder.setting("registries"))
+        image = self._loaded().get(name) or images.find(name, substitutes=self._folder.setting("substitutes"))
         if image:
             self._blobs |= {each.digest: each for each in (image.manifest, *image.blobs)}
         return image and image.manifest

@@ -1,4 +1,4 @@
-"""One node: its network, its view of the machine, containerd and the kubelet. It ends if either of those does.
+"""One node: its network, its view of the machine, containerd and the kubelet. It ends if either keeps exiting.
 
 python -m tests.sandbox.nodes.node FOLDER NUMBER [CGROUP...]      started by the hub, in a new network namespace
 """
@@ -10,7 +10,7 @@ import sys
 import time
 from pathlib import Path
 
-from tests.sandbox.nodes import cgroups, config, hub, kernel, layout
+from tests.sandbox.nodes import cgroups, config, hub, kernel, layout, programs
 from tests.sandbox.nodes.announce import announce
 
 
@@ -47,7 +47,7 @@ def _isolate(home, cgroup_parents):
         kernel.mount("sysfs", "/sys", "sysfs", kernel.READ_ONLY | kernel.HARDENED)
         cgroups.mount(**found)
         # Pods get a share for each CPU that the node claims, which would leave the kubelet none.
-        cgroups.favour(cgroups.split("daemons"))
+        cgroups.favour(cgroups.split("daemons"), 32)
     else:
         cgroups.forbid()
     kernel.mount("tmpfs", "/run", "tmpfs")
@@ -78,7 +78,9 @@ def _claim_more_hardware(home):
 
 def _start(daemons, name, *arguments, env=None):
     with open(f"{name}.log", "w") as log:
-        daemons[name] = subprocess.Popen([name, *arguments], stdout=log, stderr=log, env=os.environ | (env or {}))
+        daemons[name] = subprocess.Popen(
+            programs.restarted(name, *arguments), stdout=log, stderr=log, env=os.environ | (env or {})
+        )
 
 
 def _wait(daemons, condition):

@@ -34,7 +34,8 @@ def main(folder):
     inbox = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     inbox.bind(str(folder.socket))
     inbox.listen(64)
-    pid = _start_hub(folder, lambda: made and cgroups.join(parents, name))
+    # All Pods together would otherwise get as little CPU time as one other program.
+    pid = _start_hub(folder, lambda: made and cgroups.favour(cgroups.join(parents, name), 8))
     try:
         relay.serve(inbox, _Connections(folder, pid).add)
         select.select([terminated, sandbox, os.pidfd_open(pid)], [], [])
