@@ -12,7 +12,6 @@ from pathlib import Path
 from tests.paths import IMAGES, NODE_PACKAGES
 from tests.sandbox.nodes import programs
 from tests.sandbox.nodes.oci import Blob
-from tfplugin.tools import conda
 
 DEBIAN = {
     "debian": "python3 python-is-python3 iproute2 curl wget ca-certificates git procps",
@@ -85,6 +84,8 @@ def _debian(work):
 
 
 def _conda(layer, prefix, packages):
+    from tfplugin.tools import conda  # slow, and each node imports this file
+
     def kept(entry):
         unused = entry.name.endswith(_UNUSED)
         return None if unused else entry.replace(uid=0, gid=0, uname="", gname="", deep=False)
