@@ -108,6 +108,12 @@ def test_ssh_scp_and_sbcast_reach_the_jobs_nodes(tmp_path):
     assert first.stdout.split() == ["p-slurm-xxxxx-1", "2", "3", "p-slurm-xxxxx-1", *["ran"] * 4], first
 
 
+def test_a_large_environment_reaches_the_other_node(tmp_path):
+    body = """for i in {1..5}; do export V$i="$(seq -s 'é ' 12000)"; done
+        srun sh -c 'echo "$V1$V5" | cksum; env | grep -c ^MUSTER_SCRIPT' | sort | uniq -c"""
+    assert [line.split()[0] for line in run_pods(nodes(tmp_path, body))[0].stdout.splitlines()] == ["2", "2"]
+
+
 def test_only_the_runs_own_key_logs_in(tmp_path):
     pods = nodes(tmp_path, "echo up; until [ -e stop ]; do sleep 0.05; done")
     processes = [pod.launch() for pod in pods]

@@ -165,7 +165,7 @@ run_step() {
   await_groups stop_step
   kill -KILL -- "-$watcher" 2>/dev/null
   [[ -z $feeder$killer ]] || kill ${feeder:+"$feeder"} ${killer:+"$killer"} 2>/dev/null
-  signal_groups KILL # what still reads srun's input
+  [[ -z $through_mpirun ]] || signal_groups KILL
   for each in "${!statuses[@]}"; do
     set_host "${members[each]}"
     [[ -z $through_mpirun ]] || host=$node_list

@@ -9,8 +9,14 @@ cd "${HOME:-/}" 2>/dev/null || :
 
 case $MUSTER_COMMAND in
   '') exec "$BASH" ;;
-  # The script comes first on standard input, where other processes cannot see the secrets in it.
-  muster-script) IFS= read -r -d '' MUSTER_COMMAND && eval "$MUSTER_COMMAND" ;;
+  muster-script)
+    MUSTER_COMMAND='' MUSTER_INDEX=0
+    while MUSTER_EACH=MUSTER_SCRIPT_$((MUSTER_INDEX++)) && [[ -n ${!MUSTER_EACH} ]]; do
+      MUSTER_COMMAND+=${!MUSTER_EACH}
+      unset -v "$MUSTER_EACH"
+    done
+    eval "$MUSTER_COMMAND"
+    ;;
   sftp-server)
     MUSTER_EACH=$(PATH=$PATH:/usr/sbin type -P sshd)
     PATH=${MUSTER_EACH%/*/*}/libexec:$PATH:/usr/lib/openssh:/usr/libexec/openssh:/usr/lib/ssh:/usr/libexec/ssh exec sftp-server

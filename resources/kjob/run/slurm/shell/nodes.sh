@@ -19,7 +19,7 @@ configure_ssh() {
   printf '%s\n' "Port $port" "ListenAddress $pod_address" "HostKey $private/host" "PidFile none" "LogLevel ERROR" \
     "AuthenticationMethods publickey" "AuthorizedKeysFile $MUSTER_SLURM/key/authorized_keys" "StrictModes no" \
     "AllowUsers $login" "PermitRootLogin yes" "UseDNS no" "MaxStartups 1000" \
-    "ClientAliveInterval 30" "ClientAliveCountMax 10" "Subsystem sftp sftp-server" \
+    "ClientAliveInterval 30" "ClientAliveCountMax 10" "AcceptEnv MUSTER_SCRIPT_*" "Subsystem sftp sftp-server" \
     "ForceCommand exec $BASH -p $MUSTER_SLURM/scripts/login.sh" >"$private/sshd_config"
 }
 

@@ -14,9 +14,12 @@ exec_openssh() {
     exec "$ssh_folder/$1" -F "$private/ssh_config" -o "User=$login" -o "HostName=${address:-$host.$name}" "${@:3}"
 }
 
-# Replaces this process with one that runs the Bash script $2 on node $1, with this process's streams.
+# Replaces this process with one that runs the Bash script $2 on node $1, with this process's streams. The script goes
+# in variables, where other users cannot see its secrets as they could in arguments. Linux limits the size of each.
 exec_remote() {
-  exec_openssh ssh "$1" -T node muster-script < <(printf '%s\0' "$2" && exec cat 2>/dev/null)
+  local index
+  for ((index = 0; index * 30000 < ${#2}; index++)); do export "MUSTER_SCRIPT_$index=${2:index * 30000:30000}"; done
+  exec_openssh ssh "$1" -T -o 'SendEnv=MUSTER_SCRIPT_*' node muster-script
 }
 
 # Calls the function of node-calls.sh in the other arguments on node $1.
