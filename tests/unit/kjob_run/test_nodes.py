@@ -114,6 +114,14 @@ def test_a_large_environment_reaches_the_other_node(tmp_path):
     assert [line.split()[0] for line in run_pods(nodes(tmp_path, body))[0].stdout.splitlines()] == ["2", "2"]
 
 
+def test_a_step_on_another_node_does_not_disturb_other_writers_of_a_full_pipe(tmp_path):
+    body = """{ srun -N1 -n1 -r1 sh -c 'touch up; until [ -e stop ]; do sleep 0.05; done' &
+        until [ -e up ]; do sleep 0.05; done; seq 200000; touch stop; wait; } | { until [ -e up ]; do sleep 0.05; done
+        sleep 1; wc -l; }"""
+    first, _ = run_pods(nodes(tmp_path, body))
+    assert (first.stdout, first.stderr) == ("200000\n", "")
+
+
 def test_only_the_runs_own_key_logs_in(tmp_path):
     pods = nodes(tmp_path, "echo up; until [ -e stop ]; do sleep 0.05; done")
     processes = [pod.launch() for pod in pods]

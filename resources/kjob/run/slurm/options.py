@@ -53,12 +53,10 @@ _FULL_NAME_ONLY = _parse_table(f"{_AFTER_22_05} {_PYXIS} mem-per-task= workdir="
 """Options of later releases, of pyxis and of kjob. They take no prefix, so that those of sbatch 22.05 stay unique."""
 SRUN = _parse_table(
     f"""{_SBATCH_AND_SRUN} {_AFTER_22_05} {_PYXIS} accel-bind= async bcast? bcast-exclude= compress?
-    cpu-bind= cpu_bind= X:disable-status
-    epilog= exact external-launcher? het-group= ignore-signals= image= I:immediate?
-    interactive jobid= K:kill-on-bad-exit? l:label
-    mem_bind= mpi= msg-timeout= multi-prog Z:no-allocate overlap? parsable
-    E:preserve-env prolog= pty? quit-on-interrupt r:relative= send-libs? slurmd-debug= task-epilog= task-prolog= T:threads= treewidth= u:unbuffered W:wait=
-    wait-for-children whole x11?"""
+    cpu-bind= cpu_bind= X:disable-status epilog= exact external-launcher? het-group= ignore-signals= image=
+    I:immediate? interactive jobid= K:kill-on-bad-exit? l:label mem_bind= mpi= msg-timeout= multi-prog Z:no-allocate
+    overlap? parsable E:preserve-env prolog= pty? quit-on-interrupt r:relative= send-libs? slurmd-debug= task-epilog=
+    task-prolog= T:threads= treewidth= u:unbuffered W:wait= wait-for-children whole x11?"""
 )
 REFUSED_CONTAINER = ("container", "container-id", "container-type", "container-save", "container-entrypoint", "image")
 CONTAINER = tuple(dict.fromkeys((*REFUSED_CONTAINER, *_parse_table(_PYXIS))))

@@ -55,7 +55,7 @@ open_shared_files() {
   fi
 }
 
-# Replaces this process with one that runs the tasks of node $1.
+# Runs the tasks of node $1, and exits with their status.
 run_node() {
   local script
   trap - EXIT
@@ -65,7 +65,7 @@ run_node() {
     'source "$MUSTER_SLURM/scripts/common.sh" && source "$MUSTER_SLURM/scripts/local-tasks.sh" || exit
     unset -v given && eval "$1" && command=("${@:2}") && run_local_tasks remote' \
     srun "$state; placement[$1]='${placement[$1]}'" "${command[@]}"
-  exec_remote "$1" "$context$script"
+  run_remote "$1" "$context$script"
 }
 
 # Starts the tasks of the nodes in $members, and sets $groups to a process group for each node.

@@ -22,6 +22,14 @@ exec_remote() {
   exec_openssh ssh "$1" -T -o 'SendEnv=MUSTER_SCRIPT_*' node muster-script
 }
 
+# Runs the Bash script $2 on node $1, and exits with its status. ssh makes its streams non-blocking, which would fail
+# the writes of other processes that share them, so it gets pipes of its own.
+run_remote() {
+  set -o pipefail
+  { exec_remote "$@" 2>&1 >&4 4>&- | cat >&2 4>&-; } 4>&1 | cat
+  exit
+}
+
 # Calls the function of node-calls.sh in the other arguments on node $1.
 call_node() {
   local script

@@ -34,7 +34,7 @@ broadcast_file() {
   context=$(print_context)
   for ((each = 0; each < job_nodes; each++)); do
     printf -v script '%q ' "$BASH" -p -c "$copy" sbcast "$2" "$(stat -L -c %a -- "$1")" "sbcast-$each"
-    exec_remote "$each" "$context$script" <"$1" &
+    run_remote "$each" "$context$script" <"$1" &
     copies+=($!)
   done
   for each in "${copies[@]}"; do wait "$each" || failed=1; done
@@ -79,7 +79,7 @@ case ${0##*/} in
     # mpirun starts its daemons with this. They get the script's environment, as they would from srun.
     while [[ $1 == -* ]]; do shift; done
     find_destination "$1" || fail "\"$1\" is not a node of this job"
-    exec_remote "$member" "$(print_context && printf '%q ' "$BASH" -p -c "${*:2}")"
+    run_remote "$member" "$(print_context && printf '%q ' "$BASH" -p -c "${*:2}")"
     ;;
   module | ml) echo "${0##*/}: the image has no modules, so its own software is used: ${0##*/} $*" >&2 ;;
   hostname)
