@@ -87,7 +87,7 @@ def test_mpi_spans_nodes(lab, run, sbatch, image, user):
 )
 def test_mpi_in_other_containers(run, sbatch, image, security, nodes):
     body = f"#SBATCH -N{nodes} -n2\nsrun python3 -c 'from mpi4py import MPI; print(\"size\", MPI.COMM_WORLD.size)'"
-    sbatch(body, image, container={"securityContext": security})
+    sbatch(f"{body}\n! test -w /etc/passwd", image, container={"securityContext": security})
     assert run["logs"].count("size 2") == 2, run["logs"]
 
 
@@ -180,3 +180,9 @@ def test_kueue_admits_an_array_of_several_nodes_in_part_and_a_failed_element_sto
     body += "srun sh -c 'echo $E >>out; [ $E$SLURM_PROCID != 31 ]'"
     assert "exited with code 1" in sbatch(body, fails=True).error("run_failed")
     assert sorted(written(lab, "out").split()) == list("113355")
+
+
+@pytest.mark.parametrize("image", [images.OPENSSH, images.DEBIAN], ids=["OpenSSH", "no OpenSSH"])
+def test_the_elements_of_an_array_take_turns_even_with_no_step(lab, sbatch, image):
+    sbatch("#SBATCH -N2 -a 1-2%1\nfor each in start end; do echo $each $SLURM_ARRAY_TASK_ID >>out; sleep 8; done", image)
+    assert written(lab, "out").splitlines() == ["start 1", "end 1", "start 2", "end 2"]

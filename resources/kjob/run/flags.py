@@ -171,7 +171,7 @@ class Flags(Model):
         "Slurm: up to 10,000 indexes, such as `0,6,16-32` or `1-9:2`. All run at once, or N at a time with `%N`.",
         values.array,
     )
-    nodes: int | None = arg("Slurm: the number of Pods.", default=None, validator=between(1, values.MAX_PODS))
+    nodes: int | None = arg("Slurm: the number of Pods, for each element of an array.", default=None, validator=between(1, values.MAX_PODS))
     ntasks: int | None = arg("Slurm: the number of tasks that srun starts.", default=None, validator=between(1))
     ntasks_per_node: int | None = arg(
         "Slurm: the number of tasks in each Pod. With `ntasks`, it is a maximum.",
@@ -216,7 +216,7 @@ class Flags(Model):
         "Slurm: the one container of the template that runs the script. Default: the first.", default=None
     )
     init_image: str | None = arg(
-        f"Slurm: the image of the init container, which needs a POSIX shell. Default: `{INIT_IMAGE}`.",
+        f"Slurm: the image of the init container, which needs a POSIX shell, as busybox has. Default: `{INIT_IMAGE}`.",
         default=None,
         null_means=INIT_IMAGE,
         validator=_IMAGE,
@@ -235,9 +235,8 @@ class Flags(Model):
         local=True,
     )
     skip_script_validation: bool | None = arg(
-        "Slurm: run a script that would be refused because it may give a wrong result on "
-        "Kubernetes. Every node then runs "
-        "all of it.",
+        "Slurm: run a script that would be refused because it may give a wrong result on Kubernetes. In an image "
+        "without OpenSSH, every node then runs all of it.",
         default=None,
         local=True,
     )

@@ -88,7 +88,7 @@ class SshPod(Pod):
         dice, name = random.Random(str(parent)), self.spec["subdomain"]
         network = f"127.{dice.randrange(1, 255)}.{dice.randrange(255)}"
         self.address, self.root = f"{network}.{index + 1}", parent / "slurm"
-        for each in (self.root, self.slurm / "ssh", self.slurm / "key"):
+        for each in (self.root, self.slurm / "ssh", self.slurm / "key", self.slurm / "users"):
             each.mkdir(exist_ok=True)
         for file, text in objects[3]["data"].items():
             (self.slurm / "key" / file).write_bytes(base64.b64decode(text))
@@ -106,7 +106,7 @@ class SshPod(Pod):
         mounts = {f"/etc/{each}": self.root.with_name(each) for each in ("hosts", "nsswitch.conf")}
         mounts[self.root] = self.slurm
         if any(each["mountPath"] == "/etc/passwd" for each in container["volumeMounts"]):
-            mounts["/etc/passwd"] = self.slurm / "ssh/passwd"
+            mounts["/etc/passwd"] = self.slurm / "users/passwd"
         steps = [f"mount --bind {source} {target}" for target, source in mounts.items()]
         steps += [f"hostname {self.host}", 'exec unshare --user --map-user=54321 --map-group=54321 "$@"']
         isolate = [

@@ -157,6 +157,6 @@ def test_only_the_worker_sees_the_key_and_a_template_keeps_its_own_passwd():
         assert "slurm-key" not in str(pod["initContainers"][-1])
         return [each["name"] for each in pod["containers"][0]["volumeMounts"] if each["mountPath"] == "/etc/passwd"]
 
-    assert mounts() == ["slurm-ssh"]
+    assert mounts() == ["slurm-users"]
     assert mounts(volumeMounts=[{"name": "ldap", "mountPath": "/etc/passwd"}]) == ["ldap"]
     assert mounts(securityContext={"runAsUser": 0}) == []

@@ -273,7 +273,8 @@ def test_an_address_is_waited_for(tmp_path):
 def test_without_openssh_what_needs_it_ends_the_job_and_names_the_package(tmp_path, body):
     pod = Pod(tmp_path, make(script=f"#!/bin/bash\n#SBATCH -N2\n{body}\necho went on\n"))
     (pod.work / "ranks.py").write_text("from mpi4py import MPI")
-    (pod.slurm / "ssh").mkdir()
+    for each in ("ssh", "users"):
+        (pod.slurm / each).mkdir()
     pod.program("nc", "true")
     for each in ("id", "grep", "rm", "sh", "env"):  # the image's PATH has no OpenSSH
         (pod.bin / each).symlink_to(shutil.which(each))

@@ -30,8 +30,8 @@ _IMPURE_FILTER = re.compile(
     r"|grep\b.*( -\w*[frR]|--[fr])|sed\b.*( -\w*[if]|--[if]|(^|[ ;/\d$])g?[erRwW]( |;|$))"
 )
 _LOADS_SOFTWARE = re.compile(
-    r"(module|ml) .*|(conda|mamba|micromamba) (de)?activate.*|deactivate"
-    r"|(source|\.) (\S*/|\$\(conda info --base\)\S*/)?((de)?activate|conda\.sh|mamba\.sh)( \S+)?"
+    r"(module|ml) .*|(conda|mamba|micromamba) ((de)?activate|info|list).*|deactivate|spack (load|env activate) .*"
+    r"|(source|\.) (\S*/|\$\(conda info --base\)\S*/)?((de)?activate|(conda|mamba|modules|lmod|spack/setup-env)\.sh)( \S+)?"
     r"|eval \$\((\S*/)?(conda|mamba|micromamba) shell[. ][\w =-]*\)"
 )
 

@@ -209,7 +209,7 @@ class _Prover:
             for name in (*filter(str.isidentifier, argv[1:]), "REPLY", "MAPFILE") if differs else ():
                 self._assign(name, node)
             return differs
-        if program in known_commands.CHANGES_SHELL and not re.fullmatch("exit [1-9]", " ".join(argv)):
+        if program in known_commands.CHANGES_SHELL and not re.fullmatch("exit -?[1-9]", " ".join(argv)):
             self._exports_all |= program == "set" and any(re.match(r"-\w*a|allexport", each) for each in argv)
             return self._require_same(node, scope, any(differing))
         if program == "mkdir" or (program == "touch" and not self._stepped):

@@ -13,7 +13,7 @@ PORT = 2222
 HOST_PORTS = 100
 """Pods on the host's network share its ports, so there each run picks one of this many."""
 
-_KEY, _STATE, _EMPTY = "slurm-key", "slurm-ssh", "slurm-sshd"
+_KEY, _STATE, _USERS, _EMPTY = "slurm-key", "slurm-ssh", "slurm-users", "slurm-sshd"
 """The names of the volumes."""
 
 
@@ -33,17 +33,20 @@ def add(job: Object, worker: Object, init: Object, job_id: int) -> dict[str, str
     # The keys and the environment are copied to the state volume, so it is kept off the node's disk.
     pod["volumes"] += [
         {"name": _STATE, "emptyDir": {"medium": "Memory"}},
+        {"name": _USERS, "emptyDir": {}},
         {"name": _KEY, "secret": {"secretName": meta["name"]}},
     ]
     # It looks for OpenSSH, so it sees what the worker sees.
     inherited = ("image", "imagePullPolicy", "env", "envFrom", "volumeMounts", "securityContext")
     own = {"name": "slurm-init-ssh", "command": ["sh", "/slurm/scripts/init-ssh.sh"], "resources": init["resources"]}
     pod["initContainers"].append(copy.deepcopy(own | {key: worker[key] for key in inherited if key in worker}))
+    pod["initContainers"][-1]["volumeMounts"].append({"name": _USERS, "mountPath": "/slurm/users"})
 
     security = pod.get("securityContext", {}) | worker.get("securityContext", {})
     paths = {each["mountPath"].rstrip("/") for each in mounts}
     if security.get("runAsUser") != 0 and not paths & {"/etc", "/etc/passwd"}:
-        mounts.append({"name": _STATE, "mountPath": "/etc/passwd", "subPath": "passwd"})
+        # A process that could write to this file could make itself root, so the worker has no other way to it.
+        mounts.append({"name": _USERS, "mountPath": "/etc/passwd", "subPath": "passwd", "readOnly": True})
     may_be_root = not security.get("runAsUser") and not security.get("runAsNonRoot")
     if may_be_root and security.get("readOnlyRootFilesystem") and not paths & {"/run", "/run/sshd"}:
         pod["volumes"].append({"name": _EMPTY, "emptyDir": {}})

@@ -14,7 +14,7 @@ uid=$(id -u) gid=$(id -g)
   id -un >/dev/null 2>&1 || echo "user:*:$uid:$gid::${HOME:-/}:/bin/sh"
   id sshd >/dev/null 2>&1 || echo "sshd:*:65533:65533::/:/bin/false"
   echo "slurm-login:*:$uid:$gid::/:/bin/sh"
-} >"$ssh/passwd"
+} >"$slurm/users/passwd"
 
 # As root, sshd confines each connection with setgid, setuid and chroot: the capabilities 6, 7 and 18.
 can_confine() {
