@@ -65,7 +65,7 @@ class RunReporter:
         listed = inspector.list_pods(root, patient=True)
         found = diagnosis.of_success(listed, self._layout_of(run, root))
         if root["kind"] not in ("Pod", "Job") or pods.phase(root) == "Running":
-            found = found._replace(cause="")  # Ray repeats lost work, and knows itself whether its job has failed
+            found = Diagnosis(found.pod)  # Ray repeats lost work, and knows itself whether its job has failed
         return self._read(inspector, run, found)
 
     def failure(self, inspector: RunInspector, run: KjobRun, root: Object) -> Report:

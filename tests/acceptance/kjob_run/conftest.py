@@ -28,7 +28,7 @@ class Lab:
 
     def add_pod(self, name, labels):
         """Returns once the node has reported on it."""
-        spec = {"containers": [{"name": "ray", "image": "ray"}]}
+        spec = {"restartPolicy": "Never", "containers": [{"name": "ray", "image": "ray"}]}
         self.cluster.must("POST", self.path("pods"), {"metadata": {"name": name, "labels": labels}, "spec": spec})
         self._wait(lambda: self.get("pods", name)["status"].get("containerStatuses"))
 

@@ -35,29 +35,10 @@ def test_a_failed_run_fails_the_apply_with_its_log(lab, workspace):
     assert [each["metadata"]["name"] for each in lab.list("jobs")] == [work.state(IT)["name"]]
 
 
-def test_the_log_of_a_pod_that_the_job_deletes_is_kept(lab, workspace, sandbox):
+def test_the_log_of_a_pod_that_the_job_deletes_is_kept(lab, workspace):
     """With restartPolicy OnFailure, a Job that gives up deletes the Pod."""
-    lab.set_job_spec(backoffLimit=1, template={"spec": {"restartPolicy": "OnFailure"}})
-    lab.steer(Outcome(None, "no such file\n"))
-
-    def crash(restarts):
-        pod = lab.list("pods")[0]
-        state = {"state": {"waiting": {"reason": "CrashLoopBackOff"}}, "lastState": {"terminated": {"exitCode": 4}}}
-        main = pod["status"]["containerStatuses"][0] | state | {"ready": False, "restartCount": restarts}
-        path = lab.path("pods", pod["metadata"]["name"])
-        lab.cluster.must("PATCH", f"{path}/status", {"status": {"containerStatuses": [main]}})
-
-    def intercept(request, forward):
-        if request.path.endswith("/pods") and not steps and request.query.get("fieldSelector"):
-            sandbox.wait(lambda: [pod for pod in lab.list("pods") if pod["status"]["phase"] == "Running"])
-            steps.append(crash(0))
-        response = forward(request)
-        if request.path.endswith("/log") and len(steps) == 1:
-            steps.append(crash(1))
-            sandbox.wait(lambda: not lab.list("pods"))
-        return response
-
-    steps, lab.cluster.intercept = [], intercept
+    lab.set_job_spec(backoffLimit=5, template={"spec": {"restartPolicy": "OnFailure"}})
+    lab.steer(Outcome(4, "no such file\n"))
     errors = workspace(lab.cluster).apply(lab.run(), fails=True).error("run_failed")
     assert "exited with code 4" in errors and "no such file" in errors
 

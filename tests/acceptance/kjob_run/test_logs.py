@@ -4,7 +4,6 @@ import json
 
 import pytest
 
-from tests.sandbox import web
 from tests.sandbox.kubernetes.node import Outcome
 
 SECRET = "password is hunter2"
@@ -24,16 +23,8 @@ def test_only_the_failure_shows_the_log(lab, workspace):
 
 
 def test_a_termination_message_counts_as_log(lab, run):
-    def with_message(request, forward):
-        response = forward(request)
-        if not request.path.endswith("/pods"):
-            return response
-        ended = f'"reason":"Error","message":"{SECRET}"'.encode()
-        return web.Response(200, response.body.replace(b'"reason":"Error"', ended))
-
     lab.set_job_spec(backoffLimit=0)
-    lab.steer(Outcome(3, "step 1\n"))
-    lab.cluster.intercept = with_message
+    lab.steer(Outcome(3, "step 1\n", termination_message=SECRET))
     assert f"step 1\n{SECRET}" in run.apply(lab.arguments(), fails=True).error("run_failed")
     assert [name for name, value in run.state.items() if SECRET in str(value)] == ["logs"]
     assert f"step 1\n{SECRET}" in run.host.invoke("muster_kjob_start_run", lab.arguments(), fails=True).error(

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.acceptance.kjob_run.test_failures import refusal
-from tests.acceptance.kjob_run.test_waiting import KINDS, NO_QUOTA, arguments, hold, warn
+from tests.acceptance.kjob_run.test_waiting import KINDS, NO_QUOTA, arguments, hold
 from tests.sandbox import web
 from tests.sandbox.kubernetes.node import Outcome
 
@@ -92,11 +92,7 @@ def test_a_ray_cluster_with_no_operator_is_cancelled(lab, run):
 
 
 def test_a_volume_that_does_not_exist_ends_the_wait(lab, run):
-    def kubelet(pod):
-        warn(lab, pod["metadata"]["name"], "FailedMount", 'secret "data" not found')
-        return Outcome(waiting="ContainerCreating")
-
-    lab.steer(kubelet)
+    lab.set_job_spec(template={"spec": {"volumes": [{"name": "any", "secret": {"secretName": "data"}}]}})
     errors = run.apply(lab.arguments(**AT_ONCE), fails=True).error("run_failed")
     assert 'secret "data" not found' in errors and "The run was cancelled" in errors
 

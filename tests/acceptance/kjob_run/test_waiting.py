@@ -191,6 +191,7 @@ def test_a_wait_on_pods_that_all_run_lists_none(lab, run, sandbox):
 
 
 def test_time_ends_a_job_without_kueue(lab, run):
+    lab.set_job_spec(backoffLimit=0)
     lab.steer(Outcome(None))
     assert "DeadlineExceeded" in run.apply(lab.arguments(time="0:2"), fails=True).error("run_failed")
 

@@ -106,9 +106,9 @@ def test_a_researcher(sandbox):
         version = cluster.collections["workloadpriorityclasses"].removeprefix("/apis/")
         urgent = {"apiVersion": version, "kind": "WorkloadPriorityClass", "metadata": {"name": namespace}, "value": 1}
         cluster.must("POST", cluster.path("workloadpriorityclasses", None), urgent)
-        cluster.node.steer(namespace, Outcome(waiting="ContainerCreating"))
+        cluster.node.steer(namespace, Outcome(waiting="ErrImagePull"))
         it.ours.apply(it.config() | {"localqueue": "q", "priority": namespace})
-        sandbox.wait(lambda: it.ours.refresh() and "ContainerCreating" in (it.ours["pending_reason"] or ""))
+        sandbox.wait(lambda: it.ours.refresh() and "ErrImagePull" in (it.ours["pending_reason"] or ""))
         cluster.must("PATCH", cluster.path("jobs", namespace, it.ours["name"]), {"spec": {"suspend": True}})
         sandbox.wait(lambda: it.ours.refresh() and it.ours["status"] == "Suspended")
     with trial.subject(job) as it:

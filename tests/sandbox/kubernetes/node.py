@@ -1,31 +1,28 @@
-"""Stands in for the scheduler, a kubelet and the Ray operator. It runs no container: it reports results."""
+"""Stands in for the scheduler, a kubelet and the Ray operator. It runs no container: it reports results.
+
+Unlike a real cluster, it takes every PersistentVolumeClaim as bound, makes no Pods for Ray, and restarts a container
+sooner.
+"""
 
 import base64
 import contextlib
-import datetime
+import sched
 import threading
+import time
 import traceback
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 from tests.sandbox import web
 from tests.sandbox.ci import Ci
+from tests.sandbox.kubernetes import statuses
+from tests.sandbox.kubernetes.statuses import Outcome
 from tests.sandbox.loopback import HOST
 
 NAME, LABELS = "sandbox", {"kubernetes.io/arch": "amd64"}
 COLLECTIONS = {"pods": "/api/v1", "rayjobs": "/apis/ray.io/v1", "rayclusters": "/apis/ray.io/v1"}
-
-
-class Outcome(NamedTuple):
-    """What becomes of a pod, a RayJob or a RayCluster."""
-
-    exit_code: int | None = 0
-    """None: it is ready, and keeps running."""
-    log: str | dict = ""
-    """For every container, or by container name."""
-    waiting: str = ""
-    """It stays pending for this reason: `Unschedulable`, or a container's, such as `ImagePullBackOff`."""
-    message: str = ""
+MOUNT_SECONDS = 1
+"""For how long a volume may be missing before the pod says so. A Job's pod often precedes its Secret by a moment."""
 
 
 def usual(item):
@@ -35,19 +32,37 @@ def usual(item):
     return Outcome(0 if ends else None, f"{meta['name']} ran in the sandbox\n")
 
 
+@dataclass
+class Life:
+    """What the node knows of one object."""
+
+    item: dict
+    seen_at: float = field(default_factory=time.monotonic)
+    outcome: Outcome = field(default_factory=lambda: Outcome(waiting="ContainerCreating"))
+    status: dict = field(default_factory=dict)
+    started_at: str = ""
+    restarts: int = 0
+    warned: bool = False
+    stopping: bool = False
+    ended: bool = False
+
+
 class Node:
     def __init__(self, sandbox, cluster, tls):
-        self._cluster, self._rules, self._logs, self._seen = cluster, {}, {}, set()
-        self._pool, self._lock, self._ci = ThreadPoolExecutor(4), threading.Lock(), sandbox.get(Ci)
+        self._cluster, self._rules, self._lives, self._pods = cluster, {}, {}, {}
+        self._pool, self._lock, self._ci = ThreadPoolExecutor(4), threading.RLock(), sandbox.get(Ci)
+        self._timers, closed = sched.scheduler(), threading.Event()
         self.started = []
         """Each pod and Ray object that has appeared, even if it is gone now."""
         sandbox.callback(self._pool.shutdown, cancel_futures=True)
+        sandbox.callback(closed.set)
         kubelet = sandbox.enter_context(web.Server(self._serve_log, tls))
         status = {
             "addresses": [{"type": "InternalIP", "address": HOST}],
             "daemonEndpoints": {"kubeletEndpoint": {"Port": kubelet.server_address[1]}},
         }
         cluster.must("POST", "/api/v1/nodes", {"metadata": {"name": NAME, "labels": LABELS}, "status": status})
+        threading.Thread(target=self._run_timers, args=(closed,), daemon=True).start()
         for plural, root in COLLECTIONS.items():
             threading.Thread(target=self._follow, args=(f"{root}/{plural}",), daemon=True).start()
 
@@ -63,7 +78,7 @@ class Node:
                 status = item.get("status", {})
                 ended = status.get("phase") in ("Succeeded", "Failed") or "endTime" in status
                 if item["metadata"]["name"].startswith(prefix) and not ended:
-                    self._run({"kind": listing["kind"].removesuffix("List")} | item)
+                    self._run(self._life({"kind": listing["kind"].removesuffix("List")} | item))
 
     def boot(self, pod):
         """The Outcome of a runner's or a machine's pod: it keeps running, and its runner comes online."""
@@ -72,67 +87,180 @@ class Node:
         held = {name: base64.b64decode(value).decode() for name, value in (secret or {"data": {}})["data"].items()}
         return Outcome(None, self._ci.boot(held.pop("boot.sh", ""), held))
 
+    def _life(self, item):
+        return self._lives.setdefault(item["metadata"]["uid"], Life(item))
+
     def _follow(self, collection):
+        held = {}
         for event in self._cluster.watch(collection):
-            item, meta = event["object"], event["object"]["metadata"]
-            if event["type"] in ("DELETED", "ERROR"):
+            if event["type"] == "ERROR":
                 continue
-            if meta.get("deletionGracePeriodSeconds"):
-                self._pool.submit(self._remove, item)
-            elif meta["uid"] not in self._seen:
-                self._seen.add(meta["uid"])
+            item, meta = event["object"], event["object"]["metadata"]
+            life, uid = self._life(item), meta["uid"]
+            life.item = item
+            if event["type"] == "DELETED":
+                life.ended = True
+                continue
+            if uid not in held:
                 self.started.append(item)
-                self._later(item)
+            if meta.get("deletionGracePeriodSeconds"):
+                self._later(self._stop, life, meta["deletionGracePeriodSeconds"])
+            elif held.get(uid) != _is_held(item):
+                self._later(self._run, life)
+            held[uid] = _is_held(item)
 
-    def _later(self, item):
+    def _run_timers(self, closed):
+        while not closed.wait(0.05):
+            self._timers.run(blocking=False)
+
+    def _later(self, call, *arguments):
         with contextlib.suppress(RuntimeError):  # the sandbox has closed
-            self._pool.submit(self._run, item).add_done_callback(_report)
+            self._pool.submit(call, *arguments).add_done_callback(_report)
 
-    def _can_mount(self, item):
-        """As on a real node, a Slurm job's pod and a machine's do not start before their scripts exist."""
-        volumes = {each["name"]: each for each in item["spec"].get("volumes", ())}
-        needed = [
-            ("configmaps", each["configMap"]["name"]) for name, each in volumes.items() if name == "slurm-scripts"
-        ]
-        needed += [("secrets", each["secret"]["secretName"]) for name, each in volumes.items() if name == "muster"]
-        return all(self._cluster.get(kind, item["metadata"]["namespace"], name) for kind, name in needed)
-
-    def _remove(self, pod):
-        if pod["status"]["phase"] not in ("Succeeded", "Failed"):
-            self._cluster.call("PATCH", f"{_path(pod)}/status", {"status": _pod_status(pod, Outcome(143))})
-        self._cluster.call("DELETE", _path(pod), {"gracePeriodSeconds": 0})
+    def _after(self, seconds, call, *arguments):
+        self._timers.enter(seconds, 0, self._later, (call, *arguments))
 
     def _rule(self, meta):
         fitting = [key for key in list(self._rules) if key[0] == meta["namespace"] and meta["name"].startswith(key[1])]
         default = self.boot if meta["name"].startswith(("cml-", "iterative-")) else usual
         return self._rules[max(fitting)] if fitting else default
 
-    def _run(self, item):
-        meta, path = item["metadata"], _path(item)
-        if not self._can_mount(item):
-            if self._cluster.call("GET", path)[0] == 200:
-                threading.Timer(0.1, self._later, (item,)).start()
+    def _run(self, life):
+        item, meta = life.item, life.item["metadata"]
+        if life.ended or life.stopping or item["spec"].get("schedulingGates"):
             return
         rule = self._rule(meta)
-        outcome = rule(item) if callable(rule) else rule
-        with self._lock:
-            if rule != self._rule(meta):  # steered meanwhile
+        unscheduled = getattr(rule, "waiting", "") == "Unschedulable"
+        if outcome := item["kind"] == "Pod" and not unscheduled and self._find_missing(life):
+            self._after(0.1, self._run, life)
+            if time.monotonic() - life.seen_at < MOUNT_SECONDS or (life.status and outcome == life.outcome):
                 return
-            if item["kind"] == "Pod":
-                self._logs[meta["namespace"], meta["name"]] = outcome.log
-                if outcome.waiting != "Unschedulable":
-                    binding = {"metadata": {"name": meta["name"]}, "target": {"name": NAME}}
-                    self._cluster.call("POST", f"{path}/binding", binding)
-            status = (_pod_status if item["kind"] == "Pod" else _ray_status)(item, outcome)
-            code, answer = self._cluster.call("PATCH", f"{path}/status", {"status": status})
-            assert code in (200, 404), answer
+        outcome = outcome or (rule(item) if callable(rule) else rule)
+        with self._lock:
+            if rule != self._rule(meta) or life.ended or life.stopping:  # steered or stopped meanwhile
+                return
+            life.outcome = outcome
+            (self._run_pod if item["kind"] == "Pod" else self._run_ray)(life)
+
+    def _find_missing(self, life):
+        """The Outcome of a pod that lacks a Secret or a ConfigMap, or None."""
+        for kind, name, volume in _references(life.item["spec"]):
+            if not self._cluster.get(f"{kind}s", life.item["metadata"]["namespace"], name):
+                cause = f'{kind} "{name}" not found'
+                if not volume:
+                    return Outcome(waiting="CreateContainerConfigError", message=cause)
+                if time.monotonic() - life.seen_at >= MOUNT_SECONDS and not life.warned:
+                    life.warned = True
+                    self._warn(life.item, "FailedMount", f'MountVolume.SetUp failed for volume "{volume}" : {cause}')
+                return Outcome(waiting="ContainerCreating")
+        return None
+
+    def _run_pod(self, life):
+        pod, meta, outcome = life.item, life.item["metadata"], life.outcome
+        if outcome.waiting == "Unschedulable":
+            self._write(life, statuses.unschedulable(outcome.message))
+            return
+        if not life.started_at:
+            life.started_at, self._pods[meta["namespace"], meta["name"]] = statuses.now(), life
+            binding = {"metadata": {"name": meta["name"]}, "target": {"name": NAME}}
+            self._cluster.call("POST", f"{_path(pod)}/binding", binding)
+            if limit := pod["spec"].get("activeDeadlineSeconds"):
+                expired = {"phase": "Failed", "reason": "DeadlineExceeded"}
+                expired["message"] = "Pod was active on the node longer than the specified deadline"
+                self._after(limit, self._stop, life, pod["spec"]["terminationGracePeriodSeconds"], expired)
+        if statuses.is_restarted(pod, outcome):
+            life.restarts += 1
+            self._after(0.1 * 2**life.restarts, self._run, life)
+        self._write(life, statuses.pod_status(pod, outcome, life.started_at, life.restarts))
+        life.ended = life.ended or life.status["phase"] in ("Succeeded", "Failed")
+
+    def _run_ray(self, life):
+        spec = life.item["spec"]
+        self._write(life, statuses.ray_status(life.item, life.outcome))
+        life.ended = life.ended or "endTime" in life.status
+        if (limit := spec.get("activeDeadlineSeconds")) and not (life.started_at or spec.get("suspend")):
+            life.started_at = statuses.now()
+            self._after(limit, self._expire_ray_job, life)
+
+    def _expire_ray_job(self, life):
+        with self._lock:
+            if not life.ended:
+                life.ended, message = True, "The RayJob has passed the activeDeadlineSeconds."
+                failed = {"jobDeploymentStatus": "Failed", "reason": "DeadlineExceeded", "message": message}
+                self._write(life, failed | {"endTime": statuses.now()})
+
+    def _stop(self, life, grace, final=None):
+        """Signal a pod's containers, because it was deleted or, with its `final` status, is past its deadline."""
+        with self._lock:
+            if life.ended:
+                self._remove_if_deleted(life)
+            elif not life.stopping:
+                life.stopping = True
+                if life.outcome.ignores_sigterm:
+                    self._after(grace, self._end, life, final)
+                else:
+                    self._end(life, final)
+
+    def _end(self, life, final):
+        with self._lock:
+            started_at, life.ended = life.started_at or statuses.now(), True
+            ended = statuses.pod_status(life.item, life.outcome, started_at, life.restarts, stopped=True)
+            self._write(life, ended | (final or {}))
+            self._remove_if_deleted(life)
+
+    def _remove_if_deleted(self, life):
+        meta = life.item["metadata"]
+        if meta.get("deletionGracePeriodSeconds"):
+            options = {"gracePeriodSeconds": 0, "preconditions": {"uid": meta["uid"]}}
+            self._cluster.call("DELETE", _path(life.item), options)
+            life.status = {}  # its containers are removed, and their logs with them
+
+    def _write(self, life, status):
+        life.status = status
+        code, answer = self._cluster.call("PATCH", f"{_path(life.item)}/status", {"status": status})
+        assert code in (200, 404), answer
+
+    def _warn(self, pod, reason, message):
+        about = {"kind": "Pod"} | {key: pod["metadata"][key] for key in ("name", "namespace", "uid")}
+        event = {"metadata": {"generateName": "node-"}, "involvedObject": about, "lastTimestamp": statuses.now()}
+        event |= {"type": "Warning", "reason": reason, "message": message}
+        self._cluster.call("POST", f"/api/v1/namespaces/{about['namespace']}/events", event)
 
     def _serve_log(self, request):
         _, _, namespace, pod, container = request.path.split("/")
-        log = self._logs.get((namespace, pod), "")
-        lines = (log if isinstance(log, str) else log.get(container, "")).splitlines(keepends=True)
-        tail = "".join(lines[-int(request.query.get("tailLines", [0])[0]) :]).encode()
+        life = self._pods.get((namespace, pod))
+        listed = life and (*life.status.get("initContainerStatuses", ()), *life.status.get("containerStatuses", ()))
+        if not (found := next((each for each in listed or () if each["name"] == container), None)):
+            return web.Response(200, b"unable to retrieve container logs for containerd://0")
+        if (waiting := found["state"].get("waiting")) and not found["lastState"]:
+            cause = f'container "{container}" in pod "{pod}" is waiting to start: {waiting["reason"]}'
+            return web.Response(400, cause.encode())
+        if found["state"].get("terminated", {}).get("reason") == "ContainerStatusUnknown":
+            return web.Response(400, f'container "{container}" in pod "{pod}" is terminated'.encode())
+        log = life.outcome.log
+        text = log if isinstance(log, str) else log.get(container, "")
+        lines = text.encode().split(b"\n")
+        wanted = int(request.query.get("tailLines", [0])[0])
+        tail = b"\n".join(lines[-(wanted + (not lines[-1])) :] if wanted else lines)
         return web.Response(200, tail[: int(request.query.get("limitBytes", [len(tail)])[0])])
+
+
+def _references(spec):
+    """The kind and name of each Secret and ConfigMap that a pod cannot do without, and the volume that needs it."""
+    found = []
+    for volume in spec.get("volumes", ()):
+        for source in (volume, *volume.get("projected", {}).get("sources", ())):
+            found += [(key, source[key], volume["name"]) for key in ("secret", "configMap") if key in source]
+    for container in (*spec.get("initContainers", ()), *spec["containers"]):
+        for source in (*container.get("envFrom", ()), *(it.get("valueFrom", {}) for it in container.get("env", ()))):
+            keys = (key for key in source if key.startswith(("secret", "configMap")))
+            found += [(key.removesuffix("Ref").removesuffix("Key"), source[key], None) for key in keys]
+    needed = (each for each in found if not each[1].get("optional"))
+    return list(dict.fromkeys((kind.lower(), it.get("secretName") or it["name"], at) for kind, it, at in needed))
+
+
+def _is_held(item):
+    return bool(item["spec"].get("suspend") or item["spec"].get("schedulingGates"))
 
 
 def _report(future):
@@ -143,40 +271,3 @@ def _report(future):
 def _path(item):
     plural, meta = f"{item['kind'].lower()}s", item["metadata"]
     return f"{COLLECTIONS[plural]}/namespaces/{meta['namespace']}/{plural}/{meta['name']}"
-
-
-def _now():
-    return datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
-
-
-def _pod_status(pod, outcome):
-    if outcome.waiting == "Unschedulable":
-        condition = {"type": "PodScheduled", "status": "False", "reason": outcome.waiting, "message": outcome.message}
-        return {"phase": "Pending", "conditions": [condition]}
-    state = {"waiting": None, "running": None, "terminated": None}
-    if outcome.waiting:
-        phase, state["waiting"] = "Pending", {"reason": outcome.waiting, "message": outcome.message}
-    elif outcome.exit_code is None:
-        phase, state["running"] = "Running", {"startedAt": _now()}
-    else:
-        phase, reason = ("Failed", "Error") if outcome.exit_code else ("Succeeded", "Completed")
-        state["terminated"] = {"exitCode": outcome.exit_code, "reason": outcome.message or reason, "finishedAt": _now()}
-    ready = phase == "Running"
-    common = {"imageID": "", "ready": ready, "restartCount": 0, "state": state}
-    return {
-        "phase": phase,
-        "conditions": [{"type": "PodScheduled", "status": "True"}, {"type": "Ready", "status": str(ready)}],
-        "containerStatuses": [common | {"name": c["name"], "image": c["image"]} for c in pod["spec"]["containers"]],
-    }
-
-
-def _ray_status(item, outcome):
-    if item["kind"] == "RayCluster":
-        state = None if outcome.waiting else "failed" if outcome.exit_code else "ready"
-        return {"state": state, "reason": outcome.message}
-    if outcome.waiting:
-        return {"jobDeploymentStatus": "Initializing", "message": outcome.message}
-    if outcome.exit_code is None:
-        return {"jobDeploymentStatus": "Running", "jobStatus": "RUNNING"}
-    deployment, job = ("Failed", "FAILED") if outcome.exit_code else ("Complete", "SUCCEEDED")
-    return {"jobDeploymentStatus": deployment, "jobStatus": job, "message": outcome.message, "endTime": _now()}
