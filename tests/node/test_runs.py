@@ -164,3 +164,23 @@ def test_the_planned_resources_are_what_the_scheduler_counts(lab, run):
     node = lab.kubectl("describe", "node", lab.get("pods", run["name"])["spec"]["nodeName"])
     row = next(line.split() for line in node.splitlines() if run["name"] in line)
     assert run["pod_resources"] == {"main": {"cpu": row[2], "memory": row[6], "gpus": 2}}
+
+
+def test_an_oom_kill_on_the_second_node_fails_the_run(lab, run, limits):
+    lab.profile(images.OPENSSH)
+    task = f"[ $SLURM_NODEID = 0 ] || {HOG}; sleep 2".replace("'", '"')
+    script = f"#SBATCH -N2 --mem=100M\nsrun bash -c '{task}'\necho finished"
+    error = run.apply(shell(lab, "Slurm", script), fails=True).error("run_failed")
+    assert f"{run['name']}-1-" in run["status_reason"] and "OOMKilled" in error
+    print(error)
+
+
+def test_an_evicted_second_node_is_the_cause_and_the_first_gives_the_log(lab, run):
+    def evict_the_second(_):
+        evict(lab, max(each["metadata"]["name"] for each in lab.list("pods")))
+
+    lab.profile(images.OPENSSH)
+    once_its_log_was_read(lab, evict_the_second)
+    error = run.apply(shell(lab, "Slurm", "#SBATCH -N2\necho epoch 1; srun sleep 600"), fails=True).error("run_failed")
+    print(error)
+    assert "evict" in run["status_reason"] and "epoch 1" in error

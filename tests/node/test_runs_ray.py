@@ -2,9 +2,13 @@
 
 import json
 
+import pytest
+
 from tests.node.test_runs import DUMP, TEXTS, VARIABLES
 from tests.sandbox.kubernetes.statuses import Outcome, ray_status
 from tests.sandbox.nodes import images
+
+pytestmark = pytest.mark.xdist_group("ray")
 
 ALONE = {"replicas": {"workers": 0}}
 

@@ -96,3 +96,12 @@ def test_the_example_runs_once_for_each_trigger(project, cluster):
     p.destroy()
     (left,) = jobs(cluster, namespace)
     assert "out of memory" in said and f"delete {namespace}/{left} by hand" in said
+
+
+def test_a_preview_shows_what_each_pod_will_get(project, cluster):
+    p = project("muster", cluster)
+    example = yaml.safe_load((ROOT / "examples" / "pulumi" / "Pulumi.yaml").read_text())
+    example["resources"]["train"]["properties"]["request"] = {"cpu": "0.75"}
+    p.write(**example | {"name": "test", "outputs": {"sizes": "${train.podResources}"}})
+    p.run("config", "set", "namespace", cluster.namespace("pulumi"))
+    assert "750m" in p.run("preview", "--diff").stdout

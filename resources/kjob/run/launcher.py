@@ -133,7 +133,11 @@ class Launcher:
             if error.api_code == "AlreadyExists" and not self._resuming:
                 raise _name_conflict(error) from None
             if error.status == 403:
-                ssh.remove_key(objects, self._run)
+                try:
+                    ssh.remove_key(objects, self._run)
+                except ProviderError as refusal:  # a quota or a policy also answers with 403
+                    refusal.detail = f"{refusal.detail} Kubernetes said: {error.api_message}"
+                    raise
             elif error.status in (400, 409):  # as from a webhook that does not support dry runs
                 log.info("no dry run: %s", error.summary)
             else:
