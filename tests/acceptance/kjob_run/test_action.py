@@ -25,8 +25,8 @@ def test_a_failure_fails_it_and_a_script_is_checked_in_the_plan(lab, run):
     lab.steer(Outcome(3))
     lab.set_job_spec(backoffLimit=0)
     assert "exited with code 3" in run.host.invoke(START, lab.arguments(), fails=True).error("run_failed")
-    refused = run.host.invoke(START, lab.sbatch("-N2", body="mpirun ./solver"), fails=True)
-    assert (refused.action, refused.paths) == (None, ["script"]) and refused.error("remote_launcher")
+    refused = run.host.invoke(START, lab.sbatch(body="sbatch next.sh"), fails=True)
+    assert (refused.action, refused.paths) == (None, ["script"]) and refused.error("needs_slurm_controller")
 
 
 def test_a_limit_on_a_shared_ray_cluster_needs_the_wait(lab, run):
