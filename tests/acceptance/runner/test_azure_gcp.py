@@ -76,6 +76,14 @@ def test_an_error_on_the_console_fails_the_create_and_leaves_nothing(workspace, 
     assert (w.addresses(), cloud.fake.holds()) == ([], [])
 
 
+def test_a_machine_that_powers_off_before_the_first_poll_was_created(workspace, cloud):
+    cloud.fake.guest = lambda _: cloud.fake.power_off("cml-brief") or ""
+    w = workspace(cloud)
+    w.apply(cloud.machine(id="cml-brief", startup_script="poweroff"))
+    w.destroy()
+    assert w.apply(cloud.runner(id="cml-brief"), fails=True).error("machine_start_failed")
+
+
 def test_each_zone_is_tried_and_gives_its_reason(workspace, cloud):
     *zones, last = cloud.pick(["", "1", "2", "3"], ["us-west1-b", "us-west1-a", "us-west1-c"])
     cloud.fake.full = {*zones, last}

@@ -2,6 +2,8 @@
 
 import collections
 
+import pytest
+
 from tests.acceptance.runner.support import MACHINE, RUNNER, assert_reported, machine, runner, summaries
 from tests.sandbox import ci, web
 from tests.sandbox.ec2 import failure
@@ -61,6 +63,22 @@ def test_a_runner_that_cannot_be_seen_is_kept_with_a_warning(workspace, ec2):
     result = w.apply(runner(ec2, name="blind", driver="bitbucket", raw='timeouts { create = "4s" }'), replan=False)
     assert result.warning("readiness_unknown")
     ec2.power_off(w.state(RUNNER)["id"])
+
+
+@pytest.mark.parametrize("cause", ["Client.InstanceInitiatedShutdown", "Server.InternalError"])
+def test_a_machine_that_stops_before_the_first_poll_was_created_if_it_stopped_itself(workspace, ec2, cause):
+    def with_the_cause(action, send):
+        if action == "DescribeInstances" and ec2.instances("cml-brief"):
+            ec2.power_off("cml-brief")
+        return (answer := send())._replace(body=answer.body.replace(b"Client.UserInitiatedShutdown", cause.encode()))
+
+    ec2.intercept, w = with_the_cause, workspace(ec2)
+    if cause.startswith("Server"):
+        assert cause in w.apply(machine(id="cml-brief"), fails=True).error("machine_start_failed")
+    else:
+        w.apply(machine(id="cml-brief"))
+        ec2.intercept = None
+        w.destroy()
 
 
 def test_a_failed_start_names_its_cause_shows_the_log_and_leaves_nothing(workspace, ec2):

@@ -278,8 +278,8 @@ class Azure(FakeCloud):
                 raise Refusal(200, "VMExtensionProvisioningError", self.extension_error)
             properties.update(_state("Succeeded"))
             if kind == "virtualMachines":
-                self.boot(path.rpartition("/")[2], base64.b64decode(properties["osProfile"].get("customData", "")))
                 self._power[path] = "running"
+                self.boot(path.rpartition("/")[2], base64.b64decode(properties["osProfile"].get("customData", "")))
                 for identity, each in body.get("identity", {}).get("userAssignedIdentities", {}).items():
                     each["principalId"] = principal_of(identity)
                 properties["timeCreated"] = datetime.datetime.now(datetime.UTC).isoformat()

@@ -251,7 +251,7 @@ class Gcp(FakeCloud):
                 del self.objects[path]
                 message = f"The zone '{made['zone']}' does not have enough resources available to fulfill the request."
                 raise Refusal(503, "ZONE_RESOURCE_POOL_EXHAUSTED", message)
-            made["status"] = "RUNNING"
+            made.update(status="RUNNING", lastStartTimestamp=made["creationTimestamp"])
             self._scripts[made["name"]] = self.metadata(made["name"]).get("startup-script", "")
             self.boot(made["name"], self._scripts[made["name"]])
             made["networkInterfaces"][0]["networkIP"] = "10.138.0.2"
