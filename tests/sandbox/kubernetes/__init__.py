@@ -60,6 +60,7 @@ class Kubernetes:
         for name, text in (files := self._credentials()).items():
             (self.dir / name).write_text(text)
         self.ca, self.client_pair = files["tls.crt"], (files["clients.crt"], files["clients.key"])
+        self._token = files["tokens.csv"].partition(",")[0]
         self._trust = ssl.create_default_context(cadata=self.ca)
         self.tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         self.tls.load_cert_chain(self.dir / "tls.crt", self.dir / "tls.key")
@@ -80,7 +81,7 @@ class Kubernetes:
         """A kubeconfig's text."""
         cluster = {"server": server or self.url, "certificate-authority": str(self.dir / "tls.crt")}
         context = {"cluster": "sandbox", "user": "sandbox", "namespace": namespace}
-        entries = {"cluster": cluster, "context": context, "user": user or {"token": TOKEN}}
+        entries = {"cluster": cluster, "context": context, "user": user or {"token": self._token}}
         lists = {f"{key}s": [{"name": "sandbox", key: value}] for key, value in entries.items()}
         return json.dumps({"apiVersion": "v1", "kind": "Config", "current-context": "sandbox"} | lists, indent=1)
 
@@ -136,7 +137,7 @@ class Kubernetes:
     def call(self, method, path, body=None):
         """As the administrator, past the front: (status, JSON or text). PATCH is a merge patch."""
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        headers = {"Authorization": f"Bearer {TOKEN}", "Content-Type": kind}
+        headers = {"Authorization": f"Bearer {self._token}", "Content-Type": kind}
         answer = self.forward(web.Request(method, path, headers, b"" if body is None else json.dumps(body).encode()))
         return answer.status, answer.json if "json" in answer.headers.get("Content-Type", "") else answer.body.decode()
 
@@ -158,7 +159,7 @@ class Kubernetes:
                     # Without a version, the server waits for its cache to reach etcd's latest revision. This
                     # etcd reports no progress, so the watch would time out until the collection next changes.
                     target = f"{collection}?watch=1&resourceVersion=0"
-                    connection.request("GET", target, headers={"Authorization": f"Bearer {TOKEN}"})
+                    connection.request("GET", target, headers={"Authorization": f"Bearer {self._token}"})
                     if (answer := connection.getresponse()).status == 200:
                         yield from map(json.loads, answer)
                     elif answer.status < 429:
@@ -173,12 +174,12 @@ class Kubernetes:
     def _send(self, request):
         return web.forward(request, self.direct_url, self._trust)
 
-    def _credentials(self, *addresses):
+    def _credentials(self, *addresses, token=TOKEN):
         pairs = {"tls": self_signed("CN=sandbox", *addresses), "clients": self_signed("CN=certified,O=system:masters")}
         files = {
             f"{name}.{kind}": text for name in pairs for kind, text in zip(("crt", "key"), pairs[name], strict=True)
         }
-        return files | {"tokens.csv": f"{TOKEN},admin,1,system:masters\n"}
+        return files | {"tokens.csv": f"{token},admin,1,system:masters\n"}
 
     def _start(self):
         self.direct_url = f"https://{HOST}:{(port := free_port())}"

@@ -13,7 +13,7 @@ from tests.sandbox.nodes import host, layout, programs
 
 SHARED = "MUSTER_TEST_NODES"
 """The `dir` of a cluster that another process has started. With it set, RealNodes uses that one."""
-_CREDENTIALS = ("tls.crt", "tls.key", "clients.crt", "clients.key")
+_CREDENTIALS = ("tls.crt", "tls.key", "clients.crt", "clients.key", "tokens.csv")
 _PASSED_ON = ("XDG_RUNTIME_DIR", "DBUS_SESSION_BUS_ADDRESS")
 _FOR_REGISTRIES = ("HTTPS_PROXY", "https_proxy", "NO_PROXY", "no_proxy", "SSL_CERT_FILE", "SSL_CERT_DIR")
 _COREFILE = """cluster.local in-addr.arpa {{
@@ -91,7 +91,8 @@ class RealNodes(Kubernetes):
     def _credentials(self):
         if shared := os.environ.get(SHARED):
             return {name: Path(shared, name).read_text() for name in _CREDENTIALS}
-        return super()._credentials(layout.API)
+        # Whoever has this token can run a program as this user, so other users of the machine must not know it.
+        return super()._credentials(layout.API, token=secrets.token_hex(16))
 
     def _start(self):
         self._folder = layout.Folder(Path(os.environ.get(SHARED) or self.dir) / "run")
@@ -133,13 +134,20 @@ class RealNodes(Kubernetes):
 
     def _start_control_plane(self):
         (self.dir / "direct").write_text(self.kubeconfig(server=f"https://{layout.API}"))
-        services = f"--service-cluster-ip-range={layout.SERVICES}"
-        self._start_api(layout.API, 443, services, "--kubelet-preferred-address-types=InternalIP")
+        self._start_api(
+            layout.API,
+            443,
+            f"--service-cluster-ip-range={layout.SERVICES}",
+            "--kubelet-preferred-address-types=InternalIP",
+            f"--kubelet-client-certificate={self.dir}/clients.crt",
+            f"--kubelet-client-key={self.dir}/clients.key",
+        )
         self._folder.api_is_ready.touch()
         self._start_controllers(
             f"--root-ca-file={self.dir}/tls.crt",
             f"--service-account-private-key-file={self.dir}/tls.key",
             f"--flex-volume-plugin-dir={self.dir}/volume-plugins",
+            "--pvclaimbinder-sync-period=1s",
             "--node-monitor-grace-period=10m",  # a busy machine is not a lost node
         )
         options = f"--kubeconfig={self.dir}/direct", "--secure-port=0", "--leader-elect=false"

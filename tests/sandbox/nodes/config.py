@@ -42,7 +42,7 @@ def write(folder, number):
     only = "" if folder.setting("registries") else f'server = "http://{HOST}:{layout.MIRROR_PORT}"\n'
     (home / "registries/_default/hosts.toml").write_text(only + _MIRROR)
     (home / "networks/pods.conflist").write_text(json.dumps(_network(folder, number)))
-    (home / "kubelet.json").write_text(json.dumps(_kubelet(home, limits)))
+    (home / "kubelet.json").write_text(json.dumps(_kubelet(folder, home, limits)))
 
 
 def containerd_environment(folder):
@@ -69,13 +69,13 @@ def _network(folder, number):
     return {"cniVersion": "1.0.0", "name": "pods", "plugins": plugins}
 
 
-def _kubelet(home, limits):
-    """Its API asks for no sign-in, since nothing outside the namespaces reaches it."""
+def _kubelet(folder, home, limits):
+    clients = {"clientCAFile": str(folder.kubeconfig.with_name("clients.crt"))}
     return {
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
         "featureGates": {"KubeletInUserNamespace": True},
-        "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
+        "authentication": {"x509": clients, "anonymous": {"enabled": False}, "webhook": {"enabled": False}},
         "authorization": {"mode": "AlwaysAllow"},
         "clusterDNS": [layout.HUB],
         "clusterDomain": "cluster.local",

@@ -11,7 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.paths import NODE_TOOLS
+from tests.paths import NODE_TOOLS, ROOT
 from tests.sandbox.nodes import cgroups, programs
 
 _PACKAGES = {
@@ -58,6 +58,7 @@ def check(folder):
     if not (NODE_TOOLS / "installed").exists():
         raise Unfit("their tools are not installed. Run `make node-tools`.")
     _check_programs(*_PACKAGES)
+    _check_paths(folder)
     trial = (
         "cd $0 && mkdir l u w m && mount -t overlay -o lowerdir=l,upperdir=u,workdir=w none m; s=$?; rm -r $0; exit $s"
     )
@@ -103,6 +104,14 @@ def limitations():
     if with_cgroups() is None:
         said.append("CPU and memory limits are not enforced, since this user cannot create cgroups.")
     return said
+
+
+def _check_paths(folder):
+    for path in (folder, ROOT, NODE_TOOLS, Path(sys.executable)):
+        if hidden := [each for each in ("/run", "/var/lib", "/var/log") if path.resolve().is_relative_to(each)]:
+            raise Unfit(f"each has a {hidden[0]} of its own, so it would not see {path}. Move that, or set TMPDIR.")
+    if len(bytes(folder)) > 85:
+        raise Unfit(f"the path {folder} is too long for a socket in it. Set TMPDIR to a shorter one.")
 
 
 def _check_programs(*names):

@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import json
 import os
 import shlex
 import subprocess
@@ -26,6 +27,7 @@ CONDA = {
     "ray": "python=3.11 ray-default=2.54",
 }
 CONDA_PREFIX = "/opt/conda"
+_NO_GPU = Path(__file__).with_name("no_gpu.py")
 _UNUSED = (".a", "conda/include", "torch/include", "conda/conda-meta", "share/man", "share/doc", "/jars")
 
 
@@ -34,7 +36,9 @@ def path(name):
 
 
 def build(name):
-    if path(name).exists():
+    """Unless it has been built from the same recipe."""
+    recipe = json.dumps(DEBIAN) if name in DEBIAN else CONDA.get(name) or _NO_GPU.read_text() * (name == "no-gpu")
+    if path(name).exists() and (noted := path(name).with_suffix(".recipe")).exists() and noted.read_text() == recipe:
         return
     print(f"Building the image layer {name}", flush=True)
     IMAGES.mkdir(parents=True, exist_ok=True)
@@ -49,6 +53,7 @@ def build(name):
             digest = Blob("", each.stat().st_size, each).hashed().digest
             (IMAGES / each.name).with_suffix(".digest").write_text(digest)
             each.rename(IMAGES / each.name)
+            (IMAGES / each.name).with_suffix(".recipe").write_text(recipe)
 
 
 def _debian(work):
@@ -109,8 +114,7 @@ def _busybox(layer):
 
 
 def _no_gpu(layer):
-    source = Path(__file__).with_name("no_gpu.py").read_bytes()
-    _add(layer, f"{CONDA_PREFIX[1:]}/lib/python3.12/site-packages/sitecustomize.py", source)
+    _add(layer, f"{CONDA_PREFIX[1:]}/lib/python3.12/site-packages/sitecustomize.py", _NO_GPU.read_bytes())
 
 
 def _add(layer, name, content=b"", **fields):
