@@ -107,7 +107,8 @@ class RealNodes(Kubernetes):
             self._find_hub()
             self._start_control_plane()
         except Exception as error:
-            error.add_note((self._sandbox.dir / f"{self.label}.log").read_text())  # why a node ended, if one did
+            for log in (*self._sandbox.dir.glob(f"{self.label}*.log"), *self._folder.path.glob("node*/*.log")):
+                error.add_note(f"--- the end of {log}:\n{log.read_text(errors='replace')[-1500:]}")
             raise
         finally:  # so these come first when the sandbox ends, and each program's parent is still there to reap it
             self._sandbox.callback(supervisor.wait)

@@ -1,6 +1,7 @@
 """The configuration files of a node's containerd, CNI plugins and kubelet."""
 
 import json
+import os
 import shlex
 import sys
 from pathlib import Path
@@ -45,9 +46,10 @@ def write(folder, number):
     (home / "kubelet.json").write_text(json.dumps(_kubelet(folder, home, limits)))
 
 
-def containerd_environment(folder):
-    proxy = f"http://{HOST}:{layout.PROXY_PORT}" if folder.setting("registries") else ""
-    return {"HTTPS_PROXY": proxy, "https_proxy": proxy, "NO_PROXY": "", "no_proxy": ""}
+def environment(*, registries=False):
+    """Of a daemon. The user's own proxy is out of its reach, so the supervisor's takes its place."""
+    kept = {name: value for name, value in os.environ.items() if not name.lower().endswith("_proxy")}
+    return kept | ({"HTTPS_PROXY": f"http://{HOST}:{layout.PROXY_PORT}"} if registries else {})
 
 
 def _python(source):

@@ -29,7 +29,7 @@ def main(folder, number, cgroup_parents):
     config.write(folder, number)
 
     daemons = {}
-    _start(daemons, "containerd", "--config=containerd.toml", env=config.containerd_environment(folder))
+    _start(daemons, "containerd", "--config=containerd.toml", registries=folder.setting("registries"))
     # The kubelet exits if containerd does not answer its first call.
     _wait(daemons, lambda: "containerd successfully booted" in Path("containerd.log").read_text())
     _wait(daemons, folder.api_is_ready.exists)
@@ -76,10 +76,10 @@ def _claim_more_hardware(home):
         (cpu / "topology/physical_package_id").write_text("0\n")
 
 
-def _start(daemons, name, *arguments, env=None):
+def _start(daemons, name, *arguments, registries=False):
     with open(f"{name}.log", "w") as log:
         daemons[name] = subprocess.Popen(
-            programs.restarted(name, *arguments), stdout=log, stderr=log, env=os.environ | (env or {})
+            programs.restarted(name, *arguments), stdout=log, stderr=log, env=config.environment(registries=registries)
         )
 
 
