@@ -183,6 +183,7 @@ def test_kueue_admits_an_array_of_several_nodes_in_part_and_a_failed_element_sto
 
 
 @pytest.mark.parametrize("image", [images.OPENSSH, images.DEBIAN], ids=["OpenSSH", "no OpenSSH"])
-def test_the_elements_of_an_array_take_turns_even_with_no_step(lab, sbatch, image):
-    sbatch("#SBATCH -N2 -a 1-2%1\nfor each in start end; do echo $each $SLURM_ARRAY_TASK_ID >>out; sleep 8; done", image)
+def test_the_elements_of_an_array_take_turns(lab, sbatch, image):
+    work = "[ $SLURM_PROCID = 1 ] || for each in start end; do echo $each $SLURM_ARRAY_TASK_ID >>out; sleep 4; done"
+    sbatch(f"#SBATCH -N2 -a 1-2%1\nsrun sh -c '{work}'", image)
     assert written(lab, "out").splitlines() == ["start 1", "end 1", "start 2", "end 2"]

@@ -86,14 +86,14 @@ SCRIPTS = {
         srun sh -c 'echo $A $B $C $D $E $(hostname) >>names'""",
     "a host file": "#SBATCH -N2 --ntasks-per-node=2\nsrun hostname -s | sort | uniq -c >hosts",
     "steps in turn": "#SBATCH -n3\nsrun sh -c 'sleep 0.$SLURM_PROCID; echo x >>parts'\nsrun -n1 cp parts total",
-    "steps at once": """#SBATCH -n2 --mem-per-cpu=10
+    "steps at once": """#SBATCH -n2 --mem-per-cpu=100
         srun -n1 --exact sh -c 'touch a; until [ -e b ]; do sleep 0.05; done' &
         srun -n1 --exact sh -c 'touch b; until [ -e a ]; do sleep 0.05; done' &
         wait""",
     "surplus steps": """#SBATCH -n1
         for i in 1 2 3; do srun --exact sh -c 'mkdir lock && sleep 0.3 && rmdir lock && echo alone >>out' & done
         wait""",
-    "a GPU for each step": """#SBATCH -n2 --gres=gpu:2 --mem-per-cpu=10
+    "a GPU for each step": """#SBATCH -n2 --gres=gpu:2 --mem-per-cpu=100
         work='echo $CUDA_VISIBLE_DEVICES >>gpus; until [ $(wc -l <gpus) = 2 ]; do sleep 0.05; done'
         for i in 1 2; do srun -n1 --exact --gres=gpu:1 sh -c "$work" & done
         wait""",
@@ -132,16 +132,16 @@ SCRIPTS = {
         stamp=$(date +%N)
         for round in 1 2; do srun sh -c "sleep 0.\\$((SLURM_PROCID * 5)); echo $round $stamp >>log"; done
         echo $(cut -d' ' -f1 log) $(cut -d' ' -f2 log | sort -u | wc -l) >out; rm log""",
-    "a step for each node": """#SBATCH -N3 --mem-per-cpu=10
+    "a step for each node": """#SBATCH -N3 --mem-per-cpu=100
         work='echo $SLURMD_NODENAME $SLURM_NODEID >>nodes; until [ $(wc -l <nodes) = 3 ]; do sleep 0.05; done'
         for i in 1 2 3; do srun -N1 -n1 --exclusive sh -c "$work" & done
         wait""",
-    "more steps than nodes": """#SBATCH -N2 --mem-per-cpu=10
+    "more steps than nodes": """#SBATCH -N2 --mem-per-cpu=100
         for i in 1 2 3 4 5; do
             srun -N1 -n1 --exact sh -c 'N=$SLURMD_NODENAME; mkdir $N && sleep 0.3 && rmdir $N && echo alone >>out' &
         done
         wait""",
-    "a server and its clients": """#SBATCH -N3 --mem-per-cpu=10
+    "a server and its clients": """#SBATCH -N3 --mem-per-cpu=100
         nodes=($(scontrol show hostnames))
         srun -N1 -n1 -w ${nodes[1]} sh -c 'hostname >server; until [ -e stop ]; do sleep 0.05; done' &
         until [ -s server ]; do sleep 0.05; done

@@ -171,7 +171,9 @@ class Flags(Model):
         "Slurm: up to 10,000 indexes, such as `0,6,16-32` or `1-9:2`. All run at once, or N at a time with `%N`.",
         values.array,
     )
-    nodes: int | None = arg("Slurm: the number of Pods, for each element of an array.", default=None, validator=between(1, values.MAX_PODS))
+    nodes: int | None = arg(
+        "Slurm: the number of Pods, for each element of an array.", default=None, validator=between(1, values.MAX_PODS)
+    )
     ntasks: int | None = arg("Slurm: the number of tasks that srun starts.", default=None, validator=between(1))
     ntasks_per_node: int | None = arg(
         "Slurm: the number of tasks in each Pod. With `ntasks`, it is a maximum.",

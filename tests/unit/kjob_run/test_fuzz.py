@@ -83,6 +83,12 @@ def test_the_largest_script_is_read_to_its_end(unit):
         assert make(script=text)[0]["spec"]["completions"] == 2
 
 
+@pytest.mark.parametrize("unit", ["((", " a[", "/", "$((1))"])
+def test_the_largest_word_is_checked_to_its_end(unit):
+    text = f'#SBATCH -N2\nx=$(date)\nexport a="$x{unit * (values.MAX_SCRIPT_BYTES // len(unit) - 60)}"\nsrun b'
+    assert "needs_ssh=''" not in make(script=text)[1]["data"]["settings.sh"]
+
+
 def test_nesting_has_a_limit():
     def nested(depth):
         return "$(a " * depth + ")" * depth

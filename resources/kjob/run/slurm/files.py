@@ -70,7 +70,6 @@ def generate(
         "port": ssh.port(pod, job_id),
         "needs_ssh": proof.obstacle,
         "repeat_without_ssh": repeats,
-        "limits_elements": allocation.nodes > 1 and bool(allocation.array and allocation.array.limit),
         "unexported_names": " ".join(proof.unexported),
         "random": "constant-random" if proof.uses_random_in_subshell else "seeded-random",
         "unchecked": flags.skip_script_validation,

@@ -25,7 +25,8 @@ SLURM_TASK_PID SLURM_JOB_START_TIME SLURM_JOB_END_TIME
 
 # These are node types of the grammar.
 _SIMPLE = ("command", "declaration_command", "unset_command", "variable_assignment", "variable_assignments")
-_SEQUENCES = ("program", "compound_statement", "subshell", "negated_command", "do_group", "else_clause")
+_SEQUENCES = ("program", "compound_statement", "subshell", "negated_command", "do_group")
+_CLAUSES = ("elif_clause", "else_clause", "case_item")
 _SUBSTITUTIONS = ("command_substitution", "process_substitution")
 _REDIRECTS = ("file_redirect", "herestring_redirect", "heredoc_redirect")
 _HEREDOC_PARTS = ("<<", "<<-", "heredoc_start", "heredoc_body", "heredoc_end", "file_redirect")
@@ -144,9 +145,9 @@ class _Prover:
     def _walk_branches(self, node: "Node", scope: _Scope) -> bool:
         """Walk an `if` or a `case`. Each branch may have a step, since only one of them runs."""
         before, after, differs = self._stepped, self._stepped, False
-        clauses = [each for each in node.children if each.type in ("elif_clause", "else_clause", "case_item")]
+        clauses = [each for each in node.children if each.type in _CLAUSES]
         for clause in (node, *clauses):
-            parts = [each for each in clause.children if each not in clauses or clause != node]
+            parts = [each for each in clause.children if each.type not in _CLAUSES]
             types = [each.type for each in parts]
             if ";&" in types or ";;&" in types:
                 raise self._obstacle(clause, "one branch of the case continues into the next")
@@ -236,7 +237,7 @@ class _Prover:
             raise self._obstacle(node, "one variable stands for another")
         for word, differs in zip(command.words, differing, strict=True):
             # Several assignments on one line arrive as one word.
-            names = re.findall(r"(?:^|\s)([A-Za-z_]\w*)(?:\[[^]]*\])?(?:\+?=|$)", word)
+            names = re.findall(r"(?:^|\s)([A-Za-z_]\w*)(?:\[[^]]{0,200}\])?(?:\+?=|$)", word)
             if not names and "$" in word:
                 raise self._obstacle(node, "the name of a variable is computed")
             for name in names if word != command.program else ():
@@ -303,9 +304,9 @@ class _Prover:
             self._require_same(word, scope, differs=False)  # the nodes must draw equally often
             self._random_in_subshell |= scope.in_subshell
         is_plain = word.type not in ("test_command", "compound_statement", "variable_assignment") or "=(" in text
-        unquoted = re.sub(r"""\$\{[^}]*\}|\$\(\(.*?\)\)|\$[*?]|"[^"]*\"""", "", text, flags=re.DOTALL)
-        differs |= self._names_differ(text) or (globs and is_plain and bool(re.search(r"[*?]|/.*\[", unquoted)))
-        if (differs or scope.uncertain) and re.search(r"\$\{\w+:?=|\(\(.*([^=!<>]=[^=]|\+\+|--)", text):
+        unquoted = re.sub(r"""\$\{[^}]{0,200}\}|\$\(\(.{0,200}?\)\)|\$[*?]|"[^"]*\"""", "", text, flags=re.DOTALL)
+        differs |= self._names_differ(text) or (globs and is_plain and bool(re.search(r"[*?]|/\S{0,200}\[", unquoted)))
+        if (differs or scope.uncertain) and _may_assign(text):
             for name in re.findall(r"[A-Za-z_]\w*", text):  # the expansion assigns to one of these
                 self._assign(name, word)
         return differs
@@ -314,3 +315,8 @@ class _Prover:
         """Return whether the text expands a variable that differs. In arithmetic, a name needs no $."""
         pattern = r"(\w+)" if re.search(r"\(\(|\[|\$\{\w+:", text) else r"\$\{?#?(\w+)"
         return not self._differing.isdisjoint(re.findall(pattern, text) + re.findall(r"\$\{?([$!?])", text))
+
+
+def _may_assign(text: str) -> bool:
+    """Return whether expanding the text may assign to a variable, as `${a:=b}` and `((a++))` do."""
+    return bool(re.search(r"\$\{\w+:?=", text) or re.search(r"[^=!<>]=[^=]|\+\+|--", text.partition("((")[2]))

@@ -99,11 +99,6 @@ check_without_ssh() {
     : >"$run/$random"
   elif ((node > 0)); then
     echo "The script has no srun, so only the first node runs it." >&2
-    # A Pod that exits makes room for the next element's, so under --array's %N it stays as long as the first node.
-    if [[ -n $limits_elements && -n ${KUBERNETES_SERVICE_HOST:-} ]] && resolve_node 0 45; then
-      while [[ -z $stopping ]] && resolve_node 0 3; do sleep 1; done
-    fi
-    [[ -z $stopping ]] || exit 143
     exit 0
   fi
 }

@@ -48,4 +48,4 @@ tail -c "+$((script_start + 1))" "$scripts/script" | sed "s/$(printf '\r')\$//" 
 chmod 755 "$env/script"
 
 # With OpenSSH, the entrypoint waits instead.
-[ ! -e "${scripts%/*}/ssh/unusable" ] || [ -n "$needs_ssh" ] || [ -z "$repeat_without_ssh$limits_elements" ] || wait_for_nodes
+[ ! -e "${scripts%/*}/ssh/unusable" ] || [ -z "$repeat_without_ssh" ] || wait_for_nodes
