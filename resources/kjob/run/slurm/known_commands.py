@@ -31,7 +31,8 @@ _IMPURE_FILTER = re.compile(
 )
 _LOADS_SOFTWARE = re.compile(
     r"(module|ml) .*|(conda|mamba|micromamba) ((de)?activate|info|list).*|deactivate|spack (load|env activate) .*"
-    r"|(source|\.) (\S*/|\$\(conda info --base\)\S*/)?((de)?activate|(conda|mamba|modules|lmod|spack/setup-env)\.sh)( \S+)?"
+    r"|(source|\.) (\S*/|\$\(conda info --base\)\S*/)?"
+    r"((de)?activate|(conda|mamba|modules|lmod|spack/setup-env)\.sh)( \S+)?"
     r"|eval \$\((\S*/)?(conda|mamba|micromamba) shell[. ][\w =-]*\)"
 )
 
