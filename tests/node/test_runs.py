@@ -172,7 +172,6 @@ def test_an_oom_kill_on_the_second_node_fails_the_run(lab, run, limits):
     script = f"#SBATCH -N2 --mem=100M\nsrun bash -c '{task}'\necho finished"
     error = run.apply(shell(lab, "Slurm", script), fails=True).error("run_failed")
     assert f"{run['name']}-1-" in run["status_reason"] and "OOMKilled" in error
-    print(error)
 
 
 def test_an_evicted_second_node_is_the_cause_and_the_first_gives_the_log(lab, run):
@@ -182,5 +181,4 @@ def test_an_evicted_second_node_is_the_cause_and_the_first_gives_the_log(lab, ru
     lab.profile(images.OPENSSH)
     once_its_log_was_read(lab, evict_the_second)
     error = run.apply(shell(lab, "Slurm", "#SBATCH -N2\necho epoch 1; srun sleep 600"), fails=True).error("run_failed")
-    print(error)
     assert "evict" in run["status_reason"] and "epoch 1" in error

@@ -23,6 +23,7 @@ class RunInspector:
         self.list_failed = False
         """Whether a list request has failed, so that an empty result proves nothing."""
         self.denied: dict[Kind, ApiError] = {}
+        self.logs_denied = False
         self._lists: dict[str, list[Object]] = {}
 
     def list_pods(self, root: Object, *, sample: bool = False, patient: bool = False) -> list[Object]:
@@ -65,6 +66,7 @@ class RunInspector:
             )
         except (ProviderError, Cancelled) as error:
             log.info("could not read the log of %s: %s", pod, error)
+            self.logs_denied |= isinstance(error, ApiError) and error.status == 403
             return ""
         return "" if re.fullmatch(_NO_LOG, text) else clean_log(text)
 

@@ -42,6 +42,7 @@ class RunReporter:
         self._current: list[Object] = []
         self._counts: list[object] = []
         self._layout: Layout | None = None
+        self._logs_denied = False
 
     def observe(self, inspector: RunInspector, run: KjobRun, root: Object) -> None:
         """Remember what a live run's Pods show now. They are listed again only if they may have changed."""
@@ -55,10 +56,13 @@ class RunReporter:
             self._current, self._counts = [each for each in listed if pods.has_run(each)], counts
             for pod in sorted(self._current, key=lambda it: (pods.is_deleted(it), -(pods.index(it) or 0))):
                 _remember(self._pods, pod["metadata"]["name"], pod)
+        if self._logs_denied:
+            return
         unfinished = [each for each in self._current if pods.phase(each) == "Running" or pods.is_deleted(each)]
         unfinished = unfinished or [each for each in self._current if pods.phase(each) == "Pending"]
         spec_only: Object = root | {"status": {}}  # the indexes that have already failed are of no interest here
         self._read(inspector, run, diagnosis.of_failure(unfinished, spec_only, self._layout_of(run, root)))
+        self._logs_denied = inspector.logs_denied
 
     def success(self, inspector: RunInspector, run: KjobRun, root: Object) -> Report:
         """Report on a run that is ready, or that Kubernetes calls successful. With a `cause`, it has failed."""
