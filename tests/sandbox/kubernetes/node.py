@@ -216,6 +216,10 @@ class Node:
             life.status = {}  # its containers are removed, and their logs with them
 
     def _write(self, life, status):
+        if "initContainerStatuses" in status:  # however a pod is steered, a finished init container stays so
+            earlier = life.status.get("initContainerStatuses", ())
+            done = {each["name"]: each for each in earlier if each["ready"] and "terminated" in each["state"]}
+            status["initContainerStatuses"] = [done.get(it["name"], it) for it in status["initContainerStatuses"]]
         life.status = status
         code, answer = self._cluster.call("PATCH", f"{_path(life.item)}/status", {"status": status})
         assert code in (200, 404), answer
