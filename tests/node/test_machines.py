@@ -81,14 +81,8 @@ def runner(place, manage):
     return manage(place, RUNNER)
 
 
-@pytest.mark.parametrize(
-    ("script", "logged"),
-    [(None, "status 0"), (f"{FILL_SHARED_MEMORY}; exit 3", "it-fits"), ("#!/usr/bin/env python3\nprint(6 * 7)", "42")],
-    ids=["none", "failing", "python"],
-)
-def test_a_machine_outlives_its_script_and_stops_when_destroyed(place, machine, script, logged):
-    machine.apply(config := {"cloud": "k8s", "startup_script": script})
-    assert logged in place.lab.wait(lambda: "exited with status" in (log := place.log(machine)) and log)
+def test_an_idle_machine_stops_when_destroyed(place, machine):
+    machine.apply(config := {"cloud": "k8s"})
     assert machine.plan(config).action is None and machine["instance_status"] == "running"
     machine.destroy()
     assert place.exit_code() == 143 and not place.lab.list("pods")
@@ -96,15 +90,24 @@ def test_a_machine_outlives_its_script_and_stops_when_destroyed(place, machine, 
 
 def test_a_destroy_lets_the_scripts_programs_finish(place, machine):
     worker = f"trap 'sleep 1; curl -s {place.url}/saved; exit' TERM; echo started; sleep 3000 & wait"
-    machine.apply({"cloud": "k8s", "image": images.NONROOT, "startup_script": f"({worker}) &"})
+    machine.apply({"cloud": "k8s", "image": images.NONROOT, "startup_script": f"({worker}) & wait"})
     place.lab.wait(lambda: "started" in place.log(machine))
     machine.destroy()
     assert place.exit_code() == 143 and "/saved" in place.outside.asked
 
 
-def test_a_machine_that_removes_itself_at_once_was_created(place, machine):
-    machine.apply(config := {"cloud": "k8s", "image": images.NONROOT, "startup_script": "muster remove; sleep 3000"})
-    assert place.exit_code() == 0
+@pytest.mark.parametrize(
+    ("script", "logged", "status"),
+    [
+        ("echo done", "done", 0),
+        (f"{FILL_SHARED_MEMORY}; exit 3", "it-fits", 3),
+        ("#!/usr/bin/env python3\nprint(6 * 7)", "42", 0),
+    ],
+    ids=["short", "failing", "python"],
+)
+def test_a_machine_whose_script_exits_at_once_was_created_and_finishes(place, machine, script, logged, status):
+    machine.apply(config := {"cloud": "k8s", "image": images.NONROOT, "startup_script": script})
+    assert place.exit_code() == status and logged in place.log(machine)
     place.lab.wait(lambda: machine.plan(config).action == "create")
 
 

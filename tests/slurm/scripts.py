@@ -178,6 +178,12 @@ SCRIPTS = {
     ),
     "a range of nodes for a step": job("-N3", "-N2-4", "-N1-2"),
     "a step that fills its nodes": job("-N2 -c4", "-c2"),
+    "the job in the queue": """#SBATCH -t 1-2:03
+        echo "$(squeue -h -j $SLURM_JOB_ID -o '%l|%D|%.9T|%3j|%5D|')" >out
+        echo $(squeue --noheader --job=$SLURM_JOBID --format=%L | cut -c1-4) >>out
+        echo $(squeue -h -o '%M %e %S' -j $SLURM_JOB_ID | tr 0-9 x) >>out""",
+    "a short job in the queue": "#SBATCH -t 9\necho $(squeue -h -j $SLURM_JOB_ID -o %l) >out",
+    "a long job in the queue": "#SBATCH -t 90\necho $(squeue -h -j $SLURM_JOB_ID -o %l) >out",
     "a step in a called script": "#SBATCH -N2\nprintf 's%s hostname\\n' run >inner.sh\nsh inner.sh >out; srun true",
     "an array of two nodes": f"""#SBATCH -a 2,5 -N2 -n3
         {ELEMENT} >>out

@@ -201,11 +201,11 @@ def test_a_failed_create_says_why_and_leaves_nothing(workspace, place):
 
 def test_what_ran_and_exited_between_two_polls_was_created(workspace, place):
     idled = f"{READY}\nmuster-status: ended: the agent has finished\n"
-    place.steer(Outcome(0), "cml-removed")
+    place.steer(Outcome(3), "cml-brief")
     place.steer(Outcome(0, idled), "cml-idle")
     place.steer(Outcome(0, '{"msg":"Checking for jobs... failed"}\n' + idled), "cml-unreachable")
     gitlab = {"driver": "gitlab", "repo": place.ci.gitlab, "idle_timeout": 2}
-    hcl = machine(id="cml-removed", startup_script="muster remove")
+    hcl = machine(id="cml-brief", startup_script="exit 3")
     hcl += "".join(place.runner(name, name=name, **gitlab) for name in ("idle", "unreachable"))
     w = workspace(place)
     assert_reported(w.apply(hcl, fails=True), {"unreachable": ["machine_start_failed"]})
@@ -264,7 +264,7 @@ def test_lost_answers_make_no_second_job(workspace, place):
     place.cluster.intercept = flaky
     w = workspace(place)
     w.apply(machine())
-    assert decoded(place.only("secrets"))["boot.sh"] == "#!/bin/bash"
+    assert decoded(place.only("secrets"))["boot.sh"] == "exec sleep infinity\n"
     w.destroy()
     assert [method for method, _ in sorted(lost) if method != "GET"] == ["DELETE", "POST", "POST"]
     assert len([pod for pod in place.cluster.node.started if pod["metadata"]["namespace"] == place.ns]) == 1

@@ -45,7 +45,16 @@ def test_a_script_that_exceeds_the_parsers_limits_is_refused(monkeypatch, limit,
     assert lint(body, skip_script_validation=True).uses_other_nodes
 
 
-@pytest.mark.parametrize("body", ["x=$(squeue -h)", "true && sbatch next.sh", "if A=1 salloc; then :; fi"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "x=$(squeue -h)",
+        "x=$(squeue -h -j $SLURM_JOB_ID -o %P)",
+        "x=$(squeue -j $SLURM_JOB_ID -o %L)",
+        "true && sbatch next.sh",
+        "if A=1 salloc; then :; fi",
+    ],
+)
 def test_commands_that_need_a_controller(body):
     assert "Line 6: s" in refusal("needs_slurm_controller", lint, f"cat <<-'E'\n\tsbatch it's\n\tE\n{body}", "-n1")
 

@@ -77,6 +77,7 @@ def generate(
         "first_node_ip": flags.first_node_ip,
         "lookup_seconds": math.ceil(seconds(flags.first_node_ip_timeout or "1m")),
         "tools": " ".join(("scontrol", "scancel", "sbatch", "salloc", "sbcast", *known_commands.REPORT_COMMANDS)),
+        "squeue_fields": known_commands.SQUEUE_FIELDS,
         "mpi_launchers": " ".join(known_commands.MPI_LAUNCHERS),
         "mpi_daemons": " ".join(known_commands.MPI_DAEMONS),
         "srun_options": " ".join(f"{each.letter}:{each.name}:{each.value}" for each in options.SRUN.values()),

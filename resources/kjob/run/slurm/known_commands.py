@@ -10,6 +10,8 @@ MPI_DAEMONS = ("orted", "prted", "hydra_pmi_proxy", "hydra_bstrap_proxy")
 REMOTE_LAUNCHERS = (*MPI_LAUNCHERS, "charmrun", "clush", "horovodrun", "pdsh")
 """Programs that reach the other nodes through ssh."""
 REPORT_COMMANDS = ("sacct", "seff", "sinfo", "sprio", "squeue", "sshare", "sstat")
+SQUEUE_FIELDS = "ADejLlMNST"
+"""The fields of squeue's --format that shell/tools.sh prints."""
 
 DECLARES = ("declare", "export", "local", "readonly", "typeset")
 CHANGES_SHELL = "break cd continue exit popd pushd return set shift shopt ulimit umask unset".split()  # noqa: SIM905
@@ -87,6 +89,14 @@ def is_srun_hostname(argv: list[str]) -> bool:
     """Return whether this is `srun hostname`, which shell/srun.sh can handle without reaching another node."""
     to_a_file = any(re.match("-o|--out", word) for word in argv)
     return not to_a_file and bool(re.search(r" (/\S*/)?hostname( -[\w-]+)*$", " ".join(argv)[-200:]))
+
+
+def queries_own_job(argv: list[str]) -> bool:
+    """Return whether this is an squeue that shell/tools.sh can answer: some fields of this job, with no header."""
+    job = r"(-j |--jobs?[ =])\$\{?SLURM_JOB_?ID\}?"
+    fields = rf"(-o |--format[ =])(%\.?\d{{0,3}}[{SQUEUE_FIELDS}][ ,|]?)+"
+    rest, count = re.subn(rf" (-h|--noheader|{job}|{fields})(?= |$)", "", " ".join(argv)[:500])
+    return (rest, count) == ("squeue", 3)
 
 
 def starts_mpi(argv: list[str]) -> bool:

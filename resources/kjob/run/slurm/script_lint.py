@@ -11,7 +11,7 @@ from resources.kjob.run.slurm import containers, directives, options, single_ste
 from resources.kjob.run.slurm.allocation import Allocation
 from resources.kjob.run.slurm.commands import Command, ParsedScript
 from resources.kjob.run.slurm.directives import LineError
-from resources.kjob.run.slurm.known_commands import REMOTE_LAUNCHERS, REPORT_COMMANDS, is_srun_hostname
+from resources.kjob.run.slurm.known_commands import REMOTE_LAUNCHERS, REPORT_COMMANDS, is_srun_hostname, queries_own_job
 from tfplugin import ProviderError
 
 LARGE_CPUS, LARGE_GPUS = 128, 8
@@ -160,7 +160,7 @@ class ScriptLint:
                 hint = "Make each further job a separate run, with depends_on."
                 yield LineError(each.line, f"{each.program} {no_controller}", hint, code="needs_slurm_controller")
         for each in self._calls_of(*REPORT_COMMANDS):
-            if each.is_captured:
+            if each.is_captured and not queries_own_job(each.argv):
                 hint = "Use the job's SLURM_ variables instead of its output."
                 yield LineError(each.line, f"{each.program} {no_controller}", hint, code="needs_slurm_controller")
 
@@ -207,7 +207,7 @@ class ScriptLint:
                 "Put the software in the image.",
                 code="module_not_loaded",
             )
-        emulated = [each for each in self._calls_of("scontrol", "scancel", *REPORT_COMMANDS) if not _lists_hosts(each)]
+        emulated = [each for each in self._calls_of("scontrol", "scancel", *REPORT_COMMANDS) if not _is_supported(each)]
         if emulated:
             detail = (
                 "scontrol can only show this job, and scancel can only cancel it. The other commands print nothing."
@@ -264,5 +264,6 @@ def _format_lines(lines: set[int]) -> str:
     return f"Line{('s' if len(lines) > 1 else '')} {listed}"
 
 
-def _lists_hosts(command: Command) -> bool:
-    return command.program == "scontrol" and " ".join(command.argv[1:3]).lower().startswith("show host")
+def _is_supported(command: Command) -> bool:
+    lists_hosts = command.program == "scontrol" and " ".join(command.argv[1:3]).lower().startswith("show host")
+    return lists_hosts or queries_own_job(command.argv)

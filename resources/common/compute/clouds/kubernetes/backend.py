@@ -23,7 +23,7 @@ from resources.common.compute.clouds import (
     machine_tags,
 )
 from resources.common.compute.clouds.kubernetes import inventory, limit_ranges, manifests, placement
-from resources.common.compute.clouds.kubernetes.status import has_removed_itself, identity_of, newest_last, phase_of
+from resources.common.compute.clouds.kubernetes.status import identity_of, newest_last, phase_of, script_has_exited
 from resources.common.compute.clouds.launch_errors import handle_check_failure
 from resources.common.compute.machine_ids import is_generated, new_id
 from resources.common.kube import names
@@ -144,7 +144,7 @@ class KubernetesBackend(Backend):
         phase, reason = phase_of(job, pods)
         account, cluster = self._account(metadata["namespace"]), self._kube.identity_to_store(ref.cluster)
         found = InstanceStatus(phase, reason=reason, identity=identity, account=account, cluster=cluster)
-        found = found._replace(has_run=has_removed_itself(job, pods))
+        found = found._replace(has_run=script_has_exited(job, pods))
         if identity.record:  # the Go provider stored neither
             ip = pods[-1]["status"].get("podIP") if pods else None
             found = found._replace(ip=ip, launch_time=metadata["creationTimestamp"])

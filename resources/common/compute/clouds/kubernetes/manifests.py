@@ -19,7 +19,7 @@ LOG_SECONDS = 120
 
 _FOLDER, _SCRIPT = "/etc/muster", "boot.sh"
 _SUPERVISOR = "supervisor.sh"
-"""A file in this folder, and its key in a plain machine's Secret. In the pod it is the command `muster`."""
+"""A file in this folder, and its key in a plain machine's Secret."""
 _CREDENTIAL, _HANDOVER = "MUSTER_CREDENTIAL", "/run/muster-handover"
 """These must match the runner's container.sh."""
 _CUSTOM = r"([1-9]\d{0,3})-([1-9]\d{0,7})(?:\+([\w.-]{1,63})\*([1-9]\d{0,2}))?"
@@ -93,8 +93,8 @@ def job(spec: MachineSpec, boot: BootData, rules: Iterable[Object] = ()) -> dict
     files: list[Object] = [{"key": _SCRIPT, "path": _SCRIPT, "mode": 0o555}]
     command = ["bash", f"{_FOLDER}/{_SCRIPT}"]  # in a command, Kubernetes would rewrite $$ and $(NAME)
     if not spec.deletes_itself_on_exit:
-        files.append({"key": _SUPERVISOR, "path": "bin/muster", "mode": 0o555})
-        command = ["bash", f"{_FOLDER}/bin/muster", "run", f"{_FOLDER}/{_SCRIPT}"]
+        files.append({"key": _SUPERVISOR, "path": _SUPERVISOR})
+        command = ["bash", f"{_FOLDER}/{_SUPERVISOR}", f"{_FOLDER}/{_SCRIPT}"]
     container = {
         "name": spec.id,
         "image": spec.image or (GPU_IMAGE if size.gpus else IMAGE),
@@ -156,7 +156,9 @@ def _hand_over_credential(pod: Object) -> None:
 
 
 def secret(spec: MachineSpec, boot: BootData, job_uid: str | None) -> dict[str, Any]:
-    texts = {_SCRIPT: boot.script, **boot.secrets}
+    """Return the Secret. If the script has no commands, the container sleeps, so that it stays up like a VM."""
+    idle = all(line.startswith("#") or not line.strip() for line in boot.script.splitlines())
+    texts = {_SCRIPT: "exec sleep infinity\n" if idle else boot.script, **boot.secrets}
     if not spec.deletes_itself_on_exit:
         with open(os.path.join(os.path.dirname(__file__), _SUPERVISOR), encoding="ascii") as file:
             texts[_SUPERVISOR] = file.read()

@@ -35,9 +35,10 @@ def phase_of(job: Object, pods: list[Object]) -> tuple[Phase, str]:
     return "stopped" if re.search(_NO_SUCH_IMAGE, reason) else "starting", reason
 
 
-def has_removed_itself(job: Object, pods: list[Object]) -> bool:
-    """Return whether the machine's container has exited with 0, as supervisor.sh does for `muster remove`."""
-    return bool(_container_state(job, pods).get("terminated", {}).get("exitCode") == 0)
+def script_has_exited(job: Object, pods: list[Object]) -> bool:
+    """Return whether the machine's container started and exited by itself, and so was neither stopped nor killed."""
+    exited = _container_state(job, pods).get("terminated", {})
+    return exited.get("reason") in ("Completed", "Error") and exited["exitCode"] not in (137, 143)
 
 
 def _container_state(job: Object, pods: list[Object]) -> Object:

@@ -14,6 +14,50 @@ show_job() {
   echo "   WorkDir=${chdir:-$SLURM_SUBMIT_DIR}"
 }
 
+# Sets $text to $1 seconds as squeue writes a time: [[DAYS-]HOURS:]MINUTES:SECONDS.
+format_duration() {
+  printf -v text '%d-%02d:%02d:%02d' $(($1 / 86400)) $(($1 / 3600 % 24)) $(($1 / 60 % 60)) $(($1 % 60))
+  (($1 >= 86400)) || text=${text#0-} text=${text#00:} text=${text#0}
+}
+
+# Prints this job for `squeue --noheader --jobs=ID --format=FORMAT`. Fails for any other arguments.
+print_queue() {
+  local job='' rest='' bare='' line='' text now field="^([^%]*)%(\\.?)([0-9]{0,3})([$squeue_fields])(.*)$"
+  while (($#)); do
+    case $1 in
+      -h | --noheader) bare=yes ;;
+      -j | --job | --jobs) job=$2 && shift ;;
+      -o | --format) rest=$2 && shift ;;
+      --job=* | --jobs=*) job=${1#*=} ;;
+      --format=*) rest=${1#*=} ;;
+      *) return 1 ;;
+    esac
+    shift
+  done
+  [[ -n $bare && -n $rest && $job == "$SLURM_JOB_ID" ]] || return
+  printf -v now '%(%s)T' -1
+  while [[ $rest =~ $field ]]; do
+    text=UNLIMITED
+    case ${BASH_REMATCH[4]} in
+      A) text=$SLURM_JOB_ID ;;
+      D) text=$job_nodes ;;
+      e) text=NONE && { ((time_limit == 0)) || printf -v text '%(%FT%T)T' "$SLURM_JOB_END_TIME"; } ;;
+      j) text=$SLURM_JOB_NAME ;;
+      L) ((time_limit == 0)) || format_duration $((SLURM_JOB_END_TIME > now ? SLURM_JOB_END_TIME - now : 0)) ;;
+      l) ((time_limit == 0)) || format_duration "$time_limit" ;;
+      M) format_duration $((now - SLURM_JOB_START_TIME)) ;;
+      N) text=$SLURM_JOB_NODELIST ;;
+      S) printf -v text '%(%FT%T)T' "$SLURM_JOB_START_TIME" ;;
+      T) text=RUNNING ;;
+    esac
+    [[ -z ${BASH_REMATCH[3]} ]] || text=${text:0:10#${BASH_REMATCH[3]}}
+    [[ -n ${BASH_REMATCH[2]} ]] && printf -v text '%*s' "$((10#0${BASH_REMATCH[3]}))" "$text" ||
+      printf -v text '%-*s' "$((10#0${BASH_REMATCH[3]}))" "$text"
+    line+=${BASH_REMATCH[1]}$text rest=${BASH_REMATCH[5]}
+  done
+  [[ $rest != *%* ]] && printf '%s\n' "$line$rest"
+}
+
 # Sets $member to the node that an argument of ssh or scp names, such as `user@host:file`, by its name or address.
 find_destination() {
   local word=${1#*@} address
@@ -94,7 +138,7 @@ case ${0##*/} in
     # Another node may already have written the step's output to this file.
     if [[ -n ${SLURM_STEP_ID:-} ]]; then run_original exec tee "$@"; else run_original exec tee -a "$@"; fi
     ;;
-  s[a-z]*) echo "${0##*/}: no Slurm controller runs, so there is nothing to report" >&2 ;;
+  s[a-z]*) [[ ${0##*/} == squeue ]] && print_queue "$@" || echo "${0##*/}: no Slurm controller runs, so there is nothing to report" >&2 ;;
   *)
     explain_missing_ssh
     [[ -n $unchecked || $* == --version ]] || abort "It cannot reach the other nodes. $why_no_ssh"
