@@ -38,7 +38,7 @@ def printed(run):
 
 def test_a_job_whose_head_lacks_the_dashboard_port_gets_its_image_env_and_args(lab, run):
     declare_only_the_gcs_port(lab)
-    work = {"cmd": ["python", "/shared/dump.py"], "args": TEXTS, "env": VARIABLES}
+    work = {"cmd": ["python", "/shared/dump.py", *TEXTS[:2]], "args": TEXTS[2:], "env": VARIABLES}
     run.apply(lab.arguments("RayJob", image=images.RAY, **ALONE, **work))
     assert printed(run) == [TEXTS, TEXTS] and "\x1b" not in run["logs"]
     assert_simulated_alike(lab.get("rayjobs", run["name"]), Outcome(0))

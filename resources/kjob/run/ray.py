@@ -30,9 +30,9 @@ def cluster_spec(root: Object) -> Object:
 
 def apply_flags(root: Object, flags: Flags) -> None:
     if flags.cmd:
-        root["spec"]["entrypoint"] = shlex.join(flags.cmd)
-    if flags.args:
-        _append_arguments(root["spec"], flags.args)
+        root["spec"]["entrypoint"] = shlex.quote(flags.cmd[0])
+    if arguments := [*(flags.cmd or ())[1:], *(flags.args or ())]:
+        _append_arguments(root["spec"], arguments)
     if cluster := cluster_spec(root):
         _declare_dashboard_port(cluster["headGroupSpec"])
     elif flags.image:
