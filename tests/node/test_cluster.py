@@ -31,7 +31,7 @@ def test_a_pod_reaches_one_on_the_other_node_and_the_api_server_by_name(lab):
     start(lab, "server", "echo hello > index.html; httpd -f -p 8080", "node2")
     address = lab.wait(lambda: lab.get("pods", "server")["status"].get("podIP"))
     lookup = "nslookup -type=a kubernetes.default.svc.cluster.local"
-    start(lab, "client", f"until wget -qO- {address}:8080; do sleep 1; done; {lookup} && nc -z {layout.API} 443")
+    start(lab, "client", f"until wget -qO- {address}:8080; do sleep 1; done; {lookup} && true | nc {layout.API} 443")
     assert ended(lab, "client")["exitCode"] == 0
     assert "hello" in (log := lab.kubectl("logs", "client")) and layout.API in log
 
