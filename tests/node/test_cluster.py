@@ -1,17 +1,21 @@
 """The real nodes themselves: what they promise a test, and that they leave nothing behind."""
 
 import contextlib
+import io
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import psutil
 import pytest
 
+from tests.harness.image_files import docker_archive
 from tests.harness.processes import has_ended
 from tests.paths import ROOT
 from tests.sandbox import loopback, web
 from tests.sandbox.nodes import images, layout
+from tests.sandbox.nodes.oci import Blob, Image
 
 
 def start(lab, name, script, node="node1", **container):
@@ -49,6 +53,19 @@ def test_a_container_runs_as_its_user_and_can_write_to_the_volume(lab):
     start(lab, "it", "id -u > out", securityContext={"runAsUser": 1234})
     ended(lab, "it")
     assert (lab.shared / "out").read_text() == ("1234\n" if lab.cluster.has_users else "0\n")
+
+
+def test_an_image_whose_files_belong_to_another_user_is_unpacked(lab, tmp_path):
+    with tarfile.open(fileobj=(layer := io.BytesIO()), mode="w") as files:
+        files.addfile(tarfile.TarInfo("theirs").replace(uid=4321, gid=4321))
+    config, busybox = images.find(images.BUSYBOX).blobs
+    layers = [busybox, Blob("", layer.tell(), layer.getvalue()).hashed()]
+    config = config.document() | {"rootfs": {"type": "layers", "diff_ids": [each.digest for each in layers]}}
+    docker_archive(tmp_path / "image.tar", Image.of(Blob.of(config), layers), lab.name)
+    lab.cluster.load(tmp_path / "image.tar")
+    start(lab, "it", "stat -c %u /theirs > out", image=lab.name)
+    ended(lab, "it")
+    assert (lab.shared / "out").read_text() == ("4321\n" if lab.cluster.has_users else "0\n")
 
 
 def test_a_memory_limit_is_enforced(lab):

@@ -17,6 +17,7 @@ def main(command):
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))
     with Sandbox() as sandbox:
         cluster = sandbox.get(RealNodes)
+        cluster.skip_the_front()
         with subprocess.Popen(command, env=os.environ | cluster.env | {SHARED: str(cluster.dir)}) as process:
             signal.signal(signal.SIGTERM, lambda *_: process.terminate())
             signal.signal(

@@ -74,6 +74,10 @@ class RealNodes(Kubernetes):
         for url in urls:
             (self._folder.pod_ports / str(urllib.parse.urlsplit(url).port)).touch()
 
+    def skip_the_front(self):
+        """Points `env` straight at the API server. The front cannot stream, as `kubectl wait` and `exec` need."""
+        Path(self.env["KUBECONFIG"]).write_text(self.kubeconfig(server=self.direct_url))
+
     def load(self, archive):
         """Offers the images in a tar file to the nodes. It is read again whenever it has changed."""
         (self._folder.archives / str(time.time_ns())).symlink_to(Path(archive).resolve())

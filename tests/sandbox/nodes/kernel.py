@@ -3,11 +3,14 @@
 import concurrent.futures
 import ctypes
 import os
+import platform
 import socket
+import struct
 import subprocess
 
 MOUNTS, CGROUP, HOSTNAME, IPC, PIDS, NETWORK = 0x20000, 0x2000000, 0x4000000, 0x8000000, 0x20000000, 0x40000000
 READ_ONLY, HARDENED, REMOUNT, BIND, RECURSIVE, PRIVATE, SHARED = 0x1, 0xE, 0x20, 0x1000, 0x4000, 0x40000, 0x100000
+_CHOWN = {"x86_64": (0xC000003E, (92, 93, 94, 260)), "aarch64": (0xC00000B7, (54, 55))}
 _LIBC = ctypes.CDLL(None, use_errno=True)
 
 
@@ -21,6 +24,17 @@ def adopt_orphans():
 
 def end_with_parent():
     _call("prctl", 1, 9, 0, 0, 0)  # PR_SET_PDEATHSIG, SIGKILL
+
+
+def ignore_chown():
+    """From now on, in this process and its children, a change of a file's owner succeeds and does nothing."""
+    architecture, calls = _CHOWN[platform.machine()]
+    load, if_equal, give, allow, succeed = 0x20, 0x15, 0x06, 0x7FFF0000, 0x50000
+    steps = [(load, 0, 0, 4), (if_equal, 0, len(calls) + 1, architecture), (load, 0, 0, 0)]
+    steps += [(if_equal, len(calls) - at, 0, number) for at, number in enumerate(calls)]
+    steps += [(give, 0, 0, allow), (give, 0, 0, succeed)]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *each) for each in steps))
+    _call("prctl", 22, 2, struct.pack("HP", len(steps), ctypes.addressof(code)), 0, 0)  # PR_SET_SECCOMP, a BPF filter
 
 
 def mount(source, target, kind="", flags=0, options=""):

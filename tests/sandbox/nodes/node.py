@@ -28,6 +28,8 @@ def main(folder, number, cgroup_parents):
     _claim_more_hardware(home)
     config.write(folder, number)
 
+    if folder.setting("one_user"):  # containerd gives an image's files to other users, and the kubelet a Pod's token
+        kernel.ignore_chown()
     daemons = {}
     _start(daemons, "containerd", "--config=containerd.toml", registries=folder.setting("registries"))
     # The kubelet exits if containerd does not answer its first call.

@@ -31,8 +31,7 @@ def start(sandbox, images, shared):
     for claim in CLAIMS:
         cluster.volume("default", claim, shared)
     cluster.expose(sandbox.get(Ci).url)
-    # Past the front, which cannot stream: `kubectl attach` and `kubectl logs --follow` need that.
-    (cluster.dir / "config").write_text(cluster.kubeconfig(server=cluster.direct_url))
+    cluster.skip_the_front()
     notes = [f"The nodes are real. In the Pods of the profile `shared`, /shared is {shared}", *host.limitations()]
     print(*(f"# {each}" for each in notes + [f"Image: {name}" for name in names]), sep="\n", flush=True)
     return cluster
