@@ -69,7 +69,7 @@ def test_ray_pods_get_labels_and_the_entrypoint_keeps_its_words():
     spec = make(mode="RayJob", cmd=["python", "-c", "print('$HOME')"], pod_template_label={"a": "b"})[0]["spec"]
     groups = spec["rayClusterSpec"]["headGroupSpec"], *spec["rayClusterSpec"]["workerGroupSpecs"]
     assert [group["template"]["metadata"] for group in groups] == [{"labels": {"a": "b"}}] * 2
-    assert spec["entrypoint"] == """python -c 'print('"'"'$HOME'"'"')'"""
+    assert spec["entrypoint"].endswith(" python -c print%28%27%24HOME%27%29")  # test_pod_specs.py decodes such words
 
 
 def test_flags_that_do_not_fit():
