@@ -1,5 +1,6 @@
 """The sandbox's Kubernetes with two real nodes, CoreDNS, Kueue and KubeRay."""
 
+import contextlib
 import json
 import os
 import secrets
@@ -92,6 +93,22 @@ class RealNodes(Kubernetes):
             self._sandbox.wait(lambda at=at: self.must("GET", at)["status"]["phase"] == "Succeeded", 600, pause=0.5)
             self.must("DELETE", at)
 
+    def _send(self, request):
+        """During the start, a request waits for an API server that is restarting, or whose etcd is slow."""
+        send, failures = super()._send, []
+        if not self._starting:
+            return send(request)
+
+        def answer():
+            with contextlib.suppress(OSError):
+                if (response := send(request)).status < 429:
+                    # A conflict means that an earlier try has created the object.
+                    return response._replace(status=200) if failures and response.status == 409 else response
+            failures.append(request)
+            return None
+
+        return self._sandbox.wait(answer, pause=0.2)
+
     def _credentials(self):
         if shared := os.environ.get(SHARED):
             return {name: Path(shared, name).read_text() for name in _CREDENTIALS}
@@ -99,6 +116,7 @@ class RealNodes(Kubernetes):
         return super()._credentials(layout.API, token=secrets.token_hex(16))
 
     def _start(self):
+        self._starting = False
         self._folder = layout.Folder(Path(os.environ.get(SHARED) or self.dir) / "run")
         if SHARED in os.environ:
             self._find_hub()
@@ -109,7 +127,9 @@ class RealNodes(Kubernetes):
         try:
             self._sandbox.wait(self._folder.hub.exists)
             self._find_hub()
+            self._starting = True
             self._start_control_plane()
+            self._starting = False
         except Exception as error:
             for log in (*self._sandbox.dir.glob(f"{self.label}*.log"), *self._folder.path.glob("node*/*.log")):
                 error.add_note(f"--- the end of {log}:\n{log.read_text(errors='replace')[-1500:]}")
