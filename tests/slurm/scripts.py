@@ -191,7 +191,7 @@ SCRIPTS = {
 }
 SCRIPTS = {name: f"#!/bin/bash\n{text}\n" for name, text in SCRIPTS.items()}
 ON_SEVERAL_NODES = [name for name, text in SCRIPTS.items() if re.search(r"#SBATCH .*(-N[23]|--tasks=2)", text)]
-WITHOUT_OPENSSH = ("one step", "no srun", "a folder", "the first node", "a host file")
+WITHOUT_OPENSSH = ("one step", "no srun", "a folder", "only host names", "the first node", "a host file")
 """Those of them that also work in an image without OpenSSH."""
 
 

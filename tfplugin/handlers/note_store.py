@@ -66,7 +66,8 @@ class NoteStore:
         found = {}
         for key in sorted(os.listdir(self._folder)) if os.path.isdir(self._folder) else ():
             with contextlib.suppress(OSError, ValueError), open(os.path.join(self._folder, key)) as file:
-                if not _is_locked(file.fileno()):
+                # Its block may have removed the note and released the lock since the file was opened.
+                if not _is_locked(file.fileno()) and os.path.exists(file.name):
                     found[key] = json.load(file)
         return found
 
