@@ -45,7 +45,8 @@ class Place:
         return self.outside.results.get(timeout=300)
 
     def log(self, state):
-        return self.lab.kubectl("logs", f"job/{state['id']}", "-c", state["id"])
+        """Empty until the kubelet reports the container, which may be after its agent is online."""
+        return self.lab.kubectl("logs", f"job/{state['id']}", "-c", state["id"], check=False)
 
     def exit_code(self):
         """That of the pod's own container, once it has exited. It is 137 if the kubelet had to kill it."""

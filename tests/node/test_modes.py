@@ -28,7 +28,9 @@ def finish(lab, tf, way):
     """Kueue has admitted the run if it was asked to, and a destroy leaves no Pod."""
     assert [bool(each["status"].get("admission")) for each in lab.list("workloads")] == [True] * bool(way)
     tf.destroy()
-    assert lab.list("pods") == []
+    # The operator deletes a finished RayJob's cluster by itself, and its Pods may still be on their way out.
+    assert [each for each in lab.list("pods") if "-rayjob-" not in each["metadata"]["name"]] == []
+    lab.wait(lambda: not lab.list("pods"), 120)
 
 
 def test_interactive(lab, tf, way):
