@@ -108,6 +108,14 @@ def test_ssh_scp_and_sbcast_reach_the_jobs_nodes(tmp_path):
     assert first.stdout.split() == ["p-slurm-xxxxx-1", "2", "3", "p-slurm-xxxxx-1", *["ran"] * 4], first
 
 
+def test_only_the_destination_decides_where_ssh_and_scp_connect(tmp_path):
+    body = """read -r -d '' _ second third < <(scontrol show hostnames); own=$MUSTER_SLURM/env; echo data >$HOSTNAME.log
+        ssh -p 1 127.0.0.1 echo $HOSTNAME; scp -P 1 $HOSTNAME.log 127.0.0.1:$own/elsewhere
+        scp $HOSTNAME.log $second:$own/a; scp $second:$own/a $third:$own/b; ssh $third cat $own/b"""
+    first, *_ = run_pods(nodes(tmp_path, body, "-N3"))
+    assert (first.stdout, first.stderr.count("connect to host 127.0.0.1 port 1")) == ("data\n", 2), first.stderr
+
+
 def test_a_large_environment_reaches_the_other_node(tmp_path):
     body = """for i in {1..5}; do export V$i="$(seq -s 'é ' 12000)"; done
         srun sh -c 'echo "$V1$V5" | cksum; env | grep -c ^MUSTER_SCRIPT' | sort | uniq -c"""

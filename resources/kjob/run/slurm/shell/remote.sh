@@ -2,16 +2,22 @@
 # Runs commands on the job's other nodes, through OpenSSH. nodes.sh has set up the keys and the configuration.
 private=$MUSTER_SLURM/ssh/private
 
-# Replaces this process with OpenSSH's program $1, set up to reach node $2. The other arguments are the program's.
+# Replaces this process with OpenSSH's program $1. The other arguments are the program's.
 exec_openssh() {
-  local address library_path preload ssh_folder
+  local library_path preload ssh_folder
+  source "$private/client.sh"
+  # The script's own libraries, such as conda's OpenSSL, may not suit the image's OpenSSH.
+  LD_LIBRARY_PATH=$library_path LD_PRELOAD=$preload exec "$ssh_folder/$1" "${@:2}"
+}
+
+# Replaces this process with ssh, set up to reach node $1. The other arguments are ssh's.
+exec_ssh() {
+  local address login
   source "$private/client.sh"
   # Use the address that the first node has found: a DNS server may still remember that the name did not exist.
-  [[ ! -s $run/nodes/$2 ]] || read -r address _ <"$run/nodes/$2"
-  set_host "$2"
-  # The script's own libraries, such as conda's OpenSSL, may not suit the image's OpenSSH.
-  LD_LIBRARY_PATH=$library_path LD_PRELOAD=$preload \
-    exec "$ssh_folder/$1" -F "$private/ssh_config" -o "User=$login" -o "HostName=${address:-$host.$name}" "${@:3}"
+  [[ ! -s $run/nodes/$1 ]] || read -r address _ <"$run/nodes/$1"
+  set_host "$1"
+  exec_openssh ssh -F "$private/ssh_config" -o "User=$login" -o "HostName=${address:-$host.$name}" "${@:2}"
 }
 
 # Replaces this process with one that runs the Bash script $2 on node $1, with this process's streams. The script goes
@@ -19,7 +25,7 @@ exec_openssh() {
 exec_remote() {
   local index
   for ((index = 0; index * 30000 < ${#2}; index++)); do export "MUSTER_SCRIPT_$index=${2:index * 30000:30000}"; done
-  exec_openssh ssh "$1" -T -o 'SendEnv=MUSTER_SCRIPT_*' node muster-script
+  exec_ssh "$1" -T -o 'SendEnv=MUSTER_SCRIPT_*' node muster-script
 }
 
 # Runs the Bash script $2 on node $1, and exits with its status. ssh makes its streams non-blocking, which would fail

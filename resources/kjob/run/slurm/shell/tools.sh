@@ -58,10 +58,9 @@ print_queue() {
   [[ $rest != *%* ]] && printf '%s\n' "$line$rest"
 }
 
-# Sets $member to the node that an argument of ssh or scp names, such as `user@host:file`, by its name or address.
+# Sets $member to the node that a destination such as `user@host` names, by its name or address.
 find_destination() {
   local word=${1#*@} address
-  word=${word%%:*}
   find_node "$word" && return
   [[ $word == [0-9]*.* ]] && for ((member = 0; member < job_nodes; member++)); do
     [[ -s $run/nodes/$member ]] && read -r address _ <"$run/nodes/$member" && [[ $address == "$word" ]] && return
@@ -114,11 +113,16 @@ case ${0##*/} in
     fail "no Slurm controller runs"
     ;;
   sbcast) if [[ -n $has_ssh ]]; then broadcast_file "${@: -2}"; else cp -p -- "${@: -2}"; fi ;;
-  ssh | scp)
-    for word; do ! find_destination "$word" || exec_openssh "${0##*/}" "$member" "$@"; done
+  ssh)
+    # Only ssh knows which of its arguments is the destination. With -G it prints that, and connects to nothing.
+    while read -r setting destination && [[ $setting != hostname ]]; do :; done < <(
+      exec_openssh ssh -G -F /dev/null "$@" </dev/null 2>/dev/null
+    )
+    ! find_destination "$destination" || exec_ssh "$member" "$@"
     eval "$restore"
-    run_original exec "${0##*/}" "$@"
+    run_original exec ssh "$@"
     ;;
+  scp) exec_openssh scp -S "$run/bin/ssh" "$@" ;;
   muster-rsh)
     # mpirun starts its daemons with this. They get the script's environment, as they would from srun.
     while [[ $1 == -* ]]; do shift; done
