@@ -85,6 +85,8 @@ NEED_OPENSSH = [
     "if false; then :; elif [ -d x ]; then :; else export A=1; fi\nsrun a",
     "(( $(nproc) > 4 )) && A=1\nsrun a $A",
     "[ -e x ] && echo $RANDOM\nsrun a $RANDOM",
+    "if true; then [ -e x ]; fi && export A=1\nsrun a",
+    "has() { case 1 in 1) [ -e x ] ;; esac; }\nif has; then A=1; fi\nsrun a $A",
     "nvidia-smi\nA=$?\nsrun a $A",
 ]
 
@@ -109,6 +111,7 @@ def test_a_script_that_cannot_be_proved_is_accepted_and_needs_openssh(body):
         "srun bash -c 'echo $$ $(date); a & b; wait'",
         'srun bash -c "echo \\$\\$ \\$SECONDS"',
         "srun hostname\nsrun a",
+        'if [ -n "$1" ]; then date; else export A=1; fi\nsrun a',
         'if [ "$1" = x ]; then\n  srun a\nelif [[ -n $2 ]]; then\n  srun b\nelse\n  srun c\nfi',
         "case $1 in\n  a|b) srun a ;;\n  (*) srun b ;;\nesac",
         'start=$(date +%s)\necho "at $start on $(uname -n)"\nsrun a 2>&1 | tee log\necho $(($(date +%s) - start))',

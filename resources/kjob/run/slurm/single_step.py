@@ -144,7 +144,8 @@ class _Prover:
 
     def _walk_branches(self, node: "Node", scope: _Scope) -> bool:
         """Walk an `if` or a `case`. Each branch may have a step, since only one of them runs."""
-        before, after, differs = self._stepped, self._stepped, False
+        before = after = self._stepped
+        choice_differs = body_differs = False
         clauses = [each for each in node.children if each.type in _CLAUSES]
         for clause in (node, *clauses):
             parts = [each for each in clause.children if each.type not in _CLAUSES]
@@ -154,15 +155,15 @@ class _Prover:
             start = next((index for index, each in enumerate(types) if each in ("then", "in", ")")), 0)
             self._stepped = before
             if node.type == "if_statement":
-                differs |= self._walk_all(parts[:start], scope._replace(uncertain=scope.uncertain or differs))
+                choice_differs |= self._walk_all(parts[:start], scope)
             else:
-                differs |= any([self._differs(each, scope, globs=False) for each in parts[:start]])  # noqa: C419
+                choice_differs |= any([self._differs(each, scope, globs=False) for each in parts[:start]])  # noqa: C419
             before = self._stepped
-            scope = scope._replace(uncertain=scope.uncertain or differs)
-            differs |= self._walk_all(parts[start:], scope) and scope.captured
+            scope = scope._replace(uncertain=scope.uncertain or choice_differs)
+            body_differs |= self._walk_all(parts[start:], scope)
             after |= self._stepped
         self._stepped = after
-        return differs
+        return choice_differs or body_differs
 
     def _walk_for(self, node: "Node", scope: _Scope) -> bool:
         variable, *words, body = [each for each in node.named_children if each.type != "comment"]
