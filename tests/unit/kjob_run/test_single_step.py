@@ -133,6 +133,7 @@ def test_a_single_step_with_the_same_values_does_without(body):
 def test_an_arrays_limit_holds_only_if_all_nodes_take_part():
     assert "array" in lint("python a", "-N2 -a 1-4%2").prove_single_step().obstacle
     assert lint("srun a", "-N2 -a 1-4%2").prove_single_step().obstacle == ""
+    assert lint("python a", "-N2 -a 1-4%2", skip_script_validation=True).prove_single_step().obstacle == ""
 
 
 def test_a_variable_of_the_pods_own_differs():

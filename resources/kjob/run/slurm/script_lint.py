@@ -75,11 +75,11 @@ class ScriptLint:
 
     def prove_single_step(self, pod_variables: Iterable[str] = ()) -> single_step.Proof:
         """Return whether the script can run on several nodes in an image without OpenSSH."""
-        array = self._allocation.array
-        if self._allocation.nodes > 1 and array and array.limit and not self.uses_other_nodes:
+        array, unchecked = self._allocation.array, self._flags.skip_script_validation
+        if self._allocation.nodes > 1 and array and array.limit and not (self.uses_other_nodes or unchecked):
             # The other nodes would exit at once, and the Job would start further elements in their place.
             return single_step.Proof("The array limits how many elements run at once, and the script has no srun.")
-        if not self.uses_other_nodes or self._flags.skip_script_validation:
+        if not self.uses_other_nodes or unchecked:
             return single_step.Proof(uses_random_in_subshell=self._captures_random)
         if not self._is_shell:
             return single_step.Proof("It is not a shell script.")
