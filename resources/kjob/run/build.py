@@ -8,15 +8,10 @@ from resources.clients.kube import JOB, POD, Kind, Object
 from resources.kjob import kinds
 from resources.kjob.run import container_resources, ray, values
 from resources.kjob.run.flags import MODES_BY_FLAG, Flags, check_mode, is_set
+from resources.kjob.run.labels import MODE_LABEL, PRIORITY_LABEL, PROFILE_LABEL, QUEUE_LABEL, TIME_LABEL
 from resources.kjob.run.slurm import objects, schedule
 from resources.kjob.run.slurm.allocation import Allocation
 from tfplugin import ProviderError, fields
-
-PROFILE_LABEL = "kjobctl.x-k8s.io/profile"
-MODE_LABEL = "kjobctl.x-k8s.io/mode"
-QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
-PRIORITY_LABEL = "kueue.x-k8s.io/priority-class"
-TIME_LABEL = "kueue.x-k8s.io/max-exec-time-seconds"
 
 KINDS = {"Interactive": POD, "Job": JOB, "Slurm": JOB, "RayJob": ray.JOB, "RayCluster": ray.CLUSTER}
 """The kind of object that each mode launches."""

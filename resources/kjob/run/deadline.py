@@ -1,7 +1,8 @@
 """Makes Kubernetes enforce a run's time limit, also without Kueue. These functions make no requests."""
 
 from resources.clients.kube import Object
-from resources.kjob.run.build import TIME_LABEL
+from resources.kjob.run.labels import TIME_LABEL
+from resources.kjob.run.values import MAX_INT32
 
 BEFORE_RETRY_SECONDS = 9
 """A Job replaces a failed Pod after 10 seconds at the earliest."""
@@ -15,11 +16,11 @@ def set_deadline(root: Object, mode: str, limit: int) -> None:
     """Set activeDeadlineSeconds. A Job's counts from its admission, and a Pod's from when it has a node."""
     if not limit or mode in ("RayCluster", "Slurm"):  # slurm/schedule.py sets that mode's
         return
-    _lower(root["spec"]["template"]["spec"] if root["kind"] == "Job" else root["spec"], limit)
+    lower(root["spec"]["template"]["spec"] if root["kind"] == "Job" else root["spec"], limit)
     if mode == "Job":
         _back_up_pod_deadline(root, limit)
     elif mode == "Interactive":
-        _postpone_kueue(root, limit + _grace(root["spec"]) + START_SECONDS)
+        _postpone_kueue(root, limit + grace_seconds(root["spec"]) + START_SECONDS)
     shut_down_after_job(root)  # otherwise the work would continue after the RayJob has failed
 
 
@@ -30,19 +31,20 @@ def _back_up_pod_deadline(job: Object, limit: int) -> None:
     """
     spec, pod = job["spec"], job["spec"]["template"]["spec"]
     in_one_go = spec.get("backoffLimit") == 0 and spec.get("completions", 1) <= spec.get("parallelism", 1)
-    _lower(spec, limit + (_grace(pod) + START_SECONDS if in_one_go else BEFORE_RETRY_SECONDS))
+    lower(spec, limit + (grace_seconds(pod) + START_SECONDS if in_one_go else BEFORE_RETRY_SECONDS))
     _postpone_kueue(job, spec["activeDeadlineSeconds"] + KUEUE_LEAD_SECONDS)
 
 
-def _lower(spec: Object, seconds: int) -> None:
+def lower(spec: Object, seconds: int) -> None:
+    """Set the deadline of a Job or a Pod, unless it has an earlier one."""
     spec["activeDeadlineSeconds"] = min(seconds, spec.get("activeDeadlineSeconds") or seconds)
 
 
 def _postpone_kueue(root: Object, seconds: int) -> None:
-    root["metadata"]["labels"][TIME_LABEL] = str(min(seconds, 2**31 - 1))
+    root["metadata"]["labels"][TIME_LABEL] = str(min(seconds, MAX_INT32))
 
 
-def _grace(pod: Object) -> int:
+def grace_seconds(pod: Object) -> int:
     return int(pod.get("terminationGracePeriodSeconds", 30))
 
 

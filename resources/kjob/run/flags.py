@@ -14,7 +14,6 @@ Mode = Literal["Interactive", "Job", "RayJob", "RayCluster", "Slurm"]
 
 REPLICAS = {"replicas": "replicas", "min_replicas": "minReplicas", "max_replicas": "maxReplicas"}
 INIT_IMAGE = "busybox:1.27.2"
-_INT32 = 2**31 - 1
 _IMAGE = matches(r"\S*", "an image's name, with no spaces")
 SBATCH_ARGUMENTS = (
     *("array", "chdir", "cpus-per-task", "error", "gpus-per-task", "gres", "input", "job-name", "mem", "mem-per-cpu"),
@@ -78,7 +77,7 @@ def _resources_arg(doc: str) -> Any:
 
 def _validate_counts(groups: dict[str, int]) -> None:
     for number in groups.values():
-        between(0, _INT32)(number)
+        between(0, values.MAX_INT32)(number)
 
 
 def _validate_arguments(arguments: list[str]) -> None:
@@ -147,8 +146,12 @@ class Flags(Model):
         '`{ cpu = "500m", "nvidia.com/gpu" = "2" }`. For a device or huge pages it sets the limit too. Any other '
         "limit in the template is raised if it is below the request."
     )
-    parallelism: int | None = arg("Job: how many Pods run at once.", default=None, validator=between(0, _INT32))
-    completions: int | None = arg("Job: how many Pods must succeed.", default=None, validator=between(0, _INT32))
+    parallelism: int | None = arg(
+        "Job: how many Pods run at once.", default=None, validator=between(0, values.MAX_INT32)
+    )
+    completions: int | None = arg(
+        "Job: how many Pods must succeed.", default=None, validator=between(0, values.MAX_INT32)
+    )
 
     replicas: dict[str, int] | None = arg(
         "Ray modes: the number of workers, by group name.", default=None, validator=_validate_counts

@@ -2,8 +2,9 @@
 
 from resources.common.kube.metadata import NamespacedModel
 from resources.common.runs.model import Run
-from resources.kjob.run import build, ray
+from resources.kjob.run import ray
 from resources.kjob.run.flags import Flags, check_mode
+from resources.kjob.run.labels import MODE_LABEL, PRIORITY_LABEL, PROFILE_LABEL, QUEUE_LABEL, TIME_LABEL
 from resources.kjob.run.pod_resources import PodResources
 from resources.kjob.run.slurm.allocation import Allocation
 from tfplugin import Key, ProviderError, arg, config_validator, output, seconds
@@ -96,11 +97,11 @@ class KjobRun(Run, NamespacedModel, Flags, in_place=IN_PLACE, docs=_NEVER_IMPORT
     @config_validator
     def validate_reserved_keys(self) -> None:
         reserved = (
-            ("labels", build.PROFILE_LABEL, "Set profile instead."),
-            ("labels", build.MODE_LABEL, "Set mode instead."),
-            ("labels", build.QUEUE_LABEL, "Set localqueue instead."),
-            ("labels", build.PRIORITY_LABEL, "Set priority instead."),
-            ("labels", build.TIME_LABEL, "Set time instead."),
+            ("labels", PROFILE_LABEL, "Set profile instead."),
+            ("labels", MODE_LABEL, "Set mode instead."),
+            ("labels", QUEUE_LABEL, "Set localqueue instead."),
+            ("labels", PRIORITY_LABEL, "Set priority instead."),
+            ("labels", TIME_LABEL, "Set time instead."),
             ("labels", MARK_LABEL, "Remove it."),
             ("annotations", REQUEST_ANNOTATION, "Remove it."),
             ("annotations", RESOURCES_ANNOTATION, "Remove it."),

@@ -5,8 +5,8 @@ import time
 
 from resources.clients.kube import CLUSTER_QUEUE, EVENT, POD, WORKLOAD, Kind, Object, describe_reason, find_condition
 from resources.kjob.run import admission, permissions, status, workloads
-from resources.kjob.run.build import QUEUE_LABEL
 from resources.kjob.run.inspector import RunInspector
+from resources.kjob.run.labels import QUEUE_LABEL
 from resources.kjob.run.model import KjobRun
 from resources.kjob.run.status import Blocker, Status
 from tfplugin import ApiError, Context, PollingError, seconds

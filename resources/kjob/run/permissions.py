@@ -4,7 +4,7 @@ import math
 
 from resources.clients.kube import POD, WORKLOAD, Kind, KindNotSupportedError, Kube, Object
 from resources.kjob.run import status
-from resources.kjob.run.build import QUEUE_LABEL
+from resources.kjob.run.labels import QUEUE_LABEL
 from resources.kjob.run.model import KjobRun
 from tfplugin import ApiError, Context, ProviderError
 

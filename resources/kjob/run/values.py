@@ -12,6 +12,7 @@ from tfplugin import ProviderError
 
 MAX_PODS = 10_000
 """The most elements of an array, or nodes of a job."""
+MAX_INT32 = 2**31 - 1
 MAX_INDEX = 4_000_000
 MAX_TASKS_PER_NODE = 10_000
 MAX_SCRIPT_BYTES = 512 * 1024
@@ -182,7 +183,7 @@ def time_limit(text: str) -> int:
         hint = 'Write M, M:S, H:M:S, D-H, D-H:M or D-H:M:S, such as "90" or "1:30:00"; or UNLIMITED.'
         raise ProviderError(f"{text[:80]!r} is not a time limit.", hint, code="invalid_time_limit")
     units = (86400, 3600, 60, 1) if found[1] or found[4] else (0, 60, 1, 0)
-    if (total := sum(int(part or 0) * unit for part, unit in zip(found.groups(), units, strict=True))) >= 2**31:
+    if (total := sum(int(part or 0) * unit for part, unit in zip(found.groups(), units, strict=True))) > MAX_INT32:
         raise ProviderError(
             f"The time limit {text.strip()!r} is too long.", "Use UNLIMITED.", code="invalid_time_limit"
         )

@@ -4,7 +4,7 @@ import copy
 
 import pytest
 
-from resources.kjob.run import build
+from resources.kjob.run import labels
 from tests.harness.diagnostics import raises
 from tests.unit.kjob_run.support import CASES, RECORDED, arguments, make, pruned, refusal
 
@@ -83,7 +83,7 @@ def test_required_flags():
         return [{"kind": "ApplicationProfile", "metadata": {"name": "p"}, "spec": spec}]
 
     queued = make(script="#SBATCH -p gpu\ntrue", objects=requiring("Slurm", "one", "localqueue"))
-    assert queued[0]["metadata"]["labels"][build.QUEUE_LABEL] == "gpu"
+    assert queued[0]["metadata"]["labels"][labels.QUEUE_LABEL] == "gpu"
     assert "time" in refusal("missing_required_flag", make, script="true", objects=requiring("Slurm", "one", "time"))
     assert "request" in refusal(
         "invalid_required_flag", make, mode="RayJob", objects=requiring("RayJob", "rj", "request")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from resources.kjob.run import build, values
+from resources.kjob.run import labels, values
 from resources.kjob.run.slurm.schedule import MIN_PARALLELISM
 from tests.unit.kjob_run.support import make, refusal
 
@@ -105,10 +105,10 @@ def test_nothing_is_tried_again_unless_the_template_says_so(line, template, expe
 def test_kueue_may_admit_part_of_an_array_and_gives_it_time_for_every_round():
     wide, narrow, nodes = sbatch("-a 1-100 -t 9:01"), sbatch("-a 1-3%1"), sbatch("-N2 -t 9:01")
     assert [each["metadata"]["annotations"].get(MIN_PARALLELISM) for each in (wide, narrow, nodes)] == ["1", None, None]
-    assert int(wide["metadata"]["labels"][build.TIME_LABEL]) >= 100 * 600
+    assert int(wide["metadata"]["labels"][labels.TIME_LABEL]) >= 100 * 600
     assert sbatch("-a 1-5 -N3 -p q")["metadata"]["annotations"][MIN_PARALLELISM] == "3"
     for each in (nodes, sbatch("-t 9:01")):  # Kueue's limit must not come first
-        assert int(each["metadata"]["labels"][build.TIME_LABEL]) > pod_of(each)["activeDeadlineSeconds"] >= 600
+        assert int(each["metadata"]["labels"][labels.TIME_LABEL]) > pod_of(each)["activeDeadlineSeconds"] >= 600
 
 
 @pytest.mark.parametrize(
@@ -125,7 +125,7 @@ def test_the_init_container_is_as_restricted_as_the_worker(pod, container, user)
 def test_an_argument_overrides_a_directive():
     lines = "-p $QUEUE", "-t 5", "--mem=9G", "-a x", "--gres=nvme:100,gpu:1"
     job = sbatch(*lines, localqueue="q", time="0", mem_per_task="1Gi", array="1-2", gres="gpu:2")
-    assert job["metadata"]["labels"] == {build.PROFILE_LABEL: "p", build.MODE_LABEL: "Slurm", build.QUEUE_LABEL: "q"}
+    assert job["metadata"]["labels"] == {labels.PROFILE_LABEL: "p", labels.MODE_LABEL: "Slurm", labels.QUEUE_LABEL: "q"}
     assert pod_of(job)["containers"][0]["resources"]["limits"] == {"memory": "1Gi", GPU: "2"}
 
 

@@ -53,7 +53,7 @@ _SEPARATORS = {
     "comment",
 }
 _NOT_WORDS = {"<<", "<<-", "file_descriptor", "heredoc_start", "heredoc_end"}
-_SUBSTITUTIONS = ("command_substitution", "process_substitution")
+SUBSTITUTIONS = ("command_substitution", "process_substitution")
 
 _WRAPPERS = ("command", "env", "eval", "exec", "nice", "nohup", "setsid", "stdbuf", "time", "timeout")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)\+?=")
@@ -188,7 +188,7 @@ class ParsedScript:
         parts, position, pending = [], word.start_byte, [word]
         while pending:
             node = pending.pop()
-            if node.type in _SUBSTITUTIONS:
+            if node.type in SUBSTITUTIONS:
                 block = Block("substitution", captures=self.text[node.start_byte] != ">")
                 self._read_block(node, block, command.blocks)
                 replacement = "$()"

@@ -7,8 +7,9 @@ import shlex
 from collections.abc import Iterator, Mapping
 
 from resources.clients.kube import Object
-from resources.kjob.run import container_resources
+from resources.kjob.run import container_resources, deadline
 from resources.kjob.run.flags import Flags
+from resources.kjob.run.labels import QUEUE_LABEL
 from resources.kjob.run.slurm import containers, known_commands, options, schedule, ssh, variables, whole_node
 from resources.kjob.run.slurm.allocation import Allocation, count_gpus
 from resources.kjob.run.slurm.script_lint import ScriptLint
@@ -30,7 +31,7 @@ def generate(
     )
     kinds = whole_node.gpu_names(reserved)
     cpus, gpus = math.ceil(reserved["cpu"].value), sum(int(reserved[each].value) for each in kinds)
-    partition = allocation.queues.get(job["metadata"]["labels"].get(schedule.QUEUE_LABEL))
+    partition = allocation.queues.get(job["metadata"]["labels"].get(QUEUE_LABEL))
     preamble = re.match(r"\ufeff?(?:\s*(?=#!))?", flags.script or "")
     proof = lint.prove_single_step(_pod_variables(worker))
     repeats = allocation.nodes > 1 and (lint.uses_other_nodes or flags.skip_script_validation) and not proof.obstacle
@@ -65,7 +66,7 @@ def generate(
         "signal": allocation.signal.name if allocation.signal and allocation.seconds else None,
         "signal_lead": allocation.signal and allocation.signal.seconds,
         "signal_to_script": allocation.signal and allocation.signal.to_script,
-        "grace": pod.get("terminationGracePeriodSeconds", 30),
+        "grace": deadline.grace_seconds(pod),
         "retries": schedule.has_retries(job),
         "port": ssh.port(pod, job_id),
         "needs_ssh": proof.obstacle,

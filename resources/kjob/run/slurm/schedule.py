@@ -1,15 +1,16 @@
 """Sets how many of a Slurm run's Pods run at once, how often they are retried, and for how long they may run."""
 
 from resources.clients.kube import Object
+from resources.kjob.run import deadline
+from resources.kjob.run.labels import QUEUE_LABEL
 from resources.kjob.run.slurm.allocation import Allocation
+from resources.kjob.run.values import MAX_INT32
 
 MIN_PARALLELISM = "kueue.x-k8s.io/job-min-parallelism"
-QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 START_SECONDS = 3600
 """The time allowed for a Pod to get a node, or for all of a job's nodes to be up."""
 ARRAY_GAP_SECONDS = 60
 """The time allowed between one array element's finish and the next one's start."""
-_INT32 = 2**31 - 1
 
 
 def set_counts(job: Object, allocation: Allocation) -> None:
@@ -25,7 +26,7 @@ def set_counts(job: Object, allocation: Allocation) -> None:
         if at_once > 1:  # otherwise Kueue would wait until it has quota for all elements
             job["metadata"]["annotations"].setdefault(MIN_PARALLELISM, str(nodes))
     elif "backoffLimitPerIndex" not in spec:
-        spec["backoffLimit"] = min(spec.get("backoffLimit", 0) * nodes, _INT32)  # a failed try fails every node
+        spec["backoffLimit"] = min(spec.get("backoffLimit", 0) * nodes, MAX_INT32)  # a failed try fails every node
     if not spec.get("backoffLimit"):
         spec["template"]["spec"]["restartPolicy"] = "Never"
 
@@ -42,8 +43,8 @@ def set_time_limits(job: Object, allocation: Allocation) -> None:
             cause = f"It asks for {allocation.seconds} seconds, but the template terminates the job after {allowed}."
             hint = "Lower time, or raise activeDeadlineSeconds in the template."
             raise allocation.option_error("time", cause, hint, code="time_exceeds_template")
-    if deadline := _pod_seconds(allocation):
-        pod["activeDeadlineSeconds"] = min(deadline, pod.get("activeDeadlineSeconds") or deadline)
+    if limit := _pod_seconds(allocation):
+        deadline.lower(pod, limit)
 
 
 def admitted_seconds(allocation: Allocation) -> int:
@@ -53,7 +54,7 @@ def admitted_seconds(allocation: Allocation) -> int:
     little as one element at a time.
     """
     rounds = allocation.elements * (_pod_seconds(allocation) + ARRAY_GAP_SECONDS)
-    return allocation.seconds and min(rounds + START_SECONDS, _INT32)
+    return allocation.seconds and min(rounds + START_SECONDS, MAX_INT32)
 
 
 def _pod_seconds(allocation: Allocation) -> int:
@@ -63,4 +64,4 @@ def _pod_seconds(allocation: Allocation) -> int:
     """
     if allocation.nodes == 1 or not allocation.seconds:
         return allocation.seconds
-    return min(allocation.seconds * (2 if allocation.array else 1) + START_SECONDS, _INT32)
+    return min(allocation.seconds * (2 if allocation.array else 1) + START_SECONDS, MAX_INT32)

@@ -10,12 +10,12 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from resources.kjob.run.slurm import known_commands
-from resources.kjob.run.slurm.commands import Command, ParsedScript
+from resources.kjob.run.slurm.commands import MAX_DEPTH, SUBSTITUTIONS, Command, ParsedScript
 
 if TYPE_CHECKING:
     from tree_sitter import Node
 
-MAX_NODES_VISITED, MAX_DEPTH = 50_000, 100
+MAX_NODES_VISITED = 50_000
 
 _OWN_VARIABLES = """
 $ ! ? _ BASHPID PPID SRANDOM SECONDS EPOCHSECONDS EPOCHREALTIME PIPESTATUS JOB_COMPLETION_INDEX NVIDIA_VISIBLE_DEVICES
@@ -27,7 +27,6 @@ SLURM_TASK_PID SLURM_JOB_START_TIME SLURM_JOB_END_TIME
 _SIMPLE = ("command", "declaration_command", "unset_command", "variable_assignment", "variable_assignments")
 _SEQUENCES = ("program", "compound_statement", "subshell", "negated_command", "do_group")
 _CLAUSES = ("elif_clause", "else_clause", "case_item")
-_SUBSTITUTIONS = ("command_substitution", "process_substitution")
 _REDIRECTS = ("file_redirect", "herestring_redirect", "heredoc_redirect")
 _HEREDOC_PARTS = ("<<", "<<-", "heredoc_start", "heredoc_body", "heredoc_end", "file_redirect")
 
@@ -291,7 +290,7 @@ class _Prover:
         differs, parts, position, pending = False, [], word.start_byte, [word]
         while pending:
             node = pending.pop()
-            if node.type in _SUBSTITUTIONS:
+            if node.type in SUBSTITUTIONS:
                 inner = scope._replace(captured=True, in_subshell=True)
                 is_same = known_commands.counts_gpus(self._script.source(node))
                 differs |= not is_same and self._walk_all(node.children, inner)
