@@ -249,9 +249,8 @@ class KjobRunResource(RunResource[KjobRun], KubernetesResource[KjobRun]):
 
     def clean_up(self, ctx: Context[KjobRun], old: KjobRun) -> None:
         kube, kind = self.kube(ctx), build.KINDS[old.mode]
-        children = (
-            (CONFIG_MAP, SERVICE) if old.mode == "Slurm" else ()
-        )  # a Secret may not be read, and goes with its Job
+        # A Secret may not be read, and goes with its Job.
+        children = (CONFIG_MAP, SERVICE) if old.mode == "Slurm" else ()
 
         def delete_remaining() -> bool | None:
             """Delete what is left. With foreground deletion, an object stays until its Pods are gone."""

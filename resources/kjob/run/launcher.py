@@ -126,7 +126,7 @@ class Launcher:
         """
         if not (secret := next((each for each in objects if each["kind"] == SECRET.name), None)):
             return
-        register_secret([secret.get("data"), secret.get("stringData")])
+        register_secret(secret["data"])
         try:
             self._kube.create(SECRET, self._run.namespace, secret, dry_run=True)
         except ApiError as error:
@@ -178,12 +178,12 @@ class Launcher:
             if error.api_code != "AlreadyExists":  # a quota was being updated
                 raise RetryableError(error.summary) from error
             conflict = error
+        if kind == SECRET:  # it is never read
+            if not may_exist:
+                raise _name_conflict(conflict)
+            return body
         try:
-            found = (
-                may_exist and body
-                if kind == SECRET
-                else find_owned(self._kube, kind, self._run, body["metadata"]["name"])
-            )
+            found = find_owned(self._kube, kind, self._run, body["metadata"]["name"])
         except ApiError as error:
             if error.status != 403 or not may_exist:
                 raise

@@ -77,7 +77,7 @@ def forbid():
         kernel.bind("none", folder, kernel.REMOUNT | kernel.READ_ONLY | kernel.HARDENED)
 
 
-def survey():
+def mount_arguments():
     """The arguments of `mount`, read while the host's mounts can still be seen."""
     return {"v2": is_v2(), "hierarchies": _hierarchies()}
 

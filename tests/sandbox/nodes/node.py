@@ -41,7 +41,7 @@ def main(folder, number, cgroup_parents):
 
 
 def _isolate(home, cgroup_parents):
-    found = cgroups.survey()
+    found = cgroups.mount_arguments()
     cgroups.join(cgroup_parents, home.name)
     kernel.unshare(kernel.MOUNTS | kernel.HOSTNAME | (kernel.CGROUP if cgroup_parents else 0))
     socket.sethostname(home.name)

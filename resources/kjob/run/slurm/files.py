@@ -25,10 +25,8 @@ def generate(
 ) -> dict[str, str]:
     """Return the files by name. `job.env` has the script's variables, and `settings.sh` configures shell/*.sh."""
     name, pod = job["metadata"]["name"], job["spec"]["template"]["spec"]
-    reserved, memory = (
-        container_resources.reserved(worker["resources"]),
-        worker["resources"].get("limits", {}).get("memory"),
-    )
+    reserved = container_resources.reserved(worker["resources"])
+    memory = worker["resources"].get("limits", {}).get("memory")
     kinds = whole_node.gpu_names(reserved)
     cpus, gpus = math.ceil(reserved["cpu"].value), sum(int(reserved[each].value) for each in kinds)
     partition = allocation.queues.get(job["metadata"]["labels"].get(QUEUE_LABEL))

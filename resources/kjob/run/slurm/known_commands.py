@@ -19,8 +19,8 @@ CHANGES_SHELL = "break cd continue exit popd pushd return set shift shopt ulimit
 _SAME = ": basename dirname echo expr false printf pwd seq sleep true wait whoami".split()  # noqa: SIM905
 """Programs that change nothing, and whose output and status follow from their arguments."""
 _READS = """
-cat date df du free getent head id ifconfig ip ls lscpu nproc nvidia-smi printenv readlink realpath shuf tail type uname
-uptime uuidgen wc which
+date df du free getent id ifconfig ip ls lscpu nproc nvidia-smi printenv readlink realpath shuf type uname uptime
+uuidgen which
 """.split()  # noqa: SIM905
 """Programs that change nothing, but whose output may be the node's own."""
 _FILTERS = {"awk": 1, "grep": 1, "sed": 1, "tr": 2} | dict.fromkeys(

@@ -43,10 +43,8 @@ def convert(job: Object, flags: Flags, allocation: Allocation, labels: dict[str,
         return {"apiVersion": "v1", "kind": kind, "metadata": metadata, **content}
 
     service = {"clusterIP": "None", "selector": {"job-name": name}, "publishNotReadyAddresses": True}
-    children, init = (
-        [child("ConfigMap", data=data), child("Service", spec=service)],
-        _init_container(pod, worker, flags),
-    )
+    children = [child("ConfigMap", data=data), child("Service", spec=service)]
+    init = _init_container(pod, worker, flags)
     pod.setdefault("initContainers", [])
     if allocation.nodes > 1:
         # The entrypoint adds the cluster's real domain for glibc. This serves other resolvers, in the usual domain.
