@@ -52,7 +52,7 @@ class MachineWaiter:
     def __init__(self, ctx: Context[Any], cloud: Backend, ref: MachineRef) -> None:
         self._ctx, self._cloud, self._ref = ctx, cloud, ref
         self._found = InstanceStatus("starting")
-        self._console = self._shown = ""
+        self._console = self._raw_console = ""
         self._last_problem = ""
         self._hidden = False
 
@@ -180,7 +180,7 @@ class MachineWaiter:
             return isinstance(error, RetryableError | NotFoundError | OperationTimeoutError)
         if text:
             self._console = clean_log(text.replace("\r", ""))  # a redrawn line may hold a status
-            self._shown = clean_log(text)
+            self._raw_console = text
         return text is not None
 
     def _failed(self, cause: str) -> ProviderError:
@@ -190,6 +190,6 @@ class MachineWaiter:
 
     def _tail(self) -> str:
         """Return the log's last lines, up to the reason for the exit if there is one: the shutdown follows it."""
-        lines = [line[:LINE_LENGTH] for line in mask(self._shown).splitlines() if line.strip()]
+        lines = [line[:LINE_LENGTH] for line in mask(clean_log(self._raw_console)).splitlines() if line.strip()]
         end = next((at + 1 for at, line in enumerate(lines) if re.search(_END, line)), len(lines))
         return "\n".join(["The end of its log:", *lines[:end][-TAIL_LINES:]]) if lines else ""
