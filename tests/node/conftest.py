@@ -10,30 +10,21 @@ import subprocess
 import pytest
 
 from tests.acceptance.conftest import manage  # noqa: F401
-from tests.harness import hcl
+from tests.harness.namespace import Namespace
 from tests.paths import CONDA_BIN, NODE_TOOLS
 from tests.sandbox.nodes import images
 from tests.sandbox.nodes.cluster import RealNodes
 
 
-class Lab:
+class Lab(Namespace):
     """A namespace, `name`. Its claim `shared` is the host's folder `shared`, and /shared in a profile's Pods."""
 
     def __init__(self, sandbox, cluster):
-        self.cluster, self.name, self._sandbox = cluster, cluster.namespace(), sandbox
-        self.shared = cluster.volume(self.name)
+        super().__init__(cluster, cluster.namespace())
+        self._sandbox, self.shared = sandbox, cluster.volume(self.name)
 
     def wait(self, condition, seconds=300):
         return self._sandbox.wait(condition, seconds, pause=0.3)
-
-    def path(self, plural, name=None):
-        return self.cluster.path(plural, self.name, name)
-
-    def get(self, plural, name):
-        return self.cluster.get(plural, self.name, name)
-
-    def list(self, plural):
-        return self.cluster.list(plural, self.name)
 
     def create(self, plural, kind, name, *, wide=False, **content):
         """With `wide`, an object that has no namespace."""
@@ -92,13 +83,6 @@ class Lab:
         self.create("clusterqueues", "ClusterQueue", own, wide=True, spec=spec)
         self.create("localqueues", "LocalQueue", name, spec={"clusterQueue": own})
         self.wait(lambda: "'status': 'True'" in str(self.get("localqueues", name).get("status")))
-
-    def arguments(self, mode="Job", **more):
-        return {"namespace": self.name, "profile": "p", "mode": mode, **more}
-
-    def run(self, label="it", mode="Job", extra="", **arguments):
-        """The text of a `muster_kjob_run`."""
-        return hcl.resource(f"muster_kjob_run.{label}", extra, **hcl.literals(self.arguments(mode, **arguments)))
 
 
 @pytest.fixture

@@ -1,14 +1,15 @@
 import pytest
 
-from tests.harness import hcl
+from tests.harness.namespace import Namespace
 from tests.unit.kjob_run.support import RECORDED
 
 
-class Lab:
+class Lab(Namespace):
     """A namespace with the profiles and templates of kjob's recorded cases, and the queue `q`."""
 
     def __init__(self, cluster, wait):
-        self.cluster, self.name, self._wait = cluster, cluster.namespace("run"), wait
+        super().__init__(cluster, cluster.namespace("run"))
+        self._wait = wait
         for each in RECORDED["objects"]:
             body = each | {"metadata": {"name": each["metadata"]["name"]}}
             cluster.must("POST", self.path(f"{each['kind'].lower()}s"), body)
@@ -32,15 +33,6 @@ class Lab:
         self.cluster.must("POST", self.path("pods"), {"metadata": {"name": name, "labels": labels}, "spec": spec})
         self._wait(lambda: self.get("pods", name)["status"].get("containerStatuses"))
 
-    def path(self, plural, name=None):
-        return self.cluster.path(plural, self.name, name)
-
-    def get(self, plural, name):
-        return self.cluster.get(plural, self.name, name)
-
-    def list(self, plural):
-        return self.cluster.list(plural, self.name)
-
     def steer(self, outcome, prefix=""):
         self.cluster.node.steer(self.name, outcome, prefix)
 
@@ -58,16 +50,9 @@ class Lab:
         started = [each["metadata"] for each in self.cluster.node.started if each["metadata"]["namespace"] == self.name]
         return {meta["labels"]["job-name"] for meta in started if "job-name" in meta.get("labels", {})}
 
-    def arguments(self, mode="Job", **more):
-        return {"namespace": self.name, "profile": "p", "mode": mode, **more}
-
     def sbatch(self, *directives, body="true", **more):
         lines = "".join(f"#SBATCH {each}\n" for each in directives)
         return self.arguments("Slurm", script=f"#!/bin/bash\n{lines}{body}\n", **more)
-
-    def run(self, label="it", mode="Job", extra="", profile="p", **arguments):
-        arguments |= {"namespace": self.name, "profile": profile, "mode": mode}
-        return hcl.resource(f"muster_kjob_run.{label}", extra, **hcl.literals(arguments))
 
 
 @pytest.fixture
