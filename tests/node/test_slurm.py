@@ -187,3 +187,15 @@ def test_the_elements_of_an_array_take_turns(lab, sbatch, image):
     work = "[ $SLURM_PROCID = 1 ] || for each in start end; do echo $each $SLURM_ARRAY_TASK_ID >>out; sleep 4; done"
     sbatch(f"#SBATCH -N2 -a 1-2%1\nsrun sh -c '{work}'", image)
     assert written(lab, "out").splitlines() == ["start 1", "end 1", "start 2", "end 2"]
+
+
+@pytest.mark.parametrize(
+    ("image", "lost"), [(images.OPENSSH, 1), (images.DEBIAN, 0)], ids=["OpenSSH", "no OpenSSH, first node"]
+)
+def test_an_array_goes_on_after_an_element_has_lost_a_node_before_its_start(lab, run, sbatch, image, lost):
+    check = f"[ $JOB_COMPLETION_INDEX != {lost} ] || {{ echo no data; exit 4; }}"
+    stage = {"name": "stage", "image": images.BUSYBOX, "command": ["sh", "-c", check]}
+    pod = {"initContainers": [stage], "terminationGracePeriodSeconds": 2}
+    body = "#SBATCH -N2 -a 1-2\nsrun sh -c 'echo $SLURM_ARRAY_TASK_ID >>out'"
+    assert "no data" in sbatch(body, image, pod=pod, timeouts={"create": "5m"}, fails=True).error("run_failed")
+    assert (written(lab, "out"), run["status_reason"].endswith("array indexes: 1")) == ("2\n2\n", True)

@@ -5,7 +5,7 @@ that of an array's element. Only an element's first node runs the script.
 """
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from resources.clients.kube import Object, describe_reason, find_condition
@@ -63,9 +63,15 @@ def of_success(found: list[Object], layout: Layout) -> Diagnosis:
     return Diagnosis(first, crash if first is pod else Crash(), cause)
 
 
-def of_failure(found: list[Object], root: Object, layout: Layout, *, complete: bool = True) -> Diagnosis:
-    """`found` may include the last known state of deleted Pods. With `complete`, it has all that still exist."""
-    failed, attempts = _failed_indexes(root), _last_attempts(found, root)
+def of_failure(
+    found: list[Object], root: Object, layout: Layout, *, complete: bool = True, stranded: Collection[int] = ()
+) -> Diagnosis:
+    """`found` may include the last known state of deleted Pods. With `complete`, it has all that still exist.
+
+    `stranded` are the indexes whose Pods muster has deleted, after another node of their element had failed.
+    """
+    failed = [each for each in read_indexes(root, "failedIndexes") if each not in stranded]
+    attempts = _last_attempts(found, root)
     elements = {each // layout.nodes for each in failed}
     attempts = [each for each in attempts if not elements or _index(each) // layout.nodes in elements]
     worst = max(attempts, key=lambda it: (_blame(it), -_index(it), _created(it)), default=None)
@@ -92,6 +98,12 @@ def of_ray_cluster(found: list[Object]) -> str:
     return next(filter(None, causes), "")
 
 
+def read_indexes(root: Object, field: str) -> list[int]:
+    """Parse a field of the Job's status, such as `failedIndexes` with `1,3-5`."""
+    spans = (each.split("-") for each in (root.get("status") or {}).get(field, "").split(",") if each)
+    return [index for span in spans for index in range(int(span[0]), int(span[-1]) + 1)]
+
+
 def _index(pod: Object) -> int:
     return pods.index(pod) or 0
 
@@ -102,12 +114,6 @@ def _created(pod: Object) -> str:
 
 def _first_container(pod: Object) -> str:
     return str(pod["spec"]["containers"][0]["name"])
-
-
-def _failed_indexes(root: Object) -> list[int]:
-    """Parse the Job's `failedIndexes`, such as `1,3-5`."""
-    spans = (each.split("-") for each in (root.get("status") or {}).get("failedIndexes", "").split(",") if each)
-    return [index for span in spans for index in range(int(span[0]), int(span[-1]) + 1)]
 
 
 def _last_attempts(found: list[Object], root: Object) -> list[Object]:

@@ -29,6 +29,7 @@ from resources.kjob.run.preview import ResourcesPreview
 from resources.kjob.run.reporter import LOG_CHARACTERS, RunReporter
 from resources.kjob.run.slurm.allocation import Allocation
 from resources.kjob.run.slurm.script_lint import ScriptLint
+from resources.kjob.run.stranded import StrandedPods
 from tfplugin import (
     ApiError,
     Context,
@@ -64,7 +65,7 @@ class KjobRunResource(RunResource[KjobRun], KubernetesResource[KjobRun]):
 
     def __init__(self, api: Clients) -> None:
         super().__init__(api)
-        self._monitor, self._reporter = RunMonitor(), RunReporter()
+        self._monitor, self._reporter, self._stranded = RunMonitor(), RunReporter(), StrandedPods()
 
     @classmethod
     def upgrade_state(cls, stored: dict[str, Any], version: int) -> None:
@@ -210,8 +211,11 @@ class KjobRunResource(RunResource[KjobRun], KubernetesResource[KjobRun]):
         if found.name not in status.PHASES:
             return self._read_live(ctx, inspector, state, root, found)
         if found.name not in ("Stopping", state.status):
-            read = self._reporter.failure if found.name == "Failed" else self._reporter.success
-            report = read(inspector, state, root).with_output(found.output)
+            report = (
+                self._reporter.failure(inspector, state, root, self._stranded.deleted)
+                if found.name == "Failed"
+                else self._reporter.success(inspector, state, root)
+            ).with_output(found.output)
             found, hint = found._replace(name="Failed") if report.cause else found, report.hint
             causes = "; ".join(filter(None, (found.reason.rstrip("."), report.cause)))
             state.logs, state.status_reason = report.log or None, (causes or None) if found.name == "Failed" else None
@@ -287,6 +291,7 @@ class KjobRunResource(RunResource[KjobRun], KubernetesResource[KjobRun]):
         waiting = state.wait and (self._resumed or (state.interrupted and ctx.is_creating))
         if waiting:
             self._reporter.observe(inspector, state, root)
+            self._stranded.delete_overdue(inspector, root, self._reporter.layout_of(state, root))
         if inspector.list_failed:  # if Ctrl-C caused that, its message must show the last real reason
             ctx.check_cancelled()
         if waiting and (stuck := self._monitor.find_stuck(ctx, inspector, state, root)):

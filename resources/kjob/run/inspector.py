@@ -4,6 +4,7 @@ import re
 
 from resources.clients.kube import EVENT, POD, WORKLOAD, Kind, KindNotSupportedError, Kube, Object
 from resources.common.log_text import clean_log
+from resources.kjob.run import pods
 from resources.kjob.run.model import KjobRun
 from tfplugin import ApiError, Cancelled, Operation, ProviderError, log
 
@@ -11,6 +12,7 @@ LOG_LINES = 100
 RETRY_SECONDS, PATIENT_RETRY_SECONDS = 5, 30
 SAMPLE_SIZE = 5
 """How many pending Pods, and how many running ones, a poll reads. The others are assumed to be alike."""
+_CONTROLLER = "batch.kubernetes.io/controller-uid"
 _NO_LOG = r"(unable to retrieve container logs for|failed to try resolving symlinks in path) .*\n?"
 """What the kubelet sends, as if it were the log, for a container that it has removed."""
 
@@ -38,6 +40,9 @@ class RunInspector:
         labels = head if run.mode == "RayCluster" else {"job-name": run.name}
         return self._list(POD, labels, seconds=PATIENT_RETRY_SECONDS) if patient else self._select(labels, sample)
 
+    def list_pods_at(self, job: Object, index: int) -> list[Object]:
+        return self._select({_CONTROLLER: job["metadata"]["uid"], pods.INDEX: str(index)})
+
     def list_ray_cluster_pods(self, root: Object, *, sample: bool = False) -> list[Object]:
         """Return the head and worker Pods of the Ray cluster that the run has created, if any."""
         created = None if self._run.raycluster else root.get("status", {}).get("rayClusterName")
@@ -54,9 +59,9 @@ class RunInspector:
 
     def list_orphans(self) -> list[Object]:
         """Return the Pods that a Job leaves behind when someone deletes it without a propagation policy."""
-        controller = {"batch.kubernetes.io/controller-uid": self._run.uid} if self._run.uid else {}
-        pods = self._select({"job-name": self._run.name, **controller})
-        return [pod for pod in pods if not pod["metadata"].get("ownerReferences")]
+        controller = {_CONTROLLER: self._run.uid} if self._run.uid else {}
+        found = self._select({"job-name": self._run.name, **controller})
+        return [pod for pod in found if not pod["metadata"].get("ownerReferences")]
 
     def tail(self, pod: str, container: str) -> str:
         """Return the end of a container's log as plain text, or "" if it cannot be read."""

@@ -7,6 +7,8 @@ from typing import NamedTuple
 from resources.clients.kube import Object, describe_reason, find_condition
 from resources.common.log_text import clean_log
 
+INDEX = "batch.kubernetes.io/job-completion-index"
+"""Both an annotation and a label."""
 OOM = "OOMKilled"
 NEVER_RAN = ("StartError", "ContainerCannotRun", "ContainerStatusUnknown")
 """With any other reason, a container's termination message is its own output."""
@@ -38,7 +40,7 @@ def containers(pod: Object) -> Iterator[Object]:
 
 
 def index(pod: Object) -> int | None:
-    text = pod["metadata"].get("annotations", {}).get("batch.kubernetes.io/job-completion-index", "")
+    text = pod["metadata"].get("annotations", {}).get(INDEX, "")
     return int(text) if text.isdecimal() else None
 
 

@@ -4,6 +4,7 @@ A Pod that is evicted, preempted or past its Job's deadline is deleted with its 
 an apply waits, each poll keeps the end of one Pod's log, and the last known state of the Pods that it has seen.
 """
 
+from collections.abc import Collection
 from typing import NamedTuple, TypeVar
 
 from resources.clients.kube import Object
@@ -61,27 +62,29 @@ class RunReporter:
         unfinished = [each for each in self._current if pods.phase(each) == "Running" or pods.is_deleted(each)]
         unfinished = unfinished or [each for each in self._current if pods.phase(each) == "Pending"]
         spec_only: Object = root | {"status": {}}  # the indexes that have already failed are of no interest here
-        self._read(inspector, run, diagnosis.of_failure(unfinished, spec_only, self._layout_of(run, root)))
+        self._read(inspector, run, diagnosis.of_failure(unfinished, spec_only, self.layout_of(run, root)))
         self._logs_denied = inspector.logs_denied
 
     def success(self, inspector: RunInspector, run: KjobRun, root: Object) -> Report:
         """Report on a run that is ready, or that Kubernetes calls successful. With a `cause`, it has failed."""
         listed = inspector.list_pods(root, patient=True)
-        found = diagnosis.of_success(listed, self._layout_of(run, root))
+        found = diagnosis.of_success(listed, self.layout_of(run, root))
         if root["kind"] not in ("Pod", "Job") or pods.phase(root) == "Running":
             found = Diagnosis(found.pod)  # Ray repeats lost work, and knows itself whether its job has failed
         return self._read(inspector, run, found)
 
-    def failure(self, inspector: RunInspector, run: KjobRun, root: Object) -> Report:
+    def failure(self, inspector: RunInspector, run: KjobRun, root: Object, stranded: Collection[int]) -> Report:
         known = {name: _as_deleted(pod) for name, pod in self._pods.items()}
         for pod in inspector.list_pods(root):
             known[pod["metadata"]["name"]] = pod
-        layout = self._layout_of(run, root)
-        found = diagnosis.of_failure(list(known.values()), root, layout, complete=not inspector.list_failed)
+        layout = self.layout_of(run, root)
+        found = diagnosis.of_failure(
+            list(known.values()), root, layout, complete=not inspector.list_failed, stranded=stranded
+        )
         lost_node = diagnosis.of_ray_cluster(inspector.list_ray_cluster_pods(root))
         return self._read(inspector, run, found._replace(cause="; ".join(filter(None, (lost_node, found.cause)))))
 
-    def _layout_of(self, run: KjobRun, root: Object) -> Layout:
+    def layout_of(self, run: KjobRun, root: Object) -> Layout:
         self._layout = self._layout or Layout.of(run, root)
         return self._layout
 

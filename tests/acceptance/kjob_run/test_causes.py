@@ -2,6 +2,7 @@
 
 import pytest
 
+from resources.kjob.run import pods, stranded
 from tests.acceptance.kjob_run.test_waiting import arguments
 from tests.sandbox.kubernetes.node import Outcome
 
@@ -57,6 +58,23 @@ def test_a_pod_that_vanishes_between_two_polls(lab, run, sandbox):
 def test_a_failed_init_container_gives_the_log(lab, run):
     lab.steer(Outcome(1, {"slurm-init-env": "no address\n"}, container="slurm-init-env"))
     assert "no address" in run.apply(lab.sbatch(), fails=True).error("run_failed")
+
+
+@pytest.mark.parametrize("lost", [2, 3])
+def test_an_array_goes_on_after_an_element_has_lost_a_node_before_its_start(lab, run, monkeypatch, lost):
+    def outcome(pod):
+        if pods.index(pod) == lost:
+            return Outcome(1, {"slurm-init-env": "no data\n"}, container="slurm-init-env")
+        return Outcome(None if pods.index(pod) in (2, 3) else 0)
+
+    monkeypatch.setattr(stranded, "EXIT_SECONDS", 0)
+    lab.set_job_spec(template={"spec": {"terminationGracePeriodSeconds": 1}})
+    lab.steer(outcome)
+    error = run.apply(lab.sbatch("-N2 -a 5-7", body="srun true", timeouts={"create": "90s"}), fails=True)
+    assert "no data" in error.error("run_failed")
+    assert run["status_reason"].endswith("array indexes: 6") and "eviction" not in run["status_reason"]
+    assert lab.get("jobs", run["name"])["status"]["completedIndexes"] == "0,1,4,5"
+    assert sorted(map(pods.index, lab.list("pods"))) == [0, 1, lost, 4, 5]
 
 
 def test_a_missing_bash_is_named(lab, run):
